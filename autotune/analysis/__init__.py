@@ -1,0 +1,1 @@
+"""Explain what was measured."""

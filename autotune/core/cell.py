@@ -1,0 +1,79 @@
+"""What is tuned: a collective, a size and a scale."""
+
+import re
+from dataclasses import dataclass
+
+from autotune.core.errors import InputError, not_known, plural
+from autotune.core.units import format_size
+
+COLLECTIVES = (
+    "allreduce",
+    "allgather",
+    "reduce_scatter",
+    "reduce_scatter_block",
+    "broadcast",
+    "reduce",
+    "alltoall",
+    "gather",
+    "scatter",
+    "sendrecv",
+)
+REDUCING = frozenset({"allreduce", "reduce", "reduce_scatter", "reduce_scatter_block"})
+# Their whole buffer is one block for each rank.
+BLOCKED = frozenset(
+    {"allgather", "reduce_scatter", "reduce_scatter_block", "alltoall", "gather", "scatter"}
+)
+MAX_RANKS = 2**24
+_SPELLINGS = {name.replace("_", ""): name for name in COLLECTIVES} | {"bcast": "broadcast"}
+
+
+def parse_collective(text: str) -> str:
+    """Give a collective's name, however a library spells it (`all_reduce`, `MPI_Bcast`)."""
+    key = re.sub(r"^(mpi|nccl)", "", re.sub(r"[\s_-]", "", text.lower()))
+    if key not in _SPELLINGS:
+        raise InputError(not_known("collective", text, COLLECTIVES))
+    return _SPELLINGS[key]
+
+
+@dataclass(frozen=True, kw_only=True, order=True, slots=True)
+class Scale:
+    """A communicator's shape: `ranks` in all, spread over `nodes`."""
+
+    nodes: int
+    ranks: int
+
+    def __str__(self) -> str:
+        return f"{plural(self.ranks, 'rank')} on {plural(self.nodes, 'node')}"
+
+
+@dataclass(frozen=True, kw_only=True, order=True, slots=True)
+class Cell:
+    """One point to tune. `bytes` is the whole buffer, as in nccl-tests' size column."""
+
+    collective: str
+    nodes: int
+    ranks: int
+    bytes: int
+
+    @property
+    def scale(self) -> Scale:
+        return Scale(nodes=self.nodes, ranks=self.ranks)
+
+    @property
+    def series(self) -> tuple[str, int, int]:
+        """What cells that differ only in size have in common."""
+        return self.collective, self.nodes, self.ranks
+
+    def __str__(self) -> str:
+        return f"{self.collective} of {format_size(self.bytes)}, {self.scale}"
+
+
+def nearest_cell(collective: str, scale: Scale, size: int, element_bytes: int) -> Cell:
+    """Round a size down to whole elements and equal blocks, but to no less than one of each."""
+    grain = element_bytes * (scale.ranks if collective in BLOCKED else 1)
+    return Cell(
+        collective=collective,
+        nodes=scale.nodes,
+        ranks=scale.ranks,
+        bytes=max(size // grain, 1) * grain,
+    )

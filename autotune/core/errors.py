@@ -1,0 +1,30 @@
+"""Errors that users are meant to read, and help in wording them."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class AutotuneError(Exception):
+    """A check or a measurement failed."""
+
+    exit_status = 1
+
+
+class InputError(AutotuneError):
+    """The request, a file or the installation is wrong. The message names the remedy."""
+
+    exit_status = 2
+
+
+def not_known(kind: str, name: object, known: Iterable[str]) -> str:
+    """Say that a name is not known, and offer the closest one or all of them."""
+    choices = list(known)
+    close = difflib.get_close_matches(str(name).lower(), choices, n=1, cutoff=0.7)
+    remedy = f'Did you mean "{close[0]}"?' if close else f"Use one of: {', '.join(choices)}."
+    return f'{kind} "{str(name)[:80]}" is not known. {remedy}'
+
+
+def plural(count: int, noun: str) -> str:
+    """Give a count with its noun: `1 launch`, `2 launches`."""
+    suffix = "" if count == 1 else "es" if noun.endswith(("ch", "s")) else "s"
+    return f"{count:,} {noun}{suffix}"

@@ -1,0 +1,50 @@
+"""Reading files as people save them, and replacing files without a half-written moment."""
+
+import codecs
+import os
+from pathlib import Path
+
+from autotune.core.errors import InputError
+from autotune.core.units import format_size
+
+
+def read_text(path: Path, kind: str, max_bytes: int) -> str:
+    """Read a user's text file, whatever its byte-order mark and line ends."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(max_bytes + 1)
+    except FileNotFoundError:
+        raise InputError(f"{path}: no such {kind}. Check the path.") from None
+    except IsADirectoryError:
+        raise InputError(f"{path} is a folder. Give the path of the {kind} itself.") from None
+    except OSError as error:
+        raise InputError(f"{path}: cannot read this {kind}: {error.strerror}.") from None
+    if len(data) > max_bytes:
+        limit = format_size(max_bytes)
+        raise InputError(f"{path} is over {limit}, the limit for a {kind}. Check the path.")
+    text = _decode(data)
+    if "\0" in text:
+        raise InputError(f"{path} is not text, so it is no {kind}. Check the path.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _decode(data: bytes) -> str:
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16", errors="replace")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return data.decode("cp1252", errors="replace")
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    """Leave either the old file or the whole new one, even on a full disk or a crash."""
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}.part")
+    try:
+        with draft.open("xb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

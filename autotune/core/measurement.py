@@ -1,0 +1,73 @@
+"""The record of one configuration timed in one cell in one launch."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from autotune.core.cell import Cell
+from autotune.core.config import DEFAULT, Config
+
+Pair = tuple[Cell, Config]
+
+
+class Phase(StrEnum):
+    SEARCH = "search"
+    CONFIRM = "confirm"
+
+
+class Status(StrEnum):
+    OK = "ok"
+    UNAVAILABLE = "unavailable"  # The library refused it, or would have run something else.
+    UNFINISHED = "unfinished"  # The launch's time ran out first.
+    WRONG = "wrong"
+    CRASHED = "crashed"
+    HUNG = "hung"
+
+    @property
+    def is_fault(self) -> bool:
+        return self in (Status.WRONG, Status.CRASHED, Status.HUNG)
+
+
+@dataclass(kw_only=True, slots=True)
+class Measurement:
+    """Times are of the slowest rank. They compare only with others of the same launch."""
+
+    cell: Cell
+    config: Config
+    status: Status = Status.OK
+    time_us: float | None = None
+    p25_us: float | None = None
+    p75_us: float | None = None
+    n_samples: int = 0
+    cost_s: float = 0.0
+    """What the measurement took from the budget, data check and warm-up included."""
+    control: bool = False
+    """A second default, whose difference from the first is pure noise."""
+    ran: Config | None = None
+    """What the library says it ran, where that says more than `config`."""
+    detail: str = ""
+    raw: Mapping[str, Any] | None = None
+    """Per-call samples. They are stored, but not read back into memory."""
+    launch: int = 0
+    phase: Phase = Phase.SEARCH
+    env: Config = DEFAULT
+    """The launch knobs in force."""
+    at_s: float = 0.0
+    """The budget's clock when it finished."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gain:
+    """How much faster something ran than the default, with a 95% interval, in fresh launches."""
+
+    speedup: float
+    low: float
+    high: float
+    launches: int
+
+    def is_worth_shipping(self, margin: float) -> bool:
+        return self.launches >= 2 and self.low > 1 and self.speedup >= 1 + margin
+
+    def __str__(self) -> str:
+        return f"{self.speedup:.2f}x ({self.low:.2f} to {self.high:.2f})"

@@ -1,0 +1,1 @@
+"""Look up, export and apply rules. Needs only the standard library."""

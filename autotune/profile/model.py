@@ -1,0 +1,84 @@
+"""A profile: launch-wide settings, and rules that choose a configuration by cell."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from autotune.core.cell import Cell, Scale, parse_collective
+from autotune.core.config import Config
+from autotune.core.measurement import Gain
+from autotune.core.units import format_size_range, parse_size
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rule:
+    """Use `config` for one collective at one scale, between inclusive size bounds."""
+
+    collective: str
+    nodes: int
+    ranks: int
+    min_bytes: int
+    max_bytes: int
+    config: Config
+    gain: Gain | None = None
+    """From confirmation launches. A rule written by hand has none."""
+    measured_bytes: tuple[int, ...] = ()
+    """The sizes that `gain` pools."""
+
+    @property
+    def scale(self) -> Scale:
+        return Scale(nodes=self.nodes, ranks=self.ranks)
+
+    @property
+    def series(self) -> tuple[str, int, int]:
+        return self.collective, self.nodes, self.ranks
+
+    def covers(self, cell: Cell) -> bool:
+        return cell.series == self.series and self.min_bytes <= cell.bytes <= self.max_bytes
+
+    def __str__(self) -> str:
+        sizes = format_size_range(self.min_bytes, self.max_bytes)
+        return f"{self.collective} of {sizes}, {self.scale}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cost:
+    """What tuning took. In a replay `measured_s` is simulated."""
+
+    measured_s: float
+    launches: int
+    measurements: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Profile:
+    backend: str
+    rules: tuple[Rule, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    env_gain: Gain | None = None
+    """The gain over all cells with `env` and the rules, against the untouched default."""
+    fingerprint: Mapping[str, str] = field(default_factory=dict)
+    labels: tuple[str, ...] = ()
+    cost: Cost | None = None
+    path: Path | None = field(default=None, compare=False)
+    """The file that it was read from or written to."""
+
+    def lookup(
+        self, collective: str, size: int | str, *, ranks: int, nodes: int = 1
+    ) -> Rule | None:
+        """The rule for a call, or None where the library's default is kept.
+
+        `size` is the whole buffer, in bytes or as text such as `64KiB`.
+        """
+        cell = Cell(
+            collective=parse_collective(collective),
+            nodes=nodes,
+            ranks=ranks,
+            bytes=parse_size(size) if isinstance(size, str) else size,
+        )
+        return next((rule for rule in self.rules if rule.covers(cell)), None)
+
+
+def in_order(rules: "tuple[Rule, ...] | list[Rule]") -> list[Rule]:
+    """Rules by collective, scale and size."""
+    return sorted(rules, key=lambda rule: (rule.series, rule.min_bytes))
