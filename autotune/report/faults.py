@@ -1,0 +1,44 @@
+"""Failed measurements, grouped so that one broken algorithm reads as one problem."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from autotune.analysis.summary import Summary
+from autotune.core.errors import plural
+from autotune.core.measurement import Measurement, Status
+from autotune.core.units import format_size
+
+_WORDS = {Status.WRONG: "wrong results", Status.CRASHED: "crashed", Status.HUNG: "hung"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fault:
+    what: str
+    collective: str
+    config: str
+    where: str
+    details: tuple[str, ...]
+
+
+def faults(summary: Summary) -> list[Fault]:
+    """Wrong results come first: unlike a crash, they would go unnoticed in a real job."""
+    groups: dict[object, list[Measurement]] = defaultdict(list)
+    for fault in sorted(summary.faults, key=lambda m: (m.status is not Status.WRONG, m.cell)):
+        groups[fault.status, fault.cell.collective, fault.config, fault.env].append(fault)
+    return [_fault(group) for group in groups.values()]
+
+
+def _fault(group: list[Measurement]) -> Fault:
+    first = group[0]
+    sizes = sorted({fault.cell.bytes for fault in group})
+    scales = {fault.cell.scale for fault in group}
+    span = format_size(sizes[0])
+    if len(sizes) > 1:
+        span = f"{len(sizes)} sizes from {span} to {format_size(sizes[-1])}"
+    return Fault(
+        what=_WORDS.get(first.status, first.status.value),
+        collective=first.cell.collective,
+        config=first.config.label() + (f" with {first.env.label()}" if first.env else ""),
+        where=f"{span}, {first.cell.scale if len(scales) == 1 else plural(len(scales), 'scale')}",
+        details=tuple(dict.fromkeys(fault.detail for fault in group if fault.detail)),
+    )

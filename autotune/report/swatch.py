@@ -1,0 +1,85 @@
+"""How a cell looks. Each outcome has its own symbol, so that colour is never the only cue."""
+
+import math
+from dataclasses import dataclass
+
+from autotune.analysis.summary import CellResult, Outcome
+
+INK = "#1b2430"
+MUTED = "#5c6775"
+WHITE = "#ffffff"
+# Blue against orange survives every common kind of colour blindness. Both start at neutral.
+_NEUTRAL = "#eef0f3"
+_FASTER_RAMP = (_NEUTRAL, "#a9cfea", "#6aaed9", "#2b74b4", "#0b4485")
+_SLOWER_RAMP = (_NEUTRAL, "#fdd3a0", "#f7a552", "#b85608", "#8a3b05")
+# The scale is fixed, so that a colour means the same in every report.
+_FULL_COLOUR_FACTOR = 4
+_WHITE_TEXT_FROM = 0.68
+
+
+@dataclass(frozen=True, kw_only=True)
+class Swatch:
+    text: str
+    fill: str
+    ink: str = INK
+    hollow: bool = False
+    """Drawn as a dashed outline, because there is nothing in it."""
+
+
+SYMBOLS = {
+    Outcome.DEFAULT_KEPT: Swatch(text="=", fill=_NEUTRAL, ink=MUTED),
+    Outcome.UNAFFECTED: Swatch(text="~", fill="#e9e5da", ink=MUTED),
+    Outcome.FAILED: Swatch(text="fail", fill="#30262b", ink=WHITE),
+    Outcome.NOT_MEASURED: Swatch(text="", fill=WHITE, ink=MUTED, hollow=True),
+}
+MEANINGS = {
+    Outcome.DEFAULT_KEPT: "default kept",
+    Outcome.UNAFFECTED: "unaffected by the launch settings",
+    Outcome.FAILED: "the default failed",
+    Outcome.NOT_MEASURED: "not measured",
+}
+
+
+def swatch(result: CellResult) -> Swatch:
+    """The cell's tuned time over its default time, or the reason why there is no such figure."""
+    if result.outcome in SYMBOLS:
+        return SYMBOLS[result.outcome]
+    if result.gain is None:
+        return Swatch(text="<1" if result.outcome is Outcome.FASTER else ">1", fill=_NEUTRAL)
+    return ratio_swatch(1 / result.gain.speedup)
+
+
+def ratio_swatch(ratio: float) -> Swatch:
+    # The square root spends more of the ramp near 1, where most gains are.
+    depth = math.sqrt(min(abs(math.log(ratio, _FULL_COLOUR_FACTOR)), 1))
+    return Swatch(
+        text=_format_ratio(ratio),
+        fill=_along(_FASTER_RAMP if ratio < 1 else _SLOWER_RAMP, depth),
+        ink=WHITE if depth >= _WHITE_TEXT_FROM else INK,
+    )
+
+
+def ratio_legend(results: list[CellResult]) -> list[Swatch]:
+    """Samples of the colour scale. The slower half is left out where no cell uses it."""
+    slower = any(r.outcome not in SYMBOLS and r.gain and r.gain.speedup < 1 for r in results)
+    ratios = (0.25, 0.5, 0.7, 0.9, 1.0, *((1.1, 1.5, 2.0) if slower else ()))
+    return [ratio_swatch(ratio) for ratio in ratios]
+
+
+def symbol_legend(results: list[CellResult]) -> list[tuple[Swatch, str]]:
+    present = {result.outcome for result in results}
+    return [(SYMBOLS[outcome], MEANINGS[outcome]) for outcome in SYMBOLS if outcome in present]
+
+
+def _format_ratio(ratio: float) -> str:
+    if ratio < 0.005:
+        return "<.01"
+    return f"{ratio:.{2 if ratio < 9.995 else 1 if ratio < 99.95 else 0}f}"
+
+
+def _along(ramp: tuple[str, ...], depth: float) -> str:
+    position = depth * (len(ramp) - 1)
+    stop = min(int(position), len(ramp) - 2)
+    start, end = (bytes.fromhex(colour[1:]) for colour in ramp[stop : stop + 2])
+    mixed = (round(a + (b - a) * (position - stop)) for a, b in zip(start, end, strict=True))
+    return f"#{bytes(mixed).hex()}"

@@ -1,0 +1,129 @@
+"""The default-versus-best grid and the verdict, for a terminal.
+
+Everything is printed as `Text`, which Rich never reads as markup.
+"""
+
+from collections.abc import Iterator
+from itertools import groupby
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from autotune.analysis.summary import Summary
+from autotune.report.faults import faults
+from autotune.report.grid import OVERSUBSCRIBED_MARK, Grid, any_oversubscribed, grids
+from autotune.report.swatch import SYMBOLS, Swatch, swatch, symbol_legend
+from autotune.report.text import printable, shorten
+from autotune.report.verdict import Verdict, verdict
+
+_INDENT = "  "
+_MIN_CELL_WIDTH = 5
+_MAX_FAULTS = 5
+_MAX_DETAIL_CHARS = 120
+
+
+def print_summary(summary: Summary, console: Console) -> None:
+    """Print the grid, then the verdict, which so stays on screen however long the grid is."""
+    all_grids = grids(summary)
+    if all_grids:
+        console.print(Text("Tuned time / default time (below 1 is faster)", style="bold"))
+        for _, alike in groupby(all_grids, key=lambda grid: grid.columns):
+            for line in _grid_lines(list(alike), console.width):
+                console.print(line)
+        console.print()
+        for line in _legend_lines(summary, all_grids, console.width):
+            console.print(line)
+        console.print()
+    _print_verdict(summary, verdict(summary), console)
+
+
+def _grid_lines(alike: list[Grid], width: int) -> Iterator[Text]:
+    """Grids with the same sizes share a header. Sizes that do not fit go in further blocks."""
+    headers = [label.split() for label in alike[0].columns]
+    label_width = len(_INDENT) + max(len(row.label) for grid in alike for row in grid.rows)
+    cell_width = max(_MIN_CELL_WIDTH, *(len(number) + 1 for number, _ in headers))
+    if label_width + len(headers) * (cell_width + 1) <= width:
+        cell_width += 1
+    for block in _blocks(len(headers), (width - label_width) // cell_width):
+        yield Text()
+        for words in zip(*headers[block], strict=True):
+            cells = "".join(_fit(word, cell_width) for word in words)
+            yield Text(" " * label_width + cells, style="dim")
+        for grid in alike:
+            yield Text(printable(grid.collective), style="bold")
+            for row in grid.rows:
+                tiles = (_tile(swatch(result), cell_width) for result in row.results[block])
+                yield Text.assemble(f"{_INDENT}{row.label}".ljust(label_width), *tiles)
+
+
+def _blocks(columns: int, room: int) -> list[slice]:
+    """Split columns evenly, so that the last block is not a stub."""
+    count = -(-columns // max(room, 1))
+    size = -(-columns // count)
+    return [slice(start, start + size) for start in range(0, columns, size)]
+
+
+def _fit(text: str, width: int) -> str:
+    margin = " " if width > _MIN_CELL_WIDTH else ""
+    return f"{text}{margin}".rjust(width)
+
+
+def _tile(look: Swatch, width: int) -> Text:
+    return Text(_fit(_symbol(look), width), style=_style(look))
+
+
+def _symbol(look: Swatch) -> str:
+    return look.text or "."
+
+
+def _style(look: Swatch) -> str:
+    if look.text == "fail":
+        return "bold reverse red"
+    # Pale tiles would outshine the gains on a dark terminal.
+    return "dim" if look in SYMBOLS.values() else f"{look.ink} on {look.fill}"
+
+
+def _legend_lines(summary: Summary, all_grids: list[Grid], width: int) -> Iterator[Text]:
+    """Wrap between entries, so that no symbol is parted from its meaning."""
+    entries = [
+        Text.assemble((_symbol(look), _style(look)), f" {meaning}")
+        for look, meaning in symbol_legend([r for grid in all_grids for r in grid.results])
+    ]
+    if any_oversubscribed(summary):
+        entries.append(Text(f"{OVERSUBSCRIBED_MARK} oversubscribed"))
+    line = Text()
+    for entry in entries:
+        if line and len(line) + len(_INDENT) + len(entry) > width:
+            yield line
+            line = Text()
+        line = Text.assemble(line, _INDENT, entry)
+    if line:
+        yield line
+
+
+def _print_verdict(summary: Summary, result: Verdict, console: Console) -> None:
+    console.print(Text(result.headline, style="bold blue" if result.is_gain else "bold"))
+    lines = [(heading, answer, "") for heading, answer in result.facts.items()]
+    lines += [("Caveat", caveat, "yellow") for caveat in result.caveats.values()]
+    lines += [("Note", note, "") for note in summary.notes]
+    lines += [("Failed", fault, "red") for fault in _fault_lines(summary)]
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="bold", no_wrap=True)
+    table.add_column(overflow="fold")
+    for heading, text, style in lines:
+        table.add_row(Text(heading), Text(printable(text)), style=style)
+    console.print(table)
+    if result.command:
+        console.print(Text("\nUse it:", style="bold"))
+        # A hard line break would spoil the command for copying.
+        console.print(Text(_INDENT + printable(result.command)), soft_wrap=True)
+
+
+def _fault_lines(summary: Summary) -> Iterator[str]:
+    found = faults(summary)
+    for fault in found[:_MAX_FAULTS]:
+        detail = f" {shorten(fault.details[0], _MAX_DETAIL_CHARS)}" if fault.details else ""
+        yield f"{fault.collective} ({fault.config}): {fault.what} at {fault.where}.{detail}"
+    if len(found) > _MAX_FAULTS:
+        yield f"{len(found) - _MAX_FAULTS:,} more are in the report."

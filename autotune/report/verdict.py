@@ -1,0 +1,152 @@
+"""What a run comes to, in the words that the terminal, the report and the figures share."""
+
+import shlex
+from collections import Counter
+from dataclasses import dataclass
+from statistics import geometric_mean
+
+from autotune.analysis.summary import CellResult, Outcome, Summary
+from autotune.core.errors import plural
+from autotune.core.measurement import Gain
+from autotune.core.system import CAVEATS
+from autotune.core.units import format_duration
+from autotune.report.grid import any_oversubscribed, collective_order
+
+_WITHOUT_TIME = (Outcome.FAILED, Outcome.NOT_MEASURED)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdict:
+    headline: str
+    facts: dict[str, str]
+    """Answers under their headings: how much, where, how sure, at what cost."""
+    command: str | None
+    """None when the profile would change nothing."""
+    caveats: dict[str, str]
+    is_gain: bool
+
+
+def verdict(summary: Summary) -> Verdict:
+    measured = [result for result in summary.cells if result.outcome not in _WITHOUT_TIME]
+    faster = [result for result in measured if result.outcome is Outcome.FASTER]
+    deploys = bool(summary.profile.rules or summary.profile.env)
+    facts = {
+        "How much": _how_much(summary, measured, faster),
+        "Where": _where(summary, faster),
+        "How sure": _how_sure(summary) if measured else "",
+        "Cost": _cost(summary),
+        "Launch settings": _launch_settings(summary),
+    }
+    return Verdict(
+        headline=_headline(summary, measured, faster),
+        facts={heading: answer for heading, answer in facts.items() if answer},
+        command=_command(summary) if deploys else None,
+        caveats=_caveats(summary),
+        is_gain=bool(faster or (measured and summary.profile.env_gain)),
+    )
+
+
+def _headline(summary: Summary, measured: list[CellResult], faster: list[CellResult]) -> str:
+    profile = summary.profile
+    if not measured:
+        return "No cell was measured"
+    if faster:
+        share = f"in {len(faster):,} of {plural(len(measured), 'cell')}"
+        speedups = [result.gain.speedup for result in faster if result.gain]
+        return f"{geometric_mean(speedups):.2f}x faster {share}" if speedups else f"Faster {share}"
+    if profile.env_gain:
+        return f"{profile.env_gain.speedup:.2f}x faster overall, from launch settings"
+    if profile.rules or profile.env:
+        return "No gain was confirmed in any single cell"
+    return "The default is already best"
+
+
+def _how_much(summary: Summary, measured: list[CellResult], faster: list[CellResult]) -> str:
+    gains = [(result.gain, result.cell) for result in faster if result.gain]
+    if not gains:
+        if measured and not (summary.profile.rules or summary.profile.env):
+            return "Nothing tried beat the default by a confirmed margin, so nothing changes."
+        return ""
+    best, cell = max(gains, key=lambda pair: pair[0].speedup)
+    sentences = [f"Up to {best}, for {cell}."]
+    if len(measured) > 1:
+        overall = geometric_mean(r.gain.speedup if r.gain else 1 for r in measured)
+        sentences.append(
+            f"Over all {len(measured):,} measured cells, {overall:.2f}x. Means are geometric."
+        )
+    return " ".join(sentences)
+
+
+def _where(summary: Summary, faster: list[CellResult]) -> str:
+    wins = Counter(result.cell.collective for result in faster)
+    names = sorted(wins, key=lambda name: (-wins[name], collective_order(name)))
+    places = ", ".join(f"{name} ({wins[name]:,})" for name in names)
+    counts = Counter(result.outcome for result in summary.cells)
+    wordings = {
+        Outcome.SLOWER: "Slower in {}.",
+        Outcome.DEFAULT_KEPT: "Default kept in {}.",
+        Outcome.UNAFFECTED: "No difference in {}.",
+        Outcome.FAILED: "The default failed in {}.",
+        Outcome.NOT_MEASURED: "{} not measured.",
+    }
+    rest = [
+        wording.format(plural(counts[outcome], "cell"))
+        for outcome, wording in wordings.items()
+        if counts[outcome]
+    ]
+    return " ".join([f"Faster cells: {places}.", *rest] if faster else rest)
+
+
+def _how_sure(summary: Summary) -> str:
+    rules = summary.profile.rules
+    gains: list[Gain] = [rule.gain for rule in rules if rule.gain]
+    sentences = []
+    if gains:
+        launches = [gain.launches for gain in gains]
+        least = "at least " if min(launches) < max(launches) else ""
+        sentences.append(
+            f"{plural(len(gains), 'rule')} beat the default in {least}"
+            f"{plural(min(launches), 'fresh launch')}. Figures and their 95% intervals come "
+            "from those launches alone."
+        )
+    if len(gains) < len(rules):
+        sentences.append(f"Unconfirmed: {plural(len(rules) - len(gains), 'rule')}.")
+    if summary.noise is not None:
+        sentences.append(f"Noise: the default differed from itself by {summary.noise:.1%}.")
+    return " ".join(sentences)
+
+
+def _cost(summary: Summary) -> str:
+    cost = summary.profile.cost
+    if cost is None:
+        return ""
+    clock = "simulated time" if "replayed" in _labels(summary) else "measuring"
+    return (
+        f"{format_duration(cost.measured_s)} of {clock}: "
+        f"{plural(cost.measurements, 'measurement')} in {plural(cost.launches, 'launch')}."
+    )
+
+
+def _launch_settings(summary: Summary) -> str:
+    env, gain = summary.profile.env, summary.profile.env_gain
+    settings = " ".join(f"{name}={shlex.quote(value)}" for name, value in env.items())
+    if not settings or gain is None:
+        return settings
+    return f"{settings}. With these and the rules, {gain} over all cells."
+
+
+def _command(summary: Summary) -> str:
+    path = str(summary.profile.path or summary.folder / "profile.json")
+    if path.startswith("-"):  # It would be read as an option.
+        path = f"./{path}"
+    launcher = "torchrun" if summary.profile.backend == "nccl" else "mpiexec"
+    return f"autotune run {shlex.quote(path)} -- {launcher} ..."
+
+
+def _labels(summary: Summary) -> list[str]:
+    implied = ["oversubscribed"] if any_oversubscribed(summary) else []
+    return [*summary.system.labels, *summary.profile.labels, *implied]
+
+
+def _caveats(summary: Summary) -> dict[str, str]:
+    return {label: CAVEATS.get(label, label) for label in _labels(summary)}

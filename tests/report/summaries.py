@@ -1,0 +1,120 @@
+"""Made-up runs for the report's tests."""
+
+import random
+from dataclasses import replace
+from pathlib import Path
+
+from autotune.analysis.summary import CellResult, Outcome, Summary
+from autotune.core.cell import COLLECTIVES, Cell, Scale, nearest_cell
+from autotune.core.config import Config
+from autotune.core.measurement import Gain, Measurement, Status
+from autotune.core.system import System
+from autotune.profile.model import Cost, Profile, Rule
+
+RING = Config({"algorithm": "ring"})
+CONFIGS = [
+    Config({"algorithm": algorithm, **segments})
+    for algorithm in ("ring", "recursive_doubling", "rabenseifner", "binomial", "pipeline")
+    for segments in ({}, {"segment_bytes": 65536})
+]
+HOSTILE = "</script><img src=x onerror=alert(1)>[/bold][red]{{7*7}}&amp;<!--"
+
+
+def gain(speedup):
+    return Gain(speedup=speedup, low=speedup * 0.96, high=speedup * 1.05, launches=3)
+
+
+def result(size=65536, outcome=Outcome.DEFAULT_KEPT, *, ranks=2, collective="allreduce", **rest):
+    cell = Cell(collective=collective, nodes=1, ranks=ranks, bytes=size)
+    return CellResult(cell=cell, outcome=outcome, **rest)
+
+
+def faster(size=65536, speedup=2.0, config=RING, **rest):
+    return result(size, Outcome.FASTER, default_us=80.0, config=config, gain=gain(speedup), **rest)
+
+
+def summary(*cells, labels=(), backend="openmpi", **rest):
+    rules = tuple(
+        Rule(
+            collective=r.cell.collective,
+            nodes=r.cell.nodes,
+            ranks=r.cell.ranks,
+            min_bytes=r.cell.bytes,
+            max_bytes=2 * r.cell.bytes - 1,
+            config=r.config,
+            gain=r.gain,
+        )
+        for r in cells
+        if r.config
+    )
+    cost = Cost(measured_s=38.2, launches=9, measurements=2140)
+    return Summary(
+        folder=Path("runs/demo"),
+        system=System(
+            name="demo",
+            backend=backend,
+            fingerprint={"library": "Open MPI 5.0.8"},
+            labels=labels,
+            cores_per_node=2,
+        ),
+        profile=Profile(backend=backend, rules=rules, cost=cost, path=Path("runs/demo/p.json")),
+        cells=cells,
+        **rest,
+    )
+
+
+def every_outcome():
+    return summary(
+        faster(1024, tried=((RING, 0.4), (CONFIGS[2], 0.61))),
+        result(2048, default_us=9.0),
+        result(4096, Outcome.UNAFFECTED, default_us=9.0, gain=gain(1.01)),
+        result(8192, Outcome.SLOWER, default_us=9.0, gain=gain(0.8)),
+        result(16384, Outcome.FAILED),
+        result(32768, Outcome.NOT_MEASURED),
+        result(1024, ranks=4),
+        labels=("loopback",),
+        noise=0.012,
+        notes=("The budget ran out early.",),
+    )
+
+
+def hostile():
+    """Markup in every field that a user or a library writes."""
+    config = Config({"algorithm": HOSTILE})
+    text = f"{HOSTILE}\x1b[2J\udcff"
+    cell = faster(config=config, tried=((Config({HOSTILE: text}), 0.9),))
+    fault = Measurement(cell=cell.cell, config=config, status=Status.WRONG, detail=text)
+    run = summary(cell, faults=(fault,), notes=(text,))
+    system = replace(run.system, name=text, fingerprint={"library": text}, metadata={text: [text]})
+    profile = replace(run.profile, env={"X": text}, path=Path(text))
+    return replace(run, system=system, profile=profile)
+
+
+def sweep(collectives, sizes, scales, holes=0.0):
+    rng = random.Random(0)
+    cells = {}
+    for collective in COLLECTIVES[:collectives]:
+        for scale in scales:
+            for index, size in enumerate(sizes):
+                if index % 3 == 0:
+                    winner = rng.choice(CONFIGS) if rng.random() < 0.5 else None
+                if rng.random() < holes:
+                    continue
+                cell = nearest_cell(collective, scale, size, 4)
+                tried = tuple((config, rng.uniform(0.8, 2)) for config in rng.sample(CONFIGS, 5))
+                base = result(default_us=5 + size / 900, tried=tried)
+                if winner:
+                    speedup = 1.05 + rng.expovariate(2.5)
+                    base = replace(base, outcome=Outcome.FASTER, config=winner, gain=gain(speedup))
+                cells[cell] = replace(base, cell=cell)
+    return summary(*cells.values(), noise=0.021)
+
+
+def typical():
+    return sweep(9, [32 * 4**n for n in range(11)], [Scale(nodes=1, ranks=n) for n in (2, 4)])
+
+
+def largest():
+    nodes = (1, 2, 3, 4, 6, 8, 12, 16, 32, 64, 128, 256)
+    scales = [Scale(nodes=n, ranks=2 * n) for n in nodes]
+    return sweep(9, [8 * 2**n for n in range(30)], scales, holes=0.05)
