@@ -20,7 +20,7 @@ Spec = dict[str, Any]
 FONT = "Liberation Sans, Arial, Helvetica, sans-serif"
 CONFIG: Spec = {"font": FONT, "view": {"stroke": None}}
 TILE_HEIGHT = 26
-_GAP = 2
+TILE_GAP = 2
 
 
 def tile_width(all_grids: list[Grid]) -> int:
@@ -30,13 +30,23 @@ def tile_width(all_grids: list[Grid]) -> int:
 
 
 def tile_chart(grid: Grid, look: Callable[[CellResult], Swatch], width: int) -> Spec:
-    """Draw a grid. A tile's description is its index in `grid.results`."""
-    places = [(column, row.label) for row in grid.rows for column in grid.columns]
     tiles = [
-        {"id": str(index), "size": size, "scale": scale, **_fields(look(result))}
-        for index, ((size, scale), result) in enumerate(zip(places, grid.results, strict=True))
+        {"size": size, "scale": row.label, **_fields(look(result))}
+        for row in grid.rows
+        for size, result in zip(grid.columns, row.results, strict=True)
     ]
     return _tile_spec(width) | {"data": {"values": tiles}}
+
+
+def axes_chart(columns: tuple[str, ...], rows: tuple[str, ...], width: int) -> Spec:
+    """A tile chart's axes around an empty plot."""
+    domains = {"x": columns, "y": rows}
+    spec = _tile_spec(width)
+    encoding = {
+        name: channel | {"scale": channel["scale"] | {"domain": list(domains[name])}}
+        for name, channel in spec["encoding"].items()
+    }
+    return spec | {"encoding": encoding, "layer": [{"mark": "rect"}], "data": {"values": []}}
 
 
 def legend_chart(entries: list[tuple[Swatch, str]], width: int) -> Spec:
@@ -46,7 +56,7 @@ def legend_chart(entries: list[tuple[Swatch, str]], width: int) -> Spec:
         tiles.append({"left": left, "meaning": meaning, **_fields(look)})
         left += width + (6 * len(meaning) + 24 if meaning else 0)
     base = alt.Chart().encode(x=alt.X("left:Q", scale=None))
-    middle = (TILE_HEIGHT - _GAP) / 2
+    middle = (TILE_HEIGHT - TILE_GAP) / 2
     layers = (
         _boxes(base, width, xOffset=width / 2, y=middle),
         _labels(base, dx=width / 2, y=middle),
@@ -69,18 +79,17 @@ def _tile_spec(width: int) -> Spec:
         labelAngle=0, labelExpr="split(datum.label, ' ')", labelFontSize=11, labelPadding=5, **axis
     )
     scales = alt.Axis(labelFontSize=12, labelPadding=8, labelLimit=0, **axis)
-    base = alt.Chart().encode(
+    chart = alt.layer(_boxes(alt.Chart(), width), _labels(alt.Chart())).encode(
         x=alt.X("size:O", sort=None, axis=sizes, scale=alt.Scale(type="point", padding=0.5)),
         y=alt.Y("scale:O", sort=None, axis=scales, scale=alt.Scale(type="point", padding=0.5)),
     )
-    chart = alt.layer(_boxes(base, width).encode(description="id:N"), _labels(base))
     return _bare(chart.properties(width=alt.Step(width), height=alt.Step(TILE_HEIGHT)))
 
 
 def _boxes(base: alt.Chart, width: int, **position: Any) -> alt.Chart:
     boxes: alt.Chart = base.mark_rect(
-        width=width - _GAP,
-        height=TILE_HEIGHT - _GAP,
+        width=width - TILE_GAP,
+        height=TILE_HEIGHT - TILE_GAP,
         stroke=alt.ExprRef("datum.hollow ? '#b4bcc7' : null"),
         strokeDash=alt.ExprRef("datum.hollow ? [2, 3] : null"),
         **position,
@@ -89,7 +98,7 @@ def _boxes(base: alt.Chart, width: int, **position: Any) -> alt.Chart:
 
 
 def _labels(base: alt.Chart, **position: Any) -> alt.Chart:
-    labels: alt.Chart = base.mark_text(fontSize=12, aria=False, **position).encode(
+    labels: alt.Chart = base.mark_text(fontSize=12, **position).encode(
         text="text:N", color=alt.Color("ink:N", scale=None)
     )
     return labels

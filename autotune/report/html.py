@@ -18,11 +18,11 @@ from autotune.analysis.summary import Outcome, Summary
 from autotune.core.files import write_atomically
 from autotune.core.units import format_size_range
 from autotune.profile.model import in_order
-from autotune.report.charts import tile_chart, tile_width
+from autotune.report.charts import tile_width
 from autotune.report.faults import faults
 from autotune.report.grid import Grid, any_oversubscribed, collective_order, grids
 from autotune.report.regimes import Regimes
-from autotune.report.svg import inline_svg
+from autotune.report.svg import tile_svg
 from autotune.report.swatch import SYMBOLS, ratio_legend, swatch, symbol_legend
 from autotune.report.text import printable
 from autotune.report.tooltips import tooltip
@@ -75,7 +75,7 @@ def _heatmaps(summary: Summary, all_grids: list[Grid]) -> Variables | None:
     width = tile_width(all_grids)
     results = [result for grid in all_grids for result in grid.results]
     return {
-        "panels": [(grid, inline_svg(tile_chart(grid, swatch, width))) for grid in all_grids],
+        "panels": [(grid, tile_svg(grid, swatch, width)) for grid in all_grids],
         "ratios": ratio_legend(results),
         "symbols": symbol_legend(results),
     }
@@ -88,7 +88,7 @@ def _regimes(summary: Summary, all_grids: list[Grid]) -> Variables | None:
     panels = []
     for grid in all_grids:
         regimes = Regimes(grid)
-        panels.append((grid, inline_svg(tile_chart(grid, regimes.swatch, width)), regimes.winners))
+        panels.append((grid, tile_svg(grid, regimes.swatch, width), regimes.winners))
     results = [result for grid in all_grids for result in grid.results]
     unknown = [r for r in results if r.outcome in (Outcome.FAILED, Outcome.NOT_MEASURED)]
     kept = (SYMBOLS[Outcome.DEFAULT_KEPT], "the library's own choice")

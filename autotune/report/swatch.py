@@ -14,7 +14,7 @@ _FASTER_RAMP = (_NEUTRAL, "#a9cfea", "#6aaed9", "#2b74b4", "#0b4485")
 _SLOWER_RAMP = (_NEUTRAL, "#fdd3a0", "#f7a552", "#b85608", "#8a3b05")
 # The scale is fixed, so that a colour means the same in every report.
 _FULL_COLOUR_FACTOR = 4
-_WHITE_TEXT_FROM = 0.68
+_WHITE_TEXT_FROM = 0.66
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,8 +34,8 @@ SYMBOLS = {
 }
 MEANINGS = {
     Outcome.DEFAULT_KEPT: "default kept",
-    Outcome.UNAFFECTED: "unaffected by the launch settings",
-    Outcome.FAILED: "the default failed",
+    Outcome.UNAFFECTED: "unaffected by launch settings",
+    Outcome.FAILED: "default failed",
     Outcome.NOT_MEASURED: "not measured",
 }
 

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from autotune.analysis.summary import Summary
+from autotune.analysis.summary import Outcome, Summary
 from autotune.report.faults import faults
 from autotune.report.grid import OVERSUBSCRIBED_MARK, Grid, any_oversubscribed, grids
 from autotune.report.swatch import SYMBOLS, Swatch, swatch, symbol_legend
@@ -32,9 +32,8 @@ def print_summary(summary: Summary, console: Console) -> None:
             for line in _grid_lines(list(alike), console.width):
                 console.print(line)
         console.print()
-        for line in _legend_lines(summary, all_grids, console.width):
-            console.print(line)
-        console.print()
+        if legend := list(_legend_lines(summary, all_grids, console.width)):
+            console.print(*legend, sep="\n", end="\n\n")
     _print_verdict(summary, verdict(summary), console)
 
 
@@ -78,7 +77,7 @@ def _symbol(look: Swatch) -> str:
 
 
 def _style(look: Swatch) -> str:
-    if look.text == "fail":
+    if look == SYMBOLS[Outcome.FAILED]:
         return "bold reverse red"
     # Pale tiles would outshine the gains on a dark terminal.
     return "dim" if look in SYMBOLS.values() else f"{look.ink} on {look.fill}"
@@ -87,11 +86,11 @@ def _style(look: Swatch) -> str:
 def _legend_lines(summary: Summary, all_grids: list[Grid], width: int) -> Iterator[Text]:
     """Wrap between entries, so that no symbol is parted from its meaning."""
     entries = [
-        Text.assemble((_symbol(look), _style(look)), f" {meaning}")
+        Text.assemble("(", (_symbol(look), _style(look)), f") {meaning}")
         for look, meaning in symbol_legend([r for grid in all_grids for r in grid.results])
     ]
     if any_oversubscribed(summary):
-        entries.append(Text(f"{OVERSUBSCRIBED_MARK} oversubscribed"))
+        entries.append(Text(f"({OVERSUBSCRIBED_MARK}) oversubscribed"))
     line = Text()
     for entry in entries:
         if line and len(line) + len(_INDENT) + len(entry) > width:

@@ -13,6 +13,7 @@ from autotune.core.units import format_duration
 from autotune.report.grid import any_oversubscribed, collective_order
 
 _WITHOUT_TIME = (Outcome.FAILED, Outcome.NOT_MEASURED)
+_MAX_PLACES = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +54,10 @@ def _headline(summary: Summary, measured: list[CellResult], faster: list[CellRes
     if faster:
         share = f"in {len(faster):,} of {plural(len(measured), 'cell')}"
         speedups = [result.gain.speedup for result in faster if result.gain]
-        return f"{geometric_mean(speedups):.2f}x faster {share}" if speedups else f"Faster {share}"
+        if not speedups:
+            return f"Faster {share}"
+        average = " on average" if len(speedups) > 1 else ""
+        return f"{geometric_mean(speedups):.2f}x faster{average} {share}"
     if profile.env_gain:
         return f"{profile.env_gain.speedup:.2f}x faster overall, from launch settings"
     if profile.rules or profile.env:
@@ -72,7 +76,7 @@ def _how_much(summary: Summary, measured: list[CellResult], faster: list[CellRes
     if len(measured) > 1:
         overall = geometric_mean(r.gain.speedup if r.gain else 1 for r in measured)
         sentences.append(
-            f"Over all {len(measured):,} measured cells, {overall:.2f}x. Means are geometric."
+            f"The geometric mean over all {len(measured):,} measured cells is {overall:.2f}x."
         )
     return " ".join(sentences)
 
@@ -80,21 +84,23 @@ def _how_much(summary: Summary, measured: list[CellResult], faster: list[CellRes
 def _where(summary: Summary, faster: list[CellResult]) -> str:
     wins = Counter(result.cell.collective for result in faster)
     names = sorted(wins, key=lambda name: (-wins[name], collective_order(name)))
-    places = ", ".join(f"{name} ({wins[name]:,})" for name in names)
+    places = ", ".join(f"{name} ({plural(wins[name], 'cell')})" for name in names[:_MAX_PLACES])
+    if names[_MAX_PLACES:]:
+        places += f" and {plural(len(names) - _MAX_PLACES, 'more collective')}"
     counts = Counter(result.outcome for result in summary.cells)
     wordings = {
         Outcome.SLOWER: "Slower in {}.",
         Outcome.DEFAULT_KEPT: "Default kept in {}.",
         Outcome.UNAFFECTED: "No difference in {}.",
         Outcome.FAILED: "The default failed in {}.",
-        Outcome.NOT_MEASURED: "{} not measured.",
+        Outcome.NOT_MEASURED: "Nothing measured in {}.",
     }
     rest = [
         wording.format(plural(counts[outcome], "cell"))
         for outcome, wording in wordings.items()
         if counts[outcome]
     ]
-    return " ".join([f"Faster cells: {places}.", *rest] if faster else rest)
+    return " ".join([f"Faster in {places}.", *rest] if faster else rest)
 
 
 def _how_sure(summary: Summary) -> str:

@@ -1,0 +1,53 @@
+import shlex
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from autotune.analysis.summary import Outcome
+from autotune.core.system import CAVEATS
+from autotune.report.verdict import verdict
+from tests.report.summaries import faster, gain, result, summary
+
+
+def with_profile(run, **changes):
+    return replace(run, profile=replace(run.profile, **changes))
+
+
+def test_gains_are_averaged_over_their_cells_and_over_all():
+    found = verdict(summary(faster(64, 2), faster(256, 8), result(1024), result(4096)))
+    assert found.headline == "4.00x faster on average in 2 of 4 cells"
+    assert "8.00x (7.68 to 8.40), for allreduce of 256 B" in found.facts["How much"]
+    assert "all 4 measured cells is 2.00x" in found.facts["How much"]
+
+
+def test_no_gain_is_a_normal_result_with_nothing_to_run():
+    found = verdict(summary(result()))
+    assert (found.headline, found.command) == ("The default is already best", None)
+
+
+@pytest.mark.parametrize("outcomes", [[], [Outcome.NOT_MEASURED], [Outcome.FAILED]])
+def test_the_default_is_not_called_best_without_a_measurement(outcomes):
+    run = summary(*(result(outcome=outcome) for outcome in outcomes))
+    assert verdict(run).headline == "No cell was measured"
+
+
+def test_launch_settings_alone_are_a_gain():
+    run = summary(result(outcome=Outcome.UNAFFECTED))
+    found = verdict(with_profile(run, env={"UCX_TLS": "sm"}, env_gain=gain(1.2)))
+    assert found.headline.startswith("1.20x faster")
+    assert "UCX_TLS=sm" in found.facts["Launch settings"]
+    assert found.command
+
+
+@pytest.mark.parametrize(("backend", "launcher"), [("openmpi", "mpiexec"), ("nccl", "torchrun")])
+def test_the_command_survives_a_shell(backend, launcher):
+    path = "my runs/it's $HOME.json"
+    found = verdict(with_profile(summary(faster(), backend=backend), path=Path(path)))
+    assert shlex.split(found.command) == ["autotune", "run", path, "--", launcher, "..."]
+
+
+def test_a_replay_says_that_its_cost_is_simulated():
+    found = verdict(summary(faster(), labels=("replayed",)))
+    assert found.caveats == {"replayed": CAVEATS["replayed"]}
+    assert "simulated" in found.facts["Cost"]
