@@ -1,0 +1,1 @@
+"""One adapter per library, and one that replays recorded times."""

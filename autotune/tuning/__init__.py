@@ -1,0 +1,1 @@
+"""Run a whole tuning job: plan, search, confirm, write."""

@@ -1,0 +1,100 @@
+"""How much a comparison varies from launch to launch, learned from all of a run's cells.
+
+Two or three launches say little about one cell's variance, so each cell borrows from the others,
+to the degree that they prove alike (an empirical-Bayes moderated t, as in limma).
+"""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from autotune.core.measurement import Gain
+
+# Evidence is looked at after each of up to five launches. Intervals of 98% at each look keep
+# about 95% over all of them (Pocock's boundary).
+_QUANTILE = 0.99
+_LEAST_VARIANCE = 0.005**2
+_PRIOR_WEIGHTS = (1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0)
+_ENOUGH_CONTROLS = 6
+_MAD_TO_SIGMA = 1.4826
+_WIDEST_LOG = 5.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Noise:
+    variance: float
+    """A typical cell's variance of the log ratio between launches."""
+    weight: float
+    """How many degrees of freedom that is worth for any one cell."""
+    total_freedom: int
+
+    def moderated(self, values: Sequence[float], prior: float) -> float:
+        freedom = len(values) - 1
+        own = freedom * float(np.var(values, ddof=1)) if freedom else 0.0
+        return (self.weight * prior + own) / (self.weight + freedom)
+
+    def gain(self, cells: Sequence[dict[int, float]]) -> Gain:
+        """The pooled gain of some cells, each given as its log ratio by launch."""
+        means = [statistics.fmean(cell.values()) for cell in cells]
+        by_launch = launch_means(cells)
+        launches = len(by_launch)
+        shares = [1 / len(cell) / len(cells) ** 2 for cell in cells]
+        if_independent = sum(
+            share * self.moderated(list(cell.values()), self.variance)
+            for share, cell in zip(shares, cells, strict=True)
+        )
+        # A launch can favour a configuration at all its sizes at once, which pooling cannot undo.
+        across_launches = (
+            self.moderated(by_launch, self.variance * sum(shares) * launches) / launches
+        )
+        freedom = max(min(self.weight + launches - 1, self.total_freedom), 1)
+        reach = special.stdtrit(freedom, _QUANTILE) * math.sqrt(
+            max(if_independent, across_launches)
+        )
+        centre, reach = -statistics.fmean(means), min(reach, _WIDEST_LOG)
+        speedup, low, high = (round(math.exp(centre + side * reach), 4) for side in (0, -1, 1))
+        return Gain(speedup=speedup, low=low, high=high, launches=launches)
+
+
+def launch_means(cells: Sequence[dict[int, float]]) -> list[float]:
+    """Each launch's mean log ratio, allowing for cells that some launches lack."""
+    means = [statistics.fmean(cell.values()) for cell in cells]
+    overall = statistics.fmean(means)
+    return [
+        overall
+        + statistics.fmean(c[launch] - m for c, m in zip(cells, means, strict=True) if launch in c)
+        for launch in sorted({launch for cell in cells for launch in cell})
+    ]
+
+
+def fit_noise(repeats: Sequence[Sequence[float]], controls: Sequence[float] = ()) -> Noise:
+    """Fit to each cell's log ratios. The controls show the least that the noise can be."""
+    usable = [values for values in repeats if len(values) > 1]
+    floor = _LEAST_VARIANCE
+    if len(controls) >= _ENOUGH_CONTROLS:
+        # Against the mean of two defaults, a ratio has 3/4 of the variance between those two.
+        floor = max(floor, 0.75 * (_MAD_TO_SIGMA * float(np.median(np.abs(controls)))) ** 2)
+    if not usable:
+        return Noise(variance=max(floor, 0.1**2), weight=1.0, total_freedom=1)
+    freedom = np.array([len(values) - 1 for values in usable], dtype=float)
+    variances = np.array([np.var(values, ddof=1) for values in usable]) + 1e-9
+    pooled = float(np.average(variances, weights=freedom))
+    # Sample variances follow a scaled F distribution. Find its likeliest scale and weight.
+    scales = pooled * np.geomspace(1e-3, 1.5, 80)[:, None, None]
+    weights = np.array(_PRIOR_WEIGHTS)[None, :, None]
+    spread = freedom / (weights * scales)
+    likelihood = (
+        freedom / 2 * np.log(spread)
+        - (freedom + weights) / 2 * np.log1p(spread * variances)
+        - special.betaln(freedom / 2, weights / 2)
+    ).sum(axis=2)
+    scale, weight = np.unravel_index(np.argmax(likelihood), likelihood.shape)
+    return Noise(
+        variance=max(float(scales[scale, 0, 0]), floor),
+        weight=_PRIOR_WEIGHTS[weight],
+        total_freedom=int(freedom.sum()),
+    )

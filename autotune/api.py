@@ -1,0 +1,63 @@
+"""The Python API's two verbs. They are exported by the package itself."""
+
+import os
+import warnings
+from collections.abc import MutableMapping
+from pathlib import Path
+from typing import Any
+
+from autotune.profile.command import nodes_of
+from autotune.profile.deployment import deploy, is_disabled, mismatches
+from autotune.profile.model import Profile
+
+PathLike = str | os.PathLike[str]
+
+
+def tune(
+    out: PathLike,
+    *,
+    spec: PathLike | None = None,
+    cluster: PathLike | None = None,
+    report: bool = True,
+    **settings: Any,
+) -> Profile:
+    """Tune into the run folder `out`, or continue the run there, and give the profile.
+
+    `settings` are the keys of a spec file, such as `ranks=[2, 4]` or `budget="10m"`. They take
+    precedence over the file `spec`.
+    """
+    from autotune.analysis.summarise import summarise
+    from autotune.core.spec import build_spec
+    from autotune.launchers.cluster import load_cluster
+    from autotune.store.folder import RunFolder
+    from autotune.tuning.job import run_job
+
+    chosen = build_spec(Path(spec) if spec else None, settings, lambda key: f"{key}=")
+    folder = RunFolder(Path(out))
+    profile = run_job(chosen, load_cluster(Path(cluster) if cluster else None), folder.path)
+    if report:
+        from autotune.report.html import write_report
+
+        write_report(summarise(folder), folder.report_path)
+    return profile
+
+
+def apply(
+    profile: Profile,
+    *,
+    environ: MutableMapping[str, str] | None = None,
+    nodes: int | None = None,
+) -> dict[str, str]:
+    """Set a profile's variables in `environ`, by default this process's, and give those set.
+
+    Call it on every rank before MPI or NCCL starts, or once in the process that launches them.
+    Variables that are already set win, with a warning.
+    """
+    site = os.environ if environ is None else environ
+    if is_disabled(site):
+        return {}
+    deployment = deploy(profile, site, nodes=nodes or nodes_of([], site))
+    for message in (*mismatches(profile, [], site), *deployment.conflicts, *deployment.warnings):
+        warnings.warn(message, stacklevel=2)
+    site.update(deployment.env)
+    return deployment.env

@@ -1,0 +1,99 @@
+"""What the tuner needs from a library: its cells and candidates, and launches that time them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from autotune.core.cell import Cell, Scale
+from autotune.core.config import DEFAULT, Config
+from autotune.core.measurement import Measurement, Status
+from autotune.core.system import System
+from autotune.profile.model import Profile
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    """Candidates to time in one cell. The default is always timed beside them."""
+
+    cell: Cell
+    candidates: tuple[Config, ...] = ()
+    control: bool = False
+    expected_s: float = 0.0
+    careful: bool = False
+    """Give up some precision to know which candidate is running at every moment."""
+
+    def arms(self) -> list[tuple[Config, bool]]:
+        """Each configuration to time, and whether it is the control."""
+        rest = [(config, False) for config in self.candidates]
+        return [(DEFAULT, False), *([(DEFAULT, True)] * self.control), *rest]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Batch:
+    """One launch."""
+
+    scale: Scale
+    trials: Sequence[Trial]
+    seconds_left: Callable[[], float]
+    """Time until the launch must be over. It drops to minus infinity when the run is stopped."""
+    seed: int = 0
+    env: Config = DEFAULT
+    """Launch knobs."""
+    deployed: Profile | None = None
+    """Run the candidates through this profile's exported files, as a real job would."""
+    thorough: bool = False
+
+
+class BrokenLaunchError(Exception):
+    """A launch crashed or hung. Its ranks have been ended."""
+
+    def __init__(
+        self, status: Status, detail: str, cell: Cell | None = None, config: Config | None = None
+    ) -> None:
+        super().__init__(detail)
+        self.status, self.detail = status, detail
+        self.cell, self.config = cell, config
+        """What was running, as far as is known."""
+
+
+class Backend(ABC):
+    """Made without side effects. `open` comes before `candidates` and `launch`."""
+
+    def __init__(self) -> None:
+        self.notes: list[str] = []
+        """What the user should know about choices made for them."""
+
+    @abstractmethod
+    def open(self) -> System:
+        """Find out what is installed, with a launch if need be."""
+
+    @abstractmethod
+    def cells(self) -> list[Cell]:
+        """What the spec asks for."""
+
+    @abstractmethod
+    def candidates(self, cell: Cell) -> list[Config]:
+        """The per-call configurations that may run in a cell, besides the default."""
+
+    @abstractmethod
+    def launch(self, batch: Batch) -> Iterator[list[Measurement]]:
+        """Give each trial's measurements as it ends. May raise `BrokenLaunchError`."""
+
+    @abstractmethod
+    def clock_s(self) -> float:
+        """The clock that the budget runs on."""
+
+    @abstractmethod
+    def cost_s(self, size: int, call_us: float, thorough: bool) -> float:
+        """About how long it takes to measure a configuration whose calls take this long."""
+
+    def why_no_rule(self, cell: Cell) -> str | None:
+        """Why a cell is measured but may not get a rule, if that is so."""
+        return None
+
+    def launch_cost_s(self, scale: Scale) -> float:
+        """About how long a launch takes that measures nothing."""
+        return 0.0
+
+    def close(self) -> None:  # noqa: B027 (most backends hold nothing)
+        """Release whatever `open` took."""

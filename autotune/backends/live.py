@@ -1,0 +1,237 @@
+"""What all live backends share: plans for the worker, and its answers as measurements."""
+
+import math
+import os
+import socket
+import statistics
+import time
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, ClassVar
+
+from autotune.backends import grid, remote
+from autotune.backends.base import Backend, Batch, BrokenLaunchError, Trial
+from autotune.core.cell import Cell, Scale
+from autotune.core.config import Config
+from autotune.core.errors import AutotuneError, InputError
+from autotune.core.measurement import Measurement, Status
+from autotune.core.space import load_space
+from autotune.core.spec import Spec
+from autotune.core.system import System
+from autotune.launchers.base import Job, Launcher
+from autotune.profile.deployment import deploy
+from autotune.worker import library as settings
+from autotune.worker.effort import effort_for
+
+_START_LIMIT_S = 300.0
+_CHECK_BYTES_PER_S = 2e9
+_BLOCK_OVERHEAD_US = 60
+
+
+class LiveBackend(Backend):
+    name: ClassVar[str]
+    collectives: ClassVar[tuple[str, ...]]
+    """What is tuned unless the spec says otherwise."""
+    other_collectives: ClassVar[tuple[str, ...]] = ("sendrecv",)
+    element_bytes = 4
+
+    def __init__(self, spec: Spec, launcher: Launcher, work: Path) -> None:
+        super().__init__()
+        self.spec, self.launcher, self.work = spec, launcher, work.absolute()
+        self.space = load_space(self.name, spec.space)
+        if self.space.library != self.name:
+            raise InputError(
+                f"{spec.space} is for {self.space.library}. Give one for {self.name}."
+            )
+        self.facts: dict[str, Any] = {}
+        self.library = ""
+        self._overheads_s: dict[Scale, list[float]] = defaultdict(list)
+        self._launches = 0
+        known = (*self.collectives, *self.other_collectives)
+        if unknown := [name for name in spec.collectives if name not in known]:
+            raise InputError(f"{self.name} has no {unknown[0]}. Use any of: {', '.join(known)}.")
+
+    @abstractmethod
+    def suggested_ranks(self) -> list[int]:
+        """Rank counts for one node when the user names none."""
+
+    @abstractmethod
+    def options(self, batch: Batch) -> dict[str, Any]:
+        """What the worker's library is configured with."""
+
+    @abstractmethod
+    def setting(self, cell: Cell, config: Config) -> dict[str, Any]:
+        """A candidate in the worker's terms."""
+
+    @abstractmethod
+    def fingerprint(self) -> dict[str, str]:
+        """Check `facts`, and say what besides the library must stay the same."""
+
+    def scales(self) -> list[Scale]:
+        per_node = self.launcher.cluster.ranks_per_node
+        return grid.scales_for(
+            self.spec, self.launcher.max_nodes(), per_node, self.suggested_ranks()
+        )
+
+    def cells(self) -> list[Cell]:
+        collectives = self.spec.collectives or self.collectives
+        return grid.cells_for(self.spec, collectives, self.scales(), self.element_bytes)
+
+    def open(self) -> System:
+        self.work.mkdir(parents=True, exist_ok=True)
+        remote.write_worker(self.work / "worker.pyz")
+        scales, hosts = self.scales(), []
+        # Across nodes the library may choose another transport, and that is the one to know.
+        scale = next((scale for scale in scales if scale.nodes > 1), scales[0])
+        try:
+            for event in self._events(
+                Batch(scale=scale, trials=[], seconds_left=lambda: math.inf)
+            ):
+                if event["event"] == "hello":
+                    self.library, hosts = event["reports"][0]["report"]["library"], event["hosts"]
+                elif event["event"] == "facts":
+                    self.facts = event
+        except BrokenLaunchError as broken:
+            raise self.explain_failed_start(scale, broken.detail) from None
+        cores = self.launcher.cores_per_node()
+        oversubscribed = cores is not None and any(s.ranks > s.nodes * cores for s in scales)
+        return System(
+            name=self.launcher.cluster.name or socket.gethostname(),
+            backend=self.name,
+            fingerprint={"library": self.library, **self.fingerprint()},
+            labels=("oversubscribed",) * oversubscribed,
+            cores_per_node=cores,
+            metadata={"hosts": list(dict.fromkeys(hosts)), **self.facts["machine"]},
+        )
+
+    def explain_failed_start(self, scale: Scale, detail: str) -> AutotuneError:
+        return AutotuneError(f"could not start {scale}: {detail}")
+
+    def clock_s(self) -> float:
+        return time.monotonic()
+
+    def cost_s(self, size: int, call_us: float, thorough: bool) -> float:
+        effort = effort_for(call_us, thorough)
+        block_us = (effort.calls + effort.warm_up) * 1.5 * call_us + _BLOCK_OVERHEAD_US
+        return (effort.rounds * block_us + 2 * call_us) / 1e6 + size / _CHECK_BYTES_PER_S
+
+    def launch_cost_s(self, scale: Scale) -> float:
+        if seen := self._overheads_s.get(scale):
+            return statistics.median(seen)
+        return 1.2 * max(
+            (statistics.median(seen) for seen in self._overheads_s.values()), default=0
+        )
+
+    def launch(self, batch: Batch) -> Iterator[list[Measurement]]:
+        for event in self._events(batch):
+            if event["event"] == "results":
+                trial = batch.trials[event["trial"]]
+                yield [
+                    _measurement(trial.cell, config, control, result)
+                    for (config, control), result in zip(trial.arms(), event["arms"], strict=False)
+                ]
+
+    def job(self, batch: Batch, plan_path: Path) -> Job:
+        env = {name: str(value) for name, value in batch.env.items()}
+        if batch.deployed:
+            site = self.launcher.site
+            env |= deploy(batch.deployed, site, nodes=batch.scale.nodes, folder=self.work).env
+        arguments = [str(self.work / "worker.pyz"), self.name, str(plan_path)]
+        return Job(library=self.name, scale=batch.scale, arguments=arguments, env=env)
+
+    def _events(self, batch: Batch) -> Iterator[remote.Event]:
+        self._launches += 1
+        plan_path = self.work / f"plan-{os.getpid()}-{self._launches}.json"
+        job = self.job(batch, plan_path)
+        command = self.launcher.command(job)
+        ours = [Path(v) for v in job.env.values() if v.startswith(f"{self.work}/")]
+        files = [path for path in ours if path.is_file()]
+        expected = remote.expected_report({**self.launcher.cluster.env, **job.env}, files)
+        # Launchers put their own folders in front of these.
+        expected = {k: v for k, v in expected.items() if k not in ("PATH", "LD_LIBRARY_PATH")}
+        remote.write_plan(plan_path, self._plan(batch, expected))
+        started, measuring_s = time.monotonic(), 0.0
+        trial: Trial | None = None
+        arm: int | None = None
+
+        def patience_s() -> float:
+            return self._hang_s(trial) if trial else self._start_limit_s(job.scale)
+
+        try:
+            env, log_path = self.launcher.environment(job), plan_path.with_suffix(".log")
+            for event in remote.watch(command, env, log_path, patience_s, batch.seconds_left):
+                if event["event"] == "hello":
+                    library = {"library": self.library} if self.library else {}
+                    remote.check_hello(event, job.scale, library | expected)
+                elif event["event"] == "running":
+                    trial, arm = batch.trials[event["trial"]], event["arm"]
+                elif event["event"] == "results":
+                    arm = None
+                    measuring_s += sum(result["cost_s"] for result in event["arms"])
+                yield event
+        except BrokenLaunchError as broken:
+            broken.cell = trial.cell if trial else None
+            broken.config = trial.arms()[arm][0] if trial and arm is not None else None
+            raise
+        finally:
+            plan_path.unlink(missing_ok=True)
+        if batch.seconds_left() > 0:
+            self._overheads_s[batch.scale].append(time.monotonic() - started - measuring_s)
+
+    def _plan(self, batch: Batch, expected: Mapping[str, str]) -> dict[str, Any]:
+        return {
+            "ranks": batch.scale.ranks,
+            "probe": not self.facts,
+            "options": self.options(batch),
+            "seed": batch.seed,
+            "seconds": min(batch.seconds_left() - self.launch_cost_s(batch.scale), 1e9),
+            "hang_s": _START_LIMIT_S,
+            "thorough": batch.thorough,
+            "keep": self.spec.keep,
+            "check_env": [name for name in expected if not name.startswith("/")],
+            "check_files": [name for name in expected if name.startswith("/")],
+            "trials": [
+                {
+                    "collective": trial.cell.collective,
+                    "bytes": trial.cell.bytes,
+                    "careful": trial.careful,
+                    "hang_s": self._hang_s(trial),
+                    "settings": [self._arm(batch, trial.cell, *arm) for arm in trial.arms()],
+                }
+                for trial in batch.trials
+            ],
+        }
+
+    def _arm(self, batch: Batch, cell: Cell, config: Config, control: bool) -> dict[str, Any]:
+        if not config:
+            return settings.CONTROL if control else settings.DEFAULT
+        return settings.DEPLOYED if batch.deployed else self.setting(cell, config)
+
+    def _hang_s(self, trial: Trial) -> float:
+        """Long enough for a slow candidate, and short enough that a hang cannot eat the budget."""
+        return min(max(self.spec.budget / 20, 3.0), 60.0) + 5 * trial.expected_s
+
+    def _start_limit_s(self, scale: Scale) -> float:
+        known_s = self.launch_cost_s(scale)
+        return max(30.0, 10 * known_s) if known_s else _START_LIMIT_S
+
+
+def _measurement(
+    cell: Cell, config: Config, control: bool, result: Mapping[str, Any]
+) -> Measurement:
+    return Measurement(
+        cell=cell,
+        config=config,
+        control=control,
+        status=Status(result["status"]),
+        time_us=result.get("time_us"),
+        p25_us=result.get("p25_us"),
+        p75_us=result.get("p75_us"),
+        n_samples=result.get("n_samples", 0),
+        cost_s=result["cost_s"],
+        ran=Config(result["ran"]) or None,
+        detail=result["detail"],
+        raw=result.get("raw"),
+    )

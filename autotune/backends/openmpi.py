@@ -1,0 +1,94 @@
+"""Live Open MPI, through mpi4py."""
+
+from typing import Any
+
+from autotune.backends.base import Batch
+from autotune.backends.live import LiveBackend
+from autotune.core.cell import Cell, Scale
+from autotune.core.config import Config
+from autotune.core.errors import AutotuneError, InputError
+from autotune.core.space import Algorithm
+from autotune.launchers.base import local_cores
+from autotune.launchers.mpiexec import INSTALL_MPI
+from autotune.profile.openmpi import NEED_COMMUTATIVE, TUNED, choice_for, needs_matching_counts
+
+
+class OpenMpi(LiveBackend):
+    name = "openmpi"
+    collectives = tuple(TUNED)
+
+    def suggested_ranks(self) -> list[int]:
+        cores = local_cores()
+        return [2, 4] if cores <= 4 else [cores // 2, cores]
+
+    def options(self, batch: Batch) -> dict[str, Any]:
+        site = {"site_uses_rules": self.facts["uses_rules"]} if self.facts else {}
+        return {"names": {collective: tuned.name for collective, tuned in TUNED.items()}, **site}
+
+    def setting(self, cell: Cell, config: Config) -> dict[str, Any]:
+        return choice_for(cell.collective, config)._asdict()
+
+    def explain_failed_start(self, scale: Scale, detail: str) -> AutotuneError:
+        if "cannot load MPI library" in detail:
+            return InputError(f"mpi4py found no MPI library. {INSTALL_MPI}")
+        return super().explain_failed_start(scale, detail)
+
+    def fingerprint(self) -> dict[str, str]:
+        if not self.library.startswith("openmpi-"):
+            raise InputError(f"mpi4py loads {self.library}, which is not Open MPI. {INSTALL_MPI}")
+        if self.facts["rules_path"]:
+            raise InputError(
+                f"this site already gives Open MPI a rules file ({self.facts['rules_path']}), and "
+                "it reads only one. To tune anew, unset coll_tuned_dynamic_rules_filename."
+            )
+        self._note_what_is_left_out()
+        ucx = {"ucx": self.facts["ucx"]} if self.facts["pml"] == "ucx" else {}
+        return {"pml": self.facts["pml"], **ucx, "cpu": self.facts["machine"]["cpu"]}
+
+    def _note_what_is_left_out(self) -> None:
+        for collective in self.spec.collectives or self.collectives:
+            if collective in self.facts["forced"]:
+                self.notes.append(f"The site forces an algorithm for {collective}, so it stays.")
+            listed = self.space.per_call.get(collective, [])
+            if lacking := [a.algorithm for a in listed if not self._is_offered(collective, a)]:
+                self.notes.append(
+                    f"Skipped for {collective}, since {self.library} lacks it or cannot be given "
+                    f"it in a rules file: {', '.join(lacking)}."
+                )
+
+    def _is_offered(self, collective: str, algorithm: Algorithm) -> bool:
+        """Whether the library has it, under the id that our rules file would write."""
+        ours = TUNED[collective].algorithms if collective in TUNED else ()
+        return (
+            algorithm.is_in(self.library)
+            and algorithm.algorithm in ours
+            and self.facts["algorithms"][collective].get(algorithm.algorithm)
+            == ours.index(algorithm.algorithm) + 1
+        )
+
+    def _is_safe(self, collective: str, algorithm: Algorithm) -> bool:
+        # A user's own space may leave the hazard out, so the known ones count regardless.
+        risky = algorithm.hazards or algorithm.algorithm in NEED_COMMUTATIVE.get(collective, ())
+        return self.spec.assume_commutative or not risky
+
+    def candidates(self, cell: Cell) -> list[Config]:
+        if cell.collective in self.facts["forced"]:
+            return []
+        return [
+            config
+            for algorithm in self.space.per_call.get(cell.collective, [])
+            if self._is_offered(cell.collective, algorithm)
+            and self._is_safe(cell.collective, algorithm)
+            for config in algorithm.configs(cell, self.element_bytes)
+        ]
+
+    def why_no_rule(self, cell: Cell) -> str | None:
+        if self.spec.assume_matching_counts or not needs_matching_counts(
+            cell.collective, cell.ranks
+        ):
+            return None
+        return (
+            "The search saw possible gains in gather or scatter. They get no rule, because Open "
+            "MPI's rules for these can hang a correct program: see --assume-matching-counts in "
+            "the manual."
+        )

@@ -1,0 +1,59 @@
+"""The `autotune` command's list of subcommands."""
+
+import logging
+from typing import Annotated
+
+import typer
+
+from autotune import __version__
+from autotune.cli import profiles, run, runs, tune
+from autotune.cli.output import WarningPrinter
+from autotune.core.errors import InputError
+
+app = typer.Typer(
+    name="autotune",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+@app.callback(invoke_without_command=True)
+def _options(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    """Tune NCCL and MPI collectives once, then wrap launches with the confirmed profile."""
+    if version:
+        print(f"autotune {__version__}")
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        print(context.get_help())
+        raise typer.Exit(2)
+
+
+def _listed_only() -> None:
+    raise InputError("put `run` first: autotune run PROFILE -- COMMAND...")
+
+
+app.command()(tune.tune)
+app.command("run", help=run.SUMMARY)(_listed_only)
+app.command()(profiles.show)
+app.command()(profiles.explain)
+app.command()(profiles.export)
+app.command()(runs.report)
+
+
+def dispatch(arguments: list[str]) -> int:
+    logging.getLogger("autotune").addHandler(WarningPrinter())
+    try:
+        status = app(arguments, prog_name="autotune", standalone_mode=False)
+    except typer.Abort:
+        raise KeyboardInterrupt from None
+    except Exception as error:
+        # Typer keeps its usage errors' class private in some versions.
+        if not hasattr(error, "format_message"):
+            raise
+        command = getattr(getattr(error, "ctx", None), "command_path", "autotune")
+        raise InputError(f"{error.format_message().rstrip('.')}. See: {command} --help") from None
+    return status if isinstance(status, int) else 0

@@ -1,0 +1,147 @@
+"""Commands that read a profile: `show`, `explain` and `export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from autotune.cli.output import print_table
+from autotune.core.cell import Cell, parse_collective
+from autotune.core.errors import InputError, not_known, plural
+from autotune.core.system import CAVEATS
+from autotune.core.units import format_duration, format_size, format_size_range, parse_size
+from autotune.profile import exporters
+from autotune.profile.document import load_profile
+from autotune.profile.model import Profile, Rule, in_order
+
+ProfileArgument = Annotated[
+    Path, typer.Argument(metavar="PROFILE", help="A profile.json, or its run folder.")
+]
+
+
+def show(path: ProfileArgument) -> None:
+    """Print a profile's settings and rules, with their evidence."""
+    profile = load_profile(path)
+    print(f"Profile for {profile.backend}: {plural(len(profile.rules), 'rule')}")
+    if profile.fingerprint:
+        print("Tuned with", ", ".join(f"{k} {v}" for k, v in profile.fingerprint.items()))
+    if cost := profile.cost:
+        counts = f"{plural(cost.launches, 'launch')}, {plural(cost.measurements, 'measurement')}"
+        print(f"Cost: {format_duration(cost.measured_s)}, {counts}")
+    _print_context(profile)
+    if not profile.rules:
+        print("No rules: the library's own choice is kept for every call.")
+        return
+    print()
+    print_table(
+        ("collective", "nodes", "ranks", "sizes", "configuration", "speedup (95%)"),
+        (
+            (
+                rule.collective,
+                str(rule.nodes),
+                str(rule.ranks),
+                format_size_range(rule.min_bytes, rule.max_bytes),
+                rule.config.label(),
+                str(rule.gain or "unconfirmed"),
+            )
+            for rule in in_order(profile.rules)
+        ),
+        right=("nodes", "ranks"),
+    )
+
+
+def _print_context(profile: Profile) -> None:
+    for name, value in profile.env.items():
+        print(f"For the whole job: {name}={value}")
+    if profile.env_gain:
+        print(f"Over all cells, against the untouched default: {profile.env_gain}")
+    for label in profile.labels:
+        print(CAVEATS[label])
+
+
+def explain(
+    path: ProfileArgument,
+    collective: str,
+    size: Annotated[str, typer.Argument(help="The whole buffer, such as 64KiB.")],
+    ranks: Annotated[int, typer.Option(min=1, metavar="N", help="Ranks in all.")],
+    nodes: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Default: as tuned for those ranks.")
+    ] = None,
+) -> None:
+    """Say which rule applies to a call, and on what evidence."""
+    profile, name = load_profile(path), parse_collective(collective)
+    cell = Cell(
+        collective=name,
+        nodes=nodes or _nodes(profile, name, ranks),
+        ranks=ranks,
+        bytes=parse_size(size),
+    )
+    rule = profile.lookup(name, cell.bytes, ranks=ranks, nodes=cell.nodes)
+    print(f"{cell}: {rule.config.label() if rule else 'default'}")
+    print(*(_evidence(rule) if rule else _why_no_rule(profile, cell)), sep="\n")
+    _print_context(profile)
+
+
+def _nodes(profile: Profile, collective: str, ranks: int) -> int:
+    alike = [rule for rule in profile.rules if rule.ranks == ranks]
+    layouts = sorted(
+        {r.nodes for r in alike if r.collective == collective} or {r.nodes for r in alike[:1]}
+    )
+    if len(layouts) > 1:
+        counts = " and ".join(map(str, layouts))
+        raise InputError(
+            f"there are rules for {ranks} ranks on {counts} nodes. Choose with --nodes."
+        )
+    return layouts[0] if layouts else 1
+
+
+def _evidence(rule: Rule) -> list[str]:
+    lines = [f"Rule: {rule} ({rule.min_bytes} to {rule.max_bytes} bytes): {rule.config}"]
+    if rule.gain is None:
+        return [*lines, "Evidence: none. This rule has not been confirmed by measurement."]
+    sizes = ", ".join(map(format_size, rule.measured_bytes))
+    launches = plural(rule.gain.launches, "fresh launch")
+    return [
+        *lines,
+        f"Evidence: {rule.gain.speedup:.2f}x as fast as the default (95% interval "
+        f"{rule.gain.low:.2f} to {rule.gain.high:.2f}) in {launches}"
+        f"{f', measured at {sizes}' if sizes else ''}.",
+    ]
+
+
+def _why_no_rule(profile: Profile, cell: Cell) -> list[str]:
+    related = in_order([rule for rule in profile.rules if rule.collective == cell.collective])
+    here = [
+        format_size_range(r.min_bytes, r.max_bytes) for r in related if r.series == cell.series
+    ]
+    if here:
+        return [f"No rule covers this size. At this scale the rules cover: {'; '.join(here)}."]
+    if scales := dict.fromkeys(str(rule.scale) for rule in related):
+        return [
+            f"No rule covers this scale. Rules for {cell.collective} are for: {'; '.join(scales)}."
+        ]
+    return [f"No rule covers {cell.collective}, so the library chooses."]
+
+
+_FORMATS = (*exporters.EXPORTERS, "landscape")
+
+
+def export(
+    path: Annotated[Path, typer.Argument(metavar="PROFILE|DIR")],
+    format_name: Annotated[
+        str, typer.Option("--format", metavar="NAME", help=", ".join(_FORMATS))
+    ],
+    nodes: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Only the rules for this many nodes.")
+    ] = None,
+) -> None:
+    """Write a profile, or a run's measurements, in another format."""
+    name = format_name.lower()
+    if name not in _FORMATS:
+        raise InputError(not_known("--format", format_name, _FORMATS))
+    if name == "landscape":
+        from autotune.store.folder import RunFolder
+
+        print(RunFolder(path.parent if path.is_file() else path).landscape().to_csv(), end="")
+    else:
+        print(exporters.export(load_profile(path), name, nodes), end="")

@@ -1,0 +1,88 @@
+"""`autotune run`: become the command, with a profile in its environment."""
+
+import argparse
+import os
+import shlex
+import signal
+import sys
+from typing import NoReturn
+
+from autotune.core.errors import AutotuneError, InputError
+from autotune.profile.deployment import is_disabled
+from autotune.profile.document import load_profile
+from autotune.profile.wrapping import Wrapped, wrap
+
+SUMMARY = "Run a command with a profile applied."
+_USAGE = "autotune run PROFILE [--dry-run] [--strict] [--nodes N] -- COMMAND..."
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. Use: {_USAGE}")
+
+
+def _node_count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f'"{text}" is not a number of nodes')
+    return int(text)
+
+
+def _parser() -> _Parser:
+    parser = _Parser(usage=_USAGE, description=SUMMARY, allow_abbrev=False)
+    parser.add_argument("profile", metavar="PROFILE", help="a profile.json, or its run folder")
+    parser.add_argument("--dry-run", action="store_true", help="print every change; run nothing")
+    parser.add_argument("--strict", action="store_true", help="refuse a profile tuned elsewhere")
+    parser.add_argument(
+        "--nodes", type=_node_count, metavar="N", help="the job's nodes, if the command hides them"
+    )
+    return parser
+
+
+def run(arguments: list[str]) -> int:
+    split = arguments.index("--") if "--" in arguments else len(arguments)
+    options, command = _parser().parse_args(arguments[:split]), arguments[split + 1 :]
+    if not command:
+        raise InputError(f"there is no command to run. Use: {_USAGE}")
+    if is_disabled(os.environ):
+        # The off switch has to work when the profile is what is broken, so it is not even read.
+        wrapped = Wrapped(
+            command=command, warnings=["AUTOTUNE_DISABLE is set: no profile applies."]
+        )
+    else:
+        wrapped = wrap(load_profile(options.profile), command, os.environ, nodes=options.nodes)
+    if options.strict and wrapped.mismatches:
+        raise AutotuneError(f"not started, because of --strict: {wrapped.mismatches[0]}")
+    for message in (
+        *wrapped.mismatches,
+        *wrapped.warnings,
+        *wrapped.conflicts * (not options.dry_run),
+    ):
+        print(f"warning: {message}", file=sys.stderr, flush=True)
+    if options.dry_run:
+        _print_changes(wrapped)
+        return 0
+    return _become(wrapped)
+
+
+def _print_changes(wrapped: Wrapped) -> None:
+    for name, value in wrapped.env.items():
+        before = os.environ.get(name, value)
+        print(f"set       {name}={shlex.quote(value)}", *[f"(was {before})"] * (before != value))
+    for conflict in wrapped.conflicts:
+        print(f"conflict  {conflict}")
+    print(f"run       {shlex.join(wrapped.command)}")
+
+
+def _become(wrapped: Wrapped) -> int:
+    # Python ignores these two, and the command would inherit that.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+    program = wrapped.command[0]
+    try:
+        os.execvpe(program, wrapped.command, {**os.environ, **wrapped.env})
+    except (FileNotFoundError, ValueError):
+        print(f'error: "{program}" was not found. Check its name and PATH.', file=sys.stderr)
+        return 127
+    except OSError as error:
+        print(f'error: cannot run "{program}": {error.strerror}.', file=sys.stderr)
+        return 126

@@ -1,0 +1,117 @@
+"""`autotune tune`."""
+
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from autotune.cli.output import console
+from autotune.core.errors import AutotuneError
+
+if TYPE_CHECKING:
+    from autotune.tuning.session import Stop
+
+_REPORT_S = 1.5
+
+
+def _option(metavar: str, text: str, panel: str | None = None) -> Any:
+    return typer.Option(metavar=metavar, help=text, rich_help_panel=panel, show_default=False)
+
+
+def _flag(name: str, text: str, panel: str | None = None) -> Any:
+    return typer.Option(name, help=text, rich_help_panel=panel)
+
+
+_WHAT, _HOW = "What to tune", "How to search"
+
+
+def tune(
+    spec: Annotated[Path | None, typer.Argument(help="A spec file. Options override it.")] = None,
+    cluster: Annotated[Path | None, _option("FILE", "How to launch. Default: here.")] = None,
+    out: Annotated[Path | None, _option("DIR", "The run folder. Default: runs/<time>.")] = None,
+    no_report: Annotated[bool, _flag("--no-report", "Write no report.html.")] = False,
+    backend: Annotated[
+        str | None, _option("NAME", "openmpi. Default: what is found.", _WHAT)
+    ] = None,
+    replay: Annotated[Path | None, _option("CSV", "Answer from a landscape.", _WHAT)] = None,
+    collectives: Annotated[str | None, _option("A,B", "Default: all.", _WHAT)] = None,
+    sizes: Annotated[str | None, _option("SIZES", "32B:16MiB or 1KiB,3MiB.", _WHAT)] = None,
+    ranks: Annotated[str | None, _option("N,N", "Ranks in all.", _WHAT)] = None,
+    nodes: Annotated[str | None, _option("N,N", "Node counts.", _WHAT)] = None,
+    space: Annotated[Path | None, _option("FILE", "Your own search space.", _WHAT)] = None,
+    assume_commutative: Annotated[
+        bool, _flag("--assume-commutative", "Allow algorithms that need it.", _WHAT)
+    ] = False,
+    assume_matching_counts: Annotated[
+        bool, _flag("--assume-matching-counts", "Allow gather and scatter rules.", _WHAT)
+    ] = False,
+    keep_reductions: Annotated[
+        bool, _flag("--keep-reductions", "Leave reducing collectives alone.", _WHAT)
+    ] = False,
+    budget: Annotated[str | None, _option("TIME", "90s, 10m or 2h. Default: 60s.", _HOW)] = None,
+    strategy: Annotated[str | None, _option("NAME", "tpe, random or exhaustive.", _HOW)] = None,
+    margin: Annotated[str | None, _option("SHARE", "The least gain. Default: 3%.", _HOW)] = None,
+    seed: Annotated[str | None, _option("N", "Default: 0.", _HOW)] = None,
+    keep: Annotated[
+        str | None, _option("LEVEL", "Raw data: full, statistics, minimal, summary, none.", _HOW)
+    ] = None,
+) -> None:
+    """Measure, search and confirm, then write a profile and a report."""
+    given = dict(locals())
+    started = time.monotonic()
+    from autotune.analysis.summarise import summarise
+    from autotune.cli.progress import show_progress
+    from autotune.core.spec import Spec, build_spec
+    from autotune.launchers.cluster import load_cluster
+    from autotune.report.terminal import print_summary
+    from autotune.store.folder import RunFolder
+    from autotune.tuning.job import run_job
+    from autotune.tuning.session import Stop
+
+    settings = {
+        k: v for k, v in given.items() if k in Spec.model_fields and v not in (None, False)
+    }
+    chosen = build_spec(spec, settings, lambda key: f"--{key.replace('_', '-')}")
+    folder = RunFolder(out or Path("runs", datetime.now().strftime("%Y-%m-%d-%H%M%S")))
+    stop = Stop()
+    with _stopped_by_signals(stop), show_progress(simulated=bool(chosen.replay)) as on_progress:
+        run_job(
+            chosen,
+            load_cluster(cluster),
+            folder.path,
+            stop=stop,
+            on_progress=on_progress,
+            outside_s=time.monotonic() - started + _REPORT_S * (not no_report),
+        )
+    summary = summarise(folder)
+    print_summary(summary, console())
+    print(f"\nProfile: {folder.profile_path}")
+    if not no_report:
+        from autotune.report.html import write_report
+
+        write_report(summary, folder.report_path)
+        print(f"Report:  {folder.report_path}")
+    if stop.reason in ("SIGINT", "SIGTERM"):
+        raise typer.Exit(128 + signal.Signals[stop.reason])
+    if not stop.reason and not any(cell.default_us for cell in summary.cells):
+        remedy = "See what failed, above." if summary.faults else "Give a larger --budget."
+        raise AutotuneError(f"nothing could be measured. {remedy}")
+
+
+@contextmanager
+def _stopped_by_signals(stop: "Stop") -> Iterator[None]:
+    def request(number: int, _: object) -> None:
+        stop.reason = signal.Signals(number).name
+
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+    before = {number: signal.signal(number, request) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,84 @@
+"""The spec: what to tune. It says nothing of how to launch, so it travels between sites."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from autotune.core.cell import MAX_RANKS
+from autotune.core.space import Collective
+from autotune.core.units import Sizes, parse_duration_s
+from autotune.core.userfile import UserModel, as_list, checked_by, load_model, one_of, validate
+
+BACKEND_NAMES = ("openmpi",)
+STRATEGY_NAMES = ("tpe", "random", "exhaustive")
+KEEP_LEVELS = ("full", "statistics", "minimal", "summary", "none")
+
+
+def _sizes(value: Any) -> str:
+    text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    Sizes(text)
+    return text
+
+
+def _seconds(value: Any) -> float:
+    return parse_duration_s(str(value))
+
+
+def _fraction(value: Any) -> Any:
+    text = str(value).strip()
+    try:
+        fraction = float(text[:-1]) / 100 if text.endswith("%") else float(text)
+    except ValueError:
+        fraction = -1
+    if not 0 <= fraction < 1:
+        raise ValueError(f'"{text}" is not a share below 100%. Write it like 3% or 0.03.')
+    return fraction
+
+
+_LIST = BeforeValidator(as_list)
+Fraction = Annotated[float, BeforeValidator(_fraction)]
+
+
+class Spec(UserModel):
+    """What to tune. Whatever is left out is chosen to suit the machine."""
+
+    backend: Annotated[str, BeforeValidator(one_of("backend", BACKEND_NAMES))] | None = None
+    collectives: Annotated[list[Collective], _LIST] = []
+    sizes: Annotated[str, BeforeValidator(checked_by(_sizes))] | None = None
+    """Whole-buffer sizes and ranges, such as `1KiB,3MiB` or `32B:16MiB`."""
+    ranks: Annotated[list[Annotated[int, Field(ge=2, le=MAX_RANKS)]], _LIST] = []
+    """Ranks in all, not per node."""
+    nodes: Annotated[list[Annotated[int, Field(ge=1, le=MAX_RANKS)]], _LIST] = []
+    budget: Annotated[float, BeforeValidator(checked_by(_seconds))] = 60.0
+    """The most time to take, confirmation included, such as `90s`, `10m` or `2h`."""
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    strategy: Annotated[str, BeforeValidator(one_of("strategy", STRATEGY_NAMES))] = "tpe"
+    margin: Fraction = 0.03
+    """The least gain worth a rule."""
+    assume_commutative: bool = False
+    """Allow algorithms that are wrong for non-commutative operations."""
+    assume_matching_counts: bool = False
+    """Allow Open MPI rules for gather and scatter, which need the true send count on all ranks."""
+    keep_reductions: bool = False
+    """Leave reducing collectives alone, since another algorithm changes floating-point sums."""
+    space: Path | None = None
+    """A search space to use in place of the shipped one."""
+    replay: Path | None = None
+    """A landscape to answer from, in place of a live library."""
+    keep: Annotated[str, BeforeValidator(one_of("keep level", KEEP_LEVELS))] = "minimal"
+    """How much raw data to store."""
+
+
+def build_spec(
+    path: Path | None, settings: Mapping[str, Any], name_of: Callable[[str], str]
+) -> Spec:
+    """A spec from a file, from settings, or both. `name_of` words a setting's key for errors."""
+    spec = Spec()
+    if path:
+        spec = load_model(Spec, path, "spec")
+        relative = {key: path.parent / value for key, value in spec if isinstance(value, Path)}
+        spec = spec.model_copy(update=relative)
+    given = validate(Spec, settings, lambda place: name_of(str(place[0])))
+    return spec.model_copy(update={key: getattr(given, key) for key in given.model_fields_set})

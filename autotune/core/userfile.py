@@ -1,0 +1,160 @@
+"""YAML and JSON files that users write, checked against a model with errors by line."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from autotune.core.errors import InputError, not_known
+from autotune.core.files import read_text
+
+_MAX_FILE_BYTES = 2**20
+_MAX_NODES = 100_000
+Location = Sequence[int | str]
+T = TypeVar("T")
+
+
+class UserModel(BaseModel):
+    """Refuses unknown keys, and takes `Ranks-Per-Node` for `ranks_per_node`."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", coerce_numbers_to_str=True, use_attribute_docstrings=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _normalise_keys(cls, data: Any) -> Any:
+        if not isinstance(data, Mapping):
+            return data
+        for key in data:
+            if _normal(key) not in (*cls.model_fields, "$schema"):
+                raise _UnknownKeyError(str(key), not_known("key", key, cls.model_fields))
+        return {_normal(k): v for k, v in data.items() if k != "$schema" and v is not None}
+
+
+M = TypeVar("M", bound=UserModel)
+
+
+class _UnknownKeyError(ValueError):
+    def __init__(self, key: str, message: str) -> None:
+        super().__init__(message)
+        self.key = key
+
+
+def _normal(key: object) -> str:
+    return str(key).strip().lower().replace("-", "_").replace(" ", "_")
+
+
+def checked_by(parse: Callable[[Any], T]) -> Callable[[Any], T]:
+    """Adapt one of our parsers to pydantic, so that its error gains a place."""
+
+    def validate(value: Any) -> T:
+        try:
+            return parse(value)
+        except InputError as error:
+            raise ValueError(str(error)) from None
+
+    return validate
+
+
+def one_of(kind: str, known: Sequence[str]) -> Callable[[Any], str]:
+    """A validator for a name in any letter case."""
+
+    def validate(value: Any) -> str:
+        name = str(value).strip().lower()
+        if name not in known:
+            raise ValueError(not_known(kind, value, known))
+        return name
+
+    return validate
+
+
+def as_list(value: Any) -> Any:
+    """Take `a,b` and a lone value for lists."""
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",") if part.strip()]
+    return [value] if isinstance(value, int) else value
+
+
+def load_model(model: type[M], path: Path, kind: str) -> M:
+    data, root = read_yaml(path, kind)
+    if not isinstance(data, dict):
+        example = next(iter(model.model_fields))
+        raise InputError(
+            f'{path}: a {kind} is a list of keys and values, such as "{example}: ...".'
+        )
+    return validate(model, data, lambda place: f"{path}, line {_line(root, place)}")
+
+
+def validate(model: type[M], data: Mapping[str, Any], where: Callable[[Location], str]) -> M:
+    """Build a model, or raise the first problem with the place that `where` gives it."""
+    try:
+        return model.model_validate(data)
+    except ValidationError as failure:
+        problem = failure.errors()[0]
+    place, cause = list(problem["loc"]), problem.get("ctx", {}).get("error")
+    key = next((part for part in reversed(place) if isinstance(part, str)), "value")
+    if isinstance(cause, _UnknownKeyError):
+        place.append(cause.key)
+    if cause is not None:
+        message = str(cause)
+    elif problem["type"] == "missing":
+        message = f'"{key}" is missing. Add it.'
+    else:
+        expected = problem["msg"].replace("Input should", "it should").split(", unable")[0]
+        message = f'"{key}" cannot be {str(problem["input"])[:60]!r}: {expected}.'
+    raise InputError(f"{where(place)}: {message}")
+
+
+def read_yaml(path: Path, kind: str) -> tuple[Any, yaml.Node | None]:
+    """The file's data, and its nodes for finding lines. Every scalar but null stays text.
+
+    YAML would otherwise read `1:30` as 90, `no` as false and `010` as 8.
+    """
+    text = read_text(path, kind, _MAX_FILE_BYTES)
+    if text.lstrip().startswith(("{", "[")):
+        text = text.replace("\t", " ")  # JSON may be indented with tabs, and YAML may not.
+    try:
+        root = yaml.compose(text, yaml.SafeLoader)
+        return (_plain(root, path, [_MAX_NODES]) if root else {}), root
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise InputError(
+            f"{path}, line {line}: not valid YAML ({error.problem}). "
+            "Check the brackets and quotes, and indent with spaces."
+        ) from None
+    except (yaml.YAMLError, RecursionError):
+        raise InputError(f"{path} is not a {kind} in YAML or JSON. Check the path.") from None
+
+
+def _plain(node: yaml.Node, path: Path, allowance: list[int]) -> Any:
+    allowance[0] -= 1  # Aliases can make a short file enormous.
+    if allowance[0] < 0:
+        raise InputError(f"{path} has over {_MAX_NODES:,} values, which is the limit. Shorten it.")
+    if isinstance(node, yaml.SequenceNode):
+        return [_plain(item, path, allowance) for item in node.value]
+    if not isinstance(node, yaml.MappingNode):
+        return None if node.tag.endswith(":null") else node.value
+    mapping = {}
+    for key, value in node.value:
+        if not isinstance(key.value, str) or key.value in mapping:
+            line = key.start_mark.line + 1
+            raise InputError(f"{path}, line {line}: this key is repeated or is no name. Keep one.")
+        mapping[key.value] = _plain(value, path, allowance)
+    return mapping
+
+
+def _line(node: yaml.Node | None, place: Location) -> int:
+    line = 0
+    for part in place:
+        if isinstance(node, yaml.MappingNode):
+            entry = next((kv for kv in node.value if _normal(kv[0].value) == _normal(part)), None)
+            if entry is None:
+                break
+            line, node = entry[0].start_mark.line, entry[1]
+        elif isinstance(node, yaml.SequenceNode) and isinstance(part, int):
+            node = node.value[part]
+            line = node.start_mark.line
+    return line + 1

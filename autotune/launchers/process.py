@@ -1,0 +1,100 @@
+"""A running launch: its output line by line, and an end that leaves no rank behind."""
+
+import contextlib
+import ctypes
+import os
+import selectors
+import signal
+import subprocess
+from collections import deque
+from collections.abc import Mapping, Sequence
+from typing import Self
+
+import psutil
+
+from autotune.core.errors import InputError
+
+_PR_SET_PDEATHSIG = 1
+_LIBC = ctypes.CDLL(None)
+_GRACE_S = 3.0
+_TAIL_LINES = 400
+
+
+def _end_with_parent() -> None:
+    """Even after `kill -9` of the tuner, the launcher is told to end its ranks."""
+    _LIBC.prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+
+
+class LaunchProcess:
+    def __init__(self, command: Sequence[str], env: Mapping[str, str]) -> None:
+        try:
+            self._process = subprocess.Popen(
+                command,
+                env=env,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                start_new_session=True,  # Ctrl-C is for the tuner, which then ends the launch.
+                preexec_fn=_end_with_parent,
+            )
+        except OSError as error:
+            raise InputError(
+                f"cannot start {command[0]}: {error.strerror}. Check the cluster file and PATH."
+            ) from None
+        self._selector = selectors.DefaultSelector()
+        for pipe in (self._process.stdout, self._process.stderr):
+            assert pipe is not None
+            self._selector.register(pipe, selectors.EVENT_READ, bytearray())
+        self._descendants: set[psutil.Process] = set()
+        self.tail: deque[str] = deque(maxlen=_TAIL_LINES)
+        """For the caller to keep the lines that may explain a failure."""
+
+    def read_lines(self, timeout_s: float) -> list[str] | None:
+        """The lines that arrive within the time, or None once the launch is over."""
+        ready = self._selector.select(timeout_s) if self._selector.get_map() else []
+        if not ready and (not self._selector.get_map() or self._process.poll() is not None):
+            return None
+        lines = []
+        for key, _ in ready:
+            chunk = os.read(key.fd, 1 << 16)
+            if not chunk:
+                self._selector.unregister(key.fileobj)
+            key.data.extend(chunk or b"\n")
+            if b"\n" in chunk or not chunk:
+                *whole, rest = key.data.split(b"\n")
+                key.data[:] = rest
+                lines += [line.decode(errors="replace") for line in whole if line]
+        return lines
+
+    def note_descendants(self) -> None:
+        """Ranks outlive a launcher that crashes, and then can no longer be found from it."""
+        if self._process.returncode is None:
+            with contextlib.suppress(psutil.Error):
+                self._descendants.update(
+                    psutil.Process(self._process.pid).children(recursive=True)
+                )
+
+    def wait(self, timeout_s: float) -> int | None:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(timeout_s)
+        return self._process.returncode
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._process.poll() is None:
+            self.note_descendants()
+            # The launcher gets its chance first: only it can reach the ranks on other nodes.
+            self._process.terminate()
+            self.wait(_GRACE_S)
+            self.note_descendants()
+            self._process.kill()
+            self._process.wait()
+        for process in self._descendants:
+            with contextlib.suppress(psutil.Error):
+                process.kill()  # psutil checks that the id has not been given to another process.
+        self._selector.close()
+        for pipe in (self._process.stdout, self._process.stderr):
+            if pipe is not None:
+                pipe.close()

@@ -1,0 +1,222 @@
+"""Reading and writing `profile.json`."""
+
+import json
+import math
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import asdict, replace
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from autotune.core.cell import MAX_RANKS, parse_collective
+from autotune.core.config import Config
+from autotune.core.errors import InputError, not_known
+from autotune.core.files import read_text, write_atomically
+from autotune.core.measurement import Gain
+from autotune.core.system import CAVEATS
+from autotune.core.units import MAX_BYTES
+from autotune.profile.model import Cost, Profile, Rule
+from autotune.profile.targets import NO_TARGET, TARGETS, target_of
+
+FORMAT = 1
+FILE_NAME = "profile.json"
+_MAX_FILE_BYTES = 16 * 2**20
+_RULE_KEYS = ("collective", "nodes", "ranks", "min_bytes", "max_bytes", "config")
+_OPTIONAL_KEYS = ("env", "rules", "evidence", "fingerprint", "labels", "cost")
+_NOTE_KEYS = ("$schema", "comment")
+
+
+def load_profile(path: str | os.PathLike[str]) -> Profile:
+    """Read and check a profile, given its file or the run folder that holds it."""
+    file = Path(path) / FILE_NAME if os.path.isdir(path) else Path(path)
+    text = read_text(file, "profile", _MAX_FILE_BYTES)
+    try:
+        profile = replace(_profile(json.loads(text, object_pairs_hook=_object)), path=file)
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{file}, line {error.lineno}: not valid JSON ({error.msg}). "
+            "Correct it, or give the profile.json that `autotune tune` wrote."
+        ) from None
+    except (RecursionError, ValueError):
+        raise InputError(f"{file} is not a profile. Check the path.") from None
+    except InputError as error:
+        raise InputError(f"{file}: {error}") from None
+    # A replay keeps the landscape's names, which are checked only if they are ever deployed.
+    if profile.backend in TARGETS and "replayed" not in profile.labels:
+        target_of(profile)
+    return profile
+
+
+def save_profile(profile: Profile, path: Path) -> Profile:
+    write_atomically(path, to_json(profile))
+    return replace(profile, path=path)
+
+
+def to_json(profile: Profile) -> str:
+    document: dict[str, Any] = {
+        "format": FORMAT,
+        "backend": profile.backend,
+        "labels": list(profile.labels),
+        "fingerprint": dict(profile.fingerprint),
+        "cost": profile.cost and asdict(profile.cost),
+        "env": dict(profile.env),
+        "evidence": profile.env_gain and asdict(profile.env_gain),
+        "rules": [_rule_document(rule) for rule in profile.rules],
+    }
+    return json.dumps({k: v for k, v in document.items() if v is not None}, indent=2) + "\n"
+
+
+def _rule_document(rule: Rule) -> dict[str, Any]:
+    document = {key: getattr(rule, key) for key in _RULE_KEYS} | {"config": dict(rule.config)}
+    if rule.gain:
+        document["evidence"] = asdict(rule.gain) | {"measured_bytes": list(rule.measured_bytes)}
+    return document
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    merged: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in merged:
+            raise InputError(f'"{key}" is given twice. Keep one.')
+        merged[key] = value
+    return merged
+
+
+def _profile(document: Any) -> Profile:
+    if not isinstance(document, dict) or "format" not in document:
+        raise InputError('not a profile. One starts like {"format": 1, "backend": "nccl", ...}.')
+    if _whole(document, "format", 1, MAX_BYTES) > FORMAT:
+        raise InputError(f"format {document['format']} is newer than this release. Upgrade it.")
+    _check_keys(document, ("format", "backend"), _OPTIONAL_KEYS)
+    backend = _typed(document, "backend", str, "text").lower()
+    if backend not in (*TARGETS, NO_TARGET):
+        raise InputError(not_known("backend", backend, TARGETS))
+    labels = tuple(_typed(document, "labels", list, "a list") or ())
+    for label in labels:
+        if not isinstance(label, str) or label not in CAVEATS:
+            raise InputError(not_known("label", label, CAVEATS))
+    fingerprint = _typed(document, "fingerprint", dict, "an object") or {}
+    return Profile(
+        backend=backend,
+        rules=_rules(_typed(document, "rules", list, "a list") or []),
+        env=_env(_typed(document, "env", dict, "an object") or {}),
+        env_gain=_gain(_typed(document, "evidence", dict, "an object")),
+        fingerprint={key: str(value) for key, value in fingerprint.items()},
+        labels=labels,
+        cost=_cost(_typed(document, "cost", dict, "an object")),
+    )
+
+
+def _rules(documents: list[Any]) -> tuple[Rule, ...]:
+    rules = []
+    for number, document in enumerate(documents, start=1):
+        try:
+            rules.append(_rule(document))
+        except InputError as error:
+            raise InputError(f"rule {number}: {error}") from None
+    numbered = sorted(enumerate(rules, start=1), key=lambda n: (n[1].series, n[1].min_bytes))
+    for (first, before), (second, after) in pairwise(numbered):
+        if before.series == after.series and after.min_bytes <= before.max_bytes:
+            raise InputError(
+                f"rules {first} and {second} overlap at {after.min_bytes} bytes. "
+                "Bounds are inclusive, so end one before the other starts."
+            )
+    return tuple(rules)
+
+
+def _rule(document: Any) -> Rule:
+    _check_keys(document, _RULE_KEYS, ("evidence",))
+    config = _typed(document, "config", dict, "an object")
+    if not config or any(type(value) not in (int, str) for value in config.values()):
+        raise InputError(
+            '"config" must set knobs to names or whole numbers: {"algorithm": "ring"}.'
+        )
+    evidence = _typed(document, "evidence", dict, "an object")
+    sizes = _typed(evidence or {}, "measured_bytes", list, "a list") or []
+    nodes = _whole(document, "nodes", 1, MAX_RANKS)
+    min_bytes = _whole(document, "min_bytes", 0, MAX_BYTES)
+    return Rule(
+        collective=parse_collective(_typed(document, "collective", str, "text")),
+        nodes=nodes,
+        ranks=_whole(document, "ranks", nodes, MAX_RANKS),
+        min_bytes=min_bytes,
+        # People write "no limit" as the largest unsigned number.
+        max_bytes=min(_whole(document, "max_bytes", min_bytes, 2**64), MAX_BYTES),
+        config=Config({k.lower(): v.lower() if type(v) is str else v for k, v in config.items()}),
+        gain=_gain(evidence),
+        measured_bytes=tuple(_whole({"size": size}, "size", 0, MAX_BYTES) for size in sizes),
+    )
+
+
+def _env(document: dict[str, Any]) -> dict[str, str]:
+    for name, value in document.items():
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+            raise InputError(f'"env": "{name}" is no variable name. Use letters, digits and "_".')
+        if type(value) not in (int, str) or not str(value).isprintable():
+            raise InputError(f'"env": the value of {name} must be one line of text in quotes.')
+    return {name: str(value) for name, value in document.items()}
+
+
+def _gain(document: dict[str, Any] | None) -> Gain | None:
+    if document is None:
+        return None
+    _check_keys(document, ("speedup", "low", "high", "launches"), ("measured_bytes",))
+    return Gain(
+        speedup=_number(document, "speedup"),
+        low=_number(document, "low"),
+        high=_number(document, "high"),
+        launches=_whole(document, "launches", 0, MAX_BYTES),
+    )
+
+
+def _cost(document: dict[str, Any] | None) -> Cost | None:
+    if document is None:
+        return None
+    _check_keys(document, ("measured_s", "launches", "measurements"), ())
+    return Cost(
+        measured_s=_number(document, "measured_s"),
+        launches=_whole(document, "launches", 0, MAX_BYTES),
+        measurements=_whole(document, "measurements", 0, MAX_BYTES),
+    )
+
+
+def _check_keys(document: Any, required: Iterable[str], optional: Iterable[str]) -> None:
+    if not isinstance(document, dict):
+        raise InputError(f"expected an object with {', '.join(required)}.")
+    known = (*required, *optional)
+    for key in document:
+        if key not in known and key not in _NOTE_KEYS:
+            raise InputError(not_known("key", key, known))
+    for key in required:
+        if document.get(key) is None:
+            raise InputError(f'"{key}" is missing. Add it.')
+
+
+def _typed(document: dict[str, Any], key: str, kind: type, in_words: str) -> Any:
+    value = document.get(key)
+    if value is not None and not isinstance(value, kind):
+        raise InputError(f'"{key}" must be {in_words}, not {json.dumps(value)[:40]}.')
+    return value
+
+
+def _whole(document: dict[str, Any], key: str, least: int, most: int) -> int:
+    value = document[key]
+    if type(value) is float and value.is_integer():
+        value = int(value)
+    if type(value) is not int or not least <= value <= most:
+        limit = (
+            f"from {least} to {most}"
+            if type(value) is int and value > most
+            else f"of {least} or more"
+        )
+        raise InputError(f'"{key}" must be a whole number {limit}, not {json.dumps(value)[:40]}.')
+    return value
+
+
+def _number(document: dict[str, Any], key: str) -> float:
+    value = document[key]
+    if type(value) not in (int, float) or not 0 <= value < math.inf:
+        raise InputError(f'"{key}" must be a number of 0 or more, not {json.dumps(value)[:40]}.')
+    return float(min(value, MAX_BYTES))

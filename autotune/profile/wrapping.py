@@ -1,0 +1,33 @@
+"""A launch command with a profile applied."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from autotune.profile.command import forwarding, nodes_of, settings_in
+from autotune.profile.deployment import deploy, mismatches
+from autotune.profile.model import Profile
+from autotune.profile.target import Environment
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wrapped:
+    command: list[str]
+    env: dict[str, str] = field(default_factory=dict)
+    """Variables to add to the command's environment."""
+    mismatches: list[str] = field(default_factory=list)
+    conflicts: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def wrap(
+    profile: Profile, command: Sequence[str], environ: Environment, *, nodes: int | None = None
+) -> Wrapped:
+    site = {**environ, **settings_in(command)}
+    deployment = deploy(profile, site, nodes=nodes or nodes_of(command, site))
+    return Wrapped(
+        command=forwarding(command, list(deployment.env), site),
+        env=deployment.env,
+        mismatches=mismatches(profile, command, site),
+        conflicts=deployment.conflicts,
+        warnings=deployment.warnings,
+    )

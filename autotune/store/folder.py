@@ -1,0 +1,128 @@
+"""A run folder: what was asked for, on what, how far it got, and every measurement."""
+
+import fcntl
+import json
+import logging
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from autotune.core.cell import Cell
+from autotune.core.errors import InputError
+from autotune.core.files import read_text, write_atomically
+from autotune.core.landscape import Landscape, landscape_of
+from autotune.core.measurement import Measurement
+from autotune.core.system import System
+from autotune.profile.document import FILE_NAME
+from autotune.store import journal
+
+FORMAT = 1
+_LOG = logging.getLogger(__name__)
+_MAX_RECORD_BYTES = 64 * 2**20
+
+
+@dataclass(kw_only=True)
+class Record:
+    """The content of `run.json`."""
+
+    format: int = FORMAT
+    started: str
+    spec: dict[str, Any]
+    system: System
+    notes: list[str] = field(default_factory=list)
+    finished: bool = False
+    spent_s: float = 0.0
+    launches: int = 0
+    checkpoint: dict[str, Any] = field(default_factory=dict)
+    """Decisions that a resumed run must not take again."""
+    cells: list[Cell]
+
+
+_RECORD = TypeAdapter(Record)
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.record_path = path / "run.json"
+        self.journal_path = path / "measurements.jsonl"
+        self.profile_path = path / FILE_NAME
+        self.report_path = path / "report.html"
+        self.work_path = path / "work"
+        """The worker, its plans, deployed rules, and the output of launches that failed."""
+        self._lock_path = path / ".lock"
+
+    def has_run(self) -> bool:
+        return self.record_path.exists()
+
+    def check_is_free(self) -> None:
+        """Refuse a place where starting a run could overwrite something."""
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"{self.path} is a file. Give a folder with --out.")
+        ours = (self.journal_path, self.profile_path, self.report_path)
+        if taken := [path.name for path in ours if path.exists()]:
+            raise InputError(f"{self.path} already has a {taken[0]}. Choose another --out.")
+
+    def read_record(self) -> Record:
+        if not self.has_run():
+            raise InputError(
+                f"{self.path} is not a run folder: it has no {self.record_path.name}. "
+                "Give the folder that was named with --out."
+            )
+        text = read_text(self.record_path, "run record", _MAX_RECORD_BYTES)
+        try:
+            if json.loads(text)["format"] > FORMAT:
+                raise InputError(f"{self.path} was written by a newer release. Upgrade autotune.")
+            return _RECORD.validate_json(text)
+        except (ValueError, KeyError, TypeError, RecursionError, ValidationError):
+            raise InputError(f"{self.record_path} is damaged. Restore it from a copy.") from None
+
+    def write_record(self, record: Record) -> None:
+        write_atomically(self.record_path, _RECORD.dump_json(record) + b"\n")
+
+    def read_measurements(self, *, with_raw: bool = False) -> list[Measurement]:
+        if not self.journal_path.exists():
+            return []
+        return list(journal.read(self.journal_path, with_raw=with_raw))
+
+    def landscape(self) -> Landscape:
+        """The run's times, in the form that a replay reads."""
+        system = self.read_record().system
+        name = f"{system.name} (replayed)" if "replayed" in system.labels else system.name
+        return landscape_of(self.read_measurements(), name, system.fingerprint["library"])
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other tuners out. The kernel frees the lock however this process ends."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock = self._lock_path.open("a+")
+        except OSError as error:
+            raise InputError(
+                f"cannot write to {self.path}: {error.strerror}. Choose another --out."
+            ) from None
+        with lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                holder = self._lock_path.read_text().strip() or "another process"
+                raise InputError(
+                    f"another tuner ({holder}) is working in {self.path}. "
+                    "Wait for it, or choose another --out."
+                ) from None
+            except OSError:
+                _LOG.warning(
+                    "%s has no file locks, so a second tuner would not be kept out.", self.path
+                )
+            with suppress(OSError):
+                lock.truncate(0)
+                os.write(
+                    lock.fileno(), f"process {os.getpid()} on {socket.gethostname()}\n".encode()
+                )
+            yield

@@ -1,0 +1,42 @@
+"""Whether a run folder may be continued by this command on this machine."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+from autotune.core.errors import InputError
+from autotune.core.spec import Spec
+from autotune.core.system import System
+from autotune.store.folder import Record
+
+
+def describe(spec: Spec) -> dict[str, Any]:
+    """The spec as it is recorded. A file counts by its content, wherever it lies."""
+    files = {key: _digest(value) for key, value in spec if isinstance(value, Path)}
+    return spec.model_dump(mode="json", exclude_defaults=True) | files
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()[:16]}"
+
+
+def check_same_request(record: Record, spec: Spec, out: Path) -> None:
+    """An unfinished run may be given another budget. Nothing else may differ."""
+    asked = describe(spec)
+    for key in sorted({*asked, *record.spec}):
+        if asked.get(key) != record.spec.get(key) and (key != "budget" or record.finished):
+            raise InputError(
+                f'{out} holds a run with another "{key}" ({record.spec.get(key, "not set")}), and '
+                "is never overwritten. Choose another --out, or repeat that run's command."
+            )
+
+
+def check_same_system(record: Record, system: System, out: Path) -> None:
+    then, now = record.system.fingerprint, system.fingerprint
+    for key in sorted({*then, *now}):
+        if then.get(key) != now.get(key):
+            raise InputError(
+                f"{out} was measured with {key} {then.get(key)}, but {now.get(key)} is here. "
+                "Their times cannot be mixed: go back to that setup, or choose another --out."
+            )

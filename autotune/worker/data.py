@@ -1,0 +1,78 @@
+"""What each rank sends, and what it must then receive."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+# A prime, so that a block in the wrong place differs from the right one.
+PERIOD = 251
+# Sums stay below this, so they are exact in every element type, int8 and bfloat16 included.
+_EXACT_UP_TO = 120
+_LARGEST_TERM = 7
+POISON = -1
+
+
+class Stretch(NamedTuple):
+    """`length` elements that repeat `pattern`."""
+
+    pattern: NDArray[np.int64]
+    length: int
+
+
+class Layout(NamedTuple):
+    send: Stretch
+    receive_length: int
+    expected: list[Stretch]
+    """End to end, the right content of the receive buffer. Empty where it is undefined."""
+
+
+def layout(collective: str, elements: int, rank: int, ranks: int) -> Layout:
+    """The buffers of one rank, for a whole buffer of `elements` and root 0."""
+    block = elements // ranks
+    is_root = rank == 0
+
+    def of(source: int, length: int, start: int = 0) -> Stretch:
+        return Stretch(np.roll(_pattern(source), -start), length)
+
+    if collective in ("allreduce", "reduce", "reduce_scatter", "reduce_scatter_block"):
+        terms = Stretch(_terms(rank, ranks), elements)
+        total = sum((_terms(source, ranks) for source in range(1, ranks)), _terms(0, ranks))
+        if collective.startswith("reduce_scatter"):
+            return Layout(terms, block, [Stretch(np.roll(total, -rank * block), block)])
+        receives = is_root or collective == "allreduce"
+        return Layout(terms, elements, [Stretch(total, elements)] * receives)
+    if collective in ("allgather", "gather"):
+        sources = range(ranks if is_root or collective == "allgather" else 0)
+        return Layout(of(rank, block), block * len(sources), [of(s, block) for s in sources])
+    if collective == "alltoall":
+        blocks = [of(source, block, rank * block) for source in range(ranks)]
+        return Layout(of(rank, elements), elements, blocks)
+    if collective == "scatter":
+        return Layout(of(0, elements * is_root), block, [of(0, block, rank * block)])
+    if collective == "broadcast":
+        return Layout(of(0, elements * is_root), elements, [of(0, elements)] * (not is_root))
+    if collective == "sendrecv":
+        return Layout(of(rank, elements), elements, [of((rank - 1) % ranks, elements)])
+    raise ValueError(f"no layout for {collective}")
+
+
+def _pattern(rank: int) -> NDArray[np.int64]:
+    place = np.arange(PERIOD, dtype=np.int64)
+    return (place * place * (1 + rank // PERIOD) + place * 31 + rank * 17) % PERIOD % _EXACT_UP_TO
+
+
+def _terms(rank: int, ranks: int) -> NDArray[np.int64]:
+    """With many ranks only some add to each element, which keeps the sums exact."""
+    turns = min(-(-ranks * _LARGEST_TERM // _EXACT_UP_TO), PERIOD)
+    terms = _pattern(rank) % _LARGEST_TERM + 1
+    return np.where(np.arange(PERIOD) % turns == rank % turns, terms, 0)
+
+
+def fill(stretches: list[Stretch], dtype: type[np.generic]) -> NDArray[np.generic]:
+    parts = [
+        np.tile(s.pattern.astype(dtype), -(-s.length // PERIOD))[: s.length] for s in stretches
+    ]
+    return parts[0] if len(parts) == 1 else np.concatenate([np.empty(0, dtype), *parts])

@@ -1,0 +1,61 @@
+"""What the timing loop needs from a communication library."""
+
+from __future__ import annotations
+
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Times = NDArray[np.float64]
+Setting = dict[str, Any]
+# Settings that every library knows. Any other holds the library's own numbers for a candidate.
+DEFAULT: Setting = {"use": "default"}
+CONTROL: Setting = {"use": "control"}
+DEPLOYED: Setting = {"use": "deployed"}
+
+
+class UnavailableError(Exception):
+    """The library refuses a setting, or would run something else in its place."""
+
+
+class Operation(Protocol):
+    """One collective at one size, with its buffers. Every rank makes the same calls."""
+
+    def select(self, setting: Setting) -> None:
+        """Make the calls that follow run under a setting."""
+
+    def is_correct(self) -> bool:
+        """Call the collective once and check this rank's result."""
+
+    def ran(self) -> dict[str, Any]:
+        """What the library says of the last call, if it says anything."""
+
+    def time_us(self, calls: int, warm_up: bool) -> Times:
+        """This rank's samples, each the time of one call."""
+
+
+class Library(Protocol):
+    rank: int
+    size: int
+
+    def version(self) -> str: ...
+
+    def configure(self, options: dict[str, Any]) -> None: ...
+
+    def facts(self) -> dict[str, Any]:
+        """What the tuner needs to know of this build and site. Asked once in a run."""
+
+    def prepare(self, collective: str, size: int) -> Operation: ...
+
+    def broadcast(self, value: Any) -> Any: ...
+
+    def gather(self, value: Any) -> list[Any]:
+        """Every rank's value on rank 0, and nothing elsewhere."""
+
+    def slowest(self, values: Times) -> Times:
+        """The largest of each element over all ranks, on all ranks."""
+
+    def abort(self) -> None: ...
+
+    def close(self) -> None: ...

@@ -1,0 +1,100 @@
+"""Collectives through mpi4py. Each MPI adds its own way to switch algorithms."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from time import perf_counter_ns
+from typing import Any
+
+import numpy as np
+from mpi4py import MPI
+
+from autotune.worker import data
+from autotune.worker.library import Setting, Times, UnavailableError
+
+ELEMENT_BYTES = 4
+
+
+class Mpi(ABC):
+    def __init__(self) -> None:
+        self.rank, self.size = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size
+        self.side = self.untuned_communicator()
+        """Carries barriers and results, so that no candidate affects them."""
+
+    @abstractmethod
+    def untuned_communicator(self) -> MPI.Intracomm: ...
+
+    @abstractmethod
+    def switch_to(self, collective: str, setting: Setting) -> MPI.Intracomm:
+        """A communicator on which the next calls of a collective follow a setting."""
+
+    def prepare(self, collective: str, size: int) -> MpiOperation:
+        return MpiOperation(self, collective, size)
+
+    def broadcast(self, value: Any) -> Any:
+        return self.side.bcast(value)
+
+    def gather(self, value: Any) -> list[Any]:
+        return self.side.gather(value) or []
+
+    def slowest(self, values: Times) -> Times:
+        largest = np.empty_like(values)
+        self.side.Allreduce(values, largest, MPI.MAX)
+        return largest
+
+    def abort(self) -> None:
+        MPI.COMM_WORLD.Abort(1)
+
+    def close(self) -> None:
+        MPI.Finalize()
+
+
+class MpiOperation:
+    def __init__(self, library: Mpi, collective: str, size: int) -> None:
+        self._library, self._collective = library, collective
+        layout = data.layout(collective, size // ELEMENT_BYTES, library.rank, library.size)
+        self._send = data.fill([layout.send], np.float32)
+        self._receive = np.empty(layout.receive_length, np.float32)
+        self._expected = data.fill(layout.expected, np.float32)
+
+    def select(self, setting: Setting) -> None:
+        self.use(self._library.switch_to(self._collective, setting))
+
+    def use(self, communicator: MPI.Intracomm) -> None:
+        self._call, self._arguments = self._bind(communicator)
+
+    def _bind(self, comm: MPI.Intracomm) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+        # Naming the type spares mpi4py a look at the buffer's format in every call.
+        send, receive = [self._send, MPI.FLOAT], [self._receive, MPI.FLOAT]
+        rank, size = comm.rank, comm.size
+        if self._collective == "broadcast":
+            return comm.Bcast, (receive if rank else send,)
+        if self._collective == "reduce_scatter":
+            return comm.Reduce_scatter, (send, receive, [len(self._receive)] * size)
+        if self._collective == "sendrecv":
+            return comm.Sendrecv, (send, (rank + 1) % size, 0, receive, (rank - 1) % size)
+        return getattr(comm, self._collective.capitalize()), (send, receive)
+
+    def is_correct(self) -> bool:
+        self._receive.fill(data.POISON)
+        try:
+            if error_code := self._call(*self._arguments):
+                raise MPI.Exception(error_code)
+        except MPI.Exception as error:
+            raise UnavailableError(str(error)) from None
+        return not len(self._expected) or np.array_equal(self._receive, self._expected)
+
+    def ran(self) -> dict[str, Any]:
+        return {}
+
+    def time_us(self, calls: int, warm_up: bool) -> Times:
+        """A barrier parts the calls, or a root could run ahead and hide their latency."""
+        call, arguments, barrier = self._call, self._arguments, self._library.side.Barrier
+        elapsed_ns = []
+        for _ in range(calls + warm_up):
+            barrier()
+            start = perf_counter_ns()
+            call(*arguments)
+            elapsed_ns.append(perf_counter_ns() - start)
+        return np.array([ns / 1e3 for ns in elapsed_ns[warm_up:]])

@@ -1,0 +1,169 @@
+"""Switching Open MPI's algorithms inside one launch.
+
+A communicator keeps the `coll/tuned` settings that it was made with, so each candidate gets its
+own, and all of them can be interleaved.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import re
+from collections.abc import Callable
+from ctypes import byref, c_bool, c_char_p, c_int, c_void_p
+from typing import Any
+
+from mpi4py import MPI
+
+from autotune.worker.library import DEPLOYED, Setting, UnavailableError
+from autotune.worker.mpi import ELEMENT_BYTES, Mpi, MpiOperation
+
+_LIBRARY = ctypes.CDLL(MPI.__file__)  # Resolves to the libmpi that mpi4py loaded.
+_USE_RULES = "coll_tuned_use_dynamic_rules"
+_NO_SUCH_ALGORITHM = 99
+
+
+def _variable(name: str, kind: Any = None) -> Any:
+    """An MCA variable's own storage, or None. MPI_T cannot write all that we need before 5.0."""
+    index, address = c_int(), c_void_p()
+    if not hasattr(_LIBRARY, "mca_base_var_find_by_name"):
+        return None
+    if _LIBRARY.mca_base_var_find_by_name(name.encode(), byref(index)):
+        return None
+    if _LIBRARY.mca_base_var_get_value(index, byref(address), None, None):
+        return None
+    return (kind or (c_bool if name == _USE_RULES else c_int)).from_address(address.value or 0)
+
+
+def _communicator(values: dict[str, int]) -> MPI.Intracomm:
+    storage = {name: found for name in values if (found := _variable(name)) is not None}
+    before = {name: variable.value for name, variable in storage.items()}
+    for name, variable in storage.items():
+        variable.value = values[name]
+    communicator = MPI.COMM_WORLD.Dup()
+    for name, variable in storage.items():
+        variable.value = before[name]
+    return communicator
+
+
+def _algorithms(variable: str) -> dict[str, int]:
+    """The names and ids that this build offers, through MPI_T."""
+    index, enumeration, count, value = c_int(), c_void_p(), c_int(), c_int()
+    if _LIBRARY.MPI_T_cvar_get_index(variable.encode(), byref(index)):
+        return {}
+    unused = (None, None, None, None)
+    _LIBRARY.MPI_T_cvar_get_info(index, *unused, byref(enumeration), *unused)
+    _LIBRARY.MPI_T_enum_get_info(enumeration, byref(count), None, None)
+    offered = {}
+    for item in range(count.value):
+        name = ctypes.create_string_buffer(256)
+        _LIBRARY.MPI_T_enum_get_item(enumeration, item, byref(value), name, byref(c_int(256)))
+        offered[name.value.decode()] = value.value
+    return offered
+
+
+class _Scatter(MpiOperation):
+    """Called through C, since a rule needs the send count that mpi4py gives only the root."""
+
+    def _bind(self, comm: MPI.Intracomm) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+        count, kind = c_int(len(self._receive)), c_void_p(MPI.FLOAT.handle)
+        send, receive = c_void_p(self._send.ctypes.data), c_void_p(self._receive.ctypes.data)
+        arguments = (send, count, kind, receive, count, kind, c_int(0), c_void_p(comm.handle))
+        return _LIBRARY.MPI_Scatter, arguments
+
+
+class OpenMpi(Mpi):
+    def __init__(self) -> None:
+        super().__init__()
+        self._communicators: dict[str, MPI.Intracomm] = {}
+        self._tuned_serves: dict[str, bool] = {}
+
+    def untuned_communicator(self) -> MPI.Intracomm:
+        return _communicator({_USE_RULES: False})
+
+    def prepare(self, collective: str, size: int) -> MpiOperation:
+        return (_Scatter if collective == "scatter" else MpiOperation)(self, collective, size)
+
+    def version(self) -> str:
+        text = MPI.Get_library_version()
+        match = re.match(r"Open MPI v(\S+?),", text)
+        return f"openmpi-{match[1]}" if match else text.strip("\0").splitlines()[0]
+
+    def configure(self, options: dict[str, Any]) -> None:
+        self._names: dict[str, str] = options["names"]
+        # Deploying rules turns this on. The default, and whatever communicators han makes
+        # behind it, must have the site's own value.
+        if "site_uses_rules" in options and (use_rules := _variable(_USE_RULES)) is not None:
+            use_rules.value = options["site_uses_rules"]
+
+    def facts(self) -> dict[str, Any]:
+        # Components that lost the selection have unloaded, until MPI_T loads them all again.
+        pml = [n for n in ("ucx", "cm", "ob1") if _variable(f"pml_{n}_priority") is not None]
+        use_rules = _variable(_USE_RULES)
+        rules_path = _variable("coll_tuned_dynamic_rules_filename", c_char_p)
+        han = _variable("coll_han_priority")
+        _LIBRARY.MPI_T_init_thread(MPI.THREAD_SINGLE, byref(c_int()))
+        variables = {c: f"coll_tuned_{name}_algorithm" for c, name in self._names.items()}
+        facts = {
+            "pml": pml[0] if pml else "unknown",
+            "ucx": _ucx_version(),
+            "han_priority": None if han is None else han.value,
+            "uses_rules": bool(use_rules),
+            "rules_path": rules_path.value.decode() if rules_path else "",
+            "forced": [c for c, variable in variables.items() if _variable(variable)],
+            "algorithms": {c: _algorithms(variable) for c, variable in variables.items()},
+            "version_text": MPI.Get_library_version().strip("\0"),
+        }
+        _LIBRARY.MPI_T_finalize()
+        return facts
+
+    def switch_to(self, collective: str, setting: Setting) -> MPI.Intracomm:
+        is_forced = "use" not in setting
+        is_tuned = is_forced or setting == DEPLOYED
+        if is_forced and not self._is_served_by_tuned(collective):
+            raise UnavailableError("another component, such as han, serves this collective")
+        key = setting.get("use") or json.dumps([collective, setting])
+        if key not in self._communicators:
+            values = self._forcing(collective, **setting) if is_forced else {}
+            self._communicators[key] = _communicator(
+                {_USE_RULES: True, **values} if is_tuned else {}
+            )
+        return self._communicators[key]
+
+    def _forcing(
+        self, collective: str, algorithm: int, fanout: int = 0, segment_bytes: int = 0
+    ) -> dict[str, int]:
+        name = f"coll_tuned_{self._names[collective]}_algorithm"
+        return {
+            name: algorithm,
+            f"{name}_segmentsize": segment_bytes,
+            f"{name}_tree_fanout": fanout,
+            f"{name}_chain_fanout": fanout,
+        }
+
+    def _is_served_by_tuned(self, collective: str) -> bool:
+        """Open MPI never says what ran, but `tuned` fails a call to an unknown algorithm."""
+        if collective not in self._tuned_serves:
+            probe = self.prepare(collective, self.size * ELEMENT_BYTES)
+            probe.use(
+                _communicator({_USE_RULES: True, **self._forcing(collective, _NO_SUCH_ALGORITHM)})
+            )
+            try:
+                probe.is_correct()
+                self._tuned_serves[collective] = False
+            except UnavailableError:
+                self._tuned_serves[collective] = True
+        return self._tuned_serves[collective]
+
+
+def _ucx_version() -> str | None:
+    with open("/proc/self/maps") as maps:
+        path = next((line.split(None, 5)[-1].strip() for line in maps if "/libucp" in line), None)
+    if path is None:
+        return None
+    get_version = ctypes.CDLL(path).ucp_get_version_string
+    get_version.restype = c_char_p
+    return str(get_version().decode())
+
+
+connect = OpenMpi

@@ -1,0 +1,160 @@
+"""One cell: check every candidate's data, then time them all, interleaved with the default."""
+
+from __future__ import annotations
+
+import random
+import signal
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from autotune.worker import events
+from autotune.worker.effort import effort_for
+from autotune.worker.library import Library, Operation, Setting, Times, UnavailableError
+
+# How many times slower than the default a candidate must be to go after one round, two, three.
+_CLEARLY_SLOW = (3.0, 1.6, 1.3)
+
+
+@dataclass
+class _Arm:
+    number: int
+    setting: Setting
+    status: str = "ok"
+    detail: str = ""
+    ran: dict[str, Any] = field(default_factory=dict)
+    cost_s: float = 0.0
+    own_us: list[Times] = field(default_factory=list)
+    slowest_us: list[Times] = field(default_factory=list)
+
+    def median_us(self) -> float:
+        return float(np.median(np.concatenate(self.slowest_us)))
+
+
+class Trial:
+    """All ranks run this in step, and decide only from values that all of them share."""
+
+    def __init__(
+        self,
+        library: Library,
+        plan: dict[str, Any],
+        number: int,
+        request: dict[str, Any],
+        deadline: float,
+    ) -> None:
+        self._library, self._plan, self._number = library, plan, number
+        self._request, self._deadline = request, deadline
+        self._arms = [_Arm(index, setting) for index, setting in enumerate(request["settings"])]
+        self._clock = time.monotonic()
+
+    def is_late(self) -> bool:
+        return self._anywhere(time.monotonic() > self._deadline)
+
+    def run(self, shuffler: random.Random) -> None:
+        default = self._arms[0]
+        self._announce(default)
+        operation = self._library.prepare(self._request["collective"], self._request["bytes"])
+        self._check(operation, default)
+        if default.status != "ok":
+            self._report([default])
+            return
+        call_us = float(self._library.slowest(operation.time_us(1, False))[0])
+        if effort_for(call_us, False).warm_up:
+            call_us = float(np.median(self._library.slowest(operation.time_us(3, True))))
+        self._charge(default)
+        checked = [default]
+        for arm in self._arms[1:]:
+            if self.is_late():
+                break
+            self._announce(arm)
+            self._check(operation, arm)
+            checked.append(arm)
+        self._race(operation, [arm for arm in checked if arm.status == "ok"], call_us, shuffler)
+        self._report(checked)
+
+    def _check(self, operation: Operation, arm: _Arm) -> None:
+        wrong = unavailable = False
+        try:
+            operation.select(arm.setting)
+            wrong = not operation.is_correct()
+            arm.ran = operation.ran()
+        except UnavailableError as error:
+            unavailable, arm.detail = True, str(error)
+        # The largest wins, so one rank's complaint is everyone's.
+        flags = np.array([unavailable, wrong * (self._library.rank + 1)], dtype=np.float64)
+        unavailable, wrong_rank = self._library.slowest(flags)
+        if unavailable:
+            arm.status = "unavailable"
+        elif wrong_rank:
+            arm.status, arm.detail = "wrong", f"rank {int(wrong_rank) - 1} received wrong data"
+        self._charge(arm)
+
+    def _race(
+        self, operation: Operation, arms: list[_Arm], call_us: float, shuffler: random.Random
+    ) -> None:
+        default, thorough = arms[0], self._plan["thorough"]
+        effort = effort_for(call_us, thorough)
+        for round_number in range(effort.rounds):
+            # A line of output wakes the launcher, which disturbs the calls that follow. So the
+            # tuner is told who is running only when it is looking for the cause of a fault.
+            self._announce(None, quietly=round_number > 0 and effort.warm_up)
+            for arm in shuffler.sample(arms, len(arms)):
+                self._announce(arm, quietly=not self._request["careful"])
+                operation.select(arm.setting)
+                arm.own_us.append(operation.time_us(effort.calls, effort.warm_up))
+                arm.slowest_us.append(self._library.slowest(arm.own_us[-1]))
+                self._charge(arm)
+            if self.is_late():
+                if round_number + 1 < min(3, effort.rounds):
+                    for arm in arms:
+                        arm.status = "unfinished"
+                return
+            if not thorough:
+                limit = default.median_us() * _CLEARLY_SLOW[min(round_number, 2)]
+                arms = [a for a in arms if "use" in a.setting or a.median_us() <= limit]
+
+    def _report(self, arms: list[_Arm]) -> None:
+        results = [self._result(arm) for arm in arms]
+        if self._library.rank == 0:
+            events.emit("results", trial=self._number, arms=results)
+
+    def _result(self, arm: _Arm) -> dict[str, Any]:
+        result = {"status": arm.status, "detail": arm.detail, "ran": arm.ran, "cost_s": arm.cost_s}
+        if arm.status != "ok":
+            return result
+        samples = np.concatenate(arm.slowest_us)
+        p25, median, p75 = (round(float(q), 3) for q in np.percentile(samples, [25, 50, 75]))
+        times = {"time_us": median, "p25_us": p25, "p75_us": p75, "n_samples": len(samples)}
+        return {**result, **times, "raw": self._raw(arm, samples)}
+
+    def _raw(self, arm: _Arm, samples: Times) -> dict[str, Any] | None:
+        keep = self._plan["keep"]
+        if keep in ("summary", "none"):
+            return None
+        raw = {"max_us": samples}
+        if keep != "minimal" and (gathered := self._library.gather(np.concatenate(arm.own_us))):
+            ranks = np.array(gathered)
+            raw |= {
+                "min_us": ranks.min(0),
+                "median_us": np.median(ranks, 0),
+                "mean_us": ranks.mean(0),
+            }
+            if keep == "full":
+                raw["rank_us"] = ranks
+        return {name: values.round(2).tolist() for name, values in raw.items()}
+
+    def _announce(self, arm: _Arm | None, quietly: bool = False) -> None:
+        # If the tuner is gone, nobody else will end a rank that hangs.
+        signal.alarm(int(2 * self._request["hang_s"]) + 10)
+        if self._library.rank == 0 and not quietly:
+            events.emit("running", trial=self._number, arm=arm and arm.number)
+
+    def _charge(self, arm: _Arm) -> None:
+        now = time.monotonic()
+        arm.cost_s += now - self._clock
+        self._clock = now
+
+    def _anywhere(self, condition: bool) -> bool:
+        return bool(self._library.slowest(np.array([float(condition)]))[0])

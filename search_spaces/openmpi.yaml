@@ -1,0 +1,110 @@
+# Open MPI's coll/tuned algorithms, under the names that ompi_info gives.
+# The keys are described in docs/formats.md. To search another space, copy this and pass --space.
+library: openmpi
+
+per_call:
+  allreduce:
+    - algorithm: basic_linear
+    - algorithm: nonoverlapping
+    - algorithm: recursive_doubling
+    - algorithm: ring
+      needs: {element_per_rank: true}
+      hazards: [non_commutative]
+    - algorithm: segmented_ring
+      segment_bytes: [64KiB, 1MiB]
+      segment_per_rank: true
+      hazards: [non_commutative]
+    - algorithm: rabenseifner
+      needs: {element_per_rank: true}
+
+  allgather:
+    - algorithm: linear
+    - algorithm: bruck
+    - algorithm: recursive_doubling
+      needs: {ranks: power_of_two}
+    - algorithm: ring
+    - algorithm: neighbor
+      needs: {ranks: even}
+    - algorithm: two_proc
+      needs: {max_ranks: 2}
+    - algorithm: sparbit
+      since: "5.0"
+
+  reduce_scatter:
+    - algorithm: non-overlapping
+    - algorithm: recursive_halving
+      hazards: [non_commutative]
+    - algorithm: ring
+      hazards: [non_commutative]
+    - algorithm: butterfly
+
+  reduce_scatter_block:
+    - algorithm: basic_linear
+    - algorithm: recursive_doubling
+    - algorithm: recursive_halving
+    - algorithm: butterfly
+
+  broadcast:
+    - algorithm: basic_linear
+    - algorithm: chain
+      segment_bytes: [0, 128KiB]
+      fanout: [2, 4]
+    - algorithm: pipeline
+      segment_bytes: [0, 16KiB, 128KiB, 1MiB]
+    - algorithm: split_binary_tree
+      segment_bytes: [0, 128KiB]
+      segment_per_rank: true
+      needs: {min_ranks: 3, element_per_rank: true}
+    - algorithm: binary_tree
+      segment_bytes: [0, 16KiB, 128KiB]
+      needs: {min_ranks: 3}
+    - algorithm: binomial
+      segment_bytes: [0, 128KiB]
+      needs: {min_ranks: 3}
+    - algorithm: knomial
+      needs: {min_ranks: 3}
+    - algorithm: scatter_allgather
+      needs: {element_per_rank: true}
+    - algorithm: scatter_allgather_ring
+      needs: {element_per_rank: true}
+
+  reduce:
+    - algorithm: linear
+    - algorithm: chain
+      segment_bytes: [0, 128KiB]
+      fanout: [2, 4]
+      hazards: [non_commutative]
+    - algorithm: pipeline
+      segment_bytes: [0, 16KiB, 128KiB]
+      hazards: [non_commutative]
+    - algorithm: binary
+      segment_bytes: [0, 128KiB]
+      needs: {min_ranks: 3}
+      hazards: [non_commutative]
+    - algorithm: binomial
+      segment_bytes: [0, 128KiB]
+      hazards: [non_commutative]
+    - algorithm: in-order_binary
+      segment_bytes: [0, 128KiB]
+    - algorithm: rabenseifner
+      needs: {element_per_rank: true}
+
+  alltoall:
+    - algorithm: linear
+    - algorithm: pairwise
+    - algorithm: modified_bruck
+    - algorithm: linear_sync
+    - algorithm: two_proc
+      needs: {max_ranks: 2}
+
+  gather:
+    - algorithm: basic_linear
+    - algorithm: binomial
+    - algorithm: linear_sync
+      segment_bytes: [0, 1KiB, 32KiB]
+      segment_per_rank: true
+
+  scatter:
+    - algorithm: basic_linear
+    - algorithm: binomial
+    - algorithm: linear_nb
