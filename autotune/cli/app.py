@@ -45,7 +45,7 @@ app.command()(runs.report)
 
 
 def dispatch(arguments: list[str]) -> int:
-    logging.getLogger("autotune").addHandler(WarningPrinter())
+    logging.getLogger("autotune").handlers = [WarningPrinter()]
     try:
         status = app(arguments, prog_name="autotune", standalone_mode=False)
     except typer.Abort:
