@@ -1,0 +1,45 @@
+import math
+
+from autotune.analysis.confirmation import Evidence, confirmed_rules
+from autotune.analysis.ranges import SizeGrid
+from autotune.core.cell import Cell
+from autotune.core.config import DEFAULT, Config
+from autotune.core.measurement import Measurement
+
+RING = Config({"algorithm": "ring"})
+
+
+def confirmed(ratios_by_size):
+    """The sizes of each rule that ships. Launches differ tenfold, which must not matter."""
+    cells = [
+        Cell(collective="reduce", nodes=1, ranks=4, bytes=4**n) for n in range(len(ratios_by_size))
+    ]
+    measurements = [
+        Measurement(cell=cell, config=config, launch=launch, time_us=10**launch * factor)
+        for cell, ratios in zip(cells, ratios_by_size, strict=True)
+        for launch, ratio in enumerate(ratios)
+        for config, factor in ((DEFAULT, 1), (RING, ratio))
+    ]
+    rules = confirmed_rules(
+        Evidence.of(measurements), dict.fromkeys(cells, RING), SizeGrid(cells), 0.03
+    )
+    return [[round(math.log(size, 4)) for size in rule.measured_bytes] for rule in rules]
+
+
+CLEAR = [0.5, 0.51, 0.49]
+
+
+def test_a_size_that_loses_splits_a_rule_however_much_its_neighbours_gain():
+    assert confirmed([CLEAR, CLEAR, [1.06, 1.07, 1.05], CLEAR]) == [[0, 1], [3]]
+
+
+def test_one_launch_is_never_enough():
+    assert confirmed([CLEAR, [0.1]]) == [[0]]
+
+
+def test_one_lucky_launch_is_not_a_gain():
+    assert confirmed([[0.2, 1.01, 1.0]] * 4) == []
+
+
+def test_a_sure_gain_below_the_margin_is_not_worth_a_rule():
+    assert confirmed([[0.98, 0.98, 0.98]] * 8) == []
