@@ -1,5 +1,6 @@
 """Commands that read a profile: `show`, `explain` and `export`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -11,8 +12,10 @@ from autotune.core.errors import InputError, not_known, plural
 from autotune.core.system import CAVEATS
 from autotune.core.units import format_duration, format_size, format_size_range, parse_size
 from autotune.profile import exporters
+from autotune.profile.deployment import rules_for
 from autotune.profile.document import load_profile
 from autotune.profile.model import Profile, Rule, in_order
+from autotune.profile.targets import target_of
 
 ProfileArgument = Annotated[
     Path, typer.Argument(metavar="PROFILE", help="A profile.json, or its run folder.")
@@ -70,6 +73,8 @@ def explain(
 ) -> None:
     """Say which rule applies to a call, and on what evidence."""
     profile, name = load_profile(path), parse_collective(collective)
+    if nodes and nodes > ranks:
+        raise InputError(f"--nodes {nodes} is more than --ranks {ranks}. Give the ranks in all.")
     cell = Cell(
         collective=name,
         nodes=nodes or _nodes(profile, name, ranks),
@@ -144,4 +149,18 @@ def export(
 
         print(RunFolder(path.parent if path.is_file() else path).landscape().to_csv(), end="")
     else:
-        print(exporters.export(load_profile(path), name, nodes), end="")
+        profile = load_profile(path)
+        print(exporters.export(profile, name, nodes), end="")
+        for warning in _export_warnings(profile, nodes):
+            print(f"warning: {warning}", file=sys.stderr)
+
+
+def _export_warnings(profile: Profile, nodes: int | None) -> list[str]:
+    """What `run` would have said, since whoever uses an export never calls it."""
+    rules = rules_for(profile, nodes)
+    warnings = target_of(profile).hazards(rules)
+    if profile.rules and not rules and nodes:
+        warnings.append(f"no rule is for {plural(nodes, 'node')}, so none was exported.")
+    if "replayed" in profile.labels:
+        warnings.append(f"this profile was not tuned on a real system. {CAVEATS['replayed']}")
+    return warnings

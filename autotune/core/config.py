@@ -28,7 +28,9 @@ class Config(Mapping[str, Value]):
         values: dict[str, Value] = {}
         for part in text.strip().rstrip(";").split(";"):
             knob, _, value = (field.strip() for field in part.partition("="))
-            if not knob or not value or knob in values:
+            # A second "=" means that knobs were separated by something other than ";".
+            is_plain = "=" not in value and (knob + value).isprintable()
+            if not knob or not value or knob in values or not is_plain:
                 raise InputError(
                     f'"{text}" is not a configuration. Write "default" or "knob=value;knob=value".'
                 )
@@ -50,6 +52,10 @@ class Config(Mapping[str, Value]):
 
     def __hash__(self) -> int:
         return self._hash
+
+    def __reduce__(self) -> tuple[type["Config"], tuple[dict[str, Value]]]:
+        # Text hashes differently in each process, so the stored hash must not travel.
+        return Config, (self._values,)
 
     def __eq__(self, other: object) -> bool:
         return self._values == (other._values if isinstance(other, Config) else other)

@@ -1,12 +1,13 @@
 """Landscapes: a table of recorded times for each configuration in each cell."""
 
 import statistics
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from autotune.core.cell import Cell, parse_collective
+from autotune.core.cell import MAX_RANKS, Cell, parse_collective
 from autotune.core.config import DEFAULT, Config
 from autotune.core.errors import InputError
 from autotune.core.files import read_text
@@ -59,13 +60,14 @@ def load_landscape(path: Path) -> Landscape:
     times: dict[Cell, dict[Config, Timing]] = defaultdict(dict)
     origin = None
     for row in read_rows(read_text(path, "landscape", _MAX_FILE_BYTES), path, REQUIRED_COLUMNS):
+        cell, config = _pair(row)
         this_origin = (row.text("system") or path.stem, row.text("library") or "unknown")
         origin = origin or this_origin
-        if tuple(map(str.lower, origin)) != tuple(map(str.lower, this_origin)):
+        if origin != this_origin and _folded(origin) != _folded(this_origin):
             raise InputError(
-                f"{row.place} is of another system or library. Give each its own file."
+                f'{row.place} is of "{", ".join(this_origin)}", but earlier rows are of '
+                f'"{", ".join(origin)}". Give each system and library its own file.'
             )
-        cell, config = _pair(row)
         if config in times[cell]:
             raise InputError(f"{row.place} repeats {config} for {cell}. Keep one of the rows.")
         times[cell][config] = Timing(
@@ -79,6 +81,10 @@ def load_landscape(path: Path) -> Landscape:
     return Landscape(system=origin[0], library=origin[1], times=dict(times))
 
 
+def _folded(names: Iterable[str]) -> list[str]:
+    return [unicodedata.normalize("NFKC", name).casefold() for name in names]
+
+
 def _is_given(row: Row, column: str) -> bool:
     return row.text(column).lower() not in ("", "-", "na", "n/a", "#n/a", "nan", "null", "none")
 
@@ -89,8 +95,8 @@ def _pair(row: Row) -> tuple[Cell, Config]:
         config = Config.parse(row.text("config").lower())
     except InputError as error:
         raise InputError(f"{row.place}: {error}") from None
-    nodes = row.whole("nodes")
-    ranks, size = row.whole("ranks", nodes), row.whole("bytes")
+    nodes = row.whole("nodes", 1, MAX_RANKS)
+    ranks, size = row.whole("ranks", nodes, MAX_RANKS), row.whole("bytes")
     return Cell(collective=collective, nodes=nodes, ranks=ranks, bytes=size), config
 
 

@@ -9,10 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from autotune.core.errors import InputError
+from autotune.core.units import MAX_BYTES
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN_LINES = 20
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+# Text that would start a formula or a comment, or that looks guarded already, gets a "'".
+_NEEDS_GUARD = re.compile(r"'*[-=+@#\t\r]")
+_END = "\0"
 _GROUPED = re.compile(r"\d{1,3}(?:([,. '\u00a0\u202f])\d{3})(?:\1\d{3})*")
 
 
@@ -26,9 +29,9 @@ class Row:
 
     def text(self, column: str) -> str:
         value = self.fields.get(column, "")
-        return value[1:] if value[:1] == "'" and value[1:].startswith(_FORMULA_STARTS) else value
+        return value[1:] if value[:1] == "'" and _NEEDS_GUARD.match(value) else value
 
-    def whole(self, column: str, least: int = 1) -> int:
+    def whole(self, column: str, least: int = 1, most: int = MAX_BYTES) -> int:
         value = self.text(column)
         # Read as decimals, `4.000` would be whole too, so one group of zeros says nothing.
         if _GROUPED.fullmatch(value) and not re.fullmatch(r"\d+\.000", value):
@@ -36,10 +39,12 @@ class Row:
         match = re.fullmatch(r"(\d{1,19})(?:[.,]0{1,2})?", value)
         if not match or int(match[1]) < least:
             raise self.error(column, f"a whole number of {least} or more, written in full")
+        if int(match[1]) > most:
+            raise self.error(column, f"at most {most}")
         return int(match[1])
 
     def positive(self, column: str) -> float:
-        value = re.sub(r"[ '\u00a0\u202f]", "", self.text(column))
+        value = re.sub(r"(?<=\d)[ '\u00a0\u202f](?=\d{3}(?!\d))", "", self.text(column))
         if self.decimal_comma and re.fullmatch(
             r"(\d{1,3}(\.\d{3})+|\d+),\d+([eE][-+]?\d+)?", value
         ):
@@ -64,11 +69,18 @@ def read_rows(text: str, path: Path, required: Sequence[str]) -> Iterator[Row]:
     """The rows below the header, whatever the separator, letter case, titles and blank rows."""
     lines = text.split("\n")
     start, separator, columns = _find_header(lines, path, required)
-    reader = csv.reader(lines[start + 1 :], delimiter=separator, skipinitialspace=True)
+    # An open quote would silently swallow every later row. It swallows the end mark too.
+    body = [*(f"{line}\n" for line in lines[start + 1 :]), _END]
+    reader = csv.reader(body, delimiter=separator, skipinitialspace=True)
+    line_number = start + 2
     try:
         for values in reader:
             values = [value.strip() for value in values]
-            place = f"{path}, line {start + 1 + reader.line_num}"
+            place, line_number = f"{path}, line {line_number}", start + 2 + reader.line_num
+            if values == [_END]:
+                return
+            if values and values[-1].endswith(_END):
+                raise InputError(f"{place} opens a quote that is never closed. Close it.")
             if not any(values) or values[0].startswith("#") or _columns(values) == columns:
                 continue
             if any(values[len(columns) :]):
@@ -78,9 +90,7 @@ def read_rows(text: str, path: Path, required: Sequence[str]) -> Iterator[Row]:
                 )
             yield Row(place, dict(zip(columns, values, strict=False)), separator != ",")
     except csv.Error as error:
-        raise InputError(
-            f"{path}, line {start + 1 + reader.line_num}: {error}. Mend it."
-        ) from None
+        raise InputError(f"{path}, line {line_number}: {error}. Check its quotes.") from None
 
 
 def _columns(names: Iterable[str]) -> list[str]:
@@ -114,7 +124,7 @@ def write_rows(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     writer.writerow(header)
     for row in rows:
         writer.writerow(
-            f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
+            f"'{value}" if isinstance(value, str) and _NEEDS_GUARD.match(value) else value
             for value in row
         )
     return buffer.getvalue()

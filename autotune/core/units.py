@@ -1,5 +1,6 @@
 """Sizes and durations, as people type and read them."""
 
+import math
 import re
 from fractions import Fraction
 
@@ -9,8 +10,13 @@ MAX_BYTES = 2**63 - 1
 MAX_SIZES = 256
 _BINARY_UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
 _SIZE = re.compile(r"(\d{1,20}(?:\.\d{1,20})?)\s*(?:([kmgt])i?)?(?:b|bytes?)?", re.IGNORECASE)
-_DURATION_PART = re.compile(r"(\d{1,9}(?:\.\d+)?)\s*(ms|s|sec|min|m|h)\s*", re.IGNORECASE)
-_SECONDS = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
+_DURATION_PART = re.compile(r"(\d{1,9}(?:\.\d+)?)\s*([a-z]+)\s*")
+_SECONDS = {
+    "ms": 0.001,
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
+}
 _RANGE_FACTOR = 4
 
 
@@ -35,7 +41,9 @@ class Sizes:
     def __init__(self, text: str) -> None:
         self._spans: list[tuple[int, int]] = []
         points: set[int] = set()
-        for part in text.split(","):
+        if re.search(r"\d,0\d\d", text):
+            raise InputError(f'"{text}": a comma separates sizes. Write 1024 or 1KiB, not 1,024.')
+        for part in text.strip().rstrip(",").split(","):
             low, high, factor = _parse_range(part)
             self._spans.append((low, high))
             while low < high:
@@ -53,7 +61,7 @@ class Sizes:
 def _parse_range(text: str) -> tuple[int, int, int]:
     fields = text.split(":")
     factor = fields.pop().strip() if len(fields) == 3 else str(_RANGE_FACTOR)
-    if len(fields) > 2 or not factor.isdecimal() or int(factor) < 2:
+    if len(fields) > 2 or not re.fullmatch(r"\d{1,9}", factor) or int(factor) < 2:
         raise InputError(f'"{text}" is not a range. Write it like 32B:16MiB or 32B:16MiB:2.')
     low, high = parse_size(fields[0]), parse_size(fields[-1])
     if low == 0:
@@ -83,12 +91,12 @@ def format_size_range(min_bytes: int, max_bytes: int) -> str:
 
 def parse_duration_s(text: str) -> float:
     """Read `90s`, `10m`, `2h`, `1h30m`, or a bare number of seconds."""
-    stripped = text.strip()
+    stripped = text.strip().lower()
     if re.fullmatch(r"\d{1,9}(\.\d+)?", stripped):
         stripped += "s"
     parts = _DURATION_PART.findall(stripped)
-    seconds = sum(float(number) * _SECONDS[unit.lower()] for number, unit in parts)
-    if _DURATION_PART.sub("", stripped) or seconds <= 0:
+    seconds = sum(float(number) * _SECONDS.get(unit, -math.inf) for number, unit in parts)
+    if _DURATION_PART.sub("", stripped) or not seconds > 0:
         raise InputError(f'"{text}" is not a positive duration. Write it like 90s, 10m or 2h.')
     return seconds
 

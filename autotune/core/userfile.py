@@ -1,5 +1,6 @@
 """YAML and JSON files that users write, checked against a model with errors by line."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -28,16 +29,20 @@ class UserModel(BaseModel):
     def _normalise_keys(cls, data: Any) -> Any:
         if not isinstance(data, Mapping):
             return data
+        seen = set()
         for key in data:
+            if _normal(key) in seen:
+                raise _KeyError(str(key), f'"{_normal(key)}" is given twice. Keep one.')
+            seen.add(_normal(key))
             if _normal(key) not in (*cls.model_fields, "$schema"):
-                raise _UnknownKeyError(str(key), not_known("key", key, cls.model_fields))
+                raise _KeyError(str(key), not_known("key", key, cls.model_fields))
         return {_normal(k): v for k, v in data.items() if k != "$schema" and v is not None}
 
 
 M = TypeVar("M", bound=UserModel)
 
 
-class _UnknownKeyError(ValueError):
+class _KeyError(ValueError):
     def __init__(self, key: str, message: str) -> None:
         super().__init__(message)
         self.key = key
@@ -96,12 +101,14 @@ def validate(model: type[M], data: Mapping[str, Any], where: Callable[[Location]
         problem = failure.errors()[0]
     place, cause = list(problem["loc"]), problem.get("ctx", {}).get("error")
     key = next((part for part in reversed(place) if isinstance(part, str)), "value")
-    if isinstance(cause, _UnknownKeyError):
+    if isinstance(cause, _KeyError):
         place.append(cause.key)
     if cause is not None:
         message = str(cause)
     elif problem["type"] == "missing":
         message = f'"{key}" is missing. Add it.'
+    elif problem["type"] in ("model_type", "dict_type"):
+        message = f'"{key}" cannot be {str(problem["input"])[:60]!r}. Write it as "key: value".'
     else:
         expected = problem["msg"].replace("Input should", "it should").split(", unable")[0]
         message = f'"{key}" cannot be {str(problem["input"])[:60]!r}: {expected}.'
@@ -114,13 +121,20 @@ def read_yaml(path: Path, kind: str) -> tuple[Any, yaml.Node | None]:
     YAML would otherwise read `1:30` as 90, `no` as false and `010` as 8.
     """
     text = read_text(path, kind, _MAX_FILE_BYTES)
+    if not text.strip():
+        raise InputError(f"{path} is empty. Fill in the {kind}, or leave it out.")
+    # Text pasted from a web page has no-break spaces where YAML needs plain ones.
+    text = re.sub(r"(?m)^[ \xa0]+|[:-]\xa0", lambda gap: gap[0].replace("\xa0", " "), text)
     if text.lstrip().startswith(("{", "[")):
         text = text.replace("\t", " ")  # JSON may be indented with tabs, and YAML may not.
     try:
         root = yaml.compose(text, yaml.SafeLoader)
         return (_plain(root, path, [_MAX_NODES]) if root else {}), root
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        # An open bracket or quote is noticed only later, but the mistake is where it opens.
+        is_open = any(word in (error.context or "") for word in ("flow", "quoted", "simple key"))
+        mark = (is_open and error.context_mark) or error.problem_mark
+        line = mark.line + 1 if mark else 1
         raise InputError(
             f"{path}, line {line}: not valid YAML ({error.problem}). "
             "Check the brackets and quotes, and indent with spaces."
@@ -137,20 +151,25 @@ def _plain(node: yaml.Node, path: Path, allowance: list[int]) -> Any:
         return [_plain(item, path, allowance) for item in node.value]
     if not isinstance(node, yaml.MappingNode):
         return None if node.tag.endswith(":null") else node.value
-    mapping = {}
+    mapping: dict[str, Any] = {}
+    inherited: dict[str, Any] = {}
     for key, value in node.value:
+        if key.tag.endswith(":merge") and isinstance(value, yaml.MappingNode):
+            inherited |= _plain(value, path, allowance)
+            continue
         if not isinstance(key.value, str) or key.value in mapping:
             line = key.start_mark.line + 1
             raise InputError(f"{path}, line {line}: this key is repeated or is no name. Keep one.")
         mapping[key.value] = _plain(value, path, allowance)
-    return mapping
+    return inherited | mapping
 
 
 def _line(node: yaml.Node | None, place: Location) -> int:
     line = 0
     for part in place:
         if isinstance(node, yaml.MappingNode):
-            entry = next((kv for kv in node.value if _normal(kv[0].value) == _normal(part)), None)
+            alike = [kv for kv in node.value if _normal(kv[0].value) == _normal(part)]
+            entry = next((kv for kv in alike if kv[0].value == part), alike[0] if alike else None)
             if entry is None:
                 break
             line, node = entry[0].start_mark.line, entry[1]

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from autotune.core.cell import MAX_RANKS, parse_collective
-from autotune.core.config import Config
+from autotune.core.config import Config, Value
 from autotune.core.errors import InputError, not_known
 from autotune.core.files import read_text, write_atomically
 from autotune.core.measurement import Gain
@@ -22,6 +22,7 @@ from autotune.profile.targets import NO_TARGET, TARGETS, target_of
 
 FORMAT = 1
 FILE_NAME = "profile.json"
+BACKENDS = ("openmpi", "nccl", "mpich", NO_TARGET)
 _MAX_FILE_BYTES = 16 * 2**20
 _RULE_KEYS = ("collective", "nodes", "ranks", "min_bytes", "max_bytes", "config")
 _OPTIONAL_KEYS = ("env", "rules", "evidence", "fingerprint", "labels", "cost")
@@ -90,9 +91,9 @@ def _profile(document: Any) -> Profile:
     if _whole(document, "format", 1, MAX_BYTES) > FORMAT:
         raise InputError(f"format {document['format']} is newer than this release. Upgrade it.")
     _check_keys(document, ("format", "backend"), _OPTIONAL_KEYS)
-    backend = _typed(document, "backend", str, "text").lower()
-    if backend not in (*TARGETS, NO_TARGET):
-        raise InputError(not_known("backend", backend, TARGETS))
+    backend = _typed(document, "backend", str, "text").strip().lower()
+    if backend not in BACKENDS:
+        raise InputError(not_known("backend", backend, BACKENDS))
     labels = tuple(_typed(document, "labels", list, "a list") or ())
     for label in labels:
         if not isinstance(label, str) or label not in CAVEATS:
@@ -103,7 +104,7 @@ def _profile(document: Any) -> Profile:
         rules=_rules(_typed(document, "rules", list, "a list") or []),
         env=_env(_typed(document, "env", dict, "an object") or {}),
         env_gain=_gain(_typed(document, "evidence", dict, "an object")),
-        fingerprint={key: str(value) for key, value in fingerprint.items()},
+        fingerprint={_printable(key): _printable(value) for key, value in fingerprint.items()},
         labels=labels,
         cost=_cost(_typed(document, "cost", dict, "an object")),
     )
@@ -128,11 +129,6 @@ def _rules(documents: list[Any]) -> tuple[Rule, ...]:
 
 def _rule(document: Any) -> Rule:
     _check_keys(document, _RULE_KEYS, ("evidence",))
-    config = _typed(document, "config", dict, "an object")
-    if not config or any(type(value) not in (int, str) for value in config.values()):
-        raise InputError(
-            '"config" must set knobs to names or whole numbers: {"algorithm": "ring"}.'
-        )
     evidence = _typed(document, "evidence", dict, "an object")
     sizes = _typed(evidence or {}, "measured_bytes", list, "a list") or []
     nodes = _whole(document, "nodes", 1, MAX_RANKS)
@@ -144,13 +140,38 @@ def _rule(document: Any) -> Rule:
         min_bytes=min_bytes,
         # People write "no limit" as the largest unsigned number.
         max_bytes=min(_whole(document, "max_bytes", min_bytes, 2**64), MAX_BYTES),
-        config=Config({k.lower(): v.lower() if type(v) is str else v for k, v in config.items()}),
+        config=_config(_typed(document, "config", dict, "an object")),
         gain=_gain(evidence),
         measured_bytes=tuple(_whole({"size": size}, "size", 0, MAX_BYTES) for size in sizes),
     )
 
 
+def _config(document: dict[str, Any]) -> Config:
+    values = _object([(knob.strip().lower(), _knob_value(v)) for knob, v in document.items()])
+    if not values or None in values.values() or not all(map(str.isprintable, values)):
+        raise InputError(
+            '"config" must set knobs to names or whole numbers: {"algorithm": "ring"}.'
+        )
+    return Config(values)
+
+
+def _knob_value(value: Any) -> Value | None:
+    if type(value) is str and value.isprintable():
+        return value.strip().lower()
+    return int(value) if _is_whole(value) else None
+
+
+def _is_whole(value: Any) -> bool:
+    return type(value) is int or (type(value) is float and value.is_integer())
+
+
+def _printable(value: Any) -> str:
+    """Text from someone else's profile must not drive the terminal that shows it."""
+    return "".join(letter if letter.isprintable() else " " for letter in str(value))
+
+
 def _env(document: dict[str, Any]) -> dict[str, str]:
+    document = {name: int(v) if _is_whole(v) else v for name, v in document.items()}
     for name, value in document.items():
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
             raise InputError(f'"env": "{name}" is no variable name. Use letters, digits and "_".')
@@ -203,7 +224,7 @@ def _typed(document: dict[str, Any], key: str, kind: type, in_words: str) -> Any
 
 def _whole(document: dict[str, Any], key: str, least: int, most: int) -> int:
     value = document[key]
-    if type(value) is float and value.is_integer():
+    if _is_whole(value):
         value = int(value)
     if type(value) is not int or not least <= value <= most:
         limit = (

@@ -1,0 +1,138 @@
+"""The reader, the writer and the schema, held to the same samples."""
+
+import json
+
+import jsonschema
+import pytest
+from hypothesis import given
+
+from autotune.core.cell import COLLECTIVES
+from autotune.core.errors import InputError
+from autotune.core.system import CAVEATS
+from autotune.profile.document import BACKENDS, load_profile, save_profile
+from autotune.profile.openmpi import TUNED
+from tests.profile.samples import EVIDENCE, document, profiles, rule, write
+from tests.support.cli import ROOT
+
+SCHEMA = json.loads((ROOT / "profiles" / "profile.schema.json").read_text())
+VALIDATOR = jsonschema.Draft202012Validator(SCHEMA)
+NCCL = document(
+    rule(
+        nodes=2,
+        ranks=16,
+        min_bytes=0,
+        config={"algorithm": "tree", "protocol": "ll", "channels": 4},
+    ),
+    backend="nccl",
+    env={"NCCL_BUFFSIZE": "8388608"},
+)
+GOOD = [
+    NCCL,
+    {"format": 1, "backend": "mpich", "$schema": "profile.schema.json", "comment": "none yet"},
+    document(rule(collective="sendrecv", config={"any": "thing"}), backend="other"),
+    document(rule(config={"algorithm": "unheard_of"}), labels=["replayed"]),
+    document(rule(max_bytes=2**64 - 1, evidence=EVIDENCE), env={"A": 1, "B": 2.0}),
+    document(rule(ranks=4.0, config={"algorithm": "ring", "segment_bytes": 4096.0})),
+    document(rule(), rule(min_bytes=65536, max_bytes=65536), rule(nodes=2)),
+    document(
+        *(
+            rule(
+                collective=name, ranks=2, min_bytes=n, max_bytes=n, config={"algorithm": algorithm}
+            )
+            for name, tuned in TUNED.items()
+            for n, algorithm in enumerate(tuned.algorithms)
+        )
+    ),
+]
+BAD = [
+    ([], "not a profile"),
+    ({"format": 1}, '"backend" is missing'),
+    (document(format=2), "newer"),
+    (document(format=True), '"format" must be a whole number'),
+    (document(backend="opnmpi"), 'Did you mean "openmpi"'),
+    (document() | {"rule": []}, 'Did you mean "rules"'),
+    (document(rules={}), "must be a list"),
+    (document(labels=["fast"]), 'label "fast"'),
+    (document(fingerprint="x"), "must be an object"),
+    (document(env={"A;B": "1"}), "no variable name"),
+    (document(env={"A": "1\n2"}), "one line"),
+    (document(env={"A": True}), "one line"),
+    (document(cost={"measured_s": 1}), '"launches" is missing'),
+    (document(evidence=EVIDENCE | {"low": -1}), '"low" must be a number'),
+    (document(rule(), "ring"), "rule 2: expected an object"),
+    (document(rule(collective="barrier")), "rule 1: collective"),
+    (document(rule(collective="sendrecv")), "no algorithms"),
+    (document(rule(nodes=0)), '"nodes" must be'),
+    (document(rule(ranks=2**30)), '"ranks" must be a whole number from'),
+    (document(rule(min_bytes="1KiB")), '"min_bytes" must be'),
+    (document(rule(max_bytes=None)), '"max_bytes" is missing'),
+    (document(rule(evidence=EVIDENCE | {"measured_bytes": ["x"]})), '"size" must be'),
+    (document(rule(config={})), '"config" must set'),
+    (document(rule(config={"algorithm": "ring", "fanout": 1.5})), '"config" must set'),
+    (document(rule(config={"fanout": 2})), 'lacks "algorithm"'),
+    (document(rule(config={"algorithm": "rnig"})), 'Did you mean "ring"'),
+    (document(rule(config={"algorithm": "ring", "channels": 2})), 'knob "channels"'),
+    (document(rule(config={"algorithm": "ring", "fanout": 33})), "from 0 to 32"),
+    (document(rule(collective="alltoall", config={"algorithm": "two_proc"})), "aborts"),
+]
+BEYOND_A_SCHEMA = [
+    (document(rule(min_bytes=65535), rule(ranks=2), rule()), "rules 3 and 1 overlap at 65535"),
+    (document(rule(max_bytes=8)), '"max_bytes" must be a whole number of 1024'),
+    (document(rule(nodes=8)), '"ranks" must be a whole number of 8'),
+    (document(rule(config={"algorithm": "ring", "Algorithm": "ring"})), "twice"),
+    ('{"format": 1, "format": 1}', "twice"),
+    ('{"format": 1,\n"backend"}', "line 2: not valid JSON"),
+    pytest.param("[" * 100_000, "not a profile", id="deep"),
+]
+
+
+def test_the_schema_is_valid_and_knows_our_names():
+    VALIDATOR.check_schema(SCHEMA)
+    assert SCHEMA["properties"]["backend"]["enum"] == list(BACKENDS)
+    assert SCHEMA["properties"]["labels"]["items"]["enum"] == list(CAVEATS)
+    assert SCHEMA["$defs"]["rule"]["properties"]["collective"]["enum"] == list(COLLECTIVES)
+
+
+@given(profile=profiles())
+def test_what_we_write_validates_and_reads_back(tmp_path_factory, profile):
+    path = save_profile(profile, tmp_path_factory.getbasetemp() / "written.json").path
+    VALIDATOR.validate(json.loads(path.read_text()))
+    assert load_profile(path) == profile
+
+
+@pytest.mark.parametrize("sample", GOOD)
+def test_both_accept(tmp_path, sample):
+    VALIDATOR.validate(sample)
+    assert len(load_profile(write(tmp_path, sample)).rules) == len(sample.get("rules", []))
+
+
+@pytest.mark.parametrize(("sample", "words"), BAD)
+def test_the_schema_refuses(sample, words):
+    assert not VALIDATOR.is_valid(sample), words
+
+
+@pytest.mark.parametrize(("sample", "words"), BAD + BEYOND_A_SCHEMA)
+def test_the_reader_refuses(tmp_path, sample, words):
+    with pytest.raises(InputError, match=f"profile.json.*{words}"):
+        load_profile(write(tmp_path, sample))
+
+
+def test_lookup_in_the_hand_written_form(tmp_path):
+    profile = load_profile(write(tmp_path, NCCL).parent)
+    assert profile.lookup("all_reduce", 0, ranks=16, nodes=2).config["protocol"] == "ll"
+    assert profile.lookup("allreduce", 65535, ranks=16, nodes=2)
+    assert not profile.lookup("allreduce", "64KiB", ranks=16, nodes=2)
+    assert not profile.lookup("allreduce", 8, ranks=16)
+    assert not profile.lookup("allreduce", 8, ranks=8, nodes=2)
+    assert not profile.lookup("reduce", 8, ranks=16, nodes=2)
+
+
+def test_names_in_any_case_and_text_that_is_safe_to_print(tmp_path):
+    sample = document(
+        rule(config={"Algorithm": "Ring "}),
+        backend=" OpenMPI",
+        fingerprint={"cpu": "a\x1b\ud800b"},
+    )
+    profile = load_profile(write(tmp_path, sample))
+    assert (profile.backend, profile.rules[0].config) == ("openmpi", {"algorithm": "ring"})
+    assert profile.fingerprint == {"cpu": "a  b"}
