@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-# A prime, so that a block in the wrong place differs from the right one.
-PERIOD = 251
+# Data repeats with a prime period that does not divide a block, so that a block in the wrong
+# place differs from the right one. No buffer is a multiple of all of these.
+PERIODS = (251, 257, 263, 269, 271)
 # Sums stay below this, so they are exact in every element type, int8 and bfloat16 included.
 _EXACT_UP_TO = 120
 _LARGEST_TERM = 7
@@ -33,13 +34,14 @@ def layout(collective: str, elements: int, rank: int, ranks: int) -> Layout:
     """The buffers of one rank, for a whole buffer of `elements` and root 0."""
     block = elements // ranks
     is_root = rank == 0
+    period = next(prime for prime in PERIODS if max(block, 1) % prime)
 
     def of(source: int, length: int, start: int = 0) -> Stretch:
-        return Stretch(np.roll(_pattern(source), -start), length)
+        return Stretch(np.roll(_pattern(source, period), -start), length)
 
     if collective in ("allreduce", "reduce", "reduce_scatter", "reduce_scatter_block"):
-        terms = Stretch(_terms(rank, ranks), elements)
-        total = sum((_terms(source, ranks) for source in range(1, ranks)), _terms(0, ranks))
+        terms = Stretch(_terms(rank, ranks, period), elements)
+        total = np.sum([_terms(source, ranks, period) for source in range(ranks)], axis=0)
         if collective.startswith("reduce_scatter"):
             return Layout(terms, block, [Stretch(np.roll(total, -rank * block), block)])
         receives = is_root or collective == "allreduce"
@@ -59,20 +61,21 @@ def layout(collective: str, elements: int, rank: int, ranks: int) -> Layout:
     raise ValueError(f"no layout for {collective}")
 
 
-def _pattern(rank: int) -> NDArray[np.int64]:
-    place = np.arange(PERIOD, dtype=np.int64)
-    return (place * place * (1 + rank // PERIOD) + place * 31 + rank * 17) % PERIOD % _EXACT_UP_TO
+def _pattern(rank: int, period: int) -> NDArray[np.int64]:
+    place = np.arange(period, dtype=np.int64)
+    return (place * place * (1 + rank // period) + place * 31 + rank * 17) % period % _EXACT_UP_TO
 
 
-def _terms(rank: int, ranks: int) -> NDArray[np.int64]:
+def _terms(rank: int, ranks: int, period: int) -> NDArray[np.int64]:
     """With many ranks only some add to each element, which keeps the sums exact."""
-    turns = min(-(-ranks * _LARGEST_TERM // _EXACT_UP_TO), PERIOD)
-    terms = _pattern(rank) % _LARGEST_TERM + 1
-    return np.where(np.arange(PERIOD) % turns == rank % turns, terms, 0)
+    turns = min(-(-ranks * _LARGEST_TERM // _EXACT_UP_TO), period)
+    terms = _pattern(rank, period) % _LARGEST_TERM + 1
+    return np.where(np.arange(period) % turns == rank % turns, terms, 0)
 
 
 def fill(stretches: list[Stretch], dtype: type[np.generic]) -> NDArray[np.generic]:
     parts = [
-        np.tile(s.pattern.astype(dtype), -(-s.length // PERIOD))[: s.length] for s in stretches
+        np.tile(s.pattern.astype(dtype), -(-s.length // len(s.pattern)))[: s.length]
+        for s in stretches
     ]
     return parts[0] if len(parts) == 1 else np.concatenate([np.empty(0, dtype), *parts])

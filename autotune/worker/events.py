@@ -18,7 +18,7 @@ def parse(line: str) -> dict[str, Any] | None:
     """The event in a line of a launch's output, behind any prefix that the launcher added."""
     _, mark, rest = line.partition(MARK)
     try:
-        event: dict[str, Any] = json.JSONDecoder().raw_decode(rest)[0]
+        event = json.JSONDecoder().raw_decode(rest)[0]
     except ValueError:
         return None
-    return event if mark else None
+    return event if mark and isinstance(event, dict) and "event" in event else None
