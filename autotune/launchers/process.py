@@ -6,6 +6,7 @@ import os
 import selectors
 import signal
 import subprocess
+import time
 from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Self
@@ -23,6 +24,14 @@ _TAIL_LINES = 400
 def _end_with_parent() -> None:
     """Even after `kill -9` of the tuner, the launcher is told to end its ranks."""
     _LIBC.prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    """A zombie is not: a container's first process may never reap it."""
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
 
 
 class LaunchProcess:
@@ -94,6 +103,10 @@ class LaunchProcess:
         for process in self._descendants:
             with contextlib.suppress(psutil.Error):
                 process.kill()  # psutil checks that the id has not been given to another process.
+        # A killed rank keeps its core and memory for a moment, which the next launch would feel.
+        deadline = time.monotonic() + _GRACE_S
+        while any(map(_is_alive, self._descendants)) and time.monotonic() < deadline:
+            time.sleep(0.005)
         self._selector.close()
         for pipe in (self._process.stdout, self._process.stderr):
             if pipe is not None:
