@@ -1,5 +1,6 @@
 """Live Open MPI, through mpi4py."""
 
+import re
 from typing import Any
 
 from autotune.backends.base import Batch
@@ -22,7 +23,9 @@ class OpenMpi(LiveBackend):
         return [2, 4] if cores <= 4 else [cores // 2, cores]
 
     def options(self, batch: Batch) -> dict[str, Any]:
-        site = {"site_uses_rules": self.facts["uses_rules"]} if self.facts else {}
+        # Even where the site has dynamic rules on, the default must not obey the deployed file.
+        uses_rules = bool(self.facts.get("uses_rules")) and not batch.deployed
+        site = {"site_uses_rules": uses_rules} if self.facts else {}
         return {"names": {collective: tuned.name for collective, tuned in TUNED.items()}, **site}
 
     def setting(self, cell: Cell, config: Config) -> dict[str, Any]:
@@ -31,6 +34,11 @@ class OpenMpi(LiveBackend):
     def explain_failed_start(self, scale: Scale, detail: str) -> AutotuneError:
         if "cannot load MPI library" in detail:
             return InputError(f"mpi4py found no MPI library. {INSTALL_MPI}")
+        if re.search(r"(opal|orte|mpi)_init", detail, re.IGNORECASE):
+            detail += (
+                ". If the launcher belongs to another MPI than the one that mpi4py loads, set "
+                'MPI4PY_LIBMPI to its library, or "mpiexec" in the cluster file.'
+            )
         return super().explain_failed_start(scale, detail)
 
     def fingerprint(self) -> dict[str, str]:

@@ -1,0 +1,68 @@
+/* A PMPI shim that makes chosen allgather algorithms of Open MPI misbehave on the last rank.
+ *
+ *   SHIM_CRASH, SHIM_HANG, SHIM_WRONG   an algorithm's id
+ *   SHIM_CRASH_LATER                    the same, but it passes the data check first
+ *   SHIM_DEFAULT_US                     a delay for calls that nothing tunes
+ *
+ * Open MPI's handles are pointers, so one build serves every version, with no mpi.h.
+ */
+#include <dlfcn.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define CALL(name, ...) \
+    ((int (*)())dlsym(dlopen(getenv("MPI4PY_LIBMPI"), RTLD_LAZY), name))(__VA_ARGS__)
+#define MOST_COMMUNICATORS 256
+
+static struct {
+    void *handle;
+    int algorithm, calls;
+    bool is_tuned;
+} made[MOST_COMMUNICATORS];
+static int count;
+
+static void *variable(const char *name) {
+    int index;
+    void *storage = NULL;
+    if (CALL("mca_base_var_find_by_name", name, &index) == 0)
+        CALL("mca_base_var_get_value", index, &storage, NULL, NULL);
+    return storage;
+}
+
+static int setting(const char *name) { return getenv(name) ? atoi(getenv(name)) : -1; }
+
+/* A communicator keeps the settings that it was made with. */
+int MPI_Comm_dup(void *comm, void **copy) {
+    int status = CALL("PMPI_Comm_dup", comm, copy);
+    if (count == MOST_COMMUNICATORS) abort();
+    bool uses_rules = *(bool *)variable("coll_tuned_use_dynamic_rules");
+    char *rules_path = *(char **)variable("coll_tuned_dynamic_rules_filename");
+    made[count].handle = *copy;
+    made[count].algorithm = uses_rules ? *(int *)variable("coll_tuned_allgather_algorithm") : 0;
+    made[count].is_tuned = made[count].algorithm || (uses_rules && rules_path);
+    count++;
+    return status;
+}
+
+int MPI_Allgather(const void *send, int send_count, void *send_type, void *receive,
+                  int receive_count, void *receive_type, void *comm) {
+    int rank, size, at = 0;
+    while (at < count && made[at].handle != comm) at++;
+    CALL("PMPI_Comm_rank", comm, &rank);
+    CALL("PMPI_Comm_size", comm, &size);
+    bool is_victim = at < count && rank == size - 1;
+    if (is_victim) {
+        int algorithm = made[at].algorithm;
+        if (algorithm == setting("SHIM_CRASH")) raise(SIGKILL);
+        if (algorithm == setting("SHIM_CRASH_LATER") && made[at].calls++) raise(SIGKILL);
+        while (algorithm == setting("SHIM_HANG")) pause();
+        if (!made[at].is_tuned && setting("SHIM_DEFAULT_US") > 0)
+            usleep(setting("SHIM_DEFAULT_US"));
+    }
+    int status = CALL("PMPI_Allgather", send, send_count, send_type, receive, receive_count,
+                      receive_type, comm);
+    if (is_victim && made[at].algorithm == setting("SHIM_WRONG")) *(float *)receive += 1;
+    return status;
+}
