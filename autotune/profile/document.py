@@ -25,7 +25,7 @@ FILE_NAME = "profile.json"
 BACKENDS = ("openmpi", "nccl", "mpich", NO_TARGET)
 _MAX_FILE_BYTES = 16 * 2**20
 _RULE_KEYS = ("collective", "nodes", "ranks", "min_bytes", "max_bytes", "config")
-_OPTIONAL_KEYS = ("env", "rules", "evidence", "fingerprint", "labels", "cost")
+_OPTIONAL_KEYS = ("env", "rules", "evidence", "uniform", "fingerprint", "labels", "cost")
 _NOTE_KEYS = ("$schema", "comment")
 
 
@@ -64,6 +64,7 @@ def to_json(profile: Profile) -> str:
         "cost": profile.cost and asdict(profile.cost),
         "env": dict(profile.env),
         "evidence": profile.env_gain and asdict(profile.env_gain),
+        "uniform": {name: dict(config) for name, config in profile.uniform.items()} or None,
         "rules": [_rule_document(rule) for rule in profile.rules],
     }
     return json.dumps({k: v for k, v in document.items() if v is not None}, indent=2) + "\n"
@@ -98,6 +99,7 @@ def _profile(document: Any) -> Profile:
     for label in labels:
         if not isinstance(label, str) or label not in CAVEATS:
             raise InputError(not_known("label", label, CAVEATS))
+    uniform = _typed(document, "uniform", dict, "an object") or {}
     fingerprint = _typed(document, "fingerprint", dict, "an object") or {}
     return Profile(
         backend=backend,
@@ -105,6 +107,10 @@ def _profile(document: Any) -> Profile:
         env=_env(_typed(document, "env", dict, "an object") or {}),
         env_gain=_gain(_typed(document, "evidence", dict, "an object")),
         fingerprint={_printable(key): _printable(value) for key, value in fingerprint.items()},
+        uniform={
+            parse_collective(c): _config(_typed(uniform, c, dict, "an object") or {})
+            for c in uniform
+        },
         labels=labels,
         cost=_cost(_typed(document, "cost", dict, "an object")),
     )

@@ -57,6 +57,11 @@ class Profile:
     env: Mapping[str, str] = field(default_factory=dict)
     env_gain: Gain | None = None
     """The gain over all cells with `env` and the rules, against the untouched default."""
+    uniform: Mapping[str, Config] = field(default_factory=dict)
+    """By collective, a choice that is no worse than the default at any measured size or scale.
+
+    Sites that allow no plugin can deploy these, and nothing finer.
+    """
     fingerprint: Mapping[str, str] = field(default_factory=dict)
     labels: tuple[str, ...] = ()
     cost: Cost | None = None
