@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -28,13 +29,25 @@ def is_disabled(site: Environment) -> bool:
 
 
 def deploy(
-    profile: Profile, site: Environment, *, nodes: int | None, folder: Path | None = None
+    profile: Profile,
+    site: Environment,
+    *,
+    nodes: int | None,
+    folder: Path | None = None,
+    command: Sequence[str] = (),
 ) -> Deployment:
     """Write the profile's rules where the library can read them, and say what to set.
 
     `site` is the environment that the job would have had. Its settings win.
     """
-    target = target_of(profile)
+    target = target_of(profile).for_command(command)
+    in_files = {name: found for name, found in target.configured(site).items() if name not in site}
+    site = {name: found.value for name, found in in_files.items()} | dict(site)
+
+    def already_set(name: str) -> str:
+        where = f" in {in_files[name].path}" if name in in_files else ""
+        return f"{name}={site[name]} is already set{where}"
+
     deployment = Deployment()
     rules = rules_for(profile, nodes)
     if profile.rules and not rules and nodes:
@@ -43,20 +56,22 @@ def deploy(
             f"no rule applies: this job is on {plural(nodes, 'node')}, and the rules are for "
             f"{tuned}. If that count is wrong, pass --nodes."
         )
-    for collective in sorted({rule.collective for rule in rules}):
-        if name := target.pinned_by(collective, site):
-            rules = [rule for rule in rules if rule.collective != collective]
-            deployment.conflicts.append(
-                f"{name}={site[name]} is already set, so the rules for {collective} are left "
-                "out. Unset it to use them."
-            )
+    pins = [(rule, target.overruled_by(rule, site)) for rule in rules]
+    totals = Counter(rule.collective for rule in rules)
+    left_out = Counter((rule.collective, name) for rule, name in pins if name)
+    for (collective, name), count in sorted(left_out.items()):
+        which = "the" if count == totals[collective] else f"{count} of the {totals[collective]}"
+        deployment.conflicts.append(
+            f"{already_set(name)}, so {which} rules for {collective} are left out. "
+            "Unset it to use them."
+        )
+    rules = [rule for rule, name in pins if not name]
     for name, value in profile.env.items():
         if site.get(name, value) == value:
             deployment.env[name] = value
         else:
             deployment.conflicts.append(
-                f"{name}={site[name]} is already set and stays. Unset it to get the profile's "
-                f"{value}."
+                f"{already_set(name)} and stays. Unset it to get the profile's {value}."
             )
     if rules:
         _add_rules(deployment, target, rules, site, _places(profile, folder))
@@ -106,12 +121,14 @@ def mismatches(profile: Profile, command: Sequence[str], site: Environment) -> l
     """Why the profile's gains may not hold for this job."""
     if "replayed" in profile.labels:
         return [f"this profile was not tuned on a real system. {CAVEATS['replayed']}"]
+    target = target_of(profile)
+    obstacles = target.obstacles(command, site) if profile.rules else []
     if not profile.fingerprint:
-        return []
-    return [
+        return obstacles
+    return obstacles + [
         f"tuned with {key} {profile.fingerprint[key]}, but {found} is here. "
         f"Check it with: autotune verify {profile.path}"
-        for key, found in target_of(profile).installed(command, site).items()
+        for key, found in target.installed(command, site).items()
         if profile.fingerprint.get(key, found) != found
     ]
 

@@ -3,11 +3,19 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from autotune.core.errors import InputError, not_known
 from autotune.profile.model import Rule
 
 Environment = Mapping[str, str]
+
+
+class Setting(NamedTuple):
+    """A variable's value in one of the library's configuration files."""
+
+    value: str
+    path: Path
 
 
 class Target(ABC):
@@ -28,9 +36,21 @@ class Target(ABC):
     def settings(self, folder: Path, site: Environment) -> dict[str, str]:
         """The variables that make the library read `files` from a folder."""
 
+    def for_command(self, command: Sequence[str]) -> "Target":
+        """This target, for the copy of the library that a command would load."""
+        return self
+
+    def configured(self, site: Environment) -> dict[str, Setting]:
+        """The variables that the library takes from files where the environment lacks them."""
+        return {}
+
     def pinned_by(self, collective: str, site: Environment) -> str | None:
         """The user's own variable that already decides this collective, if any."""
         return None
+
+    def overruled_by(self, rule: Rule, site: Environment) -> str | None:
+        """The user's own variable that this rule has to give way to, if any."""
+        return self.pinned_by(rule.collective, site)
 
     def extends(self, name: str) -> bool:
         """Whether `settings` builds on the site's value of a variable, and so may replace it."""
@@ -38,6 +58,10 @@ class Target(ABC):
 
     def hazards(self, rules: Sequence[Rule]) -> list[str]:
         """What someone deploying these rules must know."""
+        return []
+
+    def obstacles(self, command: Sequence[str], site: Environment) -> list[str]:
+        """Why the library that is installed here would follow no rules at all."""
         return []
 
     def installed(self, command: Sequence[str], site: Environment) -> dict[str, str]:

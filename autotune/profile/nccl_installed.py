@@ -1,0 +1,120 @@
+"""Which NCCL, GPU and fabric a command would get, read from files without loading anything."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from autotune.profile.target import Environment
+
+GPUS = Path("/proc/driver/nvidia/gpus")
+RDMA_DEVICES = Path("/sys/class/infiniband")
+_LIBRARY = "libnccl.so.2"
+_PYTHON = re.compile(r"python(3(\.\d+)?)?")
+_CONTAINER = re.compile(
+    r"docker|podman|apptainer|singularity|enroot|shifter|kubectl|--container(-image|-name)?(=.*)?"
+)
+
+
+def nccl_version(command: Sequence[str], site: Environment) -> str | None:
+    """Such as `2.28.9`, or None where it cannot be told from here."""
+    library = nccl_library(command, site)
+    if library is None:
+        return None
+    real = library.resolve()
+    if match := re.fullmatch(r"libnccl\.so\.(\d+\.\d+\.\d+)", real.name):
+        return match[1]
+    header = _text(real.parent.parent / "include" / "nccl.h")
+    parts = re.findall(r"#define\s+NCCL_(?:MAJOR|MINOR|PATCH)\s+(\d+)", header)
+    if len(parts) == 3:
+        return ".".join(parts)
+    packages = real.parent.parent.parent.parent
+    wheels = {path.name.split("-")[1] for path in packages.glob("nvidia_nccl_cu*-*.dist-info")}
+    is_wheel = real.match(f"nvidia/nccl/lib/{_LIBRARY}") and len(wheels) == 1
+    return ".".join(wheels.pop().split(".")[:3]) if is_wheel else None
+
+
+def nccl_library(command: Sequence[str], site: Environment) -> Path | None:
+    """The file that the command would load. What an image holds cannot be seen from outside."""
+    if any(
+        _CONTAINER.fullmatch(word) or _CONTAINER.fullmatch(Path(word).name) for word in command
+    ):
+        return None
+    return next((path for path in _candidates(command, site) if os.path.isfile(path)), None)
+
+
+def _candidates(command: Sequence[str], site: Environment) -> Iterator[Path]:
+    for preloaded in map(Path, re.split(r"[: ]", site.get("LD_PRELOAD", ""))):
+        if preloaded.name.startswith("libnccl.so"):
+            yield preloaded
+    # torch finds its own wheel of NCCL before the loader looks anywhere else.
+    if python := _python_of(command, site):
+        for folder in _package_folders(python, site):
+            yield folder / "nvidia" / "nccl" / "lib" / _LIBRARY
+        if os.path.isdir(python.parent.parent / "conda-meta"):
+            yield python.parent.parent / "lib" / _LIBRARY
+    yield from (folder / _LIBRARY for folder in _listed(site, "LD_LIBRARY_PATH"))
+    for conf in sorted(Path("/etc/ld.so.conf.d").glob("*.conf")):
+        yield from (Path(line, _LIBRARY) for line in _text(conf).splitlines() if line[:1] == "/")
+    yield from (Path(folder, _LIBRARY) for folder in ("/usr/lib64", "/usr/lib"))
+
+
+def _python_of(command: Sequence[str], site: Environment) -> Path | None:
+    """The first Python in the command, by name or in a script's first line, or else on PATH."""
+    for word in (*command, "python3", "python"):
+        found = None if word.startswith("-") else shutil.which(word, path=site.get("PATH", ""))
+        if found is None:
+            continue
+        # pip starts a script with three lines of shell where the interpreter's path is long.
+        head = _text(Path(found), 1024)
+        match = re.match(r"#!(?:/bin/sh\n'''exec')? *\"?(\S*/env +)?([^\s\"]+)", head)
+        for name in (found, match[2] if match else ""):
+            if _PYTHON.fullmatch(os.path.basename(name)) and (
+                python := shutil.which(name, path=site.get("PATH", ""))
+            ):
+                return Path(python).absolute()
+    return None
+
+
+def _package_folders(python: Path, site: Environment) -> Iterator[Path]:
+    yield from _listed(site, "PYTHONPATH")
+    real = python.resolve()
+    name = real.name if re.fullmatch(r"python3\.\d+", real.name) else "python3*"
+    venv = _text(python.parent.parent / "pyvenv.cfg")
+    prefixes = [python.parent.parent] if venv else []
+    if not venv or re.search(r"include-system-site-packages\s*=\s*true", venv):
+        base = real.parent.parent
+        prefixes += [*(home / ".local" for home in _listed(site, "HOME")), base / "local", base]
+    for prefix in prefixes:
+        yield from sorted(prefix.glob(f"lib*/{name}/*-packages"))
+
+
+def _listed(site: Environment, name: str) -> list[Path]:
+    return [Path(entry) for entry in site.get(name, "").split(":") if entry]
+
+
+def gpu_model() -> str | None:
+    for path in sorted(GPUS.glob("*/information")):
+        if match := re.search(r"^Model:[ \t]*(\S.*)", _text(path), re.MULTILINE):
+            return match[1].strip()
+    return None
+
+
+def fabric() -> str:
+    """The same answer as `autotune.worker.machine.fabric`, which gave the profile's."""
+    devices = sorted(RDMA_DEVICES.glob("*"))
+    layers = {_text(path).strip() for path in RDMA_DEVICES.glob("*/ports/*/link_layer")}
+    if "InfiniBand" in layers:
+        return "infiniband"
+    if any(device.name.startswith(("efa", "rdmap")) for device in devices):
+        return "efa"
+    return "roce" if devices else "ethernet"
+
+
+def _text(path: Path, max_bytes: int = 2**16) -> str:
+    try:
+        with path.open("rb") as file:
+            return file.read(max_bytes).decode(errors="replace")
+    except OSError:
+        return ""

@@ -1,0 +1,49 @@
+/* The rules file, which autotune/profile/nccl.py writes. */
+#ifndef AUTOTUNE_RULES_H
+#define AUTOTUNE_RULES_H
+
+#include "nccl_abi.h"
+
+enum { ANY = -1, ERROR_BYTES = 1024 };
+
+typedef struct {
+    int algorithm, protocol; /* ANY leaves it open. */
+    int channels;            /* 0 leaves it open. */
+} Choice;
+
+typedef struct {
+    uint64_t min_bytes, max_bytes;
+    Choice choice;
+    int collective;
+    uint64_t hits, not_offered; /* Counted only for an audit. */
+} Rule;
+
+/* One communicator's rules, by collective and then by size. */
+typedef struct {
+    Rule *all;
+    size_t count;
+    struct { size_t first, count; } of[COLLECTIVES];
+    char hash[17];
+} Rules;
+
+extern const char *const COLLECTIVE_NAMES[COLLECTIVES];
+/* These two start with the name of ANY. */
+extern const char *const ALGORITHM_NAMES[1 + ALGORITHMS];
+extern const char *const PROTOCOL_NAMES[1 + PROTOCOLS];
+
+/* Check the whole file and keep the rules for this scale. On failure give 0 and fill `error`. */
+int rules_load(Rules *rules, const Setup *setup, char error[ERROR_BYTES]);
+
+static inline Rule *rules_find(const Rules *rules, int collective, uint64_t bytes) {
+    size_t count = rules->of[collective].count;
+    if (count == 0) return NULL;
+    Rule *rule = rules->all + rules->of[collective].first;
+    while (count > 1) {
+        size_t half = count / 2;
+        rule += rule[half].min_bytes <= bytes ? half : 0;
+        count -= half;
+    }
+    return rule->min_bytes <= bytes && bytes <= rule->max_bytes ? rule : NULL;
+}
+
+#endif

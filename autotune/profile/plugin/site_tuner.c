@@ -1,0 +1,98 @@
+#include "site_tuner.h"
+
+#include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+/* glibc 2.34 gave these new versions, which the images of older systems lack. */
+#if defined(__GLIBC__) && defined(__x86_64__)
+__asm__(".symver dlopen,dlopen@GLIBC_2.2.5\n.symver dlsym,dlsym@GLIBC_2.2.5");
+#elif defined(__GLIBC__) && defined(__aarch64__)
+__asm__(".symver dlopen,dlopen@GLIBC_2.17\n.symver dlsym,dlsym@GLIBC_2.17");
+#endif
+
+enum { NAME_BYTES = 4096, OLDEST_ABI = 2 };
+
+/* Libraries are never closed: a tuner may keep threads and state between communicators. */
+static void *open_library(const char *name) { return dlopen(name, RTLD_NOW | RTLD_LOCAL); }
+
+/* NCCL tries a name as it is given, and then as a suffix. */
+static void *open_plugin(const char *kind, const char *name) {
+    char suffixed[NAME_BYTES + 32];
+    snprintf(suffixed, sizeof suffixed, "libnccl-%s-%s.so", kind, name);
+    void *library = open_library(name);
+    return library ? library : open_library(suffixed);
+}
+
+static int is_ours(void *library) { return library && dlsym(library, "autotune_last_call"); }
+
+static void *open_net_plugin(void) {
+    const char *listed = getenv("NCCL_NET_PLUGIN");
+    if (!listed || !*listed) return open_library("libnccl-net.so");
+    char names[NAME_BYTES], *rest;
+    snprintf(names, sizeof names, "%s", listed);
+    for (char *name = strtok_r(names, ",", &rest); name; name = strtok_r(NULL, ",", &rest)) {
+        void *library = strcasecmp(name, "none") == 0 ? NULL : open_plugin("net", name);
+        if (library) return library;
+    }
+    return NULL;
+}
+
+static void *open_site_library(Logger log) {
+    const char *name = getenv("NCCL_AUTOTUNE_NEXT");
+    int is_named = name && *name;
+    if (is_named && strcasecmp(name, "none") == 0) return NULL;
+    void *library = is_named ? open_plugin("tuner", name) : NULL;
+    if (is_named && !library && log)
+        log(LOG_WARN, ~0ul, __FILE__, __LINE__, "autotune: cannot load the site's tuner %s", name);
+    if (!is_named || is_ours(library)) library = open_library("libnccl-tuner.so");
+    if (!library || is_ours(library)) library = open_net_plugin();
+    return is_ours(library) ? NULL : library;
+}
+
+int site_tuner_start(SiteTuner *site, const Setup *setup) {
+    void *library = open_site_library(setup->log);
+    /* NCCL calls us through the newest version that it knows, and would load no newer tuner. */
+    for (int abi = setup->abi; library && abi >= OLDEST_ABI; abi--) {
+        char symbol[32];
+        snprintf(symbol, sizeof symbol, "ncclTunerPlugin_v%d", abi);
+        const Tuner *tuner = dlsym(library, symbol);
+        if (!tuner) continue;
+        *site = (SiteTuner){.tuner = tuner, .abi = abi};
+        if (abi < 5) return tuner->init.v2(setup->ranks, setup->nodes, setup->log, &site->context);
+        return tuner->init.v5(&site->context, setup->id, setup->ranks, setup->nodes, setup->log,
+                              setup->nvlink_domains, setup->constants);
+    }
+    return SUCCESS;
+}
+
+/* A v2 tuner names a pair, which counts only if it is on offer. */
+static int choose_v2(const SiteTuner *site, const Call *call) {
+    int algorithm = -1, protocol = -1;
+    int has_collnet = offered(call, COLLNET_CHAIN, SIMPLE) != NULL;
+    int has_nvls = offered(call, NVLS, SIMPLE) || offered(call, NVLS_TREE, SIMPLE);
+    int status =
+        site->tuner->choose.v2(site->context, call->collective, call->bytes, has_collnet, has_nvls,
+                               call->pipelined, &algorithm, &protocol, call->channels);
+    float *cost = offered(call, algorithm, protocol);
+    if (status == SUCCESS && cost) *cost = 0;
+    return status;
+}
+
+int site_tuner_choose(const SiteTuner *site, const Call *call) {
+    if (!site->tuner) return SUCCESS;
+    if (site->abi == 2) return choose_v2(site, call);
+    if (site->abi == 3)
+        return site->tuner->choose.v3(site->context, call->collective, call->bytes,
+                                      call->pipelined, call->costs, call->algorithms,
+                                      call->protocols, call->channels);
+    return site->tuner->choose.v4(site->context, call->collective, call->bytes, call->pipelined,
+                                  call->costs, call->algorithms, call->protocols, call->registered,
+                                  call->channels);
+}
+
+int site_tuner_stop(const SiteTuner *site) {
+    return site->tuner && site->tuner->destroy ? site->tuner->destroy(site->context) : SUCCESS;
+}

@@ -1,0 +1,206 @@
+/* The tuner that NCCL loads. Each rank decides alone, so a decision may depend only on what all
+ * ranks share: the rules, the collective, its size and NCCL's table of costs. */
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "audit.h"
+#include "rules.h"
+#include "site_tuner.h"
+
+#define EXPORTED __attribute__((visibility("default")))
+
+typedef struct {
+    Rules rules;
+    SiteTuner site;
+    Audit audit;
+} Communicator;
+
+typedef struct { int algorithm, protocol; } Cell;
+
+/* The measuring worker's controls. A training job never touches them. */
+enum { FOLLOW_RULES, IGNORE_RULES, FORCE };
+static pthread_mutex_t controls_lock = PTHREAD_MUTEX_INITIALIZER;
+static int is_controlled, mode;
+static Choice forced;
+static int64_t last_call[8] = {0, -1, -1, -1, -1, -1, -1, -1};
+
+/* The cheapest cell on offer that fits, with NCCL's own order for ties. ANY where none does. */
+static Cell cheapest(const Call *call, int algorithm, int protocol) {
+    Cell best = {ANY, ANY};
+    const float *least = NULL;
+    int last_algorithm = algorithm == ANY ? call->algorithms - 1 : algorithm;
+    int last_protocol = protocol == ANY ? call->protocols - 1 : protocol;
+    for (int a = algorithm == ANY ? 0 : algorithm; a <= last_algorithm; a++) {
+        for (int p = protocol == ANY ? 0 : protocol; p <= last_protocol; p++) {
+            const float *cost = offered(call, a, p);
+            if (cost && (!least || *cost < *least)) {
+                least = cost;
+                best = (Cell){a, p};
+            }
+        }
+    }
+    return best;
+}
+
+static int names_cell(const Choice *choice) {
+    return choice->algorithm != ANY || choice->protocol != ANY;
+}
+
+/* Apply a choice if it is on offer. What it leaves open goes to the site's tuner. */
+static int decide(const Communicator *comm, const Call *call, const Choice *choice, int *applied) {
+    Cell cell = choice ? cheapest(call, choice->algorithm, choice->protocol) : (Cell){ANY, ANY};
+    int status = SUCCESS;
+    *applied = cell.algorithm != ANY;
+    if (*applied && names_cell(choice))
+        *offered(call, cell.algorithm, cell.protocol) = 0;
+    else
+        status = site_tuner_choose(&comm->site, call);
+    if (*applied && choice->channels > 0) *call->channels = choice->channels;
+    return status;
+}
+
+static int is_ruled(const Call *call) {
+    return call->collective >= 0 && call->collective < COLLECTIVES;
+}
+
+static int follow_rules(Communicator *comm, const Call *call, int *applied) {
+    Rule *rule = is_ruled(call) ? rules_find(&comm->rules, call->collective, call->bytes) : NULL;
+    int status = decide(comm, call, rule ? &rule->choice : NULL, applied);
+    if (comm->audit.path) {
+        audit_count(&comm->audit.calls);
+        if (rule) audit_count(*applied ? &rule->hits : &rule->not_offered);
+    }
+    return status;
+}
+
+static int follow_controls(Communicator *comm, const Call *call) {
+    int64_t on_offer = 0;
+    for (int a = 0; a < ALGORITHMS; a++)
+        for (int p = 0; p < PROTOCOLS; p++)
+            if (offered(call, a, p)) on_offer |= INT64_C(1) << (a * PROTOCOLS + p);
+    Cell baseline = cheapest(call, ANY, ANY);
+
+    pthread_mutex_lock(&controls_lock);
+    int applied, is_forced = mode == FORCE && is_ruled(call);
+    int status = mode == FOLLOW_RULES ? follow_rules(comm, call, &applied)
+                                      : decide(comm, call, is_forced ? &forced : NULL, &applied);
+    Cell chosen = cheapest(call, ANY, ANY);
+    if (comm->site.tuner) baseline = applied ? (Cell){ANY, ANY} : chosen;
+    int64_t seen[] = {last_call[0] + 1, on_offer,        baseline.algorithm, baseline.protocol,
+                      chosen.algorithm, chosen.protocol, *call->channels,    applied};
+    memcpy(last_call, seen, sizeof last_call);
+    pthread_mutex_unlock(&controls_lock);
+    return status;
+}
+
+EXPORTED void autotune_switch(int new_mode, int algorithm, int protocol, int channels) {
+    pthread_mutex_lock(&controls_lock);
+    mode = new_mode;
+    forced = (Choice){algorithm, protocol, channels};
+    __atomic_store_n(&is_controlled, 1, __ATOMIC_RELEASE);
+    pthread_mutex_unlock(&controls_lock);
+}
+
+EXPORTED void autotune_last_call(int64_t out[8]) {
+    pthread_mutex_lock(&controls_lock);
+    memcpy(out, last_call, sizeof last_call);
+    pthread_mutex_unlock(&controls_lock);
+}
+
+/* NCCL shows its log only on request, and the reason for a failed start must be seen. */
+static void report_failure(const Setup *setup, const char *error) {
+    char host[256] = "", rank[32] = "";
+    gethostname(host, sizeof host - 1);
+    if (launcher_rank() >= 0) snprintf(rank, sizeof rank, ", rank %ld", launcher_rank());
+    fprintf(stderr, "autotune: error on %s%s: %s\n", host, rank, error);
+    if (setup->log) setup->log(LOG_WARN, ~0ul, __FILE__, __LINE__, "autotune: %s", error);
+    audit_failure(setup, error);
+}
+
+static int start(const Setup *setup, void **context) {
+    *context = NULL;
+    Communicator *comm = calloc(1, sizeof *comm);
+    if (!comm) return SYSTEM_ERROR;
+    char error[ERROR_BYTES];
+    int status = rules_load(&comm->rules, setup, error) ? SUCCESS : INVALID_USAGE;
+    if (status == SUCCESS && (status = site_tuner_start(&comm->site, setup)) != SUCCESS)
+        snprintf(error, sizeof error,
+                 "the site's tuner %.200s failed to start, with status %d. "
+                 "NCCL_AUTOTUNE_NEXT=none runs without it.",
+                 site_tuner_name(&comm->site), status);
+    if (status != SUCCESS) {
+        report_failure(setup, error);
+        free(comm->rules.all);
+        free(comm);
+        return status;
+    }
+    audit_start(&comm->audit, setup, &comm->rules, site_tuner_name(&comm->site));
+    if (setup->log)
+        setup->log(LOG_INFO, LOG_INIT_AND_TUNING, __FILE__, __LINE__,
+                   "autotune: rules %s, %zu for %zu ranks on %zu nodes; other calls go to %s",
+                   comm->rules.hash, comm->rules.count, setup->ranks, setup->nodes,
+                   comm->site.tuner ? site_tuner_name(&comm->site) : "NCCL");
+    *context = comm;
+    return SUCCESS;
+}
+
+static int destroy(void *context) {
+    Communicator *comm = context;
+    if (!comm) return SUCCESS;
+    audit_end(&comm->audit);
+    int status = site_tuner_stop(&comm->site);
+    free(comm->rules.all);
+    free(comm);
+    return status;
+}
+
+static int init_v3(size_t ranks, size_t nodes, Logger log, void **context) {
+    return start(&(Setup){.abi = 3, .ranks = ranks, .nodes = nodes, .log = log}, context);
+}
+
+static int init_v4(size_t ranks, size_t nodes, Logger log, void **context) {
+    return start(&(Setup){.abi = 4, .ranks = ranks, .nodes = nodes, .log = log}, context);
+}
+
+static int init_v5(void **context, uint64_t id, size_t ranks, size_t nodes, Logger log,
+                   void *nvlink_domains, void *constants) {
+    return start(&(Setup){5, ranks, nodes, log, id, nvlink_domains, constants}, context);
+}
+
+static int init_v6(void **context, uint64_t id, size_t ranks, size_t nodes, Logger log,
+                   void *nvlink_domains, void *constants) {
+    return start(&(Setup){6, ranks, nodes, log, id, nvlink_domains, constants}, context);
+}
+
+static int choose_v4(void *context, int collective, size_t bytes, int pipelined, float *costs,
+                     int algorithms, int protocols, int registered, int *channels) {
+    /* A caller that carries on after a failed start must not get a default on this rank only. */
+    if (!context) return INVALID_USAGE;
+    Call call = {collective, bytes, pipelined, registered, costs, algorithms, protocols, channels};
+    if (__atomic_load_n(&is_controlled, __ATOMIC_ACQUIRE)) return follow_controls(context, &call);
+    int applied;
+    return follow_rules(context, &call, &applied);
+}
+
+static int choose_v3(void *context, int collective, size_t bytes, int pipelined, float *costs,
+                     int algorithms, int protocols, int *channels) {
+    return choose_v4(context, collective, bytes, pipelined, costs, algorithms, protocols, 0,
+                     channels);
+}
+
+static int chunk_v6(void *context, int collective, size_t bytes, int algorithm, int protocol,
+                    int channels, size_t *chunk_bytes) {
+    const Communicator *comm = context;
+    ChunkV6 chunk = comm && comm->site.abi == 6 ? ((const TunerV6 *)comm->site.tuner)->chunk : NULL;
+    if (!chunk) return SUCCESS;
+    return chunk(comm->site.context, collective, bytes, algorithm, protocol, channels, chunk_bytes);
+}
+
+EXPORTED const Tuner ncclTunerPlugin_v3 = {"autotune", {.v2 = init_v3}, {.v3 = choose_v3}, destroy};
+EXPORTED const Tuner ncclTunerPlugin_v4 = {"autotune", {.v2 = init_v4}, {.v4 = choose_v4}, destroy};
+EXPORTED const Tuner ncclTunerPlugin_v5 = {"autotune", {.v5 = init_v5}, {.v4 = choose_v4}, destroy};
+EXPORTED const TunerV6 ncclTunerPlugin_v6 = {
+    {"autotune", {.v5 = init_v6}, {.v4 = choose_v4}, destroy}, chunk_v6};
