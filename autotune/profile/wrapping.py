@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from autotune.profile.command import forwarding, nodes_of, settings_in
+from autotune.profile import deepspeed
+from autotune.profile.command import forwarding, nodes_of, reassigning, settings_in
 from autotune.profile.deployment import deploy, mismatches
 from autotune.profile.model import Profile
 from autotune.profile.target import Environment
@@ -23,10 +24,12 @@ def wrap(
     profile: Profile, command: Sequence[str], environ: Environment, *, nodes: int | None = None
 ) -> Wrapped:
     site = {**environ, **settings_in(command)}
+    site |= deepspeed.settings_in_file(command, site)
     deployment = deploy(profile, site, nodes=nodes or nodes_of(command, site))
+    env = deployment.env | deepspeed.forwarding_file(command, deployment.env, site)
     return Wrapped(
-        command=forwarding(command, list(deployment.env), site),
-        env=deployment.env,
+        command=forwarding(reassigning(command, env), list(env), site),
+        env=env,
         mismatches=mismatches(profile, command, site),
         conflicts=deployment.conflicts,
         warnings=deployment.warnings,
