@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from autotune import __version__
-from autotune.cli import profiles, run, runs, tune
+from autotune.cli import audit, export, profiles, run, runs, tune
 from autotune.cli.output import WarningPrinter
 from autotune.core.errors import InputError
 
@@ -40,8 +40,9 @@ app.command()(tune.tune)
 app.command("run", help=run.SUMMARY)(_listed_only)
 app.command()(profiles.show)
 app.command()(profiles.explain)
-app.command()(profiles.export)
+app.command()(export.export)
 app.command()(runs.report)
+app.command()(audit.audit)
 
 
 def dispatch(arguments: list[str]) -> int:

@@ -10,10 +10,11 @@ from typing import NoReturn
 from autotune.core.errors import AutotuneError, InputError
 from autotune.profile.deployment import is_disabled
 from autotune.profile.document import load_profile
+from autotune.profile.nccl import AUDIT_VARIABLE
 from autotune.profile.wrapping import Wrapped, wrap
 
 SUMMARY = "Run a command with a profile applied."
-_USAGE = "autotune run PROFILE [--dry-run] [--strict] [--nodes N] -- COMMAND..."
+_USAGE = "autotune run PROFILE [--dry-run] [--strict] [--nodes N] [--audit DIR] -- COMMAND..."
 
 
 class _Parser(argparse.ArgumentParser):
@@ -35,6 +36,9 @@ def _parser() -> _Parser:
     parser.add_argument(
         "--nodes", type=_node_count, metavar="N", help="the job's nodes, if the command hides them"
     )
+    parser.add_argument(
+        "--audit", metavar="DIR", help="have each NCCL rank record its rules for `autotune audit`"
+    )
     return parser
 
 
@@ -49,7 +53,7 @@ def run(arguments: list[str]) -> int:
             command=command, warnings=["AUTOTUNE_DISABLE is set: no profile applies."]
         )
     else:
-        wrapped = wrap(load_profile(options.profile), command, os.environ, nodes=options.nodes)
+        wrapped = _wrap(options, command)
     if options.strict and wrapped.mismatches:
         raise AutotuneError(f"not started, because of --strict: {wrapped.mismatches[0]}")
     for message in (
@@ -62,6 +66,29 @@ def run(arguments: list[str]) -> int:
         _print_changes(wrapped)
         return 0
     return _become(wrapped)
+
+
+def _wrap(options: argparse.Namespace, command: list[str]) -> Wrapped:
+    profile = load_profile(options.profile)
+    if options.audit is None:
+        return wrap(profile, command, os.environ, nodes=options.nodes)
+    if profile.backend != "nccl":
+        raise InputError(
+            f"--audit is for NCCL, but the profile is for {profile.backend}. Drop it."
+        )
+    folder = os.path.abspath(options.audit)
+    wrapped = wrap(profile, command, {**os.environ, AUDIT_VARIABLE: folder}, nodes=options.nodes)
+    if AUDIT_VARIABLE not in wrapped.env:
+        wrapped.warnings.append("no rule applies, so --audit will record nothing.")
+    if not options.dry_run:
+        try:
+            os.makedirs(folder, exist_ok=True)
+        except OSError as error:
+            raise InputError(
+                f"--audit: cannot make {folder}: {error.strerror}. "
+                "Give a folder that every node can write."
+            ) from None
+    return wrapped
 
 
 def _print_changes(wrapped: Wrapped) -> None:

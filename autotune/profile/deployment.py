@@ -74,7 +74,7 @@ def deploy(
                 f"{already_set(name)} and stays. Unset it to get the profile's {value}."
             )
     if rules:
-        _add_rules(deployment, target, rules, site, _places(profile, folder))
+        _add_rules(deployment, target, rules, site, nodes, _places(profile, folder))
     return deployment
 
 
@@ -83,9 +83,11 @@ def _add_rules(
     target: Target,
     rules: Sequence[Rule],
     site: Environment,
+    nodes: int | None,
     places: Sequence[Path],
 ) -> None:
-    settings = target.settings(_store(target.files(rules), places), site)
+    folder = _store(target.files(rules), places)
+    settings = target.settings(folder, {**site, **deployment.env})
     taken = [
         name
         for name, value in settings.items()
@@ -98,7 +100,7 @@ def _add_rules(
         )
     else:
         deployment.env |= settings
-        deployment.warnings += target.hazards(rules)
+        deployment.warnings += target.hazards(rules) + target.folder_hazards(folder, nodes)
 
 
 def rules_for(profile: Profile, nodes: int | None) -> list[Rule]:

@@ -28,6 +28,7 @@ NEXT_VARIABLE = "NCCL_AUTOTUNE_NEXT"
 AUDIT_VARIABLE = "NCCL_AUTOTUNE_AUDIT"
 
 _MAX_PLUGIN_PATH_BYTES = 254
+_REMOTE_LAUNCHER = re.compile(r"(srun|mpiexec|mpirun|deepspeed)(\.\w+)?")
 
 
 def plugin_path() -> Path:
@@ -156,6 +157,19 @@ class Nccl(Target):
             f"the rules for {', '.join(sorted(risky))} choose ring on over 8 ranks, which NCCL "
             "avoids for FP8 data to keep precision. Other types are safe."
         ]
+
+    def folder_hazards(self, folder: Path, nodes: int | None) -> list[str]:
+        # NCCL says nothing when it cannot load a tuner, and the plugin cannot speak for itself.
+        remedy = "Set AUTOTUNE_CACHE to a folder that every node can load libraries from."
+        if os.statvfs(folder).f_flag & getattr(os, "ST_NOEXEC", 0):
+            return [f"{folder} is mounted noexec, so NCCL cannot load the plugin. {remedy}"]
+        starts_others = any(_REMOTE_LAUNCHER.fullmatch(Path(w).name) for w in self._command)
+        if starts_others and (nodes or 1) > 1 and nccl_installed.is_on_local_disk(folder):
+            return [
+                f"the plugin is in {folder}, on this node's own disk. If other nodes cannot see "
+                f"it, their ranks go without rules and the job can hang. {remedy}"
+            ]
+        return []
 
     def obstacles(self, command: Sequence[str], site: Environment) -> list[str]:
         version = nccl_installed.nccl_version(command, site)

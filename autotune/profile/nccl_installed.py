@@ -10,6 +10,8 @@ from autotune.profile.target import Environment
 
 GPUS = Path("/proc/driver/nvidia/gpus")
 RDMA_DEVICES = Path("/sys/class/infiniband")
+MOUNTS = Path("/proc/self/mounts")
+_LOCAL_FILE_SYSTEMS = ("ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "tmpfs", "overlay")
 _LIBRARY = "libnccl.so.2"
 _PYTHON = re.compile(r"python(3(\.\d+)?)?")
 _CONTAINER = re.compile(
@@ -110,6 +112,14 @@ def fabric() -> str:
     if any(device.name.startswith(("efa", "rdmap")) for device in devices):
         return "efa"
     return "roce" if devices else "ethernet"
+
+
+def is_on_local_disk(folder: Path) -> bool:
+    lines = (line.split() for line in _text(MOUNTS, 2**22).splitlines())
+    kinds = {fields[1].replace(r"\040", " "): fields[2] for fields in lines if len(fields) > 2}
+    real = folder.resolve()
+    mount = next((path for path in map(str, (real, *real.parents)) if path in kinds), "")
+    return kinds.get(mount) in _LOCAL_FILE_SYSTEMS
 
 
 def _text(path: Path, max_bytes: int = 2**16) -> str:

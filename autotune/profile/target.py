@@ -60,6 +60,10 @@ class Target(ABC):
         """What someone deploying these rules must know."""
         return []
 
+    def folder_hazards(self, folder: Path, nodes: int | None) -> list[str]:
+        """Why some ranks may not be able to use `files` from this folder."""
+        return []
+
     def obstacles(self, command: Sequence[str], site: Environment) -> list[str]:
         """Why the library that is installed here would follow no rules at all."""
         return []

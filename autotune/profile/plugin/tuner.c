@@ -45,19 +45,24 @@ static Cell cheapest(const Call *call, int algorithm, int protocol) {
     return best;
 }
 
-static int names_cell(const Choice *choice) {
-    return choice->algorithm != ANY || choice->protocol != ANY;
+static int offers_anything(const Call *call) {
+    for (int cell = 0; cell < call->algorithms * call->protocols; cell++)
+        if (call->costs[cell] >= 0) return 1;
+    return 0;
 }
 
-/* Apply a choice if it is on offer. What it leaves open goes to the site's tuner. */
+/* Apply a choice if it is on offer. Unless it settles the cell, the site's tuner is asked. */
 static int decide(const Communicator *comm, const Call *call, const Choice *choice, int *applied) {
-    Cell cell = choice ? cheapest(call, choice->algorithm, choice->protocol) : (Cell){ANY, ANY};
-    int status = SUCCESS;
-    *applied = cell.algorithm != ANY;
-    if (*applied && names_cell(choice))
-        *offered(call, cell.algorithm, cell.protocol) = 0;
-    else
-        status = site_tuner_choose(&comm->site, call);
+    float *cost = NULL;
+    if (choice && (choice->algorithm != ANY || choice->protocol != ANY)) {
+        Cell cell = cheapest(call, choice->algorithm, choice->protocol);
+        cost = offered(call, cell.algorithm, cell.protocol);
+        *applied = cost != NULL;
+    } else {
+        *applied = choice && offers_anything(call);
+    }
+    if (cost) *cost = 0;
+    int status = cost ? SUCCESS : site_tuner_choose(&comm->site, call);
     if (*applied && choice->channels > 0) *call->channels = choice->channels;
     return status;
 }
@@ -129,7 +134,7 @@ static int start(const Setup *setup, void **context) {
     if (status == SUCCESS && (status = site_tuner_start(&comm->site, setup)) != SUCCESS)
         snprintf(error, sizeof error,
                  "the site's tuner %.200s failed to start, with status %d. "
-                 "NCCL_AUTOTUNE_NEXT=none runs without it.",
+                 "NCCL_DEBUG=INFO shows its log.",
                  site_tuner_name(&comm->site), status);
     if (status != SUCCESS) {
         report_failure(setup, error);
