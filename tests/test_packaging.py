@@ -11,7 +11,7 @@ from tests.support.cli import ROOT, assert_refused
 from tests.support.landscapes import write_landscape
 
 NCCL_PROFILE = """{"format": 1, "backend": "nccl", "rules": [{"collective": "allreduce",
-    "nodes": 2, "ranks": 8, "min_bytes": 0, "max_bytes": 1024, "config": {"algorithm": "tree"}}]}"""
+    "nodes": 2, "ranks": 8, "min_bytes": 0, "max_bytes": 64, "config": {"algorithm": "tree"}}]}"""
 
 
 def install_wheel(folder, **env):
