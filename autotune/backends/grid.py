@@ -42,9 +42,9 @@ def scales_for(
 
 
 def cells_for(
-    spec: Spec, collectives: Sequence[str], scales: Sequence[Scale], element_bytes: int
+    size_list: str, collectives: Sequence[str], scales: Sequence[Scale], element_bytes: int
 ) -> list[Cell]:
-    sizes = Sizes(spec.sizes or DEFAULT_SIZES).points
+    sizes = Sizes(size_list).points
     if sizes[-1] > MAX_LIVE_BYTES:
         raise InputError(f"{format_size(sizes[-1])} is too large to measure. Stay below 8 GiB.")
     if (count := len(sizes) * len(collectives) * len(scales)) > MAX_CELLS:

@@ -35,6 +35,7 @@ class LiveBackend(Backend):
     collectives: ClassVar[tuple[str, ...]]
     """What is tuned unless the spec says otherwise."""
     other_collectives: ClassVar[tuple[str, ...]] = ("sendrecv",)
+    default_sizes = grid.DEFAULT_SIZES
     element_bytes = 4
 
     def __init__(self, spec: Spec, launcher: Launcher, work: Path) -> None:
@@ -45,6 +46,10 @@ class LiveBackend(Backend):
             raise InputError(
                 f"{spec.space} is for {self.space.library}. Give one for {self.name}."
             )
+        try:
+            self.check_space()
+        except InputError as error:
+            raise InputError(f"{spec.space}: {error}") from None
         self.facts: dict[str, Any] = {}
         self.library = ""
         self._overheads_s: dict[Scale, list[float]] = defaultdict(list)
@@ -52,6 +57,10 @@ class LiveBackend(Backend):
         known = (*self.collectives, *self.other_collectives)
         if unknown := [name for name in spec.collectives if name not in known]:
             raise InputError(f"{self.name} has no {unknown[0]}. Use any of: {', '.join(known)}.")
+
+    @abstractmethod
+    def check_space(self) -> None:
+        """Refuse names in the search space that no version of the library has."""
 
     @abstractmethod
     def suggested_ranks(self) -> list[int]:
@@ -69,6 +78,10 @@ class LiveBackend(Backend):
     def fingerprint(self) -> dict[str, str]:
         """Check `facts`, and say what besides the library must stay the same."""
 
+    def what_ran(self, cell: Cell, config: Config, said: Mapping[str, Any]) -> Config | None:
+        """Take in what the library said of a call, for a library that says anything."""
+        return None
+
     def scales(self) -> list[Scale]:
         per_node = self.launcher.cluster.ranks_per_node
         return grid.scales_for(
@@ -77,7 +90,9 @@ class LiveBackend(Backend):
 
     def cells(self) -> list[Cell]:
         collectives = self.spec.collectives or self.collectives
-        return grid.cells_for(self.spec, collectives, self.scales(), self.element_bytes)
+        return grid.cells_for(
+            self.spec.sizes or self.default_sizes, collectives, self.scales(), self.element_bytes
+        )
 
     def open(self) -> System:
         self.work.mkdir(parents=True, exist_ok=True)
@@ -129,7 +144,7 @@ class LiveBackend(Backend):
             if event["event"] == "results":
                 trial = batch.trials[event["trial"]]
                 yield [
-                    _measurement(trial.cell, config, control, result)
+                    self._measurement(trial.cell, config, control, result)
                     for (config, control), result in zip(trial.arms(), event["arms"], strict=False)
                 ]
 
@@ -137,7 +152,13 @@ class LiveBackend(Backend):
         env = {name: str(value) for name, value in batch.env.items()}
         if batch.deployed:
             site = self.launcher.site
-            env |= deploy(batch.deployed, site, nodes=batch.scale.nodes, folder=self.work).env
+            env |= deploy(
+                batch.deployed,
+                site,
+                nodes=batch.scale.nodes,
+                folder=self.work,
+                command=[self.launcher.python],
+            ).env
         arguments = [str(self.work / "worker.pyz"), self.name, str(plan_path)]
         return Job(library=self.name, scale=batch.scale, arguments=arguments, env=env)
 
@@ -151,7 +172,7 @@ class LiveBackend(Backend):
         expected = remote.expected_report({**self.launcher.cluster.env, **job.env}, files)
         # Launchers put their own folders in front of these.
         expected = {k: v for k, v in expected.items() if k not in ("PATH", "LD_LIBRARY_PATH")}
-        remote.write_plan(plan_path, self._plan(batch, expected))
+        remote.write_plan(plan_path, self._plan(batch, job, expected))
         started, measuring_s = time.monotonic(), 0.0
         trial: Trial | None = None
         arm: int | None = None
@@ -180,9 +201,9 @@ class LiveBackend(Backend):
         if batch.seconds_left() > 0:
             self._overheads_s[batch.scale].append(time.monotonic() - started - measuring_s)
 
-    def _plan(self, batch: Batch, expected: Mapping[str, str]) -> dict[str, Any]:
+    def _plan(self, batch: Batch, job: Job, expected: Mapping[str, str]) -> dict[str, Any]:
         return {
-            "ranks": batch.scale.ranks,
+            "ranks": job.scale.ranks,
             "probe": not self.facts,
             "options": self.options(batch),
             "seed": batch.seed,
@@ -217,21 +238,20 @@ class LiveBackend(Backend):
         known_s = self.launch_cost_s(scale)
         return max(30.0, 10 * known_s) if known_s else _START_LIMIT_S
 
-
-def _measurement(
-    cell: Cell, config: Config, control: bool, result: Mapping[str, Any]
-) -> Measurement:
-    return Measurement(
-        cell=cell,
-        config=config,
-        control=control,
-        status=Status(result["status"]),
-        time_us=result.get("time_us"),
-        p25_us=result.get("p25_us"),
-        p75_us=result.get("p75_us"),
-        n_samples=result.get("n_samples", 0),
-        cost_s=result["cost_s"],
-        ran=Config(result["ran"]) or None,
-        detail=result["detail"],
-        raw=result.get("raw"),
-    )
+    def _measurement(
+        self, cell: Cell, config: Config, control: bool, result: Mapping[str, Any]
+    ) -> Measurement:
+        return Measurement(
+            cell=cell,
+            config=config,
+            control=control,
+            status=Status(result["status"]),
+            time_us=result.get("time_us"),
+            p25_us=result.get("p25_us"),
+            p75_us=result.get("p75_us"),
+            n_samples=result.get("n_samples", 0),
+            cost_s=result["cost_s"],
+            ran=self.what_ran(cell, config, result["ran"]),
+            detail=result["detail"],
+            raw=result.get("raw"),
+        )

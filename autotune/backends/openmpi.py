@@ -7,7 +7,7 @@ from autotune.backends.base import Batch
 from autotune.backends.live import LiveBackend
 from autotune.core.cell import Cell, Scale
 from autotune.core.config import Config
-from autotune.core.errors import AutotuneError, InputError
+from autotune.core.errors import AutotuneError, InputError, not_known
 from autotune.core.space import Algorithm
 from autotune.launchers.base import local_cores
 from autotune.launchers.mpiexec import INSTALL_MPI
@@ -17,6 +17,13 @@ from autotune.profile.openmpi import NEED_COMMUTATIVE, TUNED, choice_for, needs_
 class OpenMpi(LiveBackend):
     name = "openmpi"
     collectives = tuple(TUNED)
+
+    def check_space(self) -> None:
+        for collective, entries in self.space.per_call.items():
+            known = TUNED[collective].algorithms if collective in TUNED else ()
+            for entry in entries:
+                if entry.algorithm not in known:
+                    raise InputError(not_known(f"{collective} algorithm", entry.algorithm, known))
 
     def suggested_ranks(self) -> list[int]:
         cores = local_cores()
@@ -60,19 +67,14 @@ class OpenMpi(LiveBackend):
             listed = self.space.per_call.get(collective, [])
             if lacking := [a.algorithm for a in listed if not self._is_offered(collective, a)]:
                 self.notes.append(
-                    f"Skipped for {collective}, since {self.library} lacks it or cannot be given "
-                    f"it in a rules file: {', '.join(lacking)}."
+                    f"{self.library} lacks {', '.join(lacking)} for {collective}: skipped."
                 )
 
     def _is_offered(self, collective: str, algorithm: Algorithm) -> bool:
         """Whether the library has it, under the id that our rules file would write."""
-        ours = TUNED[collective].algorithms if collective in TUNED else ()
-        return (
-            algorithm.is_in(self.library)
-            and algorithm.algorithm in ours
-            and self.facts["algorithms"][collective].get(algorithm.algorithm)
-            == ours.index(algorithm.algorithm) + 1
-        )
+        our_id = TUNED[collective].algorithms.index(algorithm.algorithm) + 1
+        offered = self.facts["algorithms"][collective]
+        return algorithm.is_in(self.library) and offered.get(algorithm.algorithm) == our_id
 
     def _is_safe(self, collective: str, algorithm: Algorithm) -> bool:
         # A user's own space may leave the hazard out, so the known ones count regardless.

@@ -1,5 +1,6 @@
 """Parse, call one library function, print."""
 
+import io
 import os
 import sys
 
@@ -8,6 +9,8 @@ from autotune.core.errors import AutotuneError
 
 def main() -> None:
     arguments = sys.argv[1:]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # Batch jobs often run in the C locale.
     try:
         # `run` stands in front of every training job, so it loads only the standard library.
         if arguments[:1] == ["run"]:

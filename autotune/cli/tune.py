@@ -27,7 +27,7 @@ def _flag(name: str, text: str, panel: str | None = None) -> Any:
     return typer.Option(name, help=text, rich_help_panel=panel)
 
 
-_WHAT, _HOW = "What to tune", "How to search"
+_WHAT, _HOW, _NCCL = "What to tune", "How to search", "NCCL"
 
 
 def tune(
@@ -36,7 +36,7 @@ def tune(
     out: Annotated[Path | None, _option("DIR", "The run folder. Default: runs/<time>.")] = None,
     no_report: Annotated[bool, _flag("--no-report", "Write no report.html.")] = False,
     backend: Annotated[
-        str | None, _option("NAME", "openmpi. Default: what is found.", _WHAT)
+        str | None, _option("NAME", "nccl or openmpi. Default: what is found.", _WHAT)
     ] = None,
     replay: Annotated[Path | None, _option("CSV", "Answer from a landscape.", _WHAT)] = None,
     collectives: Annotated[str | None, _option("A,B", "Default: all.", _WHAT)] = None,
@@ -54,11 +54,22 @@ def tune(
         bool, _flag("--keep-reductions", "Leave reducing collectives alone.", _WHAT)
     ] = False,
     budget: Annotated[str | None, _option("TIME", "90s, 10m or 2h. Default: 60s.", _HOW)] = None,
-    strategy: Annotated[str | None, _option("NAME", "tpe, random or exhaustive.", _HOW)] = None,
+    strategy: Annotated[
+        str | None, _option("NAME", "model, tpe, random or exhaustive.", _HOW)
+    ] = None,
     margin: Annotated[str | None, _option("SHARE", "The least gain. Default: 3%.", _HOW)] = None,
     seed: Annotated[str | None, _option("N", "Default: 0.", _HOW)] = None,
     keep: Annotated[
         str | None, _option("LEVEL", "Raw data: full, statistics, minimal, summary, none.", _HOW)
+    ] = None,
+    dtype: Annotated[str | None, _option("TYPE", "Default: float32.", _NCCL)] = None,
+    max_channels: Annotated[
+        str | None, _option("N", "Cap the SMs that rules take.", _NCCL)
+    ] = None,
+    shapes: Annotated[str | None, _option("A,B", "job, node, rail. Default: job.", _NCCL)] = None,
+    share_gpu: Annotated[bool, _flag("--share-gpu", "All ranks on one GPU.", _NCCL)] = False,
+    device: Annotated[
+        str | None, _option("NAME", "gpu, or cpu to rehearse on gloo.", _NCCL)
     ] = None,
 ) -> None:
     """Measure, search and confirm, then write a profile and a report."""

@@ -11,8 +11,19 @@ from autotune.core.space import Collective
 from autotune.core.units import Sizes, parse_duration_s
 from autotune.core.userfile import UserModel, as_list, checked_by, load_model, one_of, validate
 
-BACKEND_NAMES = ("openmpi",)
-STRATEGY_NAMES = ("tpe", "random", "exhaustive")
+BACKEND_NAMES = ("openmpi", "nccl")
+DTYPE_BYTES = {
+    "float32": 4,
+    "bfloat16": 2,
+    "float16": 2,
+    "float64": 8,
+    "int8": 1,
+    "int32": 4,
+    "int64": 8,
+}
+SHAPES = ("job", "node", "rail")
+NCCL_ONLY = ("dtype", "max_channels", "shapes", "share_gpu", "device")
+STRATEGY_NAMES = ("model", "tpe", "random", "exhaustive")
 KEEP_LEVELS = ("full", "statistics", "minimal", "summary", "none")
 
 
@@ -54,7 +65,7 @@ class Spec(UserModel):
     budget: Annotated[float, BeforeValidator(checked_by(_seconds))] = 60.0
     """The most time to take, confirmation included, such as `90s`, `10m` or `2h`."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
-    strategy: Annotated[str, BeforeValidator(one_of("strategy", STRATEGY_NAMES))] = "tpe"
+    strategy: Annotated[str, BeforeValidator(one_of("strategy", STRATEGY_NAMES))] = "model"
     margin: Fraction = 0.03
     """The least gain worth a rule."""
     assume_commutative: bool = False
@@ -63,6 +74,18 @@ class Spec(UserModel):
     """Allow Open MPI rules for gather and scatter, which need the true send count on all ranks."""
     keep_reductions: bool = False
     """Leave reducing collectives alone, since another algorithm changes floating-point sums."""
+    dtype: Annotated[str, BeforeValidator(one_of("dtype", list(DTYPE_BYTES)))] = "float32"
+    """NCCL: the element type."""
+    max_channels: Annotated[int, Field(ge=1, le=64)] | None = None
+    """NCCL: the most channels, and so SMs, that a rule or launch knob may take from compute."""
+    shapes: Annotated[list[Annotated[str, BeforeValidator(one_of("shape", SHAPES))]], _LIST] = [
+        "job"
+    ]
+    """NCCL: the whole job, the ranks of one node, or concurrent groups of one rank per node."""
+    share_gpu: bool = False
+    """NCCL: run all ranks on one GPU, over loopback."""
+    device: Annotated[str, BeforeValidator(one_of("device", ("gpu", "cpu")))] = "gpu"
+    """NCCL: `cpu` rehearses a run on gloo."""
     space: Path | None = None
     """A search space to use in place of the shipped one."""
     replay: Path | None = None
@@ -78,7 +101,9 @@ def build_spec(
     spec = Spec()
     if path:
         spec = load_model(Spec, path, "spec")
-        relative = {key: path.parent / value for key, value in spec if isinstance(value, Path)}
+        relative = {
+            key: path.parent / value.expanduser() for key, value in spec if isinstance(value, Path)
+        }
         spec = spec.model_copy(update=relative)
     given = validate(Spec, settings, lambda place: name_of(str(place[0])))
     return spec.model_copy(update={key: getattr(given, key) for key in given.model_fields_set})

@@ -1,6 +1,7 @@
 """A launcher turns a job into the command that starts it."""
 
 import os
+import random
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -15,12 +16,18 @@ from autotune.launchers.cluster import Cluster
 @dataclass(frozen=True, kw_only=True)
 class Job:
     library: str
-    """Whose ranks these are: `openmpi`."""
+    """Whose ranks these are: `openmpi` or `nccl`."""
     scale: Scale
     arguments: Sequence[str]
     """What each rank's Python is given."""
     env: Mapping[str, str] = field(default_factory=dict)
     """Variables that every rank must get."""
+    port: int = field(default_factory=lambda: random.randrange(20_000, 30_000))
+    """Where torch's ranks meet. It is below the ports that the kernel hands out."""
+
+    @property
+    def uses_torch(self) -> bool:
+        return self.library == "nccl"
 
 
 class Launcher(ABC):
@@ -29,18 +36,30 @@ class Launcher(ABC):
         self.site = cluster.environment()
         self.python = cluster.python or sys.executable
 
-    @abstractmethod
-    def max_nodes(self) -> int: ...
+    def hosts(self) -> list[str]:
+        """The nodes in the order in which ranks fill them. None means this machine."""
+        return self.cluster.host_names()
+
+    def max_nodes(self) -> int:
+        return max(len(self.hosts()), 1)
+
+    def first_host(self, job: Job) -> str:
+        return self.hosts()[0] if job.scale.nodes > 1 else "127.0.0.1"
 
     @abstractmethod
     def command(self, job: Job) -> list[str]:
         """The command line. It is run with `environment(job)`."""
 
     def cores_per_node(self) -> int | None:
-        return None
+        return None if self.hosts() else local_cores()
+
+    def variables(self, job: Job) -> dict[str, str]:
+        """All that must reach the ranks."""
+        meeting = {"MASTER_ADDR": self.first_host(job), "MASTER_PORT": str(job.port)}
+        return {**self.cluster.env, **(meeting if job.uses_torch else {}), **job.env}
 
     def environment(self, job: Job) -> dict[str, str]:
-        return {**self.site, **job.env}
+        return {**self.site, **self.variables(job)}
 
 
 def local_cores() -> int:

@@ -13,7 +13,7 @@ from autotune.core.errors import InputError
 from autotune.core.userfile import UserModel, as_list, load_model, one_of
 from autotune.profile.command import read_hostfile
 
-LAUNCHER_NAMES = ("local", "mpiexec")
+LAUNCHER_NAMES = ("local", "mpiexec", "torchrun", "srun")
 _SETUP_LIMIT_S = 120
 
 
@@ -72,7 +72,9 @@ def load_cluster(path: Path | None) -> Cluster:
         return Cluster()
     cluster = load_model(Cluster, path, "cluster file")
     if cluster.hostfile:
-        return cluster.model_copy(update={"hostfile": path.absolute().parent / cluster.hostfile})
+        return cluster.model_copy(
+            update={"hostfile": path.absolute().parent / cluster.hostfile.expanduser()}
+        )
     return cluster
 
 

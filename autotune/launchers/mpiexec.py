@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import sys
 from pathlib import Path
 
 from autotune.core.errors import InputError
@@ -14,18 +13,12 @@ _AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"
 
 
 class Mpiexec(Launcher):
-    def max_nodes(self) -> int:
-        return max(len(self.cluster.host_names()), 1)
-
-    def cores_per_node(self) -> int | None:
-        return None if self.cluster.host_names() else local_cores()
-
     def mpiexec(self) -> str | None:
         """The launcher of the library that mpi4py will load: a wheel's comes before the path's."""
         if self.cluster.mpiexec:
             return shutil.which(self.cluster.mpiexec, path=self.site.get("PATH"))
         on_path = shutil.which("mpiexec", path=self.site.get("PATH"))
-        beside_python = shutil.which("mpiexec", path=Path(self.python or sys.executable).parent)
+        beside_python = shutil.which("mpiexec", path=Path(self.python).parent)
         chooses_library = "MPI4PY_LIBMPI" in self.site or "MPI4PY_MPIABI" in self.site
         return (on_path or beside_python) if chooses_library else (beside_python or on_path)
 
@@ -35,15 +28,19 @@ class Mpiexec(Launcher):
             raise InputError(f"{self.cluster.mpiexec or 'mpiexec'} was not found. {INSTALL_MPI}")
         options = ["-n", str(job.scale.ranks), *self._placement(job), *self.cluster.launcher_args]
         command = [mpiexec, *options, self.python, *job.arguments]
-        return forwarding(command, [*self.cluster.env, *job.env], self.site)
+        return forwarding(command, list(self.variables(job)), self.site)
 
     def _placement(self, job: Job) -> list[str]:
-        if hosts := self.cluster.host_names()[: job.scale.nodes]:
+        # One core is too little for a rank with NCCL's and torch's threads.
+        unbound = ["--bind-to", "none"] * (
+            job.uses_torch and "--bind-to" not in self.cluster.launcher_args
+        )
+        if hosts := self.hosts()[: job.scale.nodes]:
             slots = job.scale.ranks // job.scale.nodes
-            return ["--host", ",".join(f"{host}:{slots}" for host in hosts)]
+            return ["--host", ",".join(f"{host}:{slots}" for host in hosts), *unbound]
         if job.scale.ranks > local_cores():
             return ["--oversubscribe", "--bind-to", "none", "--mca", "mpi_yield_when_idle", "1"]
-        return []
+        return unbound
 
     def environment(self, job: Job) -> dict[str, str]:
         return (_AS_ROOT if os.geteuid() == 0 else {}) | super().environment(job)

@@ -15,6 +15,7 @@ from typing import Any
 
 from mpi4py import MPI
 
+from autotune.worker import machine
 from autotune.worker.library import DEPLOYED, Setting, UnavailableError
 from autotune.worker.mpi import ELEMENT_BYTES, Mpi, MpiOperation
 
@@ -157,8 +158,7 @@ class OpenMpi(Mpi):
 
 
 def _ucx_version() -> str | None:
-    with open("/proc/self/maps") as maps:
-        path = next((line.split(None, 5)[-1].strip() for line in maps if "/libucp" in line), None)
+    path = machine.loaded_library("libucp")
     if path is None:
         return None
     get_version = ctypes.CDLL(path).ucp_get_version_string

@@ -33,5 +33,5 @@ def test_impossible_scales_are_refused(asked, message):
 
 
 def test_a_cell_has_the_size_that_is_really_sent():
-    cells = cells_for(Spec(sizes="1,64"), ["allgather", "allreduce"], [Scale(nodes=1, ranks=3)], 4)
+    cells = cells_for("1,64", ["allgather", "allreduce"], [Scale(nodes=1, ranks=3)], 4)
     assert [cell.bytes for cell in cells] == [12, 60, 4, 64]

@@ -1,0 +1,141 @@
+"""The NCCL backend with real torch ranks and the compiled plugin. gloo stands in for the GPU."""
+
+import json
+import math
+from contextlib import closing
+
+import pytest
+
+from autotune.backends.base import Batch, Trial
+from autotune.backends.registry import backend_for
+from autotune.backends.shared_gpu import private_mps
+from autotune.core.cell import Scale
+from autotune.core.config import Config
+from autotune.core.measurement import Status
+from autotune.core.spec import Spec
+from autotune.launchers.cluster import Cluster
+from autotune.profile.document import load_profile
+from autotune.store.folder import RunFolder
+from tests.support.cli import ROOT, assert_refused, autotune, invoke
+
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo"}
+PRETEND = {"PYTHONPATH": f"{ROOT / 'tests/support/pretend_nccl'}:{ROOT}", **LOOPBACK}
+
+
+def nccl(tmp_path, cluster=None, **settings):
+    spec = Spec(backend="nccl", device="cpu", **settings)
+    return backend_for(spec, cluster or Cluster(env=LOOPBACK), tmp_path)
+
+
+def measure(backend, trials):
+    batch = Batch(scale=trials[0].cell.scale, trials=trials, seconds_left=lambda: math.inf)
+    return [measurement for results in backend.launch(batch) for measurement in results]
+
+
+def test_every_collective_is_timed_and_checked_under_mpiexec(tmp_path):
+    cluster = Cluster(launcher="mpiexec", env=LOOPBACK)
+    with closing(nccl(tmp_path, cluster, ranks=3, sizes="6,3000", dtype="bfloat16")) as backend:
+        system = backend.open()
+        tree = Config({"algorithm": "tree", "protocol": "ll"})
+        results = measure(backend, [Trial(cell=c, candidates=(tree,)) for c in backend.cells()])
+
+    assert system.fingerprint["library"].startswith("gloo-")
+    assert system.labels == ("loopback",)
+    assert len({m.cell.collective for m in results}) == 7
+    assert all(m.time_us > 0 for m in results if not m.config)
+    # gloo never asks the plugin, so nothing may be recorded as if the choice had run.
+    assert {m.status for m in results if m.config} == {Status.UNAVAILABLE}
+
+
+def test_concurrent_groups_have_one_rank_on_each_node(tmp_path, monkeypatch):
+    cluster = Cluster(launcher="mpiexec", hosts=["a", "b"], ranks_per_node=2, env=LOOPBACK)
+    backend = nccl(tmp_path, cluster, shapes="job,node,rail", sizes="1KiB")
+    assert [(s.nodes, s.ranks) for s in backend.scales()] == [(1, 2), (2, 2), (2, 4)]
+
+    # Both "nodes" are this machine.
+    monkeypatch.setattr(backend.launcher, "hosts", list)
+    monkeypatch.setattr(backend.launcher, "first_host", lambda job: "127.0.0.1")
+    backend.open()
+    rails = [cell for cell in backend.cells() if cell.scale == Scale(nodes=2, ranks=2)]
+    results = measure(backend, [Trial(cell=cell) for cell in rails])
+
+    assert [m.status for m in results] == [Status.OK] * 7
+
+
+def test_a_whole_run_switches_confirms_and_records_what_ran(tmp_path):
+    cluster = tmp_path / "cluster.json"
+    cluster.write_text(json.dumps({"env": PRETEND}))
+    out = tmp_path / "run"
+    result = autotune(
+        *("tune", "--cluster", cluster, "--out", out, "--no-report", "--share-gpu"),
+        *(
+            "--device",
+            "cpu",
+            "--ranks",
+            2,
+            "--collectives",
+            "allreduce",
+            "--sizes",
+            "256,1KiB,32KiB",
+        ),
+        *("--max-channels", 1, "--strategy", "exhaustive", "--budget", "150s", "--margin", "30%"),
+    )
+    assert result.returncode == 0, result.stderr
+    profile, measurements = load_profile(out), RunFolder(out).read_measurements()
+    (rule,) = profile.rules
+
+    assert (rule.nodes, rule.ranks, rule.measured_bytes) == (2, 2, (256, 1024))
+    assert rule.config == {"algorithm": "tree", "protocol": "ll", "channels": 1}
+    assert profile.labels == ("loopback",)
+    assert {m.status for m in measurements} == {Status.OK}, "only what is on offer is tried"
+    for m in measurements:
+        assert m.ran == (m.config or {"algorithm": "ring", "protocol": "simple"})
+
+
+def test_only_offered_choices_within_the_cap_are_candidates(tmp_path):
+    backend = nccl(tmp_path, ranks=2, collectives="allreduce", sizes="1MiB", max_channels=6)
+    backend.facts = {"offered": {"allreduce": 1 << 0 | 1 << 5}}
+
+    assert {tuple(config.values()) for config in backend.candidates(backend.cells()[0])} == {
+        (*choice, channels)
+        for choice in [("tree", "ll"), ("ring", "simple")]
+        for channels in (1, 2, 4, 6)
+    }
+
+
+def test_nccl_too_old_for_the_plugin_is_explained(tmp_path):
+    backend = nccl(tmp_path)
+    backend.spec, backend.library = Spec(), "nccl-2.21.5"
+    backend.facts = {"offered": {}, "gpu": "A100", "machine": {"fabric": "roce"}}
+
+    assert backend.fingerprint() == {"gpu": "A100", "fabric": "roce"}
+    assert "--format env" in backend.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("gpus", "arguments", "words"),
+    [
+        ("", ["--backend", "nccl"], "no GPU"),
+        ("0", ["--backend", "nccl"], "--share-gpu"),
+        ("0,1", ["--ranks", "4"], "--share-gpu"),
+        ("0,1", ["--collectives", "gather"], "nccl has no gather"),
+        ("0,1", ["--shapes", "rail"], "needs 2 nodes"),
+        ("", ["--backend", "openmpi", "--dtype", "int8"], "--dtype is for NCCL"),
+    ],
+)
+def test_what_cannot_work_is_refused_at_once(tmp_path, monkeypatch, gpus, arguments, words):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", gpus)
+    assert_refused(invoke("tune", *arguments, "--out", tmp_path / "run"), words)
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_private_mps_daemon_is_started_and_stopped(tmp_path):
+    control = tmp_path / "nvidia-cuda-mps-control"
+    control.write_text(
+        f'#!/bin/sh\necho "$1 $(/bin/cat) $CUDA_MPS_PIPE_DIRECTORY" >> {tmp_path}/calls\n'
+    )
+    control.chmod(0o755)
+    with private_mps({"PATH": str(tmp_path)}) as env:
+        pipe = env["CUDA_MPS_PIPE_DIRECTORY"]
+
+    assert (tmp_path / "calls").read_text().splitlines() == [f"-d  {pipe}", f" quit {pipe}"]
