@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from autotune.core.cell import Cell
-from autotune.core.comparison import Comparisons
+from autotune.core.comparison import Comparison, Comparisons
 from autotune.core.config import Config
 from autotune.core.measurement import Measurement, Pair, Phase, Status
 from autotune.search.costs import Costs
@@ -20,7 +20,12 @@ class SearchState:
         self.costs = costs
         self.comparisons = Comparisons()
         self.tried: set[Pair] = set()
+        self.earlier: list[Comparison] = []
+        """What another run found. It guides the search and confirms nothing."""
+        self.seconds_left = 0.0
+        """Measuring time for the rest of the search and the confirmation together."""
         self._weights = weights or {}
+        self._cut_off_s: dict[Pair, float] = {}
         self._closed: set[Pair] = set()
         self._banned: set[tuple[str, Config]] = set()
 
@@ -34,6 +39,8 @@ class SearchState:
                 self._banned.add((m.cell.collective, m.config))
             elif m.status.is_fault or m.status is Status.UNAVAILABLE:
                 self._closed.add((m.cell, m.config))
+            elif m.status is Status.UNFINISHED:
+                self._cut_off_s[m.cell, m.config] = m.cost_s
 
     def add_cells(self, candidates: Mapping[Cell, Sequence[Config]]) -> None:
         self._candidates.update(candidates)
@@ -56,6 +63,10 @@ class SearchState:
     def untried(self) -> Iterable[Pair]:
         pairs = ((cell, c) for cell, configs in self.candidates().items() for c in configs)
         return (pair for pair in pairs if pair not in self.tried)
+
+    def cost_s(self, pair: Pair, ratio: float) -> float:
+        """What was cut off by a deadline costs more than it was given, whatever is predicted."""
+        return max(self.costs.seconds(pair[0], ratio), 2 * self._cut_off_s.get(pair, 0.0))
 
     def weight(self, cell: Cell) -> float:
         """How much a cell matters. The mean is 1."""

@@ -27,6 +27,9 @@ class Strategy(ABC):
     It keeps nothing that it cannot rebuild from the state, so that a run can be resumed.
     """
 
+    refines_edges = False
+    """Whether it should be given extra sizes where the winner changes."""
+
     def __init__(self, seed: int) -> None:
         self.seed = seed
 

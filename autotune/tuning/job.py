@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
+from autotune.analysis.uniform import uniform_choices
 from autotune.backends.base import Backend
 from autotune.backends.registry import backend_for
 from autotune.core.cell import REDUCING, Cell
@@ -149,6 +150,7 @@ def _write_profile(session: Session, rules: list[Rule]) -> Profile:
     profile = Profile(
         backend=system.backend,
         rules=tuple(rules),
+        uniform=uniform_choices(session.measurements, rules),
         fingerprint=system.fingerprint,
         labels=system.labels,
         cost=Cost(

@@ -48,6 +48,11 @@ def search(
         )
         until_s = session.budget_s - reserve_s - schedule.confirm_rounds * overhead_s
         spare_s = session.seconds_left(until_s) - rounds_left * overhead_s
+        if spare_s <= 0 and not state.tried:
+            # No time to confirm anything, but one launch still shows how the candidates compare.
+            until_s, rounds_left = session.budget_s, 1
+            spare_s = session.seconds_left() - overhead_s
+        state.seconds_left = spare_s + reserve_s
         chosen = strategy.propose(state, spare_s / rounds_left, spare_s) if spare_s > 0 else {}
         if not chosen:
             break
@@ -59,6 +64,8 @@ def search(
         )
         trials = _trials(state, chosen, control=overhead_s > 0)
         state.add(session.run_round(Phase.SEARCH, trials, until_s=until_s, env=env))
+        # A launch may have taught the backend which candidates its library offers.
+        state.add_cells({cell: session.backend.candidates(cell) for cell in session.record.cells})
         if session.stop.reason:
             return []
         checkpoint["search_rounds"] += 1

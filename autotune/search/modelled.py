@@ -1,0 +1,178 @@
+"""The default strategy: measure what the cost model expects to gain the most per second."""
+
+import heapq
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+from threadpoolctl import threadpool_limits
+
+from autotune.core.measurement import Pair
+from autotune.model.cost_model import CostModel, Posterior, expand
+from autotune.model.kernel import Array
+from autotune.search.state import SearchState
+from autotune.search.strategy import Belief, Round, Strategy
+
+# A measurement must promise this much log gain, or the search is over.
+_LEAST_VALUE = 3e-4
+_SHORTLIST = 700
+# What confirming a choice costs, in launches of it and the default.
+_CONFIRMATIONS = 2.5
+
+
+class Modelled(Strategy):
+    refines_edges = True
+
+    def __init__(self, seed: int) -> None:
+        super().__init__(seed)
+        self._fitted_to: tuple[int, list[Pair]] | None = None
+        self._parts: list[_Part] = []
+
+    def _fit(self, state: SearchState) -> list["_Part"]:
+        pairs = [(cell, c) for cell, configs in state.candidates().items() for c in configs]
+        if self._fitted_to != (len(state.comparisons.candidates), pairs):
+            self._fitted_to, self._parts = (len(state.comparisons.candidates), pairs), []
+            if pairs:
+                # The matrices are small, and threads that spin on would disturb the next launch.
+                with threadpool_limits(1):
+                    model = CostModel(state.comparisons, {c for _, c in pairs}, state.earlier)
+                    self._parts = [
+                        _Part(*part, model.kernel.noise) for part in model.posteriors(pairs)
+                    ]
+        return self._parts
+
+    def beliefs(self, state: SearchState) -> dict[Pair, Belief]:
+        if not state.comparisons.candidates and not state.earlier:
+            return {}
+        return {
+            pair: Belief(mean, deviation)
+            for part in self._fit(state)
+            for pair, mean, deviation in zip(
+                part.pairs,
+                expand(part.posterior.mean).tolist(),
+                np.sqrt(part.posterior.variance).tolist(),
+                strict=True,
+            )
+        }
+
+    def propose(self, state: SearchState, seconds: float, spare_s: float) -> Round:
+        parts = self._fit(state)
+        for part in parts:
+            part.price(state, np.random.default_rng([self.seed, len(state.tried)]))
+        price = _price_of_a_second(parts, state.seconds_left or spare_s)
+        chosen: Round = {}
+        with threadpool_limits(1):
+            queues = [part.best_first(price, spare_s) for part in parts]
+            for _, (cell, config), cost_s, default_s in heapq.merge(
+                *queues, key=lambda pick: -pick[0]
+            ):
+                cost_s += 0 if cell in chosen else default_s
+                if cost_s <= (seconds if chosen else spare_s):
+                    chosen.setdefault(cell, []).append(config)
+                    seconds -= cost_s
+                elif seconds < min(part.cost_s.min() for part in parts):
+                    break
+        return chosen
+
+
+def _price_of_a_second(parts: Sequence["_Part"], seconds: float) -> float:
+    """The gain per second of the first cell that the budget has no room to confirm."""
+    if not parts:
+        return 0.0
+    gains = np.concatenate([part.hoped_gain() for part in parts])
+    costs_s = np.concatenate([part.confirming_s for part in parts])
+    order = np.argsort(-gains / costs_s)
+    beyond = order[np.cumsum(costs_s[order]) > seconds]
+    return float(gains[beyond[0]] / costs_s[beyond[0]]) if len(beyond) else 0.0
+
+
+def _expected_excess(distance: Array, deviation: Array) -> Array:
+    """E[max(0, X)] for X normal with mean `-distance`."""
+    z = -distance / deviation
+    result: Array = deviation * (
+        z * special.ndtr(z) + np.exp(-0.5 * z * z) / math.sqrt(2 * math.pi)
+    )
+    return result
+
+
+class _Part:
+    """Pairs that the model judges together, grouped by cell."""
+
+    def __init__(self, pairs: list[Pair], posterior: Posterior, noise: float) -> None:
+        self.pairs, self.posterior, self._noise = pairs, posterior, noise
+        self._cells = list(dict.fromkeys(cell for cell, _ in pairs))
+        numbers = {cell: number for number, cell in enumerate(self._cells)}
+        self._cell_of = np.array([numbers[cell] for cell, _ in pairs])
+        self._starts = np.searchsorted(self._cell_of, np.arange(len(self._cells)))
+
+    def price(self, state: SearchState, rng: np.random.Generator) -> None:
+        mean, deviation = self.posterior.mean, np.sqrt(self.posterior.variance)
+        # Slow candidates are dear to measure, so the cost is taken on the slow side.
+        ratios = np.exp(expand(mean + deviation)).tolist()
+        self.cost_s = np.array(
+            [state.cost_s(pair, ratio) for pair, ratio in zip(self.pairs, ratios, strict=True)]
+        )
+        self._default_s = np.array([state.costs.seconds(cell) for cell in self._cells])
+        best = np.exp(expand(np.minimum(np.minimum.reduceat(mean, self._starts), 0))).tolist()
+        self.confirming_s = _CONFIRMATIONS * np.array(
+            [
+                state.costs.confirmation_s(cell, ratio)
+                for cell, ratio in zip(self._cells, best, strict=True)
+            ]
+        )
+        self._weights = np.array([state.weight(cell) for cell in self._cells])
+        self._tie_breaks = 1 + 1e-3 * rng.random(len(self.pairs))
+
+    def hoped_gain(self) -> Array:
+        hoped = _expected_excess(self.posterior.mean, np.sqrt(self.posterior.variance))
+        result: Array = self._weights * np.maximum.reduceat(hoped, self._starts)
+        return result
+
+    def _distance_to_rival(self, price: float) -> Array:
+        """How far each pair's mean is from changing its cell's decision."""
+        mean = self.posterior.mean
+        # A gain too small to pay for its confirmation is as good as none.
+        bar = -price * self.confirming_s / np.maximum(self._weights, 1e-9)
+        best = np.minimum.reduceat(mean, self._starts)[self._cell_of]
+        second = np.minimum.reduceat(np.where(mean == best, np.inf, mean), self._starts)
+        rival = np.minimum(np.where(mean == best, second[self._cell_of], best), bar[self._cell_of])
+        result: Array = np.abs(mean - rival)
+        return result
+
+    def _value(self, distance: Array, variance: Array, cells: NDArray[np.intp]) -> Array:
+        """The knowledge gradient: how much better the cell's decision should get."""
+        moved = variance / np.sqrt(variance + 2 * self._noise)
+        result: Array = self._weights[cells] * _expected_excess(distance, moved)
+        return result
+
+    def best_first(
+        self, price: float, spare_s: float
+    ) -> Iterator[tuple[float, Pair, float, float]]:
+        """Pairs by value per second, each valued as if those before it had been measured."""
+        distance, default_s = self._distance_to_rival(price), self._default_s[self._cell_of]
+        value = self._value(distance, self.posterior.variance, self._cell_of) * self._tie_breaks
+        usable = np.flatnonzero((value > _LEAST_VALUE) & (self.cost_s + default_s <= spare_s))
+        listed = usable[np.argsort(-(value / (self.cost_s + default_s / 2))[usable])[:_SHORTLIST]]
+        if not len(listed):
+            return
+        covariance = self.posterior.covariance(listed.tolist())
+        variance, cells = self.posterior.variance[listed], self._cell_of[listed]
+        # A cell's first candidate brings its default along, and later ones may share that.
+        price_s = self.cost_s[listed] + default_s[listed] / 2
+        factors = np.zeros((len(listed), len(listed)))
+        for count in range(len(listed)):
+            value = self._value(distance[listed], variance, cells) * self._tie_breaks[listed]
+            score = np.where(value > _LEAST_VALUE, value / price_s, 0)
+            pick = int(np.argmax(score))
+            if score[pick] <= 0:
+                return
+            index = listed[pick]
+            yield float(score[pick]), self.pairs[index], self.cost_s[index], default_s[index]
+            left = covariance[pick] - factors[:count, pick] @ factors[:count]
+            factors[count] = left / math.sqrt(variance[pick] + 2 * self._noise)
+            variance = np.maximum(variance - factors[count] ** 2, 1e-8)
+            opened = (cells == cells[pick]) & np.isfinite(price_s)
+            price_s[opened] = self.cost_s[listed][opened]
+            price_s[pick] = np.inf
