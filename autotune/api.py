@@ -1,11 +1,13 @@
 """The Python API's two verbs. They are exported by the package itself."""
 
 import os
+import sys
 import warnings
 from collections.abc import MutableMapping
 from pathlib import Path
 from typing import Any
 
+from autotune.profile import nccl
 from autotune.profile.command import nodes_of
 from autotune.profile.deployment import deploy, is_disabled, mismatches
 from autotune.profile.model import Profile
@@ -56,8 +58,17 @@ def apply(
     site = os.environ if environ is None else environ
     if is_disabled(site):
         return {}
-    deployment = deploy(profile, site, nodes=nodes or nodes_of([], site))
-    for message in (*mismatches(profile, [], site), *deployment.conflicts, *deployment.warnings):
+    deployment = deploy(profile, site, nodes=nodes or nodes_of([], site), command=[sys.executable])
+    for message in (
+        *mismatches(profile, [sys.executable], site),
+        *deployment.conflicts,
+        *deployment.warnings,
+    ):
         warnings.warn(message, stacklevel=2)
     site.update(deployment.env)
+    if environ is None and deployment.env.get(nccl.TUNER_VARIABLE) == nccl.PLUGIN_FILE:
+        # The loader has read LD_LIBRARY_PATH already, but it finds by name what it has loaded.
+        import ctypes
+
+        ctypes.CDLL(str(Path(deployment.env[nccl.RULES_VARIABLE]).with_name(nccl.PLUGIN_FILE)))
     return deployment.env

@@ -108,3 +108,20 @@ per_call:
     - algorithm: basic_linear
     - algorithm: binomial
     - algorithm: linear_nb
+
+# Each knob may also stay unset. Its last value is tried first.
+launch:
+  - name: UCX_MAX_RNDV_RAILS
+    values: [1, 3, 4]
+    when: [ucx, network, several_nics]
+  - name: UCX_MAX_EAGER_RAILS
+    values: [2, 4]
+    when: [ucx, network, several_nics]
+  - name: UCX_RNDV_THRESH
+    values: [8192, 32768, 262144]
+    when: [ucx]
+  # From 5.0, han takes most collectives away from coll/tuned on several nodes. This turns it off.
+  - name: OMPI_MCA_coll_han_priority
+    values: [-1]
+    when: [han]
+    unlocks_rules: true

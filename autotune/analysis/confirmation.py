@@ -5,7 +5,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
-from autotune.analysis.noise import Noise, fit_noise, launch_means
+from autotune.analysis.noise import QUANTILE, Noise, fit_noise, launch_means
 from autotune.analysis.ranges import SizeGrid
 from autotune.core.cell import Cell, Scale
 from autotune.core.comparison import Comparisons
@@ -39,10 +39,10 @@ class Evidence:
     def log_gain(self, pair: Pair) -> float:
         return -statistics.fmean(self.ratios[pair].values())
 
-    def gain(self, pairs: Sequence[Pair]) -> Gain:
+    def gain(self, pairs: Sequence[Pair], quantile: float = QUANTILE) -> Gain:
         scales = {cell.scale for cell, _ in pairs}
         noise = self.noise(scales.pop() if len(scales) == 1 else None)
-        return noise.gain([self.ratios[pair] for pair in pairs])
+        return noise.gain([self.ratios[pair] for pair in pairs], quantile)
 
     def is_confirmed(self, pairs: Sequence[Pair], margin: float) -> bool:
         wins = sum(mean < 0 for mean in launch_means([self.ratios[pair] for pair in pairs]))

@@ -16,7 +16,7 @@ from autotune.core.measurement import Gain
 
 # Evidence is looked at after each of up to five launches. Intervals of 98% at each look keep
 # about 95% over all of them (Pocock's boundary).
-_QUANTILE = 0.99
+QUANTILE = 0.99
 _LEAST_VARIANCE = 0.005**2
 _PRIOR_WEIGHTS = (1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0)
 _ENOUGH_CONTROLS = 6
@@ -37,7 +37,7 @@ class Noise:
         own = freedom * float(np.var(values, ddof=1)) if freedom else 0.0
         return (self.weight * prior + own) / (self.weight + freedom)
 
-    def gain(self, cells: Sequence[dict[int, float]]) -> Gain:
+    def gain(self, cells: Sequence[dict[int, float]], quantile: float = QUANTILE) -> Gain:
         """The pooled gain of some cells, each given as its log ratio by launch."""
         means = [statistics.fmean(cell.values()) for cell in cells]
         by_launch = launch_means(cells)
@@ -52,7 +52,7 @@ class Noise:
             self.moderated(by_launch, self.variance * sum(shares) * launches) / launches
         )
         freedom = max(min(self.weight + launches - 1, self.total_freedom), 1)
-        reach = special.stdtrit(freedom, _QUANTILE) * math.sqrt(
+        reach = special.stdtrit(freedom, quantile) * math.sqrt(
             max(if_independent, across_launches)
         )
         centre, reach = -statistics.fmean(means), min(reach, _WIDEST_LOG)

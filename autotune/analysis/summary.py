@@ -50,6 +50,8 @@ class Summary:
     noise: float | None = None
     """The median difference between the default and its control, as a fraction."""
     notes: tuple[str, ...] = ()
+    is_conclusive: bool = True
+    """False if the run stopped early or left possible gains unconfirmed."""
 
     def is_oversubscribed(self, scale: Scale) -> bool:
         cores = self.system.cores_per_node

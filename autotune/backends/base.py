@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from autotune.core.cell import Cell, Scale
 from autotune.core.config import DEFAULT, Config
 from autotune.core.measurement import Measurement, Status
+from autotune.core.space import LaunchKnob
 from autotune.core.system import System
 from autotune.profile.model import Profile
 
@@ -86,6 +87,14 @@ class Backend(ABC):
     @abstractmethod
     def cost_s(self, size: int, call_us: float, thorough: bool) -> float:
         """About how long it takes to measure a configuration whose calls take this long."""
+
+    def launch_knobs(self) -> list[LaunchKnob]:
+        """The variables that can matter here and that the site has left open."""
+        return []
+
+    def resize(self, cell: Cell, size: int) -> Cell | None:
+        """The cell of about another size, if any size can be measured."""
+        return None
 
     def why_no_rule(self, cell: Cell) -> str | None:
         """Why a cell is measured but may not get a rule, if that is so."""

@@ -13,21 +13,25 @@ from typing import Any, ClassVar
 
 from autotune.backends import grid, remote
 from autotune.backends.base import Backend, Batch, BrokenLaunchError, Trial
-from autotune.core.cell import Cell, Scale
+from autotune.core.cell import Cell, Scale, nearest_cell
 from autotune.core.config import Config
 from autotune.core.errors import AutotuneError, InputError
 from autotune.core.measurement import Measurement, Status
-from autotune.core.space import load_space
+from autotune.core.space import LaunchKnob, load_space
 from autotune.core.spec import Spec
 from autotune.core.system import System
 from autotune.launchers.base import Job, Launcher
+from autotune.profile.command import settings_in
 from autotune.profile.deployment import deploy
+from autotune.profile.targets import TARGETS
 from autotune.worker import library as settings
 from autotune.worker.effort import effort_for
 
 _START_LIMIT_S = 300.0
 _CHECK_BYTES_PER_S = 2e9
 _BLOCK_OVERHEAD_US = 60
+# Sizes that are no multiple of this take slower paths, which would mislead the search.
+_ALIGNMENT_BYTES = 16
 
 
 class LiveBackend(Backend):
@@ -78,6 +82,58 @@ class LiveBackend(Backend):
     def fingerprint(self) -> dict[str, str]:
         """Check `facts`, and say what besides the library must stay the same."""
 
+    @abstractmethod
+    def offered(self, cell: Cell) -> list[Config]:
+        """The configurations of the search space that the library can run in a cell."""
+
+    @abstractmethod
+    def features(self) -> set[str]:
+        """What this run uses, in the words of a launch knob's `when`."""
+
+    def candidates(self, cell: Cell) -> list[Config]:
+        return [config for config in self.offered(cell) if all(map(self._is_open, config))]
+
+    def launch_knobs(self) -> list[LaunchKnob]:
+        features = self.features() | (
+            {"network"} if any(s.nodes > 1 for s in self.scales()) else set()
+        )
+        return [
+            knob
+            for knob in self.space.launch
+            if self._is_open(knob.name)
+            and knob.name not in self._site_variables()
+            and knob.is_in(self.library)
+            and features.issuperset(knob.when)
+        ]
+
+    def _is_open(self, knob: str) -> bool:
+        named = {name.lower() for name in self.spec.knobs}
+        # NCCL's algorithm and protocol are one choice.
+        named |= {"algorithm", "protocol"} if named & {"algorithm", "protocol"} else set()
+        locked = {name.lower() for name in self.launcher.cluster.locked}
+        return knob.lower() not in locked and (not named or knob.lower() in named)
+
+    def _site_variables(self) -> set[str]:
+        site = self.launcher.site
+        in_options = settings_in(["mpiexec", *self.launcher.cluster.launcher_args])
+        return {*site, *in_options, *TARGETS[self.name].configured(site)}
+
+    def _note_skipped_knobs(self) -> None:
+        usable = {knob.name.lower() for knob in self.launch_knobs()}
+        usable |= {
+            knob for cell in self.cells() for config in self.candidates(cell) for knob in config
+        }
+        if skipped := [name for name in self.spec.knobs if name.lower() not in usable]:
+            self.notes.append(
+                f"Skipped {', '.join(skipped)}: {self.library} lacks it, it cannot matter here, "
+                "or the site has fixed it."
+            )
+        elif pinned := [k.name for k in self.space.launch if k.name in self._site_variables()]:
+            self.notes.append(f"The site sets {', '.join(pinned)}, so that was not searched.")
+
+    def resize(self, cell: Cell, size: int) -> Cell | None:
+        return nearest_cell(cell.collective, cell.scale, size, _ALIGNMENT_BYTES)
+
     def what_ran(self, cell: Cell, config: Config, said: Mapping[str, Any]) -> Config | None:
         """Take in what the library said of a call, for a library that says anything."""
         return None
@@ -112,11 +168,14 @@ class LiveBackend(Backend):
             raise self.explain_failed_start(scale, broken.detail) from None
         cores = self.launcher.cores_per_node()
         oversubscribed = cores is not None and any(s.ranks > s.nodes * cores for s in scales)
+        fingerprint = {"library": self.library, **self.fingerprint()}
+        self._note_skipped_knobs()
         return System(
             name=self.launcher.cluster.name or socket.gethostname(),
             backend=self.name,
-            fingerprint={"library": self.library, **self.fingerprint()},
-            labels=("oversubscribed",) * oversubscribed,
+            fingerprint=fingerprint,
+            labels=("loopback",) * self.launcher.cluster.loopback
+            + ("oversubscribed",) * oversubscribed,
             cores_per_node=cores,
             metadata={"hosts": list(dict.fromkeys(hosts)), **self.facts["machine"]},
         )

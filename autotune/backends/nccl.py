@@ -1,5 +1,6 @@
 """Live NCCL, through torch.distributed and our tuner plugin."""
 
+import math
 import os
 import shutil
 import subprocess
@@ -17,6 +18,7 @@ from autotune.core.cell import Cell, Scale
 from autotune.core.config import Config
 from autotune.core.errors import AutotuneError, InputError, not_known, plural
 from autotune.core.files import write_atomically
+from autotune.core.space import LaunchKnob
 from autotune.core.spec import DTYPE_BYTES, Spec
 from autotune.core.system import System, version_tuple
 from autotune.launchers.base import Job, Launcher
@@ -126,7 +128,9 @@ class Nccl(LiveBackend):
         system = super().open()
         for log in self.work.glob("probe-*.log"):
             log.unlink()
-        is_loopback = self.spec.share_gpu or self.spec.device == "cpu"
+        is_loopback = (
+            "loopback" in system.labels or self.spec.share_gpu or self.spec.device == "cpu"
+        )
         details = {key: self.facts[key] for key in ("torch", "network")} | {
             "dtype": self.spec.dtype
         }
@@ -173,7 +177,7 @@ class Nccl(LiveBackend):
             )
         return {"gpu": self.facts["gpu"], "fabric": self.facts["machine"]["fabric"]}
 
-    def candidates(self, cell: Cell) -> list[Config]:
+    def offered(self, cell: Cell) -> list[Config]:
         """Until a scale has been launched, what the first launch was offered stands in."""
         offered = self._offered.get(cell.series, self.facts["offered"].get(cell.collective, 0))
         configs = (
@@ -187,6 +191,30 @@ class Nccl(LiveBackend):
             for config in dict.fromkeys(configs)
             if offered >> _table_index(config) & 1 and config != self._own_choice.get(cell)
         ]
+
+    def features(self) -> set[str]:
+        across = any(scale.nodes > 1 for scale in self.scales())
+        nvls = _table_index(Config({"algorithm": "nvls", "protocol": "simple"}))
+        present = {
+            "infiniband": across and self.facts["network"] == "IB",
+            "sockets": across and self.facts["network"] == "Socket",
+            "several_nics": len(self.facts["machine"]["rdma"]) > 1,
+            "nvls": any(offered >> nvls & 1 for offered in self.facts["offered"].values()),
+            "point_to_point": any(c.collective not in RULED_COLLECTIVES for c in self.cells()),
+        }
+        return {name for name, is_present in present.items() if is_present}
+
+    def launch_knobs(self) -> list[LaunchKnob]:
+        if self.spec.device == "cpu":
+            return []
+        most = self.spec.max_channels or math.inf
+        knobs = (
+            knob.model_copy(update={"values": [v for v in knob.values if int(v) <= most]})
+            if knob.name.endswith("_CTAS")
+            else knob
+            for knob in super().launch_knobs()
+        )
+        return [knob for knob in knobs if knob.values]
 
     def _capped(self, config: Config) -> Config:
         if (most := self.spec.max_channels) is None:

@@ -13,6 +13,8 @@ from autotune.launchers.base import local_cores
 from autotune.launchers.mpiexec import INSTALL_MPI
 from autotune.profile.openmpi import NEED_COMMUTATIVE, TUNED, choice_for, needs_matching_counts
 
+_TUNED_PRIORITY = 30
+
 
 class OpenMpi(LiveBackend):
     name = "openmpi"
@@ -60,6 +62,18 @@ class OpenMpi(LiveBackend):
         ucx = {"ucx": self.facts["ucx"]} if self.facts["pml"] == "ucx" else {}
         return {"pml": self.facts["pml"], **ucx, "cpu": self.facts["machine"]["cpu"]}
 
+    def features(self) -> set[str]:
+        machine, named = self.facts["machine"], self.launcher.site.get("UCX_NET_DEVICES", "all")
+        devices = named.split(",") if named != "all" else machine["rdma"] or machine["nics"]
+        present = {
+            "ucx": self.facts["pml"] == "ucx",
+            "several_nics": len(devices) > 1,
+            # han steps aside on one node, and with one rank on each.
+            "han": (self.facts["han_priority"] or 0) > _TUNED_PRIORITY
+            and any(1 < scale.nodes < scale.ranks for scale in self.scales()),
+        }
+        return {name for name, is_present in present.items() if is_present}
+
     def _note_what_is_left_out(self) -> None:
         for collective in self.spec.collectives or self.collectives:
             if collective in self.facts["forced"]:
@@ -81,7 +95,7 @@ class OpenMpi(LiveBackend):
         risky = algorithm.hazards or algorithm.algorithm in NEED_COMMUTATIVE.get(collective, ())
         return self.spec.assume_commutative or not risky
 
-    def candidates(self, cell: Cell) -> list[Config]:
+    def offered(self, cell: Cell) -> list[Config]:
         if cell.collective in self.facts["forced"]:
             return []
         return [

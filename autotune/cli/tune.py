@@ -57,6 +57,16 @@ def tune(
     strategy: Annotated[
         str | None, _option("NAME", "model, tpe, random or exhaustive.", _HOW)
     ] = None,
+    knobs: Annotated[str | None, _option("A,B", "Search only these knobs.", _HOW)] = None,
+    start_from: Annotated[
+        Path | None,
+        typer.Option(
+            "--from", metavar="DIR", help="Start from an earlier run.", rich_help_panel=_HOW
+        ),
+    ] = None,
+    allow_slower: Annotated[
+        bool, _flag("--allow-slower", "Let launch knobs slow some cells.", _HOW)
+    ] = False,
     margin: Annotated[str | None, _option("SHARE", "The least gain. Default: 3%.", _HOW)] = None,
     seed: Annotated[str | None, _option("N", "Default: 0.", _HOW)] = None,
     keep: Annotated[

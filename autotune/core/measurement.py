@@ -12,8 +12,14 @@ Pair = tuple[Cell, Config]
 
 
 class Phase(StrEnum):
-    SEARCH = "search"
-    CONFIRM = "confirm"
+    SURVEY = "survey"  # Trying launch knobs.
+    SEARCH = "search"  # Trying per-call configurations.
+    CONFIRM = "confirm"  # Exported rules against the default, inside fresh launches.
+    PAIRED = "paired"  # Fresh launches with the launch knobs against fresh launches without.
+
+    @property
+    def is_thorough(self) -> bool:
+        return self in (Phase.CONFIRM, Phase.PAIRED)
 
 
 class Status(StrEnum):

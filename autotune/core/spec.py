@@ -68,6 +68,12 @@ class Spec(UserModel):
     strategy: Annotated[str, BeforeValidator(one_of("strategy", STRATEGY_NAMES))] = "model"
     margin: Fraction = 0.03
     """The least gain worth a rule."""
+    knobs: Annotated[list[str], _LIST] = []
+    """Search only these, such as `algorithm` or `UCX_MAX_RNDV_RAILS`."""
+    allow_slower: bool = False
+    """Keep launch knobs that gain overall although they make some cells clearly slower."""
+    start_from: Path | None = None
+    """An earlier run folder, whose measurements guide the search."""
     assume_commutative: bool = False
     """Allow algorithms that are wrong for non-commutative operations."""
     assume_matching_counts: bool = False

@@ -56,6 +56,11 @@ class Cluster(UserModel):
     env: Variables = {}
     """The site's settings. They are part of the default, and reach every rank."""
 
+    loopback: bool = False
+    """The nodes are pretend ones on one machine, so results are labelled as loopback."""
+    locked: Annotated[list[str], BeforeValidator(as_list)] = []
+    """Knobs that must not be searched at this site."""
+
     def host_names(self) -> list[str]:
         return list(
             dict.fromkeys([*self.hosts, *(read_hostfile(self.hostfile) if self.hostfile else ())])

@@ -33,6 +33,12 @@ class Rule:
     def series(self) -> tuple[str, int, int]:
         return self.collective, self.nodes, self.ranks
 
+    def measured_cells(self) -> list[Cell]:
+        return [
+            Cell(collective=self.collective, nodes=self.nodes, ranks=self.ranks, bytes=size)
+            for size in self.measured_bytes
+        ]
+
     def covers(self, cell: Cell) -> bool:
         return cell.series == self.series and self.min_bytes <= cell.bytes <= self.max_bytes
 
@@ -56,7 +62,7 @@ class Profile:
     rules: tuple[Rule, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
     env_gain: Gain | None = None
-    """The gain over all cells with `env` and the rules, against the untouched default."""
+    """Against the untouched default, over the cells where `env` and the rules were to gain."""
     uniform: Mapping[str, Config] = field(default_factory=dict)
     """By collective, a choice that is no worse than the default at any measured size or scale.
 

@@ -30,9 +30,10 @@ class Costs:
         for m in measurements:
             if m.time_us:
                 self._paid_s[_kind(m.cell)] += m.cost_s
-                thorough = m.phase is not Phase.SEARCH
+                thorough = m.phase.is_thorough
                 self._quoted_s[_kind(m.cell)] += self._cost_s(m.cell.bytes, m.time_us, thorough)
-            if m.config:
+            # A survey's settings may be far off, and the untouched default is the safer guide.
+            if m.config or (m.env and m.phase is Phase.SURVEY):
                 continue
             times_us = self._times_us[m.cell.series]
             if m.time_us:
@@ -40,6 +41,12 @@ class Costs:
             elif m.status is Status.UNFINISHED and m.cell.bytes not in times_us:
                 times_us[m.cell.bytes] = max(m.cost_s * 1e6, self.default_us(m.cell))
             self._predicted_us.clear()
+
+    def start_from(self, earlier: Iterable[Measurement]) -> None:
+        """Let another run's defaults stand in until this one has its own."""
+        for m in earlier:
+            if m.time_us and not m.config and not m.env:
+                self._times_us[m.cell.series].setdefault(m.cell.bytes, m.time_us)
 
     def seconds(self, cell: Cell, ratio: float = 1.0, *, thorough: bool = False) -> float:
         """The cost of one configuration that takes `ratio` times as long as the default."""

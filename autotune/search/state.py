@@ -1,10 +1,10 @@
 """All that a strategy may know: the candidates, and the measurements that it paid for."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from autotune.core.cell import Cell
 from autotune.core.comparison import Comparison, Comparisons
-from autotune.core.config import Config
+from autotune.core.config import DEFAULT, Config
 from autotune.core.measurement import Measurement, Pair, Phase, Status
 from autotune.search.costs import Costs
 
@@ -14,7 +14,9 @@ class SearchState:
         self,
         candidates: Mapping[Cell, Sequence[Config]],
         costs: Costs,
-        weights: Mapping[Cell, float] | None = None,
+        *,
+        env: Config = DEFAULT,
+        weight: Callable[[Cell], float] = lambda cell: 1.0,
     ) -> None:
         self._candidates = dict(candidates)
         self.costs = costs
@@ -24,23 +26,28 @@ class SearchState:
         """What another run found. It guides the search and confirms nothing."""
         self.seconds_left = 0.0
         """Measuring time for the rest of the search and the confirmation together."""
-        self._weights = weights or {}
+        self.env = env
+        """The launch knobs under which this search runs."""
+        self.weight = weight
         self._cut_off_s: dict[Pair, float] = {}
         self._closed: set[Pair] = set()
         self._banned: set[tuple[str, Config]] = set()
 
+    def start_from(self, earlier: Iterable[Measurement]) -> None:
+        self.earlier = Comparisons().add(earlier).candidates
+
     def add(self, measurements: Sequence[Measurement]) -> None:
-        self.costs.add(measurements)
-        self.comparisons.add(m for m in measurements if m.phase is Phase.SEARCH)
-        for m in measurements:
+        own = [m for m in measurements if m.env == self.env]
+        self.comparisons.add(m for m in own if m.phase is Phase.SEARCH)
+        # What fails at one size cannot be trusted at the sizes that nobody checked.
+        faulty = (m for m in measurements if m.config and m.status.is_fault)
+        self._banned.update((m.cell.collective, m.config) for m in faulty)
+        for m in own:
             self.tried.add((m.cell, m.config))
-            if m.status.is_fault and m.config:
-                # What fails at one size cannot be trusted at the sizes that nobody checked.
-                self._banned.add((m.cell.collective, m.config))
-            elif m.status.is_fault or m.status is Status.UNAVAILABLE:
-                self._closed.add((m.cell, m.config))
-            elif m.status is Status.UNFINISHED:
+            if m.status is Status.UNFINISHED:
                 self._cut_off_s[m.cell, m.config] = m.cost_s
+            elif m.status is not Status.OK:
+                self._closed.add((m.cell, m.config))
 
     def add_cells(self, candidates: Mapping[Cell, Sequence[Config]]) -> None:
         self._candidates.update(candidates)
@@ -49,7 +56,7 @@ class SearchState:
         return not (
             (cell.collective, config) in self._banned
             or (cell, config) in self._closed
-            or (cell, Config()) in self._closed
+            or (cell, DEFAULT) in self._closed
         )
 
     def candidates(self) -> dict[Cell, list[Config]]:
@@ -67,7 +74,3 @@ class SearchState:
     def cost_s(self, pair: Pair, ratio: float) -> float:
         """What was cut off by a deadline costs more than it was given, whatever is predicted."""
         return max(self.costs.seconds(pair[0], ratio), 2 * self._cut_off_s.get(pair, 0.0))
-
-    def weight(self, cell: Cell) -> float:
-        """How much a cell matters. The mean is 1."""
-        return self._weights.get(cell, 1.0)

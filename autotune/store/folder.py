@@ -41,7 +41,14 @@ class Record:
     launches: int = 0
     checkpoint: dict[str, Any] = field(default_factory=dict)
     """Decisions that a resumed run must not take again."""
+    unconfirmed: int = 0
+    """Possible gains that the budget left no time to confirm."""
     cells: list[Cell]
+    edge_cells: list[Cell] = field(default_factory=list)
+    """Sizes that the search added to find where a rule should end."""
+
+    def all_cells(self) -> list[Cell]:
+        return self.cells + self.edge_cells
 
 
 _RECORD = TypeAdapter(Record)
@@ -54,6 +61,7 @@ class RunFolder:
         self.journal_path = path / "measurements.jsonl"
         self.profile_path = path / FILE_NAME
         self.report_path = path / "report.html"
+        self.study_path = path / "optuna-journal.log"
         self.work_path = path / "work"
         """The worker, its plans, deployed rules, and the output of launches that failed."""
         self._lock_path = path / ".lock"
@@ -91,11 +99,21 @@ class RunFolder:
             return []
         return list(journal.read(self.journal_path, with_raw=with_raw))
 
+    def read_run(self) -> list[Measurement]:
+        """The measurements, once it is sure that this is a run of a known format."""
+        self.read_record()
+        return self.read_measurements()
+
     def landscape(self) -> Landscape:
         """The run's times, in the form that a replay reads."""
         system = self.read_record().system
         name = f"{system.name} (replayed)" if "replayed" in system.labels else system.name
-        return landscape_of(self.read_measurements(), name, system.fingerprint["library"])
+        return landscape_of(self._under_final_env(), name, system.fingerprint["library"])
+
+    def _under_final_env(self) -> list[Measurement]:
+        """A landscape has no place for launch knobs, so it shows the environment that was kept."""
+        env = self.read_record().checkpoint.get("env", {})
+        return [m for m in self.read_measurements() if m.env == env]
 
     @contextmanager
     def locked(self) -> Iterator[None]:

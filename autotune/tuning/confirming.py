@@ -7,7 +7,6 @@ from dataclasses import replace
 from autotune.analysis.confirmation import Evidence, confirmed_rules
 from autotune.analysis.ranges import SizeGrid
 from autotune.backends.base import Trial
-from autotune.core.config import Config
 from autotune.core.measurement import Phase
 from autotune.profile.model import Profile, Rule
 from autotune.search.state import SearchState
@@ -30,11 +29,10 @@ class Confirmation:
         choices: Sequence[Choice],
         *,
         margin: float,
-        env: Config,
     ) -> None:
         self._session, self._state, self._choices = session, state, choices
-        self._margin, self._env = margin, env
-        self._grid = SizeGrid(session.record.cells)
+        self._margin, self._env = margin, state.env
+        self._grid = SizeGrid(session.record.all_cells())
 
     def run(self, rounds: int) -> None:
         session = self._session

@@ -7,27 +7,19 @@ from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
-from autotune.analysis.uniform import uniform_choices
 from autotune.backends.base import Backend
 from autotune.backends.registry import backend_for
 from autotune.core.cell import REDUCING, Cell
-from autotune.core.config import DEFAULT, Config
-from autotune.core.errors import AutotuneError, InputError, plural
+from autotune.core.errors import AutotuneError, InputError
 from autotune.core.spec import Spec
 from autotune.launchers.cluster import Cluster
-from autotune.profile.document import load_profile, save_profile
-from autotune.profile.model import Cost, Profile, Rule
-from autotune.search.costs import Costs
-from autotune.search.registry import STRATEGIES
-from autotune.search.state import SearchState
+from autotune.profile.document import load_profile
+from autotune.profile.model import Profile
 from autotune.store import journal
 from autotune.store.folder import Record, RunFolder
 from autotune.tuning import resume
-from autotune.tuning.confirming import Confirmation
-from autotune.tuning.proposal import Choice
-from autotune.tuning.schedule import schedule_for
-from autotune.tuning.searching import search
 from autotune.tuning.session import Progress, Session, Stop
+from autotune.tuning.stages import Stages
 
 _LOG = logging.getLogger(__name__)
 
@@ -48,6 +40,7 @@ def run_job(
     folder = RunFolder(out)
     backend = backend_for(spec, cluster, folder.work_path)
     cells = _cells(backend, spec)
+    earlier = RunFolder(spec.start_from).read_run() if spec.start_from else []
     if not folder.has_run():
         folder.check_is_free()
     with _removed_if_unused(folder), folder.locked(), closing(backend), _explained(folder):
@@ -61,7 +54,8 @@ def run_job(
         session = _open_session(backend, folder, record, spec, cells)
         session.stop, session.on_progress = stop or Stop(), on_progress
         session.budget_s -= 0 if spec.replay else outside_s
-        return _tune(session, spec)
+        session.costs.start_from(earlier)
+        return Stages(session=session, spec=spec, earlier=earlier).run()
 
 
 def _cells(backend: Backend, spec: Spec) -> list[Cell]:
@@ -107,61 +101,6 @@ def _open_session(
         origin_s=origin_s - record.spent_s,
         seed=spec.seed,
     )
-
-
-def _tune(session: Session, spec: Spec) -> Profile:
-    backend, record, checkpoint = session.backend, session.record, session.record.checkpoint
-    state = SearchState(
-        {cell: backend.candidates(cell) for cell in record.cells}, Costs(backend.cost_s)
-    )
-    state.add(session.measurements)
-    schedule = schedule_for(session.budget_s, session.launch_cost_s(record.cells))
-    if "choices" not in checkpoint:
-        strategy = STRATEGIES[spec.strategy](spec.seed)
-        found = search(session, state, strategy, schedule, margin=spec.margin, env=DEFAULT)
-        if not session.stop.reason:
-            index = {cell: number for number, cell in enumerate(record.cells)}
-            checkpoint["choices"] = [[index[c.cell], str(c.config), c.log_gain] for c in found]
-            session.save()
-    choices = [
-        Choice(record.cells[number], Config.parse(config), log_gain)
-        for number, config, log_gain in checkpoint.get("choices", [])
-    ]
-    confirmation = Confirmation(session, state, choices, margin=spec.margin, env=DEFAULT)
-    confirmation.run(schedule.confirm_rounds)
-    record.finished = not session.stop.reason
-    if record.finished:
-        _note_what_the_budget_left(session, state, confirmation.unsettled())
-    return _write_profile(session, confirmation.rules())
-
-
-def _note_what_the_budget_left(session: Session, state: SearchState, unsettled: int) -> None:
-    unmeasured = set(state.candidates()) - {m.cell for m in session.measurements if m.time_us}
-    parts = [
-        *([f"{plural(len(unmeasured), 'cell')} unmeasured"] if unmeasured else []),
-        *([f"{plural(unsettled, 'possible gain')} unconfirmed"] if unsettled else []),
-    ]
-    if parts:
-        session.note(f"The budget left {' and '.join(parts)}. A larger --budget reaches more.")
-
-
-def _write_profile(session: Session, rules: list[Rule]) -> Profile:
-    system = session.record.system
-    profile = Profile(
-        backend=system.backend,
-        rules=tuple(rules),
-        uniform=uniform_choices(session.measurements, rules),
-        fingerprint=system.fingerprint,
-        labels=system.labels,
-        cost=Cost(
-            measured_s=round(session.spent_s(), 3),
-            launches=session.record.launches,
-            measurements=len(session.measurements),
-        ),
-    )
-    saved = save_profile(profile, session.folder.profile_path)
-    session.save()
-    return saved
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from typing import Any
 from autotune.core.errors import InputError
 from autotune.core.spec import Spec
 from autotune.core.system import System
-from autotune.store.folder import Record
+from autotune.store.folder import Record, RunFolder
 
 
 def describe(spec: Spec) -> dict[str, Any]:
@@ -17,7 +17,7 @@ def describe(spec: Spec) -> dict[str, Any]:
 
 
 def _digest(path: Path) -> str:
-    with path.open("rb") as file:
+    with (RunFolder(path).journal_path if path.is_dir() else path).open("rb") as file:
         return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()[:16]}"
 
 

@@ -12,6 +12,7 @@ from autotune.core.config import DEFAULT, Config
 from autotune.core.errors import AutotuneError
 from autotune.core.measurement import Measurement, Phase
 from autotune.profile.model import Profile
+from autotune.search.costs import Costs
 from autotune.store import journal
 from autotune.store.folder import Record, RunFolder
 
@@ -47,6 +48,16 @@ class Session:
     stop: Stop = field(default_factory=Stop)
     on_progress: Callable[[Progress], None] = lambda progress: None
 
+    reserved_s: float = 0.0
+    """The end of the budget, which the present stage must leave to a later one."""
+
+    def __post_init__(self) -> None:
+        self.costs = Costs(self.backend.cost_s)
+        self.costs.add(self.measurements)
+
+    def candidates(self, cells: Sequence[Cell]) -> dict[Cell, list[Config]]:
+        return {cell: self.backend.candidates(cell) for cell in cells}
+
     def spent_s(self) -> float:
         return self.backend.clock_s() - self.origin_s
 
@@ -54,7 +65,10 @@ class Session:
         """Time until a point of the budget, or its end. None is left once the run is stopped."""
         if self.stop.reason:
             return -math.inf
-        return min(self.budget_s, math.inf if until_s is None else until_s) - self.spent_s()
+        return (
+            min(self.budget_s - self.reserved_s, math.inf if until_s is None else until_s)
+            - self.spent_s()
+        )
 
     def launch_cost_s(self, cells: Sequence[Cell]) -> float:
         return sum(self.backend.launch_cost_s(scale) for scale in {cell.scale for cell in cells})
@@ -96,10 +110,26 @@ class Session:
                 seconds_left=partial(self.seconds_left, self.spent_s() + allowed_s),
                 env=env,
                 deployed=deployed,
-                thorough=phase is not Phase.SEARCH,
+                thorough=phase.is_thorough,
             )
             self._run_batch(phase, batch)
         return self.measurements[first:]
+
+    def measure_defaults(
+        self,
+        phase: Phase,
+        cells: Sequence[Cell],
+        *,
+        until_s: float | None = None,
+        env: Config = DEFAULT,
+    ) -> list[Measurement]:
+        trials = [
+            Trial(cell=cell, expected_s=self.costs.seconds(cell, thorough=phase.is_thorough))
+            for cell in cells
+        ]
+        return self.run_round(
+            phase, sorted(trials, key=lambda trial: trial.expected_s), until_s=until_s, env=env
+        )
 
     def _run_batch(self, phase: Phase, batch: Batch) -> None:
         """Launch again after a fault, without the guilty candidate, until the batch is done."""
@@ -117,7 +147,15 @@ class Session:
                     failed_starts = 0
                 return
             except BrokenLaunchError as broken:
+                if not pending:
+                    return
                 _LOG.warning("a launch of %s %s: %s", batch.scale, broken.status, broken.detail)
+                if batch.env and (phase is Phase.SURVEY or failed_starts + 1 == _FAILED_STARTS):
+                    # The launch knobs are the suspects, and the run goes on without them.
+                    self._store(
+                        phase, batch.env, [_fault(broken.cell or next(iter(pending)), broken)]
+                    )
+                    return
                 if broken.cell in pending:
                     self._set_aside(phase, batch.env, broken, pending)
                     continue
@@ -141,10 +179,7 @@ class Session:
             # Nobody is to blame yet, or it is the default, which deserves a second try.
             pending[cell] = replace(pending[cell], careful=True)
             return
-        fault = Measurement(
-            cell=cell, config=guilty or DEFAULT, status=broken.status, detail=broken.detail
-        )
-        self._store(phase, env, [fault])
+        self._store(phase, env, [_fault(cell, broken)])
         if not guilty:
             del pending[cell]
         for other, trial in pending.items():
@@ -160,6 +195,7 @@ class Session:
         for result in results:
             result.raw = None
         self.measurements += results
+        self.costs.add(results)
         self._show(phase)
 
     def _show(self, phase: Phase) -> None:
@@ -171,3 +207,8 @@ class Session:
                 measurements=len(self.measurements),
             )
         )
+
+
+def _fault(cell: Cell, broken: BrokenLaunchError) -> Measurement:
+    config = broken.config or DEFAULT
+    return Measurement(cell=cell, config=config, status=broken.status, detail=broken.detail)

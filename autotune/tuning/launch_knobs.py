@@ -1,0 +1,216 @@
+"""Choosing the job's environment, and proving it against the site's untouched default."""
+
+import math
+import statistics
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from autotune.analysis.across_launches import Survey, clearly_slower, is_clearly_slower, paired
+from autotune.analysis.confirmation import Evidence
+from autotune.analysis.ranges import SizeGrid
+from autotune.backends.base import Trial
+from autotune.core.cell import Cell
+from autotune.core.config import DEFAULT, Config
+from autotune.core.errors import plural
+from autotune.core.measurement import Gain, Pair, Phase
+from autotune.core.spec import Spec
+from autotune.core.units import format_duration
+from autotune.profile.model import Profile, Rule
+from autotune.tuning.proposal import Choice
+from autotune.tuning.session import Session
+from autotune.tuning.surveying import round_s, survey, survey_round
+
+# The share of the budget for launch knobs, where there are per-call knobs too and where not.
+_SHARE, _SHARE_ALONE = 0.65, 0.95
+# Two defaults and three trials, then two pairs of launches without rules and two with.
+_LEAST_ROUNDS = 13
+_LEAST_PAIRS, _MOST_PAIRS = 2, 5
+_SHARE_FOR_PAIRS = 0.5
+
+
+@dataclass(frozen=True, kw_only=True)
+class Deployed:
+    """What goes into the profile."""
+
+    env: Config = DEFAULT
+    env_gain: Gain | None = None
+    rules: Sequence[Rule] = ()
+
+
+class LaunchKnobs:
+    def __init__(
+        self, session: Session, spec: Spec, weights: Mapping[Cell, float], has_per_call: bool
+    ) -> None:
+        self._session, self._spec, self._weights = session, spec, weights
+        self._checkpoint = session.record.checkpoint
+        self._has_per_call = has_per_call
+
+    def choose(self, quick_search: Callable[[Config, float], list[Choice]]) -> Config:
+        """An environment that beat the default in fresh launches, or else the empty one.
+
+        `quick_search` gives per-call choices under an environment, within some seconds.
+        """
+        if "env" not in self._checkpoint:
+            env = self._choose(quick_search)
+            if self._session.stop.reason:
+                return DEFAULT
+            self._checkpoint["env"] = dict(env)
+            self._session.save()
+        return Config(self._checkpoint["env"])
+
+    def _choose(self, quick_search: Callable[[Config, float], list[Choice]]) -> Config:
+        session, knobs = self._session, self._session.backend.launch_knobs()
+        until_s = session.budget_s * (_SHARE if self._has_per_call else _SHARE_ALONE)
+        if not knobs or not self._is_affordable(until_s):
+            return DEFAULT
+        unlocking = {k.name: k.values[-1] for k in knobs if k.unlocks_rules and self._has_per_call}
+        if "winner" not in self._checkpoint:
+            pair_s = 2 * round_s(session, thorough=True)
+            series = 1 + self._has_per_call + bool(unlocking)
+            pairs = int(_SHARE_FOR_PAIRS * session.seconds_left(until_s) / (series * pair_s))
+            pairs = self._checkpoint["pairs"] = min(max(pairs, _LEAST_PAIRS), _MOST_PAIRS)
+            winner = survey(
+                session, self._spec, knobs, self._weights, until_s - series * pairs * pair_s
+            )
+            if session.stop.reason:
+                return DEFAULT
+            self._checkpoint["winner"] = dict(winner)
+        winner = Config(self._checkpoint["winner"])
+        if unlocking:
+            # Alone such a knob may well lose. What counts is where the rules then take it.
+            env = Config({**winner, **unlocking})
+            choices = quick_search(env, 0.2 * session.seconds_left())
+            rules = SizeGrid(session.record.all_cells()).rules({c.cell: c.config for c in choices})
+            if self._passes(env, rules):
+                return env
+            winner = Config(
+                {name: value for name, value in winner.items() if name not in unlocking}
+            )
+        if winner and self._passes(winner, ()):
+            return winner
+        if not winner:
+            session.note(
+                f"No launch knob beat the default: tried {', '.join(k.name for k in knobs)}."
+            )
+        return DEFAULT
+
+    def _is_affordable(self, until_s: float) -> bool:
+        session = self._session
+        if "pairs" in self._checkpoint:
+            return True
+        needed_s = _LEAST_ROUNDS * session.launch_cost_s(session.record.cells)
+        if needed_s <= session.seconds_left(until_s):
+            if not any(m.phase is Phase.SURVEY for m in session.measurements):
+                survey_round(session, DEFAULT, session.spent_s() + 2 * until_s / _LEAST_ROUNDS)
+            needed_s = _LEAST_ROUNDS * round_s(session)
+        if needed_s > session.seconds_left(until_s) and not session.stop.reason:
+            budget = format_duration(1.3 * needed_s / _SHARE)
+            session.note(
+                f"Launch knobs were not searched: that takes a --budget of {budget} or more."
+            )
+        return needed_s <= session.seconds_left(until_s)
+
+    def reserve_s(self, env: Config) -> float:
+        """Time to keep for `prove`."""
+        # Cells with a rule are timed twice.
+        return (
+            2.3 * self._checkpoint["pairs"] * round_s(self._session, thorough=True) if env else 0.0
+        )
+
+    def prove(self, env: Config, rules: Sequence[Rule]) -> Deployed:
+        """Run the environment with its rules, and keep what beats the untouched default."""
+        if not env:
+            return Deployed(rules=rules)
+        if rules:
+            self._run_pairs("with rules", env, rules)
+        evidence = Evidence(paired(self._session.measurements, env))
+        # Where the environment is there to let rules work, a rule that merely draws level stays.
+        keeps_all = any(
+            k.unlocks_rules and k.name in env for k in self._session.backend.launch_knobs()
+        )
+        proven = []
+        for rule in rules:
+            pairs = [(cell, rule.config) for cell in rule.measured_cells()]
+            if all(evidence.launches(pair) >= _LEAST_PAIRS for pair in pairs) and (
+                keeps_all or evidence.is_confirmed(pairs, self._spec.margin)
+            ):
+                proven.append(replace(rule, gain=evidence.gain(pairs)))
+        gain = self._judge(env, proven)
+        return Deployed(env=env, env_gain=gain, rules=proven) if gain else Deployed()
+
+    def _passes(self, env: Config, rules: Sequence[Rule]) -> bool:
+        self._run_pairs(f"screen {env}", env, rules)
+        return self._judge(env, rules) is not None
+
+    def _run_pairs(self, name: str, env: Config, rules: Sequence[Rule]) -> None:
+        session = self._session
+        choices = {cell: rule.config for rule in rules for cell in rule.measured_cells()}
+        cells = sorted({*session.record.cells, *choices})
+        plain = [Trial(cell=c, expected_s=session.costs.seconds(c, thorough=True)) for c in cells]
+        ruled = [
+            replace(t, candidates=(choices[t.cell],), expected_s=2 * t.expected_s)
+            if t.cell in choices
+            else t
+            for t in plain
+        ]
+        deployed = Profile(backend=session.record.system.backend, rules=tuple(rules))
+        done = self._checkpoint.setdefault("launches_paired", {})
+        for number in range(done.get(name, 0), 2 * self._checkpoint["pairs"]):
+            # The order is A B B A, so that a drift favours neither side.
+            if number % 4 in (0, 3):
+                session.run_round(Phase.PAIRED, plain)
+            else:
+                session.run_round(Phase.PAIRED, ruled, env=env, deployed=deployed)
+            if session.stop.reason:
+                return
+            done[name] = number + 1
+
+    def _judge(self, env: Config, rules: Sequence[Rule]) -> Gain | None:
+        """The gain in the cells where one was expected, unless something speaks against it."""
+        session = self._session
+        evidence = Evidence(paired(session.measurements, env))
+        choices = {cell: rule.config for rule in rules for cell in rule.measured_cells()}
+        everything = ((cell, choices.get(cell, DEFAULT)) for cell in session.record.cells)
+        pairs = [pair for pair in everything if evidence.launches(pair) >= _LEAST_PAIRS]
+        expected = self._expected_to_gain(env, pairs)
+        if objection := self._objection(env, evidence, pairs, expected):
+            if not session.stop.reason:
+                session.note(f"{env.label()} was not kept: {objection}.")
+            return None
+        return evidence.gain(expected)
+
+    def _expected_to_gain(self, env: Config, pairs: Sequence[Pair]) -> list[Pair]:
+        """Named before the fresh launches, so that luck in those cannot pick them."""
+        seen = Survey(self._session.measurements)
+        ratios = seen.log_ratios(env if env in seen.envs else Config(self._checkpoint["winner"]))
+        least = math.log1p(self._spec.margin)
+        expected = [
+            (c, config)
+            for c, config in pairs
+            if config or -ratios.get(c, 0) > least + 3 * seen.spread(c)
+        ]
+        return expected or list(pairs)
+
+    def _objection(
+        self, env: Config, evidence: Evidence, pairs: Sequence[Pair], expected: Sequence[Pair]
+    ) -> str | None:
+        faults = (m for m in self._session.measurements if m.env == env and m.status.is_fault)
+        if fault := next((m for m in faults if not m.config), None):
+            return f"{fault.cell} failed under it ({fault.status})"
+        if not pairs:
+            return "there was no time to confirm it"
+        if not self._spec.allow_slower:
+            others = [pair for pair in pairs if pair not in expected]
+            slower = clearly_slower(evidence, pairs)
+            if not slower and others and is_clearly_slower(evidence.gain(others)):
+                slower = others
+            if slower:
+                return (
+                    f"it made {plural(len(slower), 'cell')} clearly slower, such as "
+                    f"{slower[0][0]}. --allow-slower accepts that"
+                )
+        weights = [self._weights.get(cell, 1.0) for cell, _ in pairs]
+        overall = statistics.fmean(map(evidence.log_gain, pairs), weights)
+        if overall <= 0 or not evidence.is_confirmed(expected, self._spec.margin):
+            return "its gain did not hold in fresh launches"
+        return None

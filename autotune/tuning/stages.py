@@ -1,0 +1,141 @@
+"""The stages of a run in order: launch knobs, per-call search, confirmation, the profile."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from autotune.analysis.uniform import uniform_choices
+from autotune.core.cell import Cell
+from autotune.core.config import Config
+from autotune.core.errors import plural
+from autotune.core.measurement import Measurement, Phase
+from autotune.core.spec import Spec
+from autotune.profile.document import save_profile
+from autotune.profile.model import Cost, Profile
+from autotune.search.registry import STRATEGIES
+from autotune.search.state import SearchState
+from autotune.tuning.confirming import Confirmation
+from autotune.tuning.edges import EDGE_WEIGHT
+from autotune.tuning.launch_knobs import Deployed, LaunchKnobs
+from autotune.tuning.proposal import Choice
+from autotune.tuning.schedule import Schedule, schedule_for
+from autotune.tuning.searching import Search
+from autotune.tuning.session import Session
+
+
+@dataclass(kw_only=True)
+class Stages:
+    """Each stage notes its decisions in the checkpoint, so a resumed run passes through it."""
+
+    session: Session
+    spec: Spec
+    weights: Mapping[Cell, float] = field(default_factory=dict)
+    """How much each cell matters, where they do not all matter alike. The mean is 1."""
+    earlier: list[Measurement] = field(default_factory=list)
+    """Another run's measurements, to start from."""
+
+    def run(self) -> Profile:
+        session, record = self.session, self.session.record
+        has_per_call = any(session.candidates(record.cells).values())
+        knobs = LaunchKnobs(session, self.spec, self.weights, has_per_call)
+        env = knobs.choose(self._quick_search)
+        session.reserved_s = knobs.reserve_s(env)
+        state = self._state(env)
+        seconds = (
+            record.checkpoint.setdefault("per_call_s", session.seconds_left())
+            if not session.stop.reason
+            else 0
+        )
+        schedule = schedule_for(seconds, session.launch_cost_s(list(state.candidates())))
+        confirmation = Confirmation(
+            session, state, self._choices(state, schedule), margin=self.spec.margin
+        )
+        confirmation.run(schedule.confirm_rounds)
+        self._measure_cells_without_candidates(state)
+        session.reserved_s = 0.0
+        deployed = knobs.prove(env, confirmation.rules())
+        record.finished = not session.stop.reason
+        if record.finished:
+            self._note_what_the_budget_left(state, confirmation.unsettled())
+        return self._write(deployed)
+
+    def _state(self, env: Config) -> SearchState:
+        session = self.session
+        asked = {cell: self.weights.get(cell, 1.0) for cell in session.record.cells}
+        state = SearchState(
+            session.candidates(session.record.all_cells()),
+            session.costs,
+            env=env,
+            weight=lambda cell: asked.get(cell, EDGE_WEIGHT),
+        )
+        state.start_from(self.earlier)
+        state.add(session.measurements)
+        return state
+
+    def _search(self, state: SearchState) -> Search:
+        strategy = STRATEGIES[self.spec.strategy](self.spec.seed)
+        return Search(self.session, state, strategy, self.spec.margin)
+
+    def _quick_search(self, env: Config, seconds: float) -> list[Choice]:
+        state = self._state(env)
+        search = self._search(state)
+        if not state.comparisons.candidates:
+            search.run_round(seconds - self.session.launch_cost_s(self.session.record.cells))
+        return search.choices()
+
+    def _choices(self, state: SearchState, schedule: Schedule) -> list[Choice]:
+        session, checkpoint = self.session, self.session.record.checkpoint
+        if "choices" not in checkpoint and not session.stop.reason:
+            found = self._search(state).run(schedule, checkpoint.setdefault("search", {}))
+            if not session.stop.reason:
+                index = {cell: number for number, cell in enumerate(session.record.all_cells())}
+                checkpoint["choices"] = [[index[c.cell], str(c.config), c.log_gain] for c in found]
+                session.save()
+        cells = session.record.all_cells()
+        return [
+            Choice(cells[number], Config.parse(config), log_gain)
+            for number, config, log_gain in checkpoint.get("choices", [])
+        ]
+
+    def _measure_cells_without_candidates(self, state: SearchState) -> None:
+        """With time to spare, a cell that nothing can tune still gets its default measured."""
+        session = self.session
+        seen = {m.cell for m in session.measurements}
+        tunable = state.candidates()
+        if left := [
+            cell for cell in session.record.cells if cell not in seen and cell not in tunable
+        ]:
+            session.measure_defaults(Phase.SEARCH, left)
+
+    def _note_what_the_budget_left(self, state: SearchState, unsettled: int) -> None:
+        session = self.session
+        tunable = set(session.record.cells) & set(state.candidates())
+        unmeasured = tunable - {m.cell for m in session.measurements if m.time_us}
+        parts = [
+            *([f"{plural(len(unmeasured), 'cell')} unmeasured"] if unmeasured else []),
+            *([f"{plural(unsettled, 'possible gain')} unconfirmed"] if unsettled else []),
+        ]
+        session.record.unconfirmed = unsettled
+        if parts:
+            session.note(f"The budget left {' and '.join(parts)}. A larger --budget reaches more.")
+
+    def _write(self, deployed: Deployed) -> Profile:
+        session, system = self.session, self.session.record.system
+        profile = Profile(
+            backend=system.backend,
+            rules=tuple(deployed.rules),
+            env={name: str(value) for name, value in deployed.env.items()},
+            env_gain=deployed.env_gain,
+            uniform=uniform_choices(
+                (m for m in session.measurements if m.env == deployed.env), deployed.rules
+            ),
+            fingerprint=system.fingerprint,
+            labels=system.labels,
+            cost=Cost(
+                measured_s=round(session.spent_s(), 3),
+                launches=session.record.launches,
+                measurements=len(session.measurements),
+            ),
+        )
+        saved = save_profile(profile, session.folder.profile_path)
+        session.save()
+        return saved
