@@ -1,0 +1,68 @@
+"""The site's settings that bear on collectives, with secrets hidden."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from autotune.core.errors import InputError
+from autotune.core.files import read_text
+from autotune.profile.nccl_site import conf_settings
+from autotune.profile.target import Environment
+
+_RELEVANT = re.compile(
+    r"(NCCL|TORCH_NCCL|OFI_NCCL|GLOO|FI|UCX|(OMPI|PRTE|PMIX)_MCA|MPI4PY|AUTOTUNE)_\w+"
+    r"|CUDA_VISIBLE_DEVICES"
+)
+# Values are searched too: a list of variables to forward, or an address, can hold a secret.
+_SECRET = re.compile(
+    r"token|secret|passw|passphrase|(?<!p)key|cred|auth|cookie|precondition_transports|://[^/]*@"
+    r"|env_list=.*=",
+    re.IGNORECASE,
+)
+
+
+class SiteSetting(NamedTuple):
+    name: str
+    value: str
+    source: str
+
+
+def site_settings(site: Environment, libmpi: Path | None) -> list[SiteSetting]:
+    """Each one once, from the place that wins."""
+    found: dict[str, SiteSetting] = {}
+    for name, value, source in _everywhere(site, libmpi):
+        if _RELEVANT.fullmatch(name):
+            found.setdefault(name, SiteSetting(name, shown(name, value), source))
+    return sorted(found.values())
+
+
+def shown(name: str, value: str) -> str:
+    if _SECRET.search(f"{name}={value}"):
+        return "(hidden)"
+    return "".join(letter if letter.isprintable() else " " for letter in value)
+
+
+def _everywhere(site: Environment, libmpi: Path | None) -> Iterator[tuple[str, str, str]]:
+    yield from ((name, value, "environment") for name, value in site.items())
+    yield from (
+        (name, found.value, str(found.path)) for name, found in conf_settings(site).items()
+    )
+    home = Path(site.get("HOME") or Path.home())
+    if libmpi:
+        in_usr = libmpi.parts[:2] == ("/", "usr") and libmpi.parts[2].startswith("lib")
+        etc = Path("/etc/openmpi") if in_usr else libmpi.parent.parent / "etc"
+        for path in (home / ".openmpi" / "mca-params.conf", etc / "openmpi-mca-params.conf"):
+            yield from _assignments(path, "OMPI_MCA_")
+    for folder in filter(None, (".", site.get("UCX_CONFIG_DIR"), str(home), "/etc/ucx")):
+        yield from _assignments(Path(folder, "ucx.conf"), "")
+
+
+def _assignments(path: Path, prefix: str) -> Iterator[tuple[str, str, str]]:
+    try:
+        text = read_text(path, "configuration file", 2**20)
+    except InputError:
+        return
+    # What follows a [section] of UCX's holds only on some hardware. A later line wins.
+    lines = re.findall(r"^[ \t]*(\w+)[ \t]*=(.*)", re.split(r"(?m)^\[", text)[0], re.MULTILINE)
+    yield from ((prefix + name, value.strip(), str(path)) for name, value in reversed(lines))
