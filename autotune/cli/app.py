@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from autotune import __version__
-from autotune.cli import audit, export, profiles, run, runs, tune
+from autotune.cli import audit, doctor, export, profiles, run, runs, tune
 from autotune.cli.output import WarningPrinter
 from autotune.core.errors import InputError
 
@@ -42,6 +42,7 @@ app.command()(profiles.show)
 app.command()(profiles.explain)
 app.command()(export.export)
 app.command()(runs.report)
+app.command()(doctor.doctor)
 app.command()(audit.audit)
 
 

@@ -1,6 +1,5 @@
-"""Commands that read a profile: `show`, `explain` and `export`."""
+"""Commands that read a profile: `show` and `explain`."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -8,14 +7,11 @@ import typer
 
 from autotune.cli.output import print_table
 from autotune.core.cell import Cell, parse_collective
-from autotune.core.errors import InputError, not_known, plural
+from autotune.core.errors import InputError, plural
 from autotune.core.system import CAVEATS
 from autotune.core.units import format_duration, format_size, format_size_range, parse_size
-from autotune.profile import exporters
-from autotune.profile.deployment import rules_for
 from autotune.profile.document import load_profile
 from autotune.profile.model import Profile, Rule, in_order
-from autotune.profile.targets import target_of
 
 ProfileArgument = Annotated[
     Path, typer.Argument(metavar="PROFILE", help="A profile.json, or its run folder.")
@@ -126,41 +122,3 @@ def _why_no_rule(profile: Profile, cell: Cell) -> list[str]:
             f"No rule covers this scale. Rules for {cell.collective} are for: {'; '.join(scales)}."
         ]
     return [f"No rule covers {cell.collective}, so the library chooses."]
-
-
-_FORMATS = (*exporters.EXPORTERS, "landscape")
-
-
-def export(
-    path: Annotated[Path, typer.Argument(metavar="PROFILE|DIR")],
-    format_name: Annotated[
-        str, typer.Option("--format", metavar="NAME", help=", ".join(_FORMATS))
-    ],
-    nodes: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Only the rules for this many nodes.")
-    ] = None,
-) -> None:
-    """Write a profile, or a run's measurements, in another format."""
-    name = format_name.lower()
-    if name not in _FORMATS:
-        raise InputError(not_known("--format", format_name, _FORMATS))
-    if name == "landscape":
-        from autotune.store.folder import RunFolder
-
-        print(RunFolder(path.parent if path.is_file() else path).landscape().to_csv(), end="")
-    else:
-        profile = load_profile(path)
-        print(exporters.export(profile, name, nodes), end="")
-        for warning in _export_warnings(profile, nodes):
-            print(f"warning: {warning}", file=sys.stderr)
-
-
-def _export_warnings(profile: Profile, nodes: int | None) -> list[str]:
-    """What `run` would have said, since whoever uses an export never calls it."""
-    rules = rules_for(profile, nodes)
-    warnings = target_of(profile).hazards(rules)
-    if profile.rules and not rules and nodes:
-        warnings.append(f"no rule is for {plural(nodes, 'node')}, so none was exported.")
-    if "replayed" in profile.labels:
-        warnings.append(f"this profile was not tuned on a real system. {CAVEATS['replayed']}")
-    return warnings

@@ -1,0 +1,37 @@
+"""A profile as the files that other tools read."""
+
+from dataclasses import replace
+
+from autotune.core.errors import InputError
+from autotune.core.system import CAVEATS
+from autotune.profile.exporters import bundle, kubernetes, modulefile, nccl_csv, plain
+from autotune.profile.exporters.base import Export, Exporter, Request
+from autotune.profile.targets import target_of
+
+_BOTH = ("nccl", "openmpi")
+EXPORTERS = {
+    "bundle": Exporter(backends=_BOTH, render=bundle.bundle, is_text=False),
+    "env": Exporter(backends=_BOTH, render=plain.env),
+    "modulefile": Exporter(backends=_BOTH, render=modulefile.modulefile),
+    "kubernetes": Exporter(backends=_BOTH, render=kubernetes.kubernetes),
+    "nccl-conf": Exporter(backends=("nccl",), render=plain.nccl_conf),
+    "nccl-csv": Exporter(backends=("nccl",), render=nccl_csv.nccl_csv),
+    "ompi-rules": Exporter(backends=("openmpi",), render=plain.ompi_rules),
+}
+
+
+def export(format_name: str, request: Request) -> Export:
+    """The files, with what `run` would have said, since whoever uses them never calls it."""
+    exporter, profile = EXPORTERS[format_name], request.profile
+    if profile.backend not in exporter.backends:
+        fitting = [name for name, other in EXPORTERS.items() if profile.backend in other.backends]
+        remedy = f"Use one of: {', '.join(fitting)}." if fitting else "Read it with: autotune show"
+        raise InputError(
+            f'format "{format_name}" does not fit backend "{profile.backend}". {remedy}'
+        )
+    target_of(profile)  # A replayed profile's rules have not been checked yet.
+    exported = exporter.render(request)
+    if "replayed" not in profile.labels:
+        return exported
+    caveat = f"this profile was not tuned on a real system. {CAVEATS['replayed']}"
+    return replace(exported, warnings=[*exported.warnings, caveat])

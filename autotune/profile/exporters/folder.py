@@ -1,0 +1,56 @@
+"""Writing an export into a folder, without touching anyone else's files."""
+
+import hashlib
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from autotune.core.errors import InputError
+from autotune.core.files import write_atomically
+from autotune.profile.document import FILE_NAME
+
+# The hashes of what earlier exports wrote, which a later one may replace.
+_RECORD = ".autotune-export.json"
+
+
+def default_folder(profile_path: Path) -> Path:
+    name = "bundle" if profile_path.name == FILE_NAME else f"{profile_path.stem}-bundle"
+    return profile_path.parent / name
+
+
+def write_folder(files: Mapping[str, bytes], folder: Path) -> None:
+    try:
+        record = _read_record(folder)
+        for name, content in files.items():
+            path = folder / name
+            if os.path.lexists(path) and not (
+                path.is_file() and _hash(path.read_bytes()) in (_hash(content), record.get(name))
+            ):
+                raise InputError(
+                    f"{path} is not from an earlier export, or was edited since. Nothing was "
+                    "written. Move it away, or choose another folder with --out."
+                )
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, content in files.items():
+            # A file that is the same already may be the user's, such as the profile itself.
+            if not (folder / name).exists() or (folder / name).read_bytes() != content:
+                write_atomically(folder / name, content)
+                record[name] = _hash(content)
+                write_atomically(folder / _RECORD, json.dumps(record, indent=2) + "\n")
+    except OSError as error:
+        raise InputError(
+            f"cannot write to {folder}: {error.strerror}. Choose another folder with --out."
+        ) from None
+
+
+def _read_record(folder: Path) -> dict[str, str]:
+    try:
+        record = json.loads((folder / _RECORD).read_bytes())
+    except (OSError, ValueError):
+        return {}
+    return record if isinstance(record, dict) else {}
+
+
+def _hash(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

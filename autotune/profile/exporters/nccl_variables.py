@@ -1,0 +1,111 @@
+"""The part of an NCCL profile that variables can carry safely, with no plugin."""
+
+from autotune.core.config import Config
+from autotune.profile.exporters.base import library_version
+from autotune.profile.model import Profile
+from autotune.profile.nccl import RULED_COLLECTIVES
+from autotune.profile.nccl_site import allows
+
+CHOICES = {"algorithm": "NCCL_ALGO", "protocol": "NCCL_PROTO"}
+_PER_COLLECTIVE_SINCE = (2, 24)
+_LL128 = "it would switch on LL128 even where NCCL keeps that off to protect the data"
+# aws-ofi-nccl guards unordered fabrics with NCCL_PROTO=simple, but only while that is unset, and
+# its tuner has crashed beside NCCL_ALGO (aws/aws-ofi-nccl#1254).
+_EFA = "on EFA it would displace the network plugin's own safe setting"
+# Seen in vllm-project/vllm#58179, with NCCL_ALGO=allreduce:tree and NCCL_PROTO=Simple.
+_UNEVEN = "NCCL 2.31 fails a collective that only one of NCCL_ALGO and NCCL_PROTO covers"
+
+
+def launch_knobs(profile: Profile) -> tuple[dict[str, str], list[str]]:
+    """The profile's `env` without what may fail a call or corrupt its data, and warnings."""
+    if profile.backend != "nccl":
+        return dict(profile.env), []
+    env, warnings = {}, []
+    for name, value in profile.env.items():
+        if name in CHOICES.values() and (reason := _why_not_value(profile, name, value)):
+            warnings.append(f"{name}={value} is left out: {reason}.")
+        else:
+            env[name] = value
+    if len({_covered(env[name]) for name in CHOICES.values() if name in env}) > 1:
+        warnings.append(f"NCCL_ALGO={env.pop('NCCL_ALGO')} is left out: {_UNEVEN}.")
+    return env, warnings
+
+
+def uniform_settings(profile: Profile) -> tuple[dict[str, str], list[str]]:
+    """NCCL_ALGO and NCCL_PROTO for the choices that hold at every size, and warnings."""
+    entries: dict[str, list[str]] = {name: [] for name in CHOICES.values()}
+    warnings = []
+    for collective, config in sorted(profile.uniform.items()):
+        if reason := _why_not_choice(profile, collective, config):
+            warnings.append(f"{config.label()} for {collective} is left out: {reason}.")
+            continue
+        for knob, name in CHOICES.items():
+            entries[name].append(f"{collective.replace('_', '')}:{config[knob]}")
+    if by_size := sorted({rule.collective for rule in profile.rules} - set(profile.uniform)):
+        warnings.append(
+            f"the rules for {', '.join(by_size)} are left out: no one choice is confirmed for "
+            "every size, and only the plugin can choose by size. To keep them: --format bundle"
+        )
+    settings = {name: ";".join(listed) for name, listed in entries.items() if listed}
+    if settings:
+        warnings.append(
+            f"{' and '.join(settings)} will also steer sizes and rank counts that were not "
+            "measured."
+        )
+    return settings, warnings
+
+
+def _why_not_choice(profile: Profile, collective: str, config: Config) -> str | None:
+    if collective not in RULED_COLLECTIVES:
+        return "NCCL has no choice to make there"
+    if any(knob not in CHOICES and value != 0 for knob, value in config.items()):
+        return "only an algorithm and a protocol can be set for one collective"
+    if not all(knob in config for knob in CHOICES):
+        return f"it needs both an algorithm and a protocol, since {_UNEVEN}"
+    if config["protocol"] == "ll128":
+        return _LL128
+    if config["protocol"] not in ("ll", "simple"):
+        return "NCCL knows no such protocol"
+    if config["algorithm"] not in _always_offered(collective):
+        return "a call would fail on any communicator that lacks this algorithm"
+    if own := [name for name in CHOICES.values() if name in profile.env]:
+        return f"the profile's env sets {own[0]} itself"
+    return _why_not_here(profile)
+
+
+def _why_not_value(profile: Profile, name: str, value: str) -> str | None:
+    entries = [entry for entry in value.split(";") if entry.strip()]
+    if name == "NCCL_PROTO":
+        # "^LL" and "^Simple" allow it as surely as naming it does.
+        if any(allows(entry.rpartition(":")[2], "", "ll128") for entry in entries):
+            return _LL128
+        if ":" not in value and (value.strip().lower() == "simple" or not _is_efa(profile)):
+            return None
+    elif any(":" not in entry for entry in entries):
+        return "an algorithm must name its collective, as in allreduce:tree, or others can fail"
+    elif not all(any(allows(value, c, a) for a in _always_offered(c)) for c in RULED_COLLECTIVES):
+        return "a call would fail on any communicator that lacks this algorithm"
+    return _why_not_here(profile)
+
+
+def _why_not_here(profile: Profile) -> str | None:
+    if _is_efa(profile):
+        return _EFA
+    if library_version(profile) < _PER_COLLECTIVE_SINCE:
+        library = profile.fingerprint.get("library", "no version")
+        return f"that needs NCCL 2.24 or later, and the profile's fingerprint gives {library}"
+    return None
+
+
+def _covered(value: str) -> frozenset[str]:
+    return frozenset(
+        entry.rpartition(":")[0].strip().lower() for entry in value.split(";") if entry
+    )
+
+
+def _is_efa(profile: Profile) -> bool:
+    return profile.fingerprint.get("fabric") == "efa"
+
+
+def _always_offered(collective: str) -> tuple[str, ...]:
+    return ("ring", "tree") if collective == "allreduce" else ("ring",)

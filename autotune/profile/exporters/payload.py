@@ -1,0 +1,49 @@
+"""What the formats that deploy a whole profile have to carry."""
+
+from dataclasses import dataclass
+
+from autotune.core.errors import plural
+from autotune.profile import nccl, openmpi
+from autotune.profile.deployment import rules_for
+from autotune.profile.exporters.base import Request, library_version
+from autotune.profile.exporters.nccl_variables import launch_knobs
+from autotune.profile.model import Rule
+from autotune.profile.targets import target_of
+
+
+@dataclass(frozen=True, kw_only=True)
+class Payload:
+    env: dict[str, str]
+    """The launch knobs."""
+    rules: list[Rule]
+    files: dict[str, bytes]
+    """The rules, and the plugin if they need one."""
+    plugin_by_name: bool
+    """NCCL 2.27.0 to 2.27.4 take no path for a plugin, so the loader has to find it."""
+    warnings: list[str]
+
+    def forcing_variables(self) -> list[str]:
+        """The user's ways to force an algorithm that Open MPI 4.1 lets these rules override."""
+        names = sorted({openmpi.TUNED[rule.collective].name for rule in self.rules})
+        return [f"OMPI_MCA_coll_tuned_{name}_algorithm" for name in names]
+
+
+def payload_of(request: Request, *, even_if_empty: bool = False) -> Payload:
+    profile, target = request.profile, target_of(request.profile)
+    rules, (env, warnings) = rules_for(profile, request.nodes), launch_knobs(profile)
+    warnings += target.hazards(rules)
+    if profile.rules and not rules and request.nodes:
+        warnings.append(f"no rule is for {plural(request.nodes, 'node')}, so none was exported.")
+    version = library_version(profile) if profile.backend == "nccl" else ()
+    if rules and () < version < nccl.MIN_VERSION:
+        warnings.append(
+            f"{profile.fingerprint['library']} is too old to load the plugin, which needs 2.22. "
+            "For that version: --format env"
+        )
+    return Payload(
+        env=env,
+        rules=rules,
+        files=target.files(rules) if rules or even_if_empty else {},
+        plugin_by_name=(2, 27) <= version < (2, 27, 5),
+        warnings=warnings,
+    )

@@ -1,0 +1,120 @@
+"""What every export format must do."""
+
+import base64
+import re
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+
+from autotune.profile.exporters import EXPORTERS
+from autotune.profile.nccl import PLUGIN_FILE, plugin_path
+from tests.profile.samples import write
+from tests.support.cli import assert_refused, invoke
+from tests.support.deploying import AWKWARD, after, exported, needs, sample
+
+GOLDEN = Path(__file__).with_name("golden")
+PAIRS = [(name, backend) for name, e in EXPORTERS.items() for backend in e.backends]
+every_format = pytest.mark.parametrize(("name", "backend"), PAIRS)
+
+
+def comparable(export, folder):
+    """Without what depends on the compiler or on the folder."""
+    text = "".join(
+        f"==> {file} <==\n{content.decode()}"
+        for file, content in export.files.items()
+        if file not in (PLUGIN_FILE, "profile.json")
+    )
+    text += "".join(f"warning: {warning}\n" for warning in export.warnings)
+    text = text.replace(base64.b64encode(plugin_path().read_bytes()).decode(), "PLUGIN")
+    return re.sub(
+        r"(autotune[-/]|bundle )[0-9a-f]{16}", r"\1ID", text.replace(str(folder), "/RUN")
+    )
+
+
+@every_format
+def test_golden(tmp_path, name, backend):
+    text = comparable(exported(tmp_path, sample(backend), name), tmp_path)
+    assert text == (GOLDEN / f"{name}-{backend}.txt").read_text()
+
+
+@every_format
+def test_out_writes_what_would_be_printed_and_may_be_repeated(tmp_path, name, backend):
+    export = exported(tmp_path, sample(backend), name)
+    for _ in range(2):
+        result = invoke("export", tmp_path, "--format", name, "--out", tmp_path / "out")
+        assert (result.returncode, result.stdout) == (0, f"{tmp_path / 'out'}\n")
+        assert {f: (tmp_path / "out" / f).read_bytes() for f in export.files} == export.files
+    if EXPORTERS[name].is_text:
+        result = invoke("export", tmp_path, "--format", name.upper())
+        assert result.stdout == export.text()
+        assert result.stderr == "".join(f"warning: {w}\n" for w in export.warnings)
+
+
+@every_format
+def test_an_empty_replayed_profile_exports_and_says_what_it_is(tmp_path, name, backend):
+    empty = {"format": 1, "backend": backend, "labels": ["replayed"]}
+    export = exported(tmp_path, empty, name)
+    assert "Replayed" in export.warnings[-1]
+    assert PLUGIN_FILE not in export.files and "dict set rules NCCL_TUNER" not in export.text()
+
+
+@every_format
+def test_a_rule_that_the_library_cannot_run_is_refused(tmp_path, name, backend):
+    content = sample(backend, labels=["replayed"])
+    content["rules"][0]["config"] = {"algorithm": 'x"; id'}
+    assert_refused(invoke("export", write(tmp_path, content), "--format", name), "rule 1")
+
+
+@pytest.mark.parametrize("name", EXPORTERS)
+def test_another_backend_is_refused(tmp_path, name):
+    path = write(tmp_path, {"format": 1, "backend": "other"})
+    assert_refused(invoke("export", path, "--format", name), "does not fit")
+
+
+def _from_tcl(folder):
+    stubs = """proc module-whatis args {}; proc module-info args {return load}
+        proc setenv {name value} {puts "$name=$value"}; source $env(FILE)"""
+    env = {"FILE": str(folder / "autotune")}
+    said = subprocess.check_output([needs("tclsh")], input=stubs, env=env, text=True)
+    return dict(line.split("=", 1) for line in said.splitlines())
+
+
+def _from_pod(folder):
+    pod = yaml.safe_load((folder / "pod-patch.yaml").read_text())["spec"]["template"]["spec"]
+    expand = lambda text: re.sub(r"\$\$|\$\(\w+\)", lambda m: "$" * (m[0] == "$$"), text)  # noqa: E731
+    return {entry["name"]: expand(entry["value"]) for entry in pod["containers"][0]["env"]}
+
+
+READERS = {
+    "bundle": lambda folder: after(f". {shlex.quote(str(folder))}/env.sh")[0],
+    "env": lambda folder: after(f". {shlex.quote(str(folder))}/profile.env")[0],
+    "modulefile": _from_tcl,
+    "kubernetes": _from_pod,
+    "nccl-conf": lambda f: dict(re.findall(r"(\w+)=(.*)", (f / "nccl.conf").read_text())),
+}
+
+
+@every_format
+def test_a_variable_arrives_as_written_or_is_said_to_be_left_out(tmp_path, name, backend):
+    folder = tmp_path / AWKWARD
+    path = write(folder, sample(backend, env={"NCCL_NOTE": AWKWARD, "NCCL_ON": "on"}))
+    result = invoke("export", path, "--format", name, "--out", folder / "out")
+    if name not in READERS:
+        assert "cannot set NCCL_NOTE, NCCL_ON" in result.stderr
+        return
+    env = READERS[name](folder / "out")
+    assert (env["NCCL_NOTE"], env["NCCL_ON"]) == (AWKWARD, "on")
+    files = [value for key, value in env.items() if key.endswith(("_RULES", "_filename"))]
+    assert name == "kubernetes" or all(Path(file).is_file() for file in files)
+
+
+@pytest.mark.parametrize("name", READERS)
+@pytest.mark.parametrize("unsafe", [{"NCCL_PROTO": "^LL"}, {"NCCL_ALGO": "Tree"}])
+def test_no_format_carries_an_unsafe_choice(tmp_path, name, unsafe):
+    path = write(tmp_path, sample("nccl", env=unsafe | {"NCCL_A": "1"}))
+    result = invoke("export", path, "--format", name, "--out", tmp_path / "out")
+    assert "{}={} is left out".format(*next(iter(unsafe.items()))) in result.stderr
+    assert not unsafe.keys() & READERS[name](tmp_path / "out").keys()

@@ -1,0 +1,35 @@
+"""Loaded and unloaded by Environment Modules itself."""
+
+import pytest
+
+from autotune.profile import nccl, nccl_installed, openmpi
+from tests.support.deploying import after, exported, needs, sample
+
+LOAD = 'eval "$("$1" sh load "$2")"'
+UNLOAD = 'eval "$("$1" sh unload "$2")"'
+
+
+def changes(folder, backend, script, site):
+    (folder / "autotune").write_text(exported(folder, sample(backend), "modulefile").text())
+    env, _ = after(script, needs("modulecmd"), folder / "autotune", env=site)
+    return {k: v for k, v in env.items() if "MODULE" not in k and k != "_LMFILES_"}
+
+
+@pytest.mark.parametrize("version", ["2.27.3", "2.28.9"])
+def test_the_users_settings_win_and_return(tmp_path, monkeypatch, version):
+    monkeypatch.setattr(nccl_installed, "nccl_version", lambda *_: version)
+    site = {"NCCL_BUFFSIZE": "1", nccl.TUNER_VARIABLE: "site", "LD_LIBRARY_PATH": "/opt/lib"}
+    env = changes(tmp_path, "nccl", LOAD, site)
+    assert env[nccl.NEXT_VARIABLE] == "site" and "NCCL_BUFFSIZE" not in env
+    assert env[nccl.TUNER_VARIABLE].endswith(nccl.PLUGIN_FILE)
+    assert env.get("LD_LIBRARY_PATH", "").endswith(":/opt/lib") == (version == "2.27.3")
+    still_set = "".join(f'\n: "${name}"' for name in site)
+    assert changes(tmp_path, "nccl", f"{LOAD}; {UNLOAD}{still_set}", site) == {}
+
+
+def test_open_mpi(tmp_path):
+    knob = {"UCX_RNDV_THRESH": "8192"}
+    assert changes(tmp_path, "openmpi", LOAD, {})[openmpi.USE_RULES] == "1"
+    forced = {"OMPI_MCA_coll_tuned_allreduce_algorithm": "4"}
+    assert changes(tmp_path, "openmpi", LOAD, forced) == knob
+    assert changes(tmp_path, "openmpi", LOAD, {"AUTOTUNE_DISABLE": "1"}) == {}

@@ -1,0 +1,64 @@
+"""An NCCL profile to deploy, and ways to see the environment that a job would get."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from autotune.profile.document import load_profile
+from autotune.profile.exporters import export
+from autotune.profile.exporters.base import Request
+from tests.profile.samples import document, rule, write
+
+AWKWARD = 'it\'s "a" $HOME $(id) `id` [exit] {b \\; # é: *'
+TREE = {"algorithm": "tree", "protocol": "ll"}
+
+
+def nccl_document(*rules, **changes):
+    rules = rules or (
+        rule(nodes=2, ranks=8, min_bytes=0, config=TREE | {"channels": 4}),
+        rule(
+            collective="reduce_scatter",
+            nodes=2,
+            ranks=8,
+            config={"algorithm": "ring", "protocol": "ll128"},
+        ),
+    )
+    base = {
+        "backend": "nccl",
+        "env": {"NCCL_BUFFSIZE": "8388608"},
+        "uniform": {"allreduce": TREE},
+        "fingerprint": {"library": "nccl-2.28.9"},
+    }
+    return document(*rules, **base | changes)
+
+
+def sample(backend, **changes):
+    if backend == "nccl":
+        return nccl_document(**changes)
+    return document(**{"env": {"UCX_RNDV_THRESH": "8192"}} | changes)
+
+
+def exported(folder, content, format_name, **options):
+    return export(format_name, Request(profile=load_profile(write(folder, content)), **options))
+
+
+def needs(program):
+    return shutil.which(program) or pytest.skip(f"no {program}")
+
+
+def after(script, *arguments, shell="sh", env=None, cwd=None):
+    """The variables that a script adds or changes in a bare shell, and what it said."""
+    start = {"PATH": os.defpath, "HOME": "/nonexistent", **(env or {})}
+    done = subprocess.run(
+        [needs(shell), "-euc", f"{script}\nenv -0", "job", *map(str, arguments)],
+        env=start,
+        cwd=cwd,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    found = dict(entry.split("=", 1) for entry in done.stdout.split("\0") if entry)
+    own = ("PWD", "OLDPWD", "SHLVL", "_")
+    return {k: v for k, v in found.items() if k not in own and start.get(k) != v}, done.stderr
