@@ -25,7 +25,7 @@ def wrap(
 ) -> Wrapped:
     site = {**environ, **settings_in(command)}
     site |= deepspeed.settings_in_file(command, site)
-    deployment = deploy(profile, site, nodes=nodes or nodes_of(command, site))
+    deployment = deploy(profile, site, nodes=nodes or nodes_of(command, site), command=command)
     env = deployment.env | deepspeed.forwarding_file(command, deployment.env, site)
     return Wrapped(
         command=forwarding(reassigning(command, env), list(env), site),
