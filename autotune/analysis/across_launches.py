@@ -30,7 +30,7 @@ def paired(measurements: Iterable[Measurement], env: Config) -> Comparisons:
         elif m.phase is Phase.PAIRED and m.time_us and m.env == env:
             tuned[m.cell][m.launch][m.config] = m.time_us
             launches[m.cell.scale].add(m.launch)
-    comparisons = Comparisons()
+    comparisons = Comparisons(across_launches=True)
     for cell, by_launch in tuned.items():
         for launch, times_us in by_launch.items():
             if untouched[cell]:
@@ -46,9 +46,12 @@ def paired(measurements: Iterable[Measurement], env: Config) -> Comparisons:
 
 
 def clearly_slower(evidence: Evidence, pairs: Sequence[Pair]) -> list[Pair]:
+    """Cells borrow each other's noise here: it finds more losses, and errs towards the default."""
     quantile = max(QUANTILE, 1 - _FALSE_ALARM / max(len(pairs), 1))
     gains = {
-        pair: evidence.gain([pair], quantile) for pair in pairs if evidence.launches(pair) > 1
+        pair: evidence.noise(pair[0].scale).gain([evidence.ratios[pair]], quantile)
+        for pair in pairs
+        if evidence.launches(pair) > 1
     }
     return [pair for pair, gain in gains.items() if is_clearly_slower(gain)]
 
@@ -94,7 +97,18 @@ class Survey:
         ratios = self.log_ratios(env)
         if not ratios:
             return None
-        trust = {
-            c: weights.get(c, 1) / (1 + (self.spread(c) / _TOLERABLE_SPREAD) ** 2) for c in ratios
-        }
-        return statistics.fmean(ratios.values(), list(trust.values()))
+        return self._mean(ratios, weights)
+
+    def noise(self, weights: Mapping[Cell, float]) -> float:
+        """How much `value` varies between launches, if all cells move together."""
+        return (
+            self._mean({cell: self.spread(cell) for cell in self._defaults}, weights)
+            if self._defaults
+            else 0.0
+        )
+
+    def _mean(self, values: Mapping[Cell, float], weights: Mapping[Cell, float]) -> float:
+        trust = [
+            weights.get(c, 1) / (1 + (self.spread(c) / _TOLERABLE_SPREAD) ** 2) for c in values
+        ]
+        return statistics.fmean(values.values(), trust)

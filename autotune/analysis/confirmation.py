@@ -4,8 +4,10 @@ import math
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import pairwise
 
-from autotune.analysis.noise import QUANTILE, Noise, fit_noise, launch_means
+from autotune.analysis.noise import Noise, fit_noise, launch_means, shared_luck, unpooled_gain
 from autotune.analysis.ranges import SizeGrid
 from autotune.core.cell import Cell, Scale
 from autotune.core.comparison import Comparisons
@@ -26,6 +28,7 @@ class Evidence:
             self.ratios[comparison.cell, comparison.config][comparison.launch] = (
                 comparison.log_ratio
             )
+        self._across_launches = comparisons.across_launches
         self._controls = comparisons.controls
         self._noise: dict[Scale | None, Noise] = {None: self._fit(None)}
 
@@ -39,10 +42,13 @@ class Evidence:
     def log_gain(self, pair: Pair) -> float:
         return -statistics.fmean(self.ratios[pair].values())
 
-    def gain(self, pairs: Sequence[Pair], quantile: float = QUANTILE) -> Gain:
+    def gain(self, pairs: Sequence[Pair]) -> Gain:
+        cells = [self.ratios[pair] for pair in pairs]
+        if self._across_launches:
+            return unpooled_gain(cells)
         scales = {cell.scale for cell, _ in pairs}
         noise = self.noise(scales.pop() if len(scales) == 1 else None)
-        return noise.gain([self.ratios[pair] for pair in pairs], quantile)
+        return noise.gain(cells)
 
     def is_confirmed(self, pairs: Sequence[Pair], margin: float) -> bool:
         wins = sum(mean < 0 for mean in launch_means([self.ratios[pair] for pair in pairs]))
@@ -59,10 +65,24 @@ class Evidence:
         return self._noise[scale]
 
     def _fit(self, scale: Scale | None) -> Noise:
-        return fit_noise(
-            [list(r.values()) for (c, _), r in self.ratios.items() if scale in (None, c.scale)],
+        pairs = sorted(
+            (p for p in self.ratios if scale in (None, p[0].scale)),
+            key=lambda p: (str(p[1]), p[0]),
+        )
+        noise = fit_noise(
+            [list(self.ratios[pair].values()) for pair in pairs],
             [c.log_ratio for c in self._controls if scale in (None, c.cell.scale)],
         )
+        neighbours = [
+            (self.ratios[a], self.ratios[b])
+            for a, b in pairwise(pairs)
+            if (a[0].series, a[1]) == (b[0].series, b[1])
+        ]
+        correlation = shared_luck(neighbours)
+        # Sizes that move together are, for learning the noise too, fewer than they seem.
+        run_length = len(pairs) / max(len(pairs) - len(neighbours), 1)
+        freedom = noise.total_freedom / (1 + max(run_length - 1, 0) * correlation**2)
+        return replace(noise, correlation=correlation, total_freedom=freedom)
 
 
 def confirmed_rules(

@@ -8,6 +8,7 @@ import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from scipy import special
@@ -30,7 +31,9 @@ class Noise:
     """A typical cell's variance of the log ratio between launches."""
     weight: float
     """How many degrees of freedom that is worth for any one cell."""
-    total_freedom: int
+    total_freedom: float
+    correlation: float = 0.0
+    """How much of its luck a size shares with the next in the same launch."""
 
     def moderated(self, values: Sequence[float], prior: float) -> float:
         freedom = len(values) - 1
@@ -39,25 +42,54 @@ class Noise:
 
     def gain(self, cells: Sequence[dict[int, float]], quantile: float = QUANTILE) -> Gain:
         """The pooled gain of some cells, each given as its log ratio by launch."""
-        means = [statistics.fmean(cell.values()) for cell in cells]
         by_launch = launch_means(cells)
         launches = len(by_launch)
-        shares = [1 / len(cell) / len(cells) ** 2 for cell in cells]
-        if_independent = sum(
+        # A launch can favour a configuration at all its sizes at once, which pooling cannot undo.
+        together = 1 + (len(cells) - 1) * self.correlation
+        shares = [together / len(cell) / len(cells) ** 2 for cell in cells]
+        from_cells = sum(
             share * self.moderated(list(cell.values()), self.variance)
             for share, cell in zip(shares, cells, strict=True)
         )
-        # A launch can favour a configuration at all its sizes at once, which pooling cannot undo.
-        across_launches = (
+        from_launches = (
             self.moderated(by_launch, self.variance * sum(shares) * launches) / launches
         )
-        freedom = max(min(self.weight + launches - 1, self.total_freedom), 1)
-        reach = special.stdtrit(freedom, quantile) * math.sqrt(
-            max(if_independent, across_launches)
+        freedom = min(self.weight + launches - 1, self.total_freedom)
+        return _interval(
+            cells, max(from_cells, from_launches), max(freedom, launches - 1), quantile
         )
-        centre, reach = -statistics.fmean(means), min(reach, _WIDEST_LOG)
-        speedup, low, high = (round(math.exp(centre + side * reach), 4) for side in (0, -1, 1))
-        return Gain(speedup=speedup, low=low, high=high, launches=launches)
+
+
+def unpooled_gain(cells: Sequence[dict[int, float]]) -> Gain:
+    """A plain t interval over launches, for a number of launches that was fixed beforehand."""
+    by_launch = launch_means(cells)
+    spread = float(np.var(by_launch, ddof=1)) if len(by_launch) > 1 else math.inf
+    return _interval(
+        cells, max(spread, _LEAST_VARIANCE) / len(by_launch), len(by_launch) - 1, 0.975
+    )
+
+
+def _interval(
+    cells: Sequence[dict[int, float]], variance: float, freedom: float, quantile: float
+) -> Gain:
+    centre = -statistics.fmean(statistics.fmean(cell.values()) for cell in cells)
+    reach = min(special.stdtrit(max(freedom, 1), quantile) * math.sqrt(variance), _WIDEST_LOG)
+    speedup, low, high = (round(math.exp(centre + side * reach), 4) for side in (0, -1, 1))
+    return Gain(speedup=speedup, low=low, high=high, launches=len(set().union(*cells)))
+
+
+def shared_luck(neighbours: Sequence[tuple[dict[int, float], dict[int, float]]]) -> float:
+    """The correlation of neighbouring sizes across launches, from how often they move together."""
+    agreements = [
+        (first[earlier] < first[later]) == (second[earlier] < second[later])
+        for first, second in neighbours
+        for earlier, later in pairwise(sorted(first.keys() & second.keys()))
+    ]
+    if not agreements:
+        return 0.0
+    # One standard error is taken off, so that independent noise is seldom mistaken for it.
+    concordance = 2 * statistics.fmean(agreements) - 1 - 1 / math.sqrt(len(agreements))
+    return math.sin(math.pi / 2 * max(concordance, 0))
 
 
 def launch_means(cells: Sequence[dict[int, float]]) -> list[float]:

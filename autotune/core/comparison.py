@@ -25,6 +25,9 @@ class Comparisons:
     controls: list[Comparison] = field(default_factory=list)
     defaults_us: dict[Cell, list[float]] = field(default_factory=lambda: defaultdict(list))
 
+    across_launches: bool = False
+    """Each ratio is between two launches, so all cells share those launches' luck."""
+
     def add(self, measurements: Iterable[Measurement]) -> "Comparisons":
         """Take in whole trials. Where there is a control, both defaults make the baseline."""
         trials: dict[tuple[int, Cell], list[tuple[Config, float]]] = defaultdict(list)

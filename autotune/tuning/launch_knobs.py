@@ -22,9 +22,9 @@ from autotune.tuning.surveying import round_s, survey, survey_round
 
 # The share of the budget for launch knobs, where there are per-call knobs too and where not.
 _SHARE, _SHARE_ALONE = 0.65, 0.95
-# Two defaults and three trials, then two pairs of launches without rules and two with.
-_LEAST_ROUNDS = 13
-_LEAST_PAIRS, _MOST_PAIRS = 2, 5
+# Two defaults and three trials, then three pairs of launches without rules and three with.
+_LEAST_ROUNDS = 17
+_LEAST_PAIRS, _MOST_PAIRS = 3, 5
 _SHARE_FOR_PAIRS = 0.5
 
 

@@ -37,7 +37,7 @@ class Search:
         )
         for number in range(progress.get("rounds", 0), schedule.search_rounds):
             choices, rounds_left = self.choices(), schedule.search_rounds - number
-            if number >= schedule.search_rounds / 2 and self._strategy.refines_edges:
+            if number >= schedule.search_rounds / 2:
                 self._add_edges(choices)
             unknown = (rounds_left - 1) / schedule.search_rounds if choices else 1
             reserve_s = max(
@@ -50,7 +50,11 @@ class Search:
                 # Too little time to confirm anything, but one launch still shows what there is.
                 self.run_round(session.seconds_left() - overhead_s)
                 break
-            if spare_s <= 0 or not self.run_round(spare_s, rounds_left, reserve_s):
+            share = (spare_s, rounds_left, reserve_s)
+            # With nothing left to learn at the present sizes, the edges need not wait.
+            if spare_s <= 0 or not (
+                self.run_round(*share) or (self._add_edges(choices) and self.run_round(*share))
+            ):
                 break
             progress["rounds"] = number + 1
         return self.choices(explain=True)
@@ -82,12 +86,15 @@ class Search:
                 self._session.note(reason)
         return choices
 
-    def _add_edges(self, choices: list[Choice]) -> None:
+    def _add_edges(self, choices: list[Choice]) -> bool:
         session, record = self._session, self._session.record
+        if session.stop.reason or not self._strategy.refines_edges:
+            return False
         most = int(max(_EDGES_PER_CELL * len(record.cells), _LEAST_EDGES)) - len(record.edge_cells)
         new = edge_cells(record.all_cells(), choices, session.backend.resize, most)
         record.edge_cells += new
         self._state.add_cells(session.candidates(new))
+        return bool(new)
 
     def _confirming_s(self, choices: list[Choice], schedule: Schedule, most_s: float) -> float:
         # Where launches are dear, each one that is made should confirm everything.

@@ -68,7 +68,7 @@ def survey(
         study.tell(
             env, _value(Survey(session.measurements), env, weights, spec) if works else None
         )
-    return study.winner(math.log1p(spec.margin))
+    return study.winner(math.log1p(spec.margin), Survey(session.measurements).noise(weights))
 
 
 def _value(seen: Survey, env: Config, weights: Mapping[Cell, float], spec: Spec) -> float | None:

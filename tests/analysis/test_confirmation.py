@@ -1,4 +1,5 @@
 import math
+import random
 
 from autotune.analysis.confirmation import Evidence, confirmed_rules
 from autotune.analysis.ranges import SizeGrid
@@ -43,3 +44,13 @@ def test_one_lucky_launch_is_not_a_gain():
 
 def test_a_sure_gain_below_the_margin_is_not_worth_a_rule():
     assert confirmed([[0.98, 0.98, 0.98]] * 8) == []
+
+
+def test_luck_that_a_launch_gives_to_all_sizes_alike_earns_few_rules():
+    rng = random.Random(0)
+    shipped = 0
+    for _ in range(100):
+        luck = [rng.gauss(0, 0.15) for _ in range(3)]
+        ratios = [[math.exp(shared + rng.gauss(0, 0.01)) for shared in luck] for _ in range(10)]
+        shipped += bool(confirmed(ratios))
+    assert shipped <= 6

@@ -1,0 +1,81 @@
+"""A backend whose times follow a formula, on a simulated clock, with launches that cost time."""
+
+import math
+import random
+from unittest import mock
+
+from autotune.backends.base import Backend, BrokenLaunchError
+from autotune.core.cell import Cell, nearest_cell
+from autotune.core.config import Config
+from autotune.core.measurement import Measurement, Status
+from autotune.core.space import LaunchKnob
+from autotune.core.spec import Spec
+from autotune.core.system import System
+from autotune.launchers.cluster import Cluster
+from autotune.tuning.job import run_job
+
+LAUNCH_S = 2.0
+
+
+class Formula(Backend):
+    """`factor(cell, algorithm, env)` scales a cell's time. None means that it is unavailable."""
+
+    def __init__(self, factor, *, algorithms=(), knobs=(), launch_sigma=0.02, sizes=None):
+        super().__init__()
+        self._factor, self._algorithms, self._sigma = factor, algorithms, launch_sigma
+        self._knobs = [LaunchKnob(**knob) for knob in knobs]
+        self._sizes = sizes or [4**power for power in range(4, 12)]
+        self._clock_s = 0.0
+
+    def open(self):
+        return System(name="formula", backend="other", fingerprint={"library": "formula"})
+
+    def cells(self):
+        return [Cell(collective="allreduce", nodes=2, ranks=4, bytes=size) for size in self._sizes]
+
+    def candidates(self, cell):
+        return [Config({"algorithm": name}) for name in self._algorithms]
+
+    def launch_knobs(self):
+        return self._knobs
+
+    def resize(self, cell, size):
+        return nearest_cell(cell.collective, cell.scale, size, 16)
+
+    def clock_s(self):
+        return self._clock_s
+
+    def cost_s(self, size, call_us, thorough):
+        return 0.02
+
+    def launch_cost_s(self, scale):
+        return LAUNCH_S
+
+    def launch(self, batch):
+        self._clock_s += LAUNCH_S
+        if batch.env.get("BREAKS"):
+            raise BrokenLaunchError(Status.CRASHED, "no such transport")
+        rng = random.Random(batch.seed)
+        luck = rng.gauss(0, self._sigma)
+        for trial in batch.trials:
+            if batch.seconds_left() <= 0:
+                return
+            self._clock_s += 0.02 * len(trial.arms())
+            yield [
+                self._time(trial.cell, *arm, batch.env, luck + rng.gauss(0, 0.01))
+                for arm in trial.arms()
+            ]
+
+    def _time(self, cell, config, control, env, noise):
+        result = Measurement(cell=cell, config=config, control=control, cost_s=0.02)
+        if (factor := self._factor(cell, config.get("algorithm"), env)) is None:
+            result.status = Status.UNAVAILABLE
+        else:
+            result.time_us = (10 + cell.bytes / 1000) * factor * math.exp(noise)
+        return result
+
+
+def tune(out, backend, stop=None, on_progress=lambda progress: None, **settings):
+    with mock.patch("autotune.tuning.job.backend_for", return_value=backend):
+        spec = Spec(**{"budget": "5m", **settings})
+        return run_job(spec, Cluster(), out, stop=stop, on_progress=on_progress)

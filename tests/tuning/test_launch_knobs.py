@@ -1,0 +1,124 @@
+import optuna
+import pytest
+from optuna.storages.journal import JournalFileBackend
+
+from autotune.analysis.summarise import summarise
+from autotune.analysis.summary import Outcome
+from autotune.core.measurement import Phase
+from autotune.store.folder import RunFolder
+from autotune.tuning.session import Stop
+from tests.support.formula import Formula, tune
+
+RAILS = {"name": "RAILS", "values": ["1", "4"]}
+IDLE = {"name": "IDLE", "values": ["a", "b"]}
+LARGE = 2**18
+
+
+def rails(cell, algorithm, env):
+    """Four rails halve large messages' time. `fast` does the same for the smallest."""
+    by_rails = 2 / int(env.get("RAILS", 2)) if cell.bytes >= LARGE else 1
+    return by_rails * (
+        0.5 if algorithm == "fast" and cell.bytes <= 1024 else 1.3 if algorithm else 1
+    )
+
+
+def notes(out):
+    return " ".join(RunFolder(out).read_record().notes)
+
+
+def test_the_knob_that_matters_is_found_and_rules_are_confirmed_under_it(tmp_path):
+    profile = tune(tmp_path, Formula(rails, algorithms=["fast", "slow"], knobs=[IDLE, RAILS]))
+    measurements = RunFolder(tmp_path).read_measurements()
+    outcomes = {r.cell.bytes: r.outcome for r in summarise(RunFolder(tmp_path)).cells}
+
+    assert profile.env == {"RAILS": "4"}
+    assert profile.env_gain.low < 2 < profile.env_gain.high
+    assert [rule.config["algorithm"] for rule in profile.rules] == ["fast"]
+    assert all(m.env == profile.env for m in measurements if m.config)
+    assert any(m.phase is Phase.PAIRED and not m.env for m in measurements)
+    assert (outcomes[256], outcomes[2**14], outcomes[LARGE]) == (
+        Outcome.FASTER,
+        Outcome.UNAFFECTED,
+        Outcome.FASTER,
+    )
+    assert profile.cost.measured_s <= 300
+
+
+def test_the_study_opens_as_optuna_dashboard_opens_it(tmp_path):
+    tune(tmp_path, Formula(rails, knobs=[IDLE, RAILS]))
+    storage = optuna.storages.JournalStorage(
+        JournalFileBackend(str(tmp_path / "optuna-journal.log"))
+    )
+    study = optuna.load_study(study_name="launch-knobs", storage=storage)
+
+    assert study.best_params["RAILS"] == "4"
+    assert len({tuple(trial.params.items()) for trial in study.trials}) == len(study.trials) > 5
+
+
+def test_launch_to_launch_luck_earns_no_knob(tmp_path):
+    kept = [
+        tune(
+            tmp_path / str(seed),
+            Formula(lambda *_: 1, knobs=[IDLE, RAILS], launch_sigma=0.25),
+            seed=seed,
+        ).env
+        for seed in range(20)
+    ]
+    assert sum(map(bool, kept)) <= 1
+
+
+def test_a_knob_that_slows_a_cell_needs_permission(tmp_path):
+    def lopsided(cell, algorithm, env):
+        return 1 if not env else 1.3 if cell.bytes == 256 else 0.4
+
+    def backend():
+        return Formula(lopsided, knobs=[{"name": "K", "values": ["1"]}])
+
+    assert tune(tmp_path / "a", backend()).env == {}
+    assert "--allow-slower" in notes(tmp_path / "a")
+    assert tune(tmp_path / "b", backend(), allow_slower=True).env == {"K": "1"}
+    assert summarise(RunFolder(tmp_path / "b")).cells[0].outcome is Outcome.SLOWER
+
+
+def test_a_knob_that_breaks_launches_is_set_aside(tmp_path):
+    knobs = [{"name": "BREAKS", "values": ["1"]}, RAILS]
+    assert tune(tmp_path, Formula(rails, knobs=knobs)).env == {"RAILS": "4"}
+    assert all(fault.env.get("BREAKS") for fault in summarise(RunFolder(tmp_path)).faults)
+
+
+@pytest.mark.parametrize(("with_rule", "kept"), [(0.5, {"HAN": "off"}), (1.4, {})])
+def test_a_knob_that_unlocks_rules_is_judged_with_them(tmp_path, with_rule, kept):
+    def han(cell, algorithm, env):
+        return (with_rule if algorithm else 2) if env else None if algorithm else 1
+
+    knob = {"name": "HAN", "values": ["off"], "unlocks_rules": True}
+    profile = tune(tmp_path, Formula(han, algorithms=["ring"], knobs=[knob]))
+
+    assert profile.env == kept
+    assert [round(rule.gain.speedup, 0) for rule in profile.rules] == [2] * bool(kept)
+
+
+def test_a_short_budget_goes_to_per_call_knobs_and_says_so(tmp_path):
+    profile = tune(tmp_path, Formula(rails, algorithms=["fast"], knobs=[RAILS]), budget="25s")
+
+    assert profile.rules
+    assert "Launch knobs were not searched" in notes(tmp_path)
+
+
+@pytest.mark.parametrize("stop_at_s", [5, 40, 110, 135, 160, 185])
+def test_a_run_stopped_in_any_stage_resumes_to_the_same_result(tmp_path, stop_at_s):
+    stop = Stop()
+
+    def watch(progress):
+        stop.reason = "SIGUSR1" if progress.spent_s >= stop_at_s else None
+
+    def backend():
+        return Formula(rails, algorithms=["fast", "slow"], knobs=[IDLE, RAILS])
+
+    partial = tune(tmp_path, backend(), stop=stop, on_progress=watch)
+    assert partial.env in ({}, {"RAILS": "4"})
+    profile = tune(tmp_path, backend())
+
+    assert profile.env == {"RAILS": "4"}
+    assert [rule.config["algorithm"] for rule in profile.rules] == ["fast"]
+    assert profile.cost.measured_s <= 300
