@@ -36,6 +36,10 @@ def _remote_launcher(command: Sequence[str]) -> str | None:
 
 def settings_in_file(command: Sequence[str], site: Mapping[str, str]) -> dict[str, str]:
     """The user's own environment files, where this command reads them."""
+    return {name: value.strip('"') for name, value in _own_lines(command, site).items()}
+
+
+def _own_lines(command: Sequence[str], site: Mapping[str, str]) -> dict[str, str]:
     if not _remote_launcher(command):
         return {}
     settings = {}
@@ -62,7 +66,7 @@ def forwarding_file(
                 f"deepspeed cannot pass {lost[0]!r} in {name}={value} to other nodes. "
                 "If that is the folder of the rules, choose a plainer one with AUTOTUNE_CACHE."
             )
-    lines = {**settings_in_file(command, site), **env}
+    lines = {**_own_lines(command, site), **env}
     text = "".join(f"{name}={value}\n" for name, value in lines.items())
     # People keep tokens in that file, so the copy is private and not beside a shared profile.
     folder = Path(site.get("XDG_CACHE_HOME") or Path.home() / ".cache", "autotune", "deepspeed")

@@ -66,7 +66,7 @@ def test_every_node_of_a_torchrun_job_reaches_the_same_settings(profile, site, m
 
 def test_deepspeed_gets_a_private_file_with_the_users_lines_and_ours(profile, site, tmp_path):
     (tmp_path / "home" / ".deepspeed_env").write_text("HF_TOKEN=secret\nFI_X=home\n")
-    own = "\ufeffNCCL_BUFFSIZE = 4\r\n\r\nNCCL_TUNER_PLUGIN=site\r\nFI_X=1"
+    own = '\ufeffNCCL_BUFFSIZE = 4\r\n\r\nNCCL_TUNER_PLUGIN="site"\r\nFI_X=1'
     (tmp_path / ".deepspeed_env").write_text(own)
     wrapped = wrap(profile, ["deepspeed", "--module", "-H", "hosts", "train"], site)
     path = Path(wrapped.env.pop("DS_ENV_FILE"))
