@@ -2,7 +2,7 @@
 
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
@@ -14,6 +14,7 @@ from autotune.cli.output import console
 from autotune.core.errors import AutotuneError
 
 if TYPE_CHECKING:
+    from autotune.core.spec import Spec
     from autotune.tuning.session import Stop
 
 _REPORT_S = 1.5
@@ -83,21 +84,16 @@ def tune(
     ] = None,
 ) -> None:
     """Measure, search and confirm, then write a profile and a report."""
-    given = dict(locals())
     started = time.monotonic()
+    chosen = spec_from(locals())
     from autotune.analysis.summarise import summarise
     from autotune.cli.progress import show_progress
-    from autotune.core.spec import Spec, build_spec
     from autotune.launchers.cluster import load_cluster
     from autotune.report.terminal import print_summary
     from autotune.store.folder import RunFolder
     from autotune.tuning.job import run_job
     from autotune.tuning.session import Stop
 
-    settings = {
-        k: v for k, v in given.items() if k in Spec.model_fields and v not in (None, False)
-    }
-    chosen = build_spec(spec, settings, lambda key: f"--{key.replace('_', '-')}")
     folder = RunFolder(out or Path("runs", datetime.now().strftime("%Y-%m-%d-%H%M%S")))
     stop = Stop()
     with _stopped_by_signals(stop), show_progress(simulated=bool(chosen.replay)) as on_progress:
@@ -122,6 +118,14 @@ def tune(
     if not stop.reason and not any(cell.default_us for cell in summary.cells):
         remedy = "See what failed, above." if summary.faults else "Give a larger --budget."
         raise AutotuneError(f"nothing could be measured. {remedy}")
+
+
+def spec_from(options: Mapping[str, Any]) -> "Spec":
+    """The spec that the options of `tune` describe."""
+    from autotune.core.spec import Spec, build_spec
+
+    given = {k: v for k, v in options.items() if k in Spec.model_fields and v not in (None, False)}
+    return build_spec(options["spec"], given, lambda key: f"--{key.replace('_', '-')}")
 
 
 @contextmanager
