@@ -6,10 +6,12 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import psutil
 
 from autotune.core.cell import Scale
+from autotune.launchers import slurm
 from autotune.launchers.cluster import Cluster
 
 
@@ -31,6 +33,9 @@ class Job:
 
 
 class Launcher(ABC):
+    is_submitted_later = False
+    """The ranks start in a job that is yet to be submitted, so `hosts` are placeholders."""
+
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
         self.site = cluster.environment()
@@ -38,7 +43,18 @@ class Launcher(ABC):
 
     def hosts(self) -> list[str]:
         """The nodes in the order in which ranks fill them. None means this machine."""
-        return self.cluster.host_names()
+        if named := self.cluster.host_names():
+            return named
+        uses_allocation = self.cluster.launcher != "local" and slurm.spans_nodes(self.site)
+        return self._allocated if uses_allocation else []
+
+    @cached_property
+    def _allocated(self) -> list[str]:
+        return slurm.allocated_hosts(self.site)
+
+    def seconds_left(self) -> float | None:
+        """Time until Slurm ends this allocation, or None. Each call asks Slurm's controller."""
+        return slurm.seconds_left(self.site)
 
     def max_nodes(self) -> int:
         return max(len(self.hosts()), 1)

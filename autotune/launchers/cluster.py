@@ -4,16 +4,29 @@ import os
 import re
 import shlex
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, PositiveInt
+from pydantic import AfterValidator, BeforeValidator, PositiveInt, ValidationInfo, field_validator
 
 from autotune.core.errors import InputError
+from autotune.core.units import parse_duration_s
 from autotune.core.userfile import UserModel, as_list, load_model, one_of
+from autotune.launchers import slurm
 from autotune.profile.command import read_hostfile
 
-LAUNCHER_NAMES = ("local", "mpiexec", "torchrun", "srun")
+LAUNCHER_NAMES = ("local", "mpiexec", "torchrun", "srun", "sbatch", "slurm")
+SLURM_LAUNCHERS = ("slurm", "sbatch", "srun")
+RUNTIMES = ("pyxis", "apptainer")
+_LAUNCHERS_BY_KEY = {
+    **dict.fromkeys(("hosts", "hostfile"), ("mpiexec", "torchrun", "local")),
+    **dict.fromkeys(
+        ("account", "partition", "qos", "time_limit", "sbatch_args"), ("slurm", "sbatch")
+    ),
+    **dict.fromkeys(("gpus_per_node", "container"), SLURM_LAUNCHERS),
+    "remote_shell": ("torchrun",),
+}
 _SETUP_LIMIT_S = 120
 
 
@@ -31,35 +44,125 @@ def _variable_name(name: str) -> str:
     return name
 
 
-Words = Annotated[list[str], BeforeValidator(_words)]
-Variables = dict[Annotated[str, AfterValidator(_variable_name)], str]
+def _one_line(text: str) -> str:
+    if re.search(r"[\0\n\r]", text):
+        raise ValueError(f"{text[:60]!r} has a line break or a zero byte. Write it on one line.")
+    return text
+
+
+def _value(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("a variable cannot hold a zero byte. Remove it.")
+    return text
+
+
+def _host(name: str) -> str:
+    # Launchers would take these for an option, or for a list.
+    if not name or name.startswith("-") or "," in name:
+        raise ValueError(f'"{name}" is no host name. Give each host by its own name.')
+    return _one_line(name)
+
+
+def _mount(text: str) -> str:
+    if "," in text or not text.startswith("/"):
+        raise ValueError(f'"{text}" is no mount. Write it like /data or /data:/mnt/data:ro.')
+    return _one_line(text)
+
+
+def _limit_s(text: str) -> float:
+    seconds = slurm.parse_time_s(text)
+    return parse_duration_s(text) if seconds is None else seconds
+
+
+def _time_limit(text: str) -> str:
+    with suppress(InputError):
+        if _limit_s(text) >= 60:
+            return text
+    raise ValueError(f'"{text}" is no time limit of a minute or more. Write 2h, 90m or 2:00:00.')
+
+
+Line = Annotated[str, AfterValidator(_one_line)]
+Words = Annotated[list[Line], BeforeValidator(_words)]
+Variables = dict[
+    Annotated[str, AfterValidator(_variable_name)], Annotated[str, AfterValidator(_value)]
+]
+
+
+class Container(UserModel):
+    """The image in which the ranks run, so that its libraries are tuned and not the host's."""
+
+    runtime: Annotated[str, BeforeValidator(one_of("runtime", RUNTIMES))] = "pyxis"
+    """`pyxis` (srun's --container-image) or `apptainer`."""
+    image: Line
+    """The image as the runtime names it, such as `/images/train.sqsh`."""
+    mounts: Annotated[list[Annotated[str, AfterValidator(_mount)]], BeforeValidator(as_list)] = []
+    """Each is `SOURCE` or `SOURCE:TARGET[:FLAGS]`. The worker's own files are always mounted."""
 
 
 class Cluster(UserModel):
     """How a site starts ranks."""
 
     launcher: Annotated[str, BeforeValidator(one_of("launcher", LAUNCHER_NAMES))] = "local"
+    """What starts the ranks. `slurm` means `srun` inside an allocation and `sbatch` outside."""
     name: str | None = None
     """What reports call the system."""
-    hosts: Annotated[list[str], BeforeValidator(as_list)] = []
+    hosts: Annotated[list[Annotated[str, AfterValidator(_host)]], BeforeValidator(as_list)] = []
+    """The nodes, for mpiexec and torchrun. Inside a Slurm allocation its nodes are the default."""
     hostfile: Path | None = None
     """Read for its host names, relative to the cluster file."""
     ranks_per_node: PositiveInt | None = None
+    """How many ranks fill a node. The default is `gpus_per_node`."""
     launcher_args: Words = []
-    """Added to the launcher's own options."""
+    """Added to the own options of mpiexec, torchrun or srun."""
     mpiexec: str | None = None
     """The launcher that belongs to the MPI which mpi4py loads."""
-    python: str | None = None
+    remote_shell: Words = []
+    """torchrun: what runs a command on another host. The default is srun, or else ssh."""
+    python: Line | None = None
     """The interpreter on the nodes. It needs numpy with mpi4py or torch, and not autotune."""
     modules: Annotated[list[str], BeforeValidator(_lines)] = []
     """Shell lines, such as `module load openmpi`, that set up the site's environment."""
     env: Variables = {}
     """The site's settings. They are part of the default, and reach every rank."""
 
+    account: Line | None = None
+    """Slurm: the account that a submitted job is charged to."""
+    partition: Line | None = None
+    """Slurm: the partition that a job is submitted to."""
+    qos: Line | None = None
+    """Slurm: the quality of service of a submitted job."""
+    time_limit: Annotated[str, AfterValidator(_time_limit)] | None = None
+    """Slurm: a submitted job's limit, as `2h` or `2:00:00`. Default: the budget and a margin."""
+    gpus_per_node: PositiveInt | None = None
+    """Slurm: the GPUs to ask for on each node."""
+    sbatch_args: Words = []
+    """Slurm: further options for sbatch, such as `--constraint=h100`."""
+    container: Container | None = None
+    """Slurm: run the ranks in this image."""
+
     loopback: bool = False
     """The nodes are pretend ones on one machine, so results are labelled as loopback."""
     locked: Annotated[list[str], BeforeValidator(as_list)] = []
     """Knobs that must not be searched at this site."""
+
+    @field_validator(*_LAUNCHERS_BY_KEY)
+    @classmethod
+    def _suits_launcher(cls, value: Any, info: ValidationInfo) -> Any:
+        launcher, suited = info.data.get("launcher"), _LAUNCHERS_BY_KEY[str(info.field_name)]
+        if value and launcher and launcher not in suited:
+            raise ValueError(
+                f'"{info.field_name}" has no effect with the launcher {launcher}. '
+                f'Remove it, or write "launcher: {suited[0]}".'
+            )
+        return value
+
+    def model_post_init(self, _: Any) -> None:
+        # Defaults that follow from other keys. The model is frozen, hence the detour.
+        vars(self)["ranks_per_node"] = self.ranks_per_node or self.gpus_per_node
+        vars(self)["python"] = self.python or ("python3" if self.container else None)
+
+    def time_limit_s(self) -> float | None:
+        return _limit_s(self.time_limit) if self.time_limit else None
 
     def host_names(self) -> list[str]:
         return list(
@@ -72,9 +175,9 @@ class Cluster(UserModel):
 
 
 def load_cluster(path: Path | None) -> Cluster:
-    """Read a cluster file. Without one, ranks run on this machine."""
+    """Read a cluster file. Without one, ranks run on this machine or in its Slurm allocation."""
     if path is None:
-        return Cluster()
+        return Cluster(launcher="srun" if slurm.spans_nodes(os.environ) else "local")
     cluster = load_model(Cluster, path, "cluster file")
     if cluster.hostfile:
         return cluster.model_copy(

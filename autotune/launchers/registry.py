@@ -1,9 +1,13 @@
 """The launchers, by the name that a cluster file gives."""
 
+import os
+
+from autotune.launchers import slurm
 from autotune.launchers.base import Launcher
 from autotune.launchers.cluster import Cluster
 from autotune.launchers.local import Local
 from autotune.launchers.mpiexec import Mpiexec
+from autotune.launchers.sbatch import OWN_JOB_VARIABLE, Sbatch
 from autotune.launchers.srun import Srun
 from autotune.launchers.torchrun import Torchrun
 
@@ -12,8 +16,17 @@ LAUNCHERS: dict[str, type[Launcher]] = {
     "mpiexec": Mpiexec,
     "torchrun": Torchrun,
     "srun": Srun,
+    "sbatch": Sbatch,
 }
 
 
 def launcher_for(cluster: Cluster) -> Launcher:
-    return LAUNCHERS[cluster.launcher](cluster)
+    return LAUNCHERS[launcher_name(cluster)](cluster)
+
+
+def launcher_name(cluster: Cluster) -> str:
+    """What the cluster file's launcher comes to, here and now."""
+    if cluster.launcher == "slurm":
+        return "srun" if slurm.is_allocated(os.environ) else "sbatch"
+    is_own_job = os.environ.get(OWN_JOB_VARIABLE, "none") == os.environ.get("SLURM_JOB_ID")
+    return "srun" if cluster.launcher == "sbatch" and is_own_job else cluster.launcher

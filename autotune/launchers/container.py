@@ -1,0 +1,35 @@
+"""What srun needs to start ranks in an image, under pyxis or Apptainer."""
+
+import os
+
+from autotune.core.errors import InputError
+from autotune.launchers.base import Job
+from autotune.launchers.cluster import Container
+
+
+def srun_options(container: Container | None, job: Job) -> list[str]:
+    if container is None or container.runtime != "pyxis":
+        return []
+    return [
+        f"--container-image={container.image}",
+        f"--container-mounts={_mounts(container, job)}",
+    ]
+
+
+def in_front(container: Container | None, job: Job) -> list[str]:
+    """The words between srun's options and the image's Python."""
+    if container is None or container.runtime != "apptainer":
+        return []
+    gpus = ["--nv"] * job.uses_torch
+    return ["apptainer", "exec", *gpus, "--bind", _mounts(container, job), container.image]
+
+
+def _mounts(container: Container, job: Job) -> str:
+    ours = dict.fromkeys(os.path.dirname(word) for word in job.arguments if os.path.isabs(word))
+    for folder in ours:
+        if "," in folder or ":" in folder:
+            raise InputError(
+                f'{folder} cannot be mounted in a container. Choose an --out without "," or ":".'
+            )
+    theirs = [mount if ":" in mount else f"{mount}:{mount}" for mount in container.mounts]
+    return ",".join([*theirs, *(f"{folder}:{folder}" for folder in ours)])

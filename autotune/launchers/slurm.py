@@ -1,0 +1,84 @@
+"""Slurm's own words: its times, its commands, and the allocation that we are in."""
+
+import re
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+
+from autotune.core.errors import InputError
+
+Environment = Mapping[str, str]
+_ANSWER_LIMIT_S = 60
+
+
+def parse_time_s(text: str) -> int | None:
+    """Read `M`, `M:S`, `H:M:S`, `D-H`, `D-H:M` or `D-H:M:S`. Anything else gives None."""
+    match = re.fullmatch(r"(?:(\d{1,4})-)?(\d{1,7}(?::\d{1,7}){0,2})", text.strip())
+    if not match:
+        return None
+    fields = [int(field) for field in match[2].split(":")]
+    units = (3600, 60, 1) if match[1] or len(fields) == 3 else (60, 1)
+    return int(match[1] or 0) * 86400 + sum(f * u for f, u in zip(fields, units, strict=False))
+
+
+def format_time(seconds: int) -> str:
+    return f"{seconds // 3600}:{seconds % 3600 // 60:02d}:{seconds % 60:02d}"
+
+
+def ask(command: Sequence[str], site: Environment) -> str:
+    """The output of one of Slurm's commands."""
+    try:
+        result = subprocess.run(
+            command,
+            env=site,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_ANSWER_LIMIT_S,
+        )
+    except OSError as error:
+        raise InputError(
+            f"cannot run {command[0]}: {error.strerror}. Put Slurm on the PATH."
+        ) from None
+    except subprocess.TimeoutExpired:
+        raise InputError(f"{command[0]} gives no answer. Check Slurm with: sinfo") from None
+    if result.returncode:
+        said = " ".join(result.stderr.replace(f"{command[0]}: error:", "").split())[-400:]
+        raise RefusedError(f"{command[0]} failed: {said.rstrip('.') or 'no message'}.")
+    return result.stdout
+
+
+class RefusedError(InputError):
+    """One of Slurm's commands ran, and failed."""
+
+
+def is_allocated(site: Environment) -> bool:
+    return bool(site.get("SLURM_JOB_NODELIST"))
+
+
+def spans_nodes(site: Environment) -> bool:
+    return is_allocated(site) and site.get("SLURM_JOB_NUM_NODES", "1") != "1"
+
+
+def allocated_hosts(site: Environment) -> list[str]:
+    if not is_allocated(site):
+        raise InputError(
+            "srun needs an allocation. Run this inside salloc or sbatch, "
+            'or write "launcher: slurm" in the cluster file to have it submitted.'
+        )
+    return ask(["scontrol", "show", "hostnames", site["SLURM_JOB_NODELIST"]], site).split()
+
+
+def seconds_left(site: Environment) -> float | None:
+    """Time until the allocation's limit, or None where there is none or Slurm does not say."""
+    if not site.get("SLURM_JOB_ID"):
+        return None
+    try:
+        # A limit can be moved while the job runs, so the controller knows better than a variable.
+        left = ask(["squeue", "--noheader", f"--jobs={site['SLURM_JOB_ID']}", "--format=%L"], site)
+    except InputError:
+        end = site.get("SLURM_JOB_END_TIME", "")
+        return max(int(end) - time.time(), 0.0) if end.isdecimal() else None
+    # A job that has overrun its limit has "INVALID" left.
+    return 0.0 if left.strip() == "INVALID" else parse_time_s(left)
