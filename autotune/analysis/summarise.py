@@ -4,9 +4,11 @@ import math
 import statistics
 from collections import defaultdict
 
-from autotune.analysis.across_launches import is_clearly_slower, paired
+from autotune.analysis.across_launches import Survey, is_clearly_slower, paired
 from autotune.analysis.confirmation import Evidence
+from autotune.analysis.knob_effects import knob_effects
 from autotune.analysis.summary import CellResult, Outcome, Summary
+from autotune.analysis.timeline import timeline
 from autotune.core.cell import Cell
 from autotune.core.comparison import Comparisons
 from autotune.core.config import Config
@@ -56,16 +58,20 @@ def summarise(folder: RunFolder) -> Summary:
         )
 
     controls = [abs(control.log_ratio) for control in search.controls + in_launches.controls]
+    cells = tuple(map(result, record.cells))
+    timed = {result.cell for result in cells if result.has_time}
     unfinished = [] if record.finished else [_UNFINISHED]
     return Summary(
         folder=folder.path,
         system=record.system,
         profile=profile,
-        cells=tuple(map(result, record.cells)),
+        cells=cells,
         faults=faults,
         noise=math.expm1(statistics.median(controls)) if controls else None,
         is_conclusive=record.finished and not record.unconfirmed,
         notes=(*unfinished, *record.notes),
+        knob_effects=knob_effects(Survey(measurements)),
+        timeline=timeline(measurements, env, timed),
     )
 
 

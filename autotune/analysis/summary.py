@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
+from autotune.analysis.knob_effects import KnobEffects
+from autotune.analysis.timeline import Moment
 from autotune.core.cell import Cell, Scale
 from autotune.core.config import DEFAULT, Config
 from autotune.core.measurement import Gain, Measurement
@@ -33,6 +35,10 @@ class CellResult:
     """What the search saw, fastest first, as time over the default's. Unconfirmed."""
 
     @property
+    def has_time(self) -> bool:
+        return self.outcome not in (Outcome.FAILED, Outcome.NOT_MEASURED)
+
+    @property
     def tuned_us(self) -> float | None:
         if self.default_us is None or self.gain is None:
             return self.default_us
@@ -52,6 +58,10 @@ class Summary:
     notes: tuple[str, ...] = ()
     is_conclusive: bool = True
     """False if the run stopped early or left possible gains unconfirmed."""
+    knob_effects: KnobEffects | None = None
+    """From the survey of launch knobs. Unconfirmed."""
+    timeline: tuple[Moment, ...] = ()
+    """What the search had found by each moment. Unconfirmed."""
 
     def is_oversubscribed(self, scale: Scale) -> bool:
         cores = self.system.cores_per_node

@@ -41,7 +41,7 @@ def show(path: ProfileArgument) -> None:
                 str(rule.ranks),
                 format_size_range(rule.min_bytes, rule.max_bytes),
                 rule.config.label(),
-                str(rule.gain or "unconfirmed"),
+                str(rule.gain or rule.predicted or "unconfirmed"),
             )
             for rule in in_order(profile.rules)
         ),
@@ -53,7 +53,7 @@ def _print_context(profile: Profile) -> None:
     for name, value in profile.env.items():
         print(f"For the whole job: {name}={value}")
     if profile.env_gain:
-        print(f"Over all cells, against the untouched default: {profile.env_gain}")
+        print(f"In the cells expected to gain, against the untouched default: {profile.env_gain}")
     for label in profile.labels:
         print(CAVEATS[label])
 
@@ -98,6 +98,8 @@ def _nodes(profile: Profile, collective: str, ranks: int) -> int:
 
 def _evidence(rule: Rule) -> list[str]:
     lines = [f"Rule: {rule} ({rule.min_bytes} to {rule.max_bytes} bytes): {rule.config}"]
+    if rule.predicted:
+        return [*lines, f"Evidence: none. Never measured, only {rule.predicted} by the model."]
     if rule.gain is None:
         return [*lines, "Evidence: none. This rule has not been confirmed by measurement."]
     sizes = ", ".join(map(format_size, rule.measured_bytes))

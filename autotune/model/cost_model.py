@@ -3,9 +3,11 @@
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import linalg
 from sklearn.gaussian_process import GaussianProcessRegressor
 
@@ -13,13 +15,15 @@ from autotune.core.cell import Cell
 from autotune.core.comparison import Comparison, Comparisons
 from autotune.core.config import Config
 from autotune.core.measurement import Pair
-from autotune.model.kernel import Array, config_terms, features
+from autotune.model.kernel import Array, config_terms, distinct_cells, features
 from autotune.model.weights import learn_kernel
 
 T = TypeVar("T")
 # Exact inference is cubic, so a large run is fitted in parts, each on the nearest measurements.
 _MOST_TRAINING = 1200
 _MOST_PREDICTED = 1500
+# Further, in doublings, than any two cells of one collective.
+_OTHER_COLLECTIVE = 1000
 _LEARNING_BLOCK, _LEARNING_BLOCKS = 220, 3
 _FIRST_NOISE = 0.03**2
 _ENOUGH_CONTROLS = 6
@@ -133,14 +137,20 @@ class CostModel:
             by_collective[cell.collective].append(cell)
         return [part for group in by_collective.values() for part in _in_parts(group, per_part)]
 
+    @cached_property
+    def _distinct(self) -> tuple[Array, NDArray[np.intp]]:
+        return distinct_cells(self._rows)
+
     def _process_near(self, rows: Array) -> GaussianProcessRegressor:
         if not len(self._rows):
             return GaussianProcessRegressor(self.kernel)
-        scales = np.unique(rows[:, [0, 2, 3]], axis=0)
-        apart = np.abs(self._rows[:, None, [0, 2, 3]] - scales)
-        distance = (100 * (apart[..., 0] > 0) + apart[..., 1] + apart[..., 2]).min(axis=1)
+        seen, index = self._distinct
+        apart = np.abs(seen[:, None] - distinct_cells(rows)[0])
+        collective, size, nodes, ranks = np.moveaxis(apart, -1, 0)
+        by_cell = np.where(collective > 0, _OTHER_COLLECTIVE, size) + nodes + ranks
+        distance = by_cell.min(axis=1)[index]
         # Other collectives say little, so they only fill up what is small anyway.
-        own = int((distance < 100).sum())
+        own = int((distance < _OTHER_COLLECTIVE).sum())
         count = min(max(own, len(rows)), _MOST_TRAINING)
         nearest = np.argsort(distance, kind="stable")[:count]
         process = GaussianProcessRegressor(

@@ -17,7 +17,7 @@ from autotune.core.files import read_text, write_atomically
 from autotune.core.measurement import Gain
 from autotune.core.system import CAVEATS
 from autotune.core.units import MAX_BYTES
-from autotune.profile.model import Cost, Profile, Rule
+from autotune.profile.model import Cost, PredictedGain, Profile, Rule
 from autotune.profile.targets import NO_TARGET, TARGETS, target_of
 
 FORMAT = 1
@@ -74,6 +74,8 @@ def _rule_document(rule: Rule) -> dict[str, Any]:
     document = {key: getattr(rule, key) for key in _RULE_KEYS} | {"config": dict(rule.config)}
     if rule.gain:
         document["evidence"] = asdict(rule.gain) | {"measured_bytes": list(rule.measured_bytes)}
+    if rule.predicted:
+        document["predicted"] = asdict(rule.predicted)
     return document
 
 
@@ -134,8 +136,11 @@ def _rules(documents: list[Any]) -> tuple[Rule, ...]:
 
 
 def _rule(document: Any) -> Rule:
-    _check_keys(document, _RULE_KEYS, ("evidence",))
+    _check_keys(document, _RULE_KEYS, ("evidence", "predicted"))
     evidence = _typed(document, "evidence", dict, "an object")
+    predicted = _typed(document, "predicted", dict, "an object")
+    if evidence is not None and predicted is not None:
+        raise InputError('a rule has "evidence" or is "predicted", never both. Remove one.')
     sizes = _typed(evidence or {}, "measured_bytes", list, "a list") or []
     nodes = _whole(document, "nodes", 1, MAX_RANKS)
     min_bytes = _whole(document, "min_bytes", 0, MAX_BYTES)
@@ -149,6 +154,7 @@ def _rule(document: Any) -> Rule:
         config=_config(_typed(document, "config", dict, "an object")),
         gain=_gain(evidence),
         measured_bytes=tuple(_whole({"size": size}, "size", 0, MAX_BYTES) for size in sizes),
+        predicted=_predicted(predicted),
     )
 
 
@@ -196,6 +202,14 @@ def _gain(document: dict[str, Any] | None) -> Gain | None:
         high=_number(document, "high"),
         launches=_whole(document, "launches", 0, MAX_BYTES),
     )
+
+
+def _predicted(document: dict[str, Any] | None) -> PredictedGain | None:
+    if document is None:
+        return None
+    keys = ("speedup", "low", "high")
+    _check_keys(document, keys, ())
+    return PredictedGain(**{key: _number(document, key) for key in keys})
 
 
 def _cost(document: dict[str, Any] | None) -> Cost | None:

@@ -1,13 +1,26 @@
 """A profile: launch-wide settings, and rules that choose a configuration by cell."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from autotune.core.cell import Cell, Scale, parse_collective
 from autotune.core.config import Config
+from autotune.core.errors import plural
 from autotune.core.measurement import Gain
 from autotune.core.units import format_size_range, parse_size
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictedGain:
+    """What the cost model expects, with its 95% interval. Unlike a `Gain`, it is no evidence."""
+
+    speedup: float
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return f"predicted {self.speedup:.2f}x ({self.low:.2f} to {self.high:.2f})"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +37,8 @@ class Rule:
     """From confirmation launches. A rule written by hand has none."""
     measured_bytes: tuple[int, ...] = ()
     """The sizes that `gain` pools."""
+    predicted: PredictedGain | None = None
+    """Marks a rule that the cost model chose, for sizes that were never measured."""
 
     @property
     def scale(self) -> Scale:
@@ -93,3 +108,15 @@ class Profile:
 def in_order(rules: "tuple[Rule, ...] | list[Rule]") -> list[Rule]:
     """Rules by collective, scale and size."""
     return sorted(rules, key=lambda rule: (rule.series, rule.min_bytes))
+
+
+def prediction_warnings(rules: Iterable[Rule]) -> list[str]:
+    """What someone must be told who deploys these rules, if any is only predicted."""
+    predicted = [rule for rule in rules if rule.predicted]
+    if not predicted:
+        return []
+    more = f" and {plural(len(predicted) - 1, 'more rule')}" if predicted[1:] else ""
+    return [
+        f"predicted, never measured: the rule for {predicted[0]}{more}. Neither speed nor "
+        "results were checked there. Tune at that size and scale to be sure."
+    ]

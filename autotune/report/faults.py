@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from autotune.analysis.summary import Summary
+from autotune.core.config import Config
 from autotune.core.errors import plural
 from autotune.core.measurement import Measurement, Status
 from autotune.core.units import format_size
@@ -25,11 +26,14 @@ def faults(summary: Summary) -> list[Fault]:
     groups: dict[object, list[Measurement]] = defaultdict(list)
     for fault in sorted(summary.faults, key=lambda m: (m.status is not Status.WRONG, m.cell)):
         groups[fault.status, fault.cell.collective, fault.config, fault.env].append(fault)
-    return [_fault(group) for group in groups.values()]
+    kept = Config(summary.profile.env)
+    return [_fault(group, kept) for group in groups.values()]
 
 
-def _fault(group: list[Measurement]) -> Fault:
+def _fault(group: list[Measurement], kept: Config) -> Fault:
     first = group[0]
+    whose = "the profile's" if first.env == kept else "trial"
+    under = f" under {whose} launch settings {first.env.label()}" if first.env else ""
     sizes = sorted({fault.cell.bytes for fault in group})
     scales = {fault.cell.scale for fault in group}
     span = format_size(sizes[0])
@@ -38,7 +42,7 @@ def _fault(group: list[Measurement]) -> Fault:
     return Fault(
         what=_WORDS.get(first.status, first.status.value),
         collective=first.cell.collective,
-        config=first.config.label() + (f" with {first.env.label()}" if first.env else ""),
+        config=first.config.label() + under,
         where=f"{span}, {first.cell.scale if len(scales) == 1 else plural(len(scales), 'scale')}",
         details=tuple(dict.fromkeys(fault.detail for fault in group if fault.detail)),
     )

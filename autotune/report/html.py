@@ -16,15 +16,16 @@ from markupsafe import Markup
 
 from autotune.analysis.summary import Outcome, Summary
 from autotune.core.files import write_atomically
-from autotune.core.units import format_size_range
+from autotune.core.units import format_size, format_size_range
 from autotune.profile.model import in_order
 from autotune.report.charts import tile_width
 from autotune.report.faults import faults
 from autotune.report.grid import Grid, any_oversubscribed, collective_order, grids
 from autotune.report.regimes import Regimes
-from autotune.report.svg import tile_svg
-from autotune.report.swatch import SYMBOLS, ratio_legend, swatch, symbol_legend
+from autotune.report.svg import inline_svg, tile_svg
+from autotune.report.swatch import SYMBOLS, effect_swatch, ratio_legend, swatch, symbol_legend
 from autotune.report.text import printable
+from autotune.report.timeline import timeline_chart
 from autotune.report.tooltips import tooltip
 from autotune.report.verdict import verdict
 
@@ -66,6 +67,7 @@ def _environment() -> jinja2.Environment:
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.filters["size_range"] = format_size_range
+    environment.filters["size"] = format_size
     return environment
 
 
@@ -82,7 +84,8 @@ def _heatmaps(summary: Summary, all_grids: list[Grid]) -> Variables | None:
 
 
 def _regimes(summary: Summary, all_grids: list[Grid]) -> Variables | None:
-    if not all_grids:
+    # With launch settings alone, the map would say that the default wins everywhere.
+    if not all_grids or (summary.profile.env and not summary.profile.rules):
         return None
     width = tile_width(all_grids)
     panels = []
@@ -104,6 +107,15 @@ def _rules(summary: Summary, all_grids: list[Grid]) -> Variables:
         return round(100 * math.log(min(max(speedup, 1), top), top), 1)
 
     return {"rules": rules, "percent": percent}
+
+
+def _knobs(summary: Summary, all_grids: list[Grid]) -> Variables | None:
+    effects = summary.knob_effects
+    return {"effects": effects, "swatch": effect_swatch} if effects else None
+
+
+def _timeline(summary: Summary, all_grids: list[Grid]) -> Variables | None:
+    return {"svg": inline_svg(timeline_chart(summary))} if summary.timeline else None
 
 
 def _faults(summary: Summary, all_grids: list[Grid]) -> Variables:
@@ -140,6 +152,8 @@ _SECTIONS = (
     _Section("heatmaps", "Default versus tuned", _heatmaps),
     _Section("regimes", "What wins where", _regimes),
     _Section("rules", "Rules", _rules),
+    _Section("knobs", "Launch knobs", _knobs),
+    _Section("timeline", "Gain over time", _timeline),
     _Section("faults", "What failed", _faults),
     _Section("machine", "The machine", _machine),
 )

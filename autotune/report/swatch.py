@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from autotune.analysis.knob_effects import Effect
 from autotune.analysis.summary import CellResult, Outcome
 
 INK = "#1b2430"
@@ -57,6 +58,15 @@ def ratio_swatch(ratio: float) -> Swatch:
         fill=_along(_FASTER_RAMP if ratio < 1 else _SLOWER_RAMP, depth),
         ink=WHITE if depth >= _WHITE_TEXT_FROM else INK,
     )
+
+
+def effect_swatch(effect: Effect | None) -> Swatch:
+    """A launch knob's unconfirmed effect, coloured only where it stands out from the noise."""
+    if effect is None:
+        return SYMBOLS[Outcome.NOT_MEASURED]
+    if effect.is_clear:
+        return ratio_swatch(effect.ratio)
+    return Swatch(text=_format_ratio(effect.ratio), fill=WHITE, ink=MUTED)
 
 
 def ratio_legend(results: list[CellResult]) -> list[Swatch]:

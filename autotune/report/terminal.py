@@ -11,6 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from autotune.analysis.summary import Outcome, Summary
+from autotune.core.units import format_size
 from autotune.report.faults import faults
 from autotune.report.grid import OVERSUBSCRIBED_MARK, Grid, any_oversubscribed, grids
 from autotune.report.swatch import SYMBOLS, Swatch, swatch, symbol_legend
@@ -104,6 +105,7 @@ def _legend_lines(summary: Summary, all_grids: list[Grid], width: int) -> Iterat
 def _print_verdict(summary: Summary, result: Verdict, console: Console) -> None:
     console.print(Text(result.headline, style="bold blue" if result.is_gain else "bold"))
     lines = [(heading, answer, "") for heading, answer in result.facts.items()]
+    lines += [("Knobs tried", line, "") for line in _knob_lines(summary)]
     lines += [("Caveat", caveat, "yellow") for caveat in result.caveats.values()]
     lines += [("Note", note, "") for note in summary.notes]
     lines += [("Failed", fault, "red") for fault in _fault_lines(summary)]
@@ -117,6 +119,23 @@ def _print_verdict(summary: Summary, result: Verdict, console: Console) -> None:
         console.print(Text("\nUse it:", style="bold"))
         # A hard line break would spoil the command for copying.
         console.print(Text(_INDENT + printable(result.command)), soft_wrap=True)
+
+
+def _knob_lines(summary: Summary) -> Iterator[str]:
+    """The launch knob with the largest clear gain. The report has them all."""
+    rows = summary.knob_effects.rows if summary.knob_effects else ()
+    clear = [
+        (effect.ratio, size, row.settings.label())
+        for row in rows
+        for size, effect in row.by_size.items()
+        if effect.is_clear and effect.ratio < 1
+    ]
+    if clear:
+        ratio, size, label = min(clear)
+        yield (
+            f"{label} did most in trials: {ratio:.2f} of the default's time at "
+            f"{format_size(size)} (unconfirmed)."
+        )
 
 
 def _fault_lines(summary: Summary) -> Iterator[str]:

@@ -9,11 +9,11 @@ from autotune.analysis.summary import CellResult, Outcome, Summary
 from autotune.core.errors import plural
 from autotune.core.measurement import Gain
 from autotune.core.system import CAVEATS
-from autotune.core.units import format_duration
+from autotune.core.units import format_duration, format_size
 from autotune.report.grid import any_oversubscribed, collective_order
 
-_WITHOUT_TIME = (Outcome.FAILED, Outcome.NOT_MEASURED)
 _MAX_PLACES = 3
+_CHANGED = (Outcome.FASTER, Outcome.SLOWER)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +28,7 @@ class Verdict:
 
 
 def verdict(summary: Summary) -> Verdict:
-    measured = [result for result in summary.cells if result.outcome not in _WITHOUT_TIME]
+    measured = [result for result in summary.cells if result.has_time]
     faster = [result for result in measured if result.outcome is Outcome.FASTER]
     deploys = bool(summary.profile.rules or summary.profile.env)
     facts = {
@@ -59,22 +59,33 @@ def _headline(summary: Summary, measured: list[CellResult], faster: list[CellRes
         average = " on average" if len(speedups) > 1 else ""
         return f"{geometric_mean(speedups):.2f}x faster{average} {share}"
     if profile.env_gain:
-        return f"{profile.env_gain.speedup:.2f}x faster overall, from launch settings"
+        return f"{profile.env_gain.speedup:.2f}x faster from launch settings, where they matter"
     if profile.rules or profile.env:
         return "No gain was confirmed in any single cell"
+    if not summary.is_conclusive:
+        return "No gain is confirmed yet"
     return "The default is already best"
+
+
+def overall_speedup(summary: Summary) -> float:
+    """The geometric mean of the confirmed figures, in which any other cell counts as 1."""
+    measured = (result for result in summary.cells if result.has_time)
+    speedups = [r.gain.speedup if r.gain and r.outcome in _CHANGED else 1 for r in measured]
+    return geometric_mean(speedups or [1])
 
 
 def _how_much(summary: Summary, measured: list[CellResult], faster: list[CellResult]) -> str:
     gains = [(result.gain, result.cell) for result in faster if result.gain]
     if not gains:
-        if measured and not (summary.profile.rules or summary.profile.env):
-            return "Nothing tried beat the default by a confirmed margin, so nothing changes."
-        return ""
+        if not measured or summary.profile.rules or summary.profile.env:
+            return ""
+        if not summary.is_conclusive:
+            return "The run ended before it could confirm or rule out a gain, so nothing changes."
+        return "Nothing tried beat the default by a confirmed margin, so nothing changes."
     best, cell = max(gains, key=lambda pair: pair[0].speedup)
     sentences = [f"Up to {best}, for {cell}."]
     if len(measured) > 1:
-        overall = geometric_mean(r.gain.speedup if r.gain else 1 for r in measured)
+        overall = overall_speedup(summary)
         sentences.append(
             f"The geometric mean over all {len(measured):,} measured cells is {overall:.2f}x."
         )
@@ -91,7 +102,7 @@ def _where(summary: Summary, faster: list[CellResult]) -> str:
     wordings = {
         Outcome.SLOWER: "Slower in {}.",
         Outcome.DEFAULT_KEPT: "Default kept in {}.",
-        Outcome.UNAFFECTED: "No difference in {}.",
+        Outcome.UNAFFECTED: f"Unaffected in {{}}{_unaffected_sizes(summary)}.",
         Outcome.FAILED: "The default failed in {}.",
         Outcome.NOT_MEASURED: "Nothing measured in {}.",
     }
@@ -101,6 +112,16 @@ def _where(summary: Summary, faster: list[CellResult]) -> str:
         if counts[outcome]
     ]
     return " ".join([f"Faster in {places}.", *rest] if faster else rest)
+
+
+def _unaffected_sizes(summary: Summary) -> str:
+    changed = [r.cell.bytes for r in summary.cells if r.outcome in _CHANGED]
+    below = [
+        r.cell.bytes
+        for r in summary.cells
+        if r.outcome is Outcome.UNAFFECTED and r.cell.bytes < min(changed, default=0)
+    ]
+    return f", including every measured size up to {format_size(max(below))}" if below else ""
 
 
 def _how_sure(summary: Summary) -> str:
@@ -115,8 +136,15 @@ def _how_sure(summary: Summary) -> str:
             f"{plural(min(launches), 'fresh launch')}. Figures and their 95% intervals come "
             "from those launches alone."
         )
-    if len(gains) < len(rules):
-        sentences.append(f"Unconfirmed: {plural(len(rules) - len(gains), 'rule')}.")
+    if env_gain := summary.profile.env_gain:
+        sentences.append(
+            "The launch settings beat the untouched default in "
+            f"{plural(env_gain.launches, 'pair')} of fresh launches."
+        )
+    if predicted := sum(bool(rule.predicted) for rule in rules):
+        sentences.append(f"Predicted, never measured: {plural(predicted, 'rule')}.")
+    if unconfirmed := len(rules) - len(gains) - predicted:
+        sentences.append(f"Unconfirmed: {plural(unconfirmed, 'rule')}.")
     if summary.noise is not None:
         sentences.append(f"Noise: the default differed from itself by {summary.noise:.1%}.")
     return " ".join(sentences)
@@ -138,7 +166,8 @@ def _launch_settings(summary: Summary) -> str:
     settings = " ".join(f"{name}={shlex.quote(value)}" for name, value in env.items())
     if not settings or gain is None:
         return settings
-    return f"{settings}. With these and the rules, {gain} over all cells."
+    means = "these and the rules" if summary.profile.rules else "these"
+    return f"{settings}. With {means}, {gain} in the cells that were expected to gain."
 
 
 def _command(summary: Summary) -> str:

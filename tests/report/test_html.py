@@ -1,10 +1,16 @@
 import shutil
+from dataclasses import replace
 
 import pytest
 from playwright.sync_api import sync_playwright
 
+from autotune.analysis.knob_effects import Effect, KnobEffects, KnobRow
 from autotune.analysis.summary import Outcome
+from autotune.analysis.timeline import Moment
+from autotune.core.config import Config
+from autotune.core.measurement import Measurement, Status
 from autotune.core.system import CAVEATS
+from autotune.profile.model import PredictedGain
 from autotune.report.html import write_report
 from tests.report import summaries
 from tests.report.summaries import HOSTILE
@@ -118,3 +124,30 @@ def test_the_largest_report_is_small_and_fits_the_window(open_report, tmp_path):
     assert page.locator("#heatmaps svg").count() == page.locator("#regimes svg").count() == 9
     too_wide = "all => all.filter(part => part.scrollWidth > part.clientWidth).length"
     assert page.eval_on_selector_all("html, .chart", too_wide) == 0
+
+
+def test_what_is_not_confirmed_says_so(open_report):
+    small = [summaries.result(size, Outcome.UNAFFECTED, default_us=9.0) for size in (64, 1024)]
+    trial = Config({"RAILS": HOSTILE})
+    row = KnobRow(settings=trial, trials=3, by_size={65536: Effect(0.48, is_clear=True)})
+    run = summaries.summary(
+        *small,
+        summaries.faster(speedup=8),
+        knob_effects=KnobEffects(sizes=(64, 65536), rows=(row,)),
+        timeline=(Moment(0, 1), Moment(20, 2.5)),
+        faults=(Measurement(cell=small[0].cell, config=Config(), env=trial, status=Status.HUNG),),
+    )
+    guess = PredictedGain(speedup=1.4, low=0.9, high=2.0)
+    rule = replace(run.profile.rules[0], ranks=16, gain=None, predicted=guess)
+    page = open_report(replace(run, profile=replace(run.profile, rules=(rule,))))
+    expected = {
+        "#heatmaps svg": ["unaffected"],
+        "#knobs": ["unconfirmed", f"RAILS={HOSTILE}", "0.48"],
+        "#timeline svg": ["search: 2.50x, unconfirmed", "confirmed: 2.00x"],
+        "#rules": ["predicted 1.40x (0.90 to 2.00), never measured"],
+        "#verdict": ["Predicted, never measured: 1 rule"],
+        "#faults": [f"default under trial launch settings RAILS={HOSTILE}"],
+    }
+    for selector, texts in expected.items():
+        for text in texts:
+            assert text in page.locator(selector).text_content()

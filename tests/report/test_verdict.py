@@ -51,3 +51,15 @@ def test_a_replay_says_that_its_cost_is_simulated():
     found = verdict(summary(faster(), labels=("replayed",)))
     assert found.caveats == {"replayed": CAVEATS["replayed"]}
     assert "simulated" in found.facts["Cost"]
+
+
+def test_an_inconclusive_run_does_not_call_the_default_best():
+    found = verdict(summary(result(), is_conclusive=False))
+    assert found.headline == "No gain is confirmed yet"
+    assert "Nothing tried beat" not in found.facts["How much"]
+
+
+def test_noise_in_unaffected_cells_is_no_part_of_the_gain():
+    found = verdict(summary(result(64, Outcome.UNAFFECTED, gain=gain(1.5)), faster(4096, 4)))
+    assert "all 2 measured cells is 2.00x" in found.facts["How much"]
+    assert "every measured size up to 64 B" in found.facts["Where"]

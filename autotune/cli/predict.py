@@ -1,0 +1,119 @@
+"""`autotune predict`."""
+
+import json
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from autotune.cli.output import print_table
+from autotune.cli.runs import RunArgument
+from autotune.core.cell import MAX_RANKS, parse_collective
+from autotune.core.errors import InputError
+from autotune.core.system import CAVEATS
+from autotune.core.units import parse_size
+
+if TYPE_CHECKING:
+    from autotune.analysis.prediction import Forecast
+
+_SHOWN = 5
+
+
+def predict(
+    path: RunArgument,
+    collective: str,
+    size: Annotated[str, typer.Argument(help="The whole buffer, such as 64KiB.")],
+    ranks: Annotated[int, typer.Option(min=2, max=MAX_RANKS, metavar="N", help="Ranks in all.")],
+    nodes: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Default: laid out as in the run.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    add_rule: Annotated[
+        bool, typer.Option("--add-rule", help="Copy the profile to --out, with a predicted rule.")
+    ] = False,
+    out: Annotated[
+        Path | None, typer.Option(metavar="NEW_PROFILE", help="A file that does not exist yet.")
+    ] = None,
+) -> None:
+    """Predict the best configuration for a call that was never measured."""
+    if add_rule != (out is not None):
+        raise InputError("--add-rule and --out NEW_PROFILE go together. Give both or neither.")
+    name, size_bytes = parse_collective(collective), parse_size(size)
+
+    from autotune.analysis import predicted_rule, prediction
+    from autotune.store.folder import RunFolder
+
+    forecast = prediction.predict(RunFolder(path), name, size_bytes, ranks=ranks, nodes=nodes)
+    rule = predicted_rule.save_with_rule(forecast, out) if out else None
+    hazard = predicted_rule.hazard(forecast)
+    if as_json:
+        added = rule and {"min_bytes": rule.min_bytes, "max_bytes": rule.max_bytes}
+        extras = {"hazard": hazard, "added_rule": added and added | {"profile": str(out)}}
+        print(json.dumps(_document(forecast) | extras, indent=2))
+    else:
+        _print(forecast)
+        if rule:
+            print(f"Wrote {out}, with a predicted rule for {rule}.")
+    if forecast.extrapolations:
+        reasons = " ".join(forecast.extrapolations)
+        print(
+            f"warning: this extrapolates far, so trust neither choice nor interval. {reasons}",
+            file=sys.stderr,
+        )
+    if hazard:
+        print(f"warning: {hazard}", file=sys.stderr)
+
+
+def _document(forecast: "Forecast") -> dict[str, Any]:
+    rule = forecast.rule
+    return {
+        **asdict(forecast.cell),
+        "predicted": True,
+        "config": dict(forecast.config),
+        **(asdict(forecast.gain) if forecast.gain else {"speedup": 1.0, "low": 1.0, "high": 1.0}),
+        "alternatives": [{"config": dict(c), **asdict(gain)} for c, gain in forecast.ranking],
+        "was_measured": forecast.was_measured,
+        "profile_config": dict(rule.config) if rule else {},
+        "extrapolations": forecast.extrapolations,
+        "env": dict(forecast.profile.env),
+        "labels": forecast.profile.labels,
+    }
+
+
+def _print(forecast: "Forecast") -> None:
+    gain, rule = forecast.gain, forecast.rule
+    print(f"{forecast.cell}: {forecast.config.label()} (predicted)")
+    if gain:
+        print(
+            f"Predicted {gain.speedup:.2f}x as fast as the default (95% interval {gain.low:.2f} "
+            f"to {gain.high:.2f}).{' It may also be slower.' if gain.low < 1 else ''}"
+        )
+    elif forecast.ranking:
+        print("No alternative is predicted to beat the default by a margin worth having.")
+    else:
+        print("None of the measured alternatives can run here.")
+    if forecast.was_measured:
+        print("This cell was in fact measured, so go by the profile and not by the prediction.")
+    if rule:
+        evidence = rule.gain or rule.predicted or "unconfirmed"
+        print(f"The profile's rule here is {rule.config.label()}: {evidence}.")
+    elif forecast.was_measured:
+        print("The profile keeps the default here.")
+    if forecast.ranking:
+        print()
+        print_table(
+            ("alternative", "predicted speedup", "95% interval"),
+            (
+                (config.label(), f"{each.speedup:.2f}x", f"{each.low:.2f} to {each.high:.2f}")
+                for config, each in forecast.ranking[:_SHOWN]
+            ),
+            right=("predicted speedup",),
+        )
+        print()
+    if env := forecast.profile.env:
+        settings = " ".join(f"{name}={value}" for name, value in env.items())
+        print(f"All times, the default's too, are under the profile's {settings}.")
+    for label in forecast.profile.labels:
+        print(CAVEATS.get(label, label))

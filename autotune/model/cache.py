@@ -1,0 +1,74 @@
+"""Fitted models, kept in the user's own cache folder. Any of them may be lost at no harm.
+
+Loading a pickle runs code, so none is ever read from a run folder, which may be someone else's.
+"""
+
+import hashlib
+import io
+import os
+import stat
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+
+import joblib
+
+from autotune.core.comparison import Comparisons
+from autotune.core.files import write_atomically
+from autotune.model.cost_model import CostModel
+
+_DISTRIBUTIONS = ("collective-autotune", "scikit-learn", "numpy")
+_MOST_KEPT = 16
+_SEAL_BYTES = 32
+
+
+def fitted_model(comparisons: Comparisons) -> CostModel:
+    """The model of these measurements, fitted now unless these very versions did so before."""
+    versions = [metadata.version(name) for name in _DISTRIBUTIONS]
+    content = (versions, comparisons.candidates, comparisons.controls)
+    path = _folder() / f"{hashlib.sha256(repr(content).encode()).hexdigest()}.joblib"
+    model = _load(path)
+    if model is None:
+        model = CostModel(comparisons, ())
+        with suppress(OSError):
+            _save(model, path)
+    return model
+
+
+def _folder() -> Path:
+    # A relative path would lead into the current folder, and XDG says to ignore one.
+    chosen = Path(os.environ.get("XDG_CACHE_HOME", ""))
+    return (chosen if chosen.is_absolute() else Path.home() / ".cache") / "autotune" / "models"
+
+
+def _seal(path: Path, pickled: bytes) -> bytes:
+    """Shows damage, and a file that was saved under another key, before anything is unpickled."""
+    return hashlib.sha256(path.name.encode() + pickled).digest()
+
+
+def _is_private(path: Path) -> bool:
+    status = path.stat()
+    return status.st_uid == os.getuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
+def _load(path: Path) -> CostModel | None:
+    # Unpickling fails in many ways, and the answer to each is to fit again.
+    with suppress(Exception):
+        if _is_private(path.parent):
+            saved = path.read_bytes()
+            if saved[:_SEAL_BYTES] == _seal(path, saved[_SEAL_BYTES:]):
+                model = joblib.load(io.BytesIO(saved[_SEAL_BYTES:]))
+                return model if isinstance(model, CostModel) else None
+    return None
+
+
+def _save(model: CostModel, path: Path) -> None:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if not _is_private(path.parent):
+        return
+    pickled = io.BytesIO()
+    joblib.dump(model, pickled)
+    write_atomically(path, _seal(path, pickled.getvalue()) + pickled.getvalue())
+    saved = sorted(path.parent.glob("*.joblib"), key=lambda file: file.stat().st_mtime)
+    for old in saved[:-_MOST_KEPT]:
+        old.unlink()

@@ -1,0 +1,100 @@
+"""Time and memory of one planning round: the fit, the beliefs and the proposal.
+
+Usage: python benchmarks/planning.py [--pairs 2000,20000]
+The times that are planned from are made up. Each case runs in a process of its own.
+"""
+
+import argparse
+import math
+import random
+import resource
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from itertools import islice, product
+
+from autotune.core.cell import COLLECTIVES, Cell
+from autotune.core.config import DEFAULT, Config
+from autotune.core.measurement import Measurement
+from autotune.search.costs import Costs
+from autotune.search.modelled import Modelled
+from autotune.search.state import SearchState
+from autotune.tuning.proposal import propose
+
+# By candidate pairs, the most seconds.
+TARGETS_S = {2000: 2, 20_000: 15}
+MOST_GB = 2
+SIZES = [4 * 2**power for power in range(5, 25)]
+# By candidate pairs: collectives, scales, and configurations in each cell.
+SHAPES = {
+    "many collectives": {2000: (10, 1, 10), 20_000: (10, 10, 10)},
+    "one, many scales": {2000: (1, 2, 50), 20_000: (1, 10, 100)},
+    "one, one scale": {2000: (1, 1, 100), 20_000: (1, 1, 1000)},
+}
+
+
+def cost_s(size, call_us, thorough):
+    return max(0.02, 5 * call_us / 1e6)
+
+
+def made_up_state(collectives, scales, count, share):
+    rng = random.Random(0)
+    settings = product(range(1, 65), ("ll", "ll128", "simple"), "abcdef")
+    configs = [
+        Config({"algorithm": algorithm, "protocol": protocol, "channels": channels})
+        for channels, protocol, algorithm in islice(settings, count)
+    ]
+    cells = [
+        Cell(collective=collective, nodes=2**scale, ranks=4 * 2**scale, bytes=size)
+        for collective, scale, size in product(COLLECTIVES[:collectives], range(scales), SIZES)
+    ]
+    best_size = {pair: rng.uniform(7, 26) for pair in product(COLLECTIVES, configs)}
+    measurements = []
+    for cell in cells if share else ():
+        default_us = 10 + cell.bytes / 5000
+        measurements.append(Measurement(cell=cell, config=DEFAULT, time_us=default_us))
+        for config in rng.sample(configs, math.floor(share * count + rng.random())):
+            off = abs(math.log2(cell.bytes) - best_size[cell.collective, config])
+            ratio = math.exp(0.08 * off - 0.2 + rng.gauss(0, 0.04))
+            measurements.append(Measurement(cell=cell, config=config, time_us=ratio * default_us))
+    for m in measurements:
+        m.cost_s = cost_s(m.cell.bytes, m.time_us, False)
+    costs = Costs(cost_s)
+    costs.add(measurements)
+    state = SearchState(dict.fromkeys(cells, configs), costs)
+    state.add(measurements)
+    state.seconds_left = 0.02 * len(cells) * count
+    return state
+
+
+def one_round(shape, share):
+    """Wall seconds, CPU seconds, and the process's peak memory in GB."""
+    state, strategy = made_up_state(*shape, share), Modelled(seed=0)
+    wall_s, cpu_s = time.perf_counter(), time.process_time()
+    propose(state, strategy.beliefs(state), margin=0.03)
+    strategy.propose(state, state.seconds_left / 4, state.seconds_left)
+    wall_s, cpu_s = time.perf_counter() - wall_s, time.process_time() - cpu_s
+    return wall_s, cpu_s, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--pairs", default="2000,20000", choices=("2000", "20000", "2000,20000"))
+    sizes = map(int, parser.parse_args().pairs.split(","))
+    print(f"{'pairs':>6}  {'shape':<17}measured  wall s   CPU s  target s  peak GB")
+    missed = False
+    for pairs, name, share in product(sizes, SHAPES, (0, 0.25, 1)):
+        with ProcessPoolExecutor(1) as pool:
+            wall_s, cpu_s, peak_gb = pool.submit(one_round, SHAPES[name][pairs], share).result()
+        # Planning uses one thread, so CPU time is its wall time on a quiet machine.
+        missed |= cpu_s > TARGETS_S[pairs] or peak_gb > MOST_GB
+        print(
+            f"{pairs:>6}  {name:<17}{share:>8.0%}{wall_s:>8.2f}{cpu_s:>8.2f}"
+            f"{TARGETS_S[pairs]:>10}{peak_gb:>9.2f}",
+            flush=True,
+        )
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
