@@ -5,8 +5,9 @@ Importing this, loading a profile and applying it need only the standard library
 
 from autotune.api import apply, tune
 from autotune.core.errors import AutotuneError, InputError
+from autotune.core.version import VERSION
 from autotune.profile.document import load_profile
 from autotune.profile.model import Profile, Rule
 
-__version__ = "0.1.0"
+__version__ = VERSION
 __all__ = ["AutotuneError", "InputError", "Profile", "Rule", "apply", "load_profile", "tune"]

@@ -41,6 +41,7 @@ def tune(
         from autotune.report.html import write_report
 
         write_report(summarise(folder), folder.report_path)
+    folder.discard_measurements()
     return profile
 
 

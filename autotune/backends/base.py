@@ -1,8 +1,10 @@
 """What the tuner needs from a library: its cells and candidates, and launches that time them."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from autotune.core.cell import Cell, Scale
 from autotune.core.config import DEFAULT, Config
@@ -45,6 +47,15 @@ class Batch:
     thorough: bool = False
 
 
+@dataclass(frozen=True, kw_only=True)
+class Forecast:
+    """What can be said of a scale's launches before the first."""
+
+    command: Sequence[str] = ()
+    launch_s: float = 0.0
+    launch_knobs: Sequence[str] = ()
+
+
 class BrokenLaunchError(Exception):
     """A launch crashed or hung. Its ranks have been ended."""
 
@@ -59,6 +70,8 @@ class BrokenLaunchError(Exception):
 
 class Backend(ABC):
     """Made without side effects. `open` comes before `candidates` and `launch`."""
+
+    name: ClassVar[str]
 
     def __init__(self) -> None:
         self.notes: list[str] = []
@@ -87,6 +100,17 @@ class Backend(ABC):
     @abstractmethod
     def cost_s(self, size: int, call_us: float, thorough: bool) -> float:
         """About how long it takes to measure a configuration whose calls take this long."""
+
+    def seconds_allowed(self) -> float:
+        """How long the run may go on before a scheduler would end it."""
+        return math.inf
+
+    def forecast(self, scale: Scale) -> Forecast:
+        return Forecast()
+
+    def most_candidates(self, cell: Cell) -> int:
+        """How many candidates there may be, as far as is known before `open`."""
+        return len(self.candidates(cell))
 
     def launch_knobs(self) -> list[LaunchKnob]:
         """The variables that can matter here and that the site has left open."""

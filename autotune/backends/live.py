@@ -1,25 +1,29 @@
 """What all live backends share: plans for the worker, and its answers as measurements."""
 
+import logging
 import math
 import os
 import socket
 import statistics
 import time
 from abc import abstractmethod
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
 from autotune.backends import grid, remote
-from autotune.backends.base import Backend, Batch, BrokenLaunchError, Trial
+from autotune.backends.base import Backend, Batch, BrokenLaunchError, Forecast, Trial
 from autotune.core.cell import Cell, Scale, nearest_cell
 from autotune.core.config import Config
+from autotune.core.environment import for_the_record
 from autotune.core.errors import AutotuneError, InputError
 from autotune.core.measurement import Measurement, Status
+from autotune.core.screen import screen_warnings
 from autotune.core.space import LaunchKnob, load_space
 from autotune.core.spec import Spec
 from autotune.core.system import System
+from autotune.core.version import VERSION
 from autotune.launchers.base import Job, Launcher
 from autotune.profile.command import settings_in
 from autotune.profile.deployment import deploy
@@ -27,15 +31,16 @@ from autotune.profile.targets import TARGETS
 from autotune.worker import library as settings
 from autotune.worker.effort import effort_for
 
+_LOG = logging.getLogger(__name__)
 _START_LIMIT_S = 300.0
 _CHECK_BYTES_PER_S = 2e9
 _BLOCK_OVERHEAD_US = 60
+_ONLY_BETWEEN_NODES = frozenset({"network", "han", "infiniband", "sockets"})
 # Sizes that are no multiple of this take slower paths, which would mislead the search.
 _ALIGNMENT_BYTES = 16
 
 
 class LiveBackend(Backend):
-    name: ClassVar[str]
     collectives: ClassVar[tuple[str, ...]]
     """What is tuned unless the spec says otherwise."""
     other_collectives: ClassVar[tuple[str, ...]] = ("sendrecv",)
@@ -98,13 +103,12 @@ class LiveBackend(Backend):
             {"network"} if any(s.nodes > 1 for s in self.scales()) else set()
         )
         return [
-            knob
-            for knob in self.space.launch
-            if self._is_open(knob.name)
-            and knob.name not in self._site_variables()
-            and knob.is_in(self.library)
-            and features.issuperset(knob.when)
+            k for k in self._open_knobs() if k.is_in(self.library) and features.issuperset(k.when)
         ]
+
+    def _open_knobs(self) -> list[LaunchKnob]:
+        pinned = self._site_variables()
+        return [k for k in self.space.launch if self._is_open(k.name) and k.name not in pinned]
 
     def _is_open(self, knob: str) -> bool:
         named = {name.lower() for name in self.spec.knobs}
@@ -150,12 +154,46 @@ class LiveBackend(Backend):
             self.spec.sizes or self.default_sizes, collectives, self.scales(), self.element_bytes
         )
 
-    def open(self) -> System:
+    def write_files(self) -> None:
+        """Put what every launch reads where the ranks can find it."""
         self.work.mkdir(parents=True, exist_ok=True)
         remote.write_worker(self.work / "worker.pyz")
+
+    def uses_sockets(self) -> bool:
+        """Whether traffic between nodes is known to go over TCP."""
+        return False
+
+    def seconds_allowed(self) -> float:
+        left_s = self.launcher.seconds_left()
+        if left_s is None:
+            return math.inf
+        # Enough to end the ranks and write the results, even on a slow file system.
+        return left_s - min(max(0.1 * left_s, 10), 120)
+
+    def most_candidates(self, cell: Cell) -> int:
+        entries = self.space.per_call.get(cell.collective, [])
+        allowed = (entry for entry in entries if self.spec.assume_commutative or not entry.hazards)
+        configs = (c for entry in allowed for c in entry.configs(cell, self.element_bytes))
+        return sum(all(map(self._is_open, config)) for config in configs)
+
+    def forecast(self, scale: Scale) -> Forecast:
+        self.write_files()
+        job = self.job(
+            Batch(scale=scale, trials=[], seconds_left=lambda: 0), self.work / "plan.json"
+        )
+        across = _ONLY_BETWEEN_NODES if scale.nodes == 1 else frozenset()
+        knobs = [k.name for k in self._open_knobs() if not across.intersection(k.when)]
+        # A few seconds on one machine, growing to half a minute on a thousand ranks.
+        launch_s = (6 if job.uses_torch else 2) + (
+            0.7 * math.sqrt(job.scale.ranks) if job.scale.nodes > 1 else 0
+        )
+        return Forecast(command=self.launcher.command(job), launch_s=launch_s, launch_knobs=knobs)
+
+    def open(self) -> System:
+        self.write_files()
         scales, hosts = self.scales(), []
-        # Across nodes the library may choose another transport, and that is the one to know.
-        scale = next((scale for scale in scales if scale.nodes > 1), scales[0])
+        # The widest launch shows the transport between nodes, and lets all of them be screened.
+        scale = max(scales, key=lambda scale: (scale.nodes, -scale.ranks))
         try:
             for event in self._events(
                 Batch(scale=scale, trials=[], seconds_left=lambda: math.inf)
@@ -170,6 +208,9 @@ class LiveBackend(Backend):
         oversubscribed = cores is not None and any(s.ranks > s.nodes * cores for s in scales)
         fingerprint = {"library": self.library, **self.fingerprint()}
         self._note_skipped_knobs()
+        for warning in screen_warnings(self.facts["screen"], self.uses_sockets()):
+            _LOG.warning("%s", warning)
+            self.notes.append(warning)
         return System(
             name=self.launcher.cluster.name or socket.gethostname(),
             backend=self.name,
@@ -177,7 +218,15 @@ class LiveBackend(Backend):
             labels=("loopback",) * self.launcher.cluster.loopback
             + ("oversubscribed",) * oversubscribed,
             cores_per_node=cores,
-            metadata={"hosts": list(dict.fromkeys(hosts)), **self.facts["machine"]},
+            metadata={
+                "hosts": list(dict.fromkeys(hosts)),
+                "placement": dict(Counter(hosts)),
+                **self.facts["machine"],
+                "autotune": VERSION,
+                "launcher": self.launcher.cluster.launcher,
+                "environment": for_the_record(self.launcher.site),
+                **({"screen": self.facts["screen"]} if self.facts["screen"] else {}),
+            },
         )
 
     def explain_failed_start(self, scale: Scale, detail: str) -> AutotuneError:
@@ -263,6 +312,7 @@ class LiveBackend(Backend):
     def _plan(self, batch: Batch, job: Job, expected: Mapping[str, str]) -> dict[str, Any]:
         return {
             "ranks": job.scale.ranks,
+            "nodes": job.scale.nodes,
             "probe": not self.facts,
             "options": self.options(batch),
             "seed": batch.seed,

@@ -124,7 +124,6 @@ class Nccl(LiveBackend):
             self._env |= mps
             if not mps:
                 self.notes.append("MPS did not start, so the ranks took turns on the GPU.")
-        self._without_rules = self._plugin_without_rules()
         system = super().open()
         for log in self.work.glob("probe-*.log"):
             log.unlink()
@@ -141,8 +140,12 @@ class Nccl(LiveBackend):
             metadata={**system.metadata, **details},
         )
 
-    def _plugin_without_rules(self) -> dict[str, str]:
-        """It changes nothing, passes calls to the site's tuner, and lets the worker switch."""
+    def uses_sockets(self) -> bool:
+        return bool(self.facts["network"] == "Socket")
+
+    def write_files(self) -> None:
+        super().write_files()
+        # With no rules the plugin changes nothing, and still lets the worker switch.
         target, folder = (
             TARGETS["nccl"].for_command([self.launcher.python]),
             self.work / "no-rules",
@@ -150,7 +153,7 @@ class Nccl(LiveBackend):
         folder.mkdir(parents=True, exist_ok=True)
         for name, content in target.files([]).items():
             write_atomically(folder / name, content)
-        return target.settings(folder, self.launcher.site)
+        self._without_rules = target.settings(folder, self.launcher.site)
 
     def close(self) -> None:
         self._resources.close()

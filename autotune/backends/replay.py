@@ -22,6 +22,8 @@ _CALLS = 5
 
 
 class Replay(Backend):
+    name = "replay"
+
     def __init__(self, spec: Spec, path: Path) -> None:
         super().__init__()
         self._landscape = load_landscape(path)

@@ -10,7 +10,7 @@ from pathlib import Path
 from autotune.core.errors import InputError, plural
 from autotune.core.files import write_atomically
 from autotune.core.system import CAVEATS
-from autotune.profile.model import Profile, Rule
+from autotune.profile.model import Profile, Rule, prediction_warnings
 from autotune.profile.target import Environment, Target
 from autotune.profile.targets import target_of
 
@@ -100,7 +100,11 @@ def _add_rules(
         )
     else:
         deployment.env |= settings
-        deployment.warnings += target.hazards(rules) + target.folder_hazards(folder, nodes)
+        deployment.warnings += (
+            target.hazards(rules)
+            + prediction_warnings(rules)
+            + target.folder_hazards(folder, nodes)
+        )
 
 
 def rules_for(profile: Profile, nodes: int | None) -> list[Rule]:

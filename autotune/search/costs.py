@@ -51,7 +51,7 @@ class Costs:
     def seconds(self, cell: Cell, ratio: float = 1.0, *, thorough: bool = False) -> float:
         """The cost of one configuration that takes `ratio` times as long as the default."""
         quoted_s = self._quoted_s.get(_kind(cell))
-        correction = self._paid_s[_kind(cell)] / quoted_s if quoted_s else 1.0
+        correction = (self._paid_s[_kind(cell)] / quoted_s if quoted_s else 0.0) or 1.0
         return correction * self._cost_s(cell.bytes, ratio * self.default_us(cell), thorough)
 
     def confirmation_s(self, cell: Cell, ratio: float = 1.0) -> float:

@@ -96,6 +96,11 @@ class RunFolder:
 
     def read_measurements(self, *, with_raw: bool = False) -> list[Measurement]:
         if not self.journal_path.exists():
+            if self.has_run() and self.read_record().finished:
+                raise InputError(
+                    f"{self.path} has no measurements: they were deleted, or it was tuned with "
+                    "--keep none. Its profile still works."
+                )
             return []
         return list(journal.read(self.journal_path, with_raw=with_raw))
 
@@ -103,6 +108,13 @@ class RunFolder:
         """The measurements, once it is sure that this is a run of a known format."""
         self.read_record()
         return self.read_measurements()
+
+    def discard_measurements(self) -> None:
+        """For `--keep none`, once the run is finished and can need no resuming."""
+        record = self.read_record()
+        if record.finished and record.spec.get("keep") == "none":
+            for path in (self.journal_path, self.study_path, self.work_path / "worker.pyz"):
+                path.unlink(missing_ok=True)
 
     def landscape(self) -> Landscape:
         """The run's times, in the form that a replay reads."""

@@ -39,7 +39,7 @@ def run_job(
     """
     folder = RunFolder(out)
     backend = backend_for(spec, cluster, folder.work_path)
-    cells = _cells(backend, spec)
+    cells = cells_to_tune(backend, spec)
     earlier = RunFolder(spec.start_from).read_run() if spec.start_from else []
     if not folder.has_run():
         folder.check_is_free()
@@ -47,24 +47,37 @@ def run_job(
         record = folder.read_record() if folder.has_run() else None
         if record:
             resume.check_same_request(record, spec, out)
-            if record.finished:
+            if record.finished and not resume.reopen(record, spec):
                 _LOG.warning("%s is already finished, so nothing was measured again.", out)
                 return load_profile(folder.profile_path)
         on_progress(Progress(phase="start", spent_s=0, budget_s=spec.budget, measurements=0))
         session = _open_session(backend, folder, record, spec, cells)
         session.stop, session.on_progress = stop or Stop(), on_progress
+        _fit_into_allocation(session)
         session.budget_s -= 0 if spec.replay else outside_s
         session.costs.start_from(earlier)
         return Stages(session=session, spec=spec, earlier=earlier).run()
 
 
-def _cells(backend: Backend, spec: Spec) -> list[Cell]:
+def cells_to_tune(backend: Backend, spec: Spec) -> list[Cell]:
     cells = backend.cells()
     if spec.keep_reductions:
         cells = [cell for cell in cells if cell.collective not in REDUCING]
     if not cells:
         raise InputError("--keep-reductions leaves nothing to tune. Add other --collectives.")
     return cells
+
+
+def _fit_into_allocation(session: Session) -> None:
+    """Plan for the time that there is, so that confirmation still fits before the limit."""
+    allowed_s = session.spent_s() + session.backend.seconds_allowed()
+    if allowed_s < session.budget_s:
+        session.budget_s = allowed_s
+        session.note(
+            "The budget was cut to fit the allocation's time limit. "
+            "The same command in another allocation spends the rest."
+        )
+    session.record.checkpoint["budget_s"] = session.budget_s
 
 
 def _open_session(
@@ -87,7 +100,7 @@ def _open_session(
     folder.write_record(record)
     folder.journal_path.touch()
     journal.drop_torn_line(folder.journal_path)
-    measurements = folder.read_measurements()
+    measurements, stored = resume.working_set(journal.read(folder.journal_path))
     if measurements:
         # After `kill -9` the journal is ahead of the record.
         record.launches = max(record.launches, measurements[-1].launch)
@@ -97,6 +110,7 @@ def _open_session(
         folder=folder,
         record=record,
         measurements=measurements,
+        left_on_disk=stored - len(measurements),
         budget_s=spec.budget,
         origin_s=origin_s - record.spent_s,
         seed=spec.seed,

@@ -37,6 +37,11 @@ class Deployed:
     rules: Sequence[Rule] = ()
 
 
+def least_budget_s(one_round_s: float) -> float:
+    """The budget from which launch knobs are searched, with room for a round being misjudged."""
+    return 1.3 * _LEAST_ROUNDS * one_round_s / _SHARE
+
+
 class LaunchKnobs:
     def __init__(
         self, session: Session, spec: Spec, weights: Mapping[Cell, float], has_per_call: bool
@@ -104,10 +109,8 @@ class LaunchKnobs:
                 survey_round(session, DEFAULT, session.spent_s() + 2 * until_s / _LEAST_ROUNDS)
             needed_s = _LEAST_ROUNDS * round_s(session)
         if needed_s > session.seconds_left(until_s) and not session.stop.reason:
-            budget = format_duration(1.3 * needed_s / _SHARE)
-            session.note(
-                f"Launch knobs were not searched: that takes a --budget of {budget} or more."
-            )
+            budget = format_duration(least_budget_s(needed_s / _LEAST_ROUNDS))
+            session.note(f"The budget left no time for launch knobs, which need {budget} or more.")
         return needed_s <= session.seconds_left(until_s)
 
     def reserve_s(self, env: Config) -> float:

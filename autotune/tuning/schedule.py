@@ -1,11 +1,14 @@
 """How a budget is cut into rounds of launches."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+
+from autotune.core.cell import Scale
 
 MOST_SEARCH_ROUNDS = 7
 MOST_CONFIRM_ROUNDS = 5
 LEAST_CONFIRM_ROUNDS = 2
-_SHARE_FOR_LAUNCHING = 0.5
+_SHARE_FOR_LAUNCHING, _MOST_FOR_LAUNCHING = 0.5, 0.9
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,3 +26,15 @@ def schedule_for(seconds: float, round_overhead_s: float) -> Schedule:
     rounds = min(max(round(affordable), LEAST_CONFIRM_ROUNDS + 1), most)
     confirm_rounds = min(max((rounds + 1) // 2, LEAST_CONFIRM_ROUNDS), MOST_CONFIRM_ROUNDS)
     return Schedule(search_rounds=rounds - confirm_rounds, confirm_rounds=confirm_rounds)
+
+
+def scales_that_fit(launch_s: Mapping[Scale, float], seconds: float) -> set[Scale]:
+    """The largest scales whose search and confirmation can be launched in time. Never none."""
+    kept: set[Scale] = set()
+    left_s = _MOST_FOR_LAUNCHING * seconds
+    for scale in sorted(launch_s, reverse=True):
+        needed_s = (LEAST_CONFIRM_ROUNDS + 1) * launch_s[scale]
+        if needed_s <= left_s or not kept:
+            kept.add(scale)
+            left_s -= needed_s
+    return kept

@@ -48,6 +48,9 @@ class Session:
     stop: Stop = field(default_factory=Stop)
     on_progress: Callable[[Progress], None] = lambda progress: None
 
+    left_on_disk: int = 0
+    """Stored measurements that are not in `measurements`."""
+    dropped: set[Scale] = field(default_factory=set)
     reserved_s: float = 0.0
     """The end of the budget, which the present stage must leave to a later one."""
 
@@ -56,7 +59,10 @@ class Session:
         self.costs.add(self.measurements)
 
     def candidates(self, cells: Sequence[Cell]) -> dict[Cell, list[Config]]:
-        return {cell: self.backend.candidates(cell) for cell in cells}
+        return {c: self.backend.candidates(c) for c in cells if c.scale not in self.dropped}
+
+    def stored(self) -> int:
+        return self.left_on_disk + len(self.measurements)
 
     def spent_s(self) -> float:
         return self.backend.clock_s() - self.origin_s
@@ -136,6 +142,7 @@ class Session:
         pending, failed_starts = {trial.cell: trial for trial in batch.trials}, 0
         while pending and batch.seconds_left() > self.backend.launch_cost_s(batch.scale):
             self.record.launches += 1
+            self.save()
             self._show(phase)
             seed = self.seed * 1_000_003 + self.record.launches
             try:
@@ -204,7 +211,7 @@ class Session:
                 phase=phase.value,
                 spent_s=self.spent_s(),
                 budget_s=self.budget_s,
-                measurements=len(self.measurements),
+                measurements=self.stored(),
             )
         )
 

@@ -17,7 +17,7 @@ from autotune.tuning.confirming import Confirmation
 from autotune.tuning.edges import EDGE_WEIGHT
 from autotune.tuning.launch_knobs import Deployed, LaunchKnobs
 from autotune.tuning.proposal import Choice
-from autotune.tuning.schedule import Schedule, schedule_for
+from autotune.tuning.schedule import Schedule, scales_that_fit, schedule_for
 from autotune.tuning.searching import Search
 from autotune.tuning.session import Session
 
@@ -35,6 +35,7 @@ class Stages:
 
     def run(self) -> Profile:
         session, record = self.session, self.session.record
+        self._drop_scales_that_do_not_fit()
         has_per_call = any(session.candidates(record.cells).values())
         knobs = LaunchKnobs(session, self.spec, self.weights, has_per_call)
         env = knobs.choose(self._quick_search)
@@ -57,6 +58,16 @@ class Stages:
         if record.finished:
             self._note_what_the_budget_left(state, confirmation.unsettled())
         return self._write(deployed)
+
+    def _drop_scales_that_do_not_fit(self) -> None:
+        """Better confirmed rules at some scales than an unconfirmed search at all."""
+        session = self.session
+        launch_s = {c.scale: session.backend.launch_cost_s(c.scale) for c in session.record.cells}
+        # A resumed run must decide as the first did, so this goes by the whole budget.
+        session.dropped = set(launch_s) - scales_that_fit(launch_s, session.budget_s)
+        if session.dropped:
+            names = "; ".join(map(str, sorted(session.dropped)))
+            session.note(f"The budget left no time for launches of {names}.")
 
     def _state(self, env: Config) -> SearchState:
         session = self.session
@@ -84,16 +95,29 @@ class Stages:
 
     def _choices(self, state: SearchState, schedule: Schedule) -> list[Choice]:
         session, checkpoint = self.session, self.session.record.checkpoint
-        if "choices" not in checkpoint and not session.stop.reason:
+        if not checkpoint.get("searched") and not session.stop.reason:
             found = self._search(state).run(schedule, checkpoint.setdefault("search", {}))
             if not session.stop.reason:
+                # When a finished run is given more time, what it confirmed stays.
+                rules = Confirmation(
+                    session, state, self._stored_choices(), margin=self.spec.margin
+                ).rules()
+                settled = {cell for rule in rules for cell in rule.measured_cells()}
+                choices = [c for c in self._stored_choices() if c.cell in settled]
+                choices += [c for c in found if c.cell not in settled]
                 index = {cell: number for number, cell in enumerate(session.record.all_cells())}
-                checkpoint["choices"] = [[index[c.cell], str(c.config), c.log_gain] for c in found]
+                checkpoint["choices"] = [
+                    [index[c.cell], str(c.config), c.log_gain] for c in choices
+                ]
+                checkpoint["searched"] = True
                 session.save()
-        cells = session.record.all_cells()
+        return self._stored_choices()
+
+    def _stored_choices(self) -> list[Choice]:
+        cells = self.session.record.all_cells()
         return [
             Choice(cells[number], Config.parse(config), log_gain)
-            for number, config, log_gain in checkpoint.get("choices", [])
+            for number, config, log_gain in self.session.record.checkpoint.get("choices", [])
         ]
 
     def _measure_cells_without_candidates(self, state: SearchState) -> None:
@@ -133,7 +157,7 @@ class Stages:
             cost=Cost(
                 measured_s=round(session.spent_s(), 3),
                 launches=session.record.launches,
-                measurements=len(session.measurements),
+                measurements=session.stored(),
             ),
         )
         saved = save_profile(profile, session.folder.profile_path)

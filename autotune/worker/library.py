@@ -48,6 +48,9 @@ class Library(Protocol):
 
     def prepare(self, collective: str, size: int) -> Operation: ...
 
+    def exchange_us(self, peer: int, size: int, calls: int) -> list[float]:
+        """Times of sending a message to one rank while receiving one from it."""
+
     def broadcast(self, value: Any) -> Any: ...
 
     def gather(self, value: Any) -> list[Any]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from time import perf_counter_ns
+from timeit import timeit
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,13 @@ class Mpi(ABC):
 
     def prepare(self, collective: str, size: int) -> MpiOperation:
         return MpiOperation(self, collective, size)
+
+    def exchange_us(self, peer: int, size: int, calls: int) -> list[float]:
+        send, receive = np.ones(size, np.uint8), np.ones(size, np.uint8)
+        return [
+            timeit(lambda: self.side.Sendrecv(send, peer, 0, receive, peer), number=1) * 1e6
+            for _ in range(calls)
+        ]
 
     def broadcast(self, value: Any) -> Any:
         return self.side.bcast(value)

@@ -62,6 +62,17 @@ class _Plugin:
         return _LastCall(*fields)
 
 
+def _exchange(
+    send: torch.Tensor, to: int, receive: torch.Tensor, source: int, group: Any = None
+) -> None:
+    both = [
+        dist.P2POp(dist.isend, send, to, group),
+        dist.P2POp(dist.irecv, receive, source, group),
+    ]
+    for request in dist.batch_isend_irecv(both):
+        request.wait()
+
+
 class Torch:
     def __init__(self) -> None:
         names = next((names for names in _PLACES if all(n in os.environ for n in names)), None)
@@ -91,6 +102,8 @@ class Torch:
             self.members, self.group = members[self.rank % count], groups[self.rank % count]
 
     def facts(self) -> dict[str, Any]:
+        # torch lets two ranks talk alone only in a group that has already made a collective call.
+        dist.all_reduce(torch.zeros(1, device=self.device.device))
         offered = {}
         for collective in self._probed:
             operation = self.prepare(collective, 1024 * len(self.members))
@@ -109,6 +122,10 @@ class Torch:
 
     def prepare(self, collective: str, size: int) -> TorchOperation:
         return TorchOperation(self, collective, size)
+
+    def exchange_us(self, peer: int, size: int, calls: int) -> list[float]:
+        send, receive = torch.ones((2, size), dtype=torch.uint8, device=self.device.device)
+        return [self.device.time_us(lambda: _exchange(send, peer, receive, peer), calls)]
 
     def broadcast(self, value: Any) -> Any:
         box = [value]
@@ -161,15 +178,7 @@ class TorchOperation:
         gather: Any = getattr(dist, "all_gather_single", None) or dist.all_gather_into_tensor
         scatter: Any = getattr(dist, "reduce_scatter_single", None) or dist.reduce_scatter_tensor
 
-        def sendrecv() -> None:
-            to, source = members[(self._rank + 1) % len(members)], members[self._rank - 1]
-            both = [
-                dist.P2POp(dist.isend, send, to, group),
-                dist.P2POp(dist.irecv, receive, source, group),
-            ]
-            for request in dist.batch_isend_irecv(both):
-                request.wait()
-
+        after, before = members[(self._rank + 1) % len(members)], members[self._rank - 1]
         calls: dict[str, Callable[[], object]] = {
             "allreduce": lambda: dist.all_reduce(receive, group=group),
             "reduce": lambda: dist.reduce(receive, members[0], group=group),
@@ -179,7 +188,7 @@ class TorchOperation:
             "allgather": lambda: gather(receive, send, group=group),
             "reduce_scatter": lambda: scatter(receive, send, group=group),
             "alltoall": lambda: dist.all_to_all_single(receive, send, group=group),
-            "sendrecv": sendrecv,
+            "sendrecv": lambda: _exchange(send, after, receive, before, group),
         }
         return calls[self._collective]
 

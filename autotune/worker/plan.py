@@ -14,6 +14,7 @@ from typing import Any
 
 from autotune.worker import events, machine
 from autotune.worker.library import Library
+from autotune.worker.screen import screen
 from autotune.worker.trial import Trial
 
 
@@ -25,6 +26,7 @@ def run_plan(library: Library, plan: dict[str, Any]) -> None:
     library.configure(plan["options"])
     if plan["probe"]:
         facts = library.facts()
+        facts["screen"] = screen(library, plan["nodes"]) if plan["nodes"] > 1 else {}
         if library.rank == 0:
             events.emit("facts", **facts, machine=machine.describe())
     shuffler = random.Random(plan["seed"])

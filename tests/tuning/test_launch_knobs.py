@@ -102,7 +102,7 @@ def test_a_short_budget_goes_to_per_call_knobs_and_says_so(tmp_path):
     profile = tune(tmp_path, Formula(rails, algorithms=["fast"], knobs=[RAILS]), budget="25s")
 
     assert profile.rules
-    assert "Launch knobs were not searched" in notes(tmp_path)
+    assert "no time for launch knobs" in notes(tmp_path)
 
 
 @pytest.mark.parametrize("stop_at_s", [5, 40, 110, 135, 160, 185])

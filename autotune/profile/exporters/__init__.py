@@ -6,6 +6,7 @@ from autotune.core.errors import InputError
 from autotune.core.system import CAVEATS
 from autotune.profile.exporters import bundle, kubernetes, modulefile, nccl_csv, plain
 from autotune.profile.exporters.base import Export, Exporter, Request
+from autotune.profile.model import prediction_warnings
 from autotune.profile.targets import target_of
 
 _BOTH = ("nccl", "openmpi")
@@ -31,7 +32,7 @@ def export(format_name: str, request: Request) -> Export:
         )
     target_of(profile)  # A replayed profile's rules have not been checked yet.
     exported = exporter.render(request)
-    if "replayed" not in profile.labels:
-        return exported
-    caveat = f"this profile was not tuned on a real system. {CAVEATS['replayed']}"
-    return replace(exported, warnings=[*exported.warnings, caveat])
+    warnings = [*exported.warnings, *prediction_warnings(profile.rules)]
+    if "replayed" in profile.labels:
+        warnings.append(f"this profile was not tuned on a real system. {CAVEATS['replayed']}")
+    return replace(exported, warnings=list(dict.fromkeys(warnings)))

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from autotune.core.environment import shown
 from autotune.core.errors import InputError
 from autotune.core.system import version_tuple
 from autotune.launchers.base import Launcher
@@ -17,7 +18,7 @@ from autotune.launchers.mpiexec import Mpiexec
 from autotune.profile import nccl, nccl_installed, nccl_site
 from autotune.profile.openmpi import RULES_PATH
 from autotune.profile.target import Environment
-from autotune.tuning.doctor.settings import SiteSetting, shown
+from autotune.tuning.doctor.settings import SiteSetting
 
 Facts = Mapping[str, str]
 # torch can take this long to import from a cold network file system.

@@ -5,21 +5,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from autotune.core.environment import RELEVANT, shown
 from autotune.core.errors import InputError
 from autotune.core.files import read_text
 from autotune.profile.nccl_site import conf_settings
 from autotune.profile.target import Environment
-
-_RELEVANT = re.compile(
-    r"(NCCL|TORCH_NCCL|OFI_NCCL|GLOO|FI|UCX|(OMPI|PRTE|PMIX)_MCA|MPI4PY|AUTOTUNE)_\w+"
-    r"|CUDA_VISIBLE_DEVICES"
-)
-# Values are searched too: a list of variables to forward, or an address, can hold a secret.
-_SECRET = re.compile(
-    r"token|secret|passw|passphrase|(?<!p)key|cred|auth|cookie|precondition_transports|://[^/]*@"
-    r"|env_list=.*=",
-    re.IGNORECASE,
-)
 
 
 class SiteSetting(NamedTuple):
@@ -32,15 +22,9 @@ def site_settings(site: Environment, libmpi: Path | None) -> list[SiteSetting]:
     """Each one once, from the place that wins."""
     found: dict[str, SiteSetting] = {}
     for name, value, source in _everywhere(site, libmpi):
-        if _RELEVANT.fullmatch(name):
+        if RELEVANT.fullmatch(name):
             found.setdefault(name, SiteSetting(name, shown(name, value), source))
     return sorted(found.values())
-
-
-def shown(name: str, value: str) -> str:
-    if _SECRET.search(f"{name}={value}"):
-        return "(hidden)"
-    return "".join(letter if letter.isprintable() else " " for letter in value)
 
 
 def _everywhere(site: Environment, libmpi: Path | None) -> Iterator[tuple[str, str, str]]:

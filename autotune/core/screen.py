@@ -1,0 +1,62 @@
+"""What a screen of node pairs says about the nodes."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+# A pair is slow below this share of the good pairs' bandwidth, or this many times their latency.
+_SLOW_BANDWIDTH, _SLOW_LATENCY = 0.5, 4.0
+
+
+class Suspect(NamedTuple):
+    hosts: tuple[str, ...]
+    evidence: str
+
+
+def slow_nodes(screen: Mapping[str, Any]) -> list[Suspect]:
+    """A node is to blame when both its pairs are slow. Otherwise the pair is."""
+    pairs = screen.get("pairs", [])
+    if len(pairs) < 3:
+        return []
+    # The best quarter stands for healthy, since one bad node of three spoils most pairs.
+    good = math.ceil(len(pairs) / 4) - 1
+    rate = sorted((pair["megabytes_per_s"] for pair in pairs), reverse=True)[good]
+    latency_us = sorted(pair["latency_us"] for pair in pairs)[good]
+    slow = {
+        tuple(
+            pair["hosts"]
+        ): f"{pair['megabytes_per_s']:,.0f} MB/s and {pair['latency_us']:.1f} µs, "
+        f"against {rate:,.0f} MB/s and {latency_us:.1f} µs elsewhere"
+        for pair in pairs
+        if pair["megabytes_per_s"] < _SLOW_BANDWIDTH * rate
+        or pair["latency_us"] > _SLOW_LATENCY * latency_us
+    }
+    counts = Counter(host for hosts in slow for host in hosts)
+    blamed = {
+        suspect: evidence
+        for hosts, evidence in slow.items()
+        for suspect in [(host,) for host in hosts if counts[host] > 1] or [hosts]
+    }
+    return [Suspect(*entry) for entry in blamed.items()]
+
+
+def screen_warnings(screen: Mapping[str, Any], uses_sockets: bool) -> list[str]:
+    warnings = [
+        f"{' with '.join(hosts)} is slow: {evidence}. Tuning will fit that link, so leave it out."
+        for hosts, evidence in slow_nodes(screen)
+    ]
+    fabrics = screen.get("fabrics", {})
+    without = [host for host, fabric in fabrics.items() if fabric == "ethernet"]
+    fast = next((fabric for fabric in fabrics.values() if fabric != "ethernet"), None)
+    if fast and without:
+        warnings.append(
+            f"{', '.join(without[:8])} shows no {fast} device, unlike the other nodes, so it can "
+            "only use sockets. Repair it or leave it out."
+        )
+    elif fast and uses_sockets:
+        warnings.append(
+            f"The nodes have {fast}, but the library fell back to sockets. Mend that before "
+            "tuning: `autotune doctor` shows the settings in force."
+        )
+    return warnings

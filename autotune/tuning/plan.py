@@ -1,0 +1,93 @@
+"""What a run would do with its budget, worked out without starting a rank."""
+
+import tempfile
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from autotune.backends.registry import backend_for
+from autotune.core.cell import Cell, Scale
+from autotune.core.spec import Spec
+from autotune.launchers.cluster import Cluster
+from autotune.search.costs import Costs
+from autotune.store.folder import RunFolder
+from autotune.tuning import launch_knobs
+from autotune.tuning.job import cells_to_tune
+from autotune.tuning.schedule import LEAST_CONFIRM_ROUNDS, Schedule, scales_that_fit, schedule_for
+
+# A cell is searched once and confirmed twice, each time beside the default.
+_LEAST_MEASUREMENTS = 2 * (1 + LEAST_CONFIRM_ROUNDS)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScalePlan:
+    scale: Scale
+    cells: int
+    candidates: int
+    """At most: the library may not offer them all."""
+    sweep_s: float
+    launch_s: float
+    command: list[str]
+    is_dropped: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """Every time in it is a guess, made before anything is measured."""
+
+    backend: str
+    budget_s: float
+    scales: list[ScalePlan]
+    schedule: Schedule
+    too_dear: list[Cell]
+    """Cells that the budget is unlikely to reach."""
+    launch_knobs: list[str]
+    """Those that may be searched, if they turn out to matter on the transport in use."""
+    launch_knobs_need_s: float
+    notes: list[str]
+
+
+def plan_for(spec: Spec, cluster: Cluster, out: Path) -> Plan:
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        closing(backend_for(spec, cluster, Path(scratch))) as backend,
+    ):
+        cells, work = cells_to_tune(backend, spec), str(RunFolder(out).work_path.absolute())
+        forecasts = {scale: backend.forecast(scale) for scale in sorted({c.scale for c in cells})}
+        candidates = {cell: backend.most_candidates(cell) for cell in cells}
+        budget_s = min(spec.budget, backend.seconds_allowed())
+    costs = Costs(backend.cost_s)
+    kept = scales_that_fit({scale: f.launch_s for scale, f in forecasts.items()}, budget_s)
+    overhead_s = sum(forecasts[scale].launch_s for scale in kept)
+    schedule = schedule_for(budget_s, overhead_s)
+    left_s = budget_s - (schedule.search_rounds + schedule.confirm_rounds) * overhead_s
+    too_dear = []
+    for cell in sorted((cell for cell in cells if cell.scale in kept), key=costs.seconds):
+        if (left_s := left_s - _LEAST_MEASUREMENTS * costs.seconds(cell)) < 0:
+            too_dear.append(cell)
+    round_s = overhead_s + sum(map(costs.seconds, cells))
+    return Plan(
+        backend=backend.name,
+        budget_s=budget_s,
+        scales=[
+            ScalePlan(
+                scale=scale,
+                cells=sum(cell.scale == scale for cell in cells),
+                candidates=sum(n for cell, n in candidates.items() if cell.scale == scale),
+                sweep_s=sum(
+                    (n + 1) * costs.seconds(c) for c, n in candidates.items() if c.scale == scale
+                ),
+                launch_s=forecast.launch_s,
+                command=[word.replace(scratch, work) for word in forecast.command],
+                is_dropped=scale not in kept,
+            )
+            for scale, forecast in forecasts.items()
+        ],
+        schedule=schedule,
+        too_dear=too_dear,
+        launch_knobs=list(
+            dict.fromkeys(name for f in forecasts.values() for name in f.launch_knobs)
+        ),
+        launch_knobs_need_s=launch_knobs.least_budget_s(round_s),
+        notes=backend.notes,
+    )

@@ -1,0 +1,50 @@
+"""A short look at each node's link, before any time is spent tuning around a bad one."""
+
+from __future__ import annotations
+
+import socket
+from typing import Any
+
+import numpy as np
+
+from autotune.worker import machine
+from autotune.worker.library import Library
+
+_SMALL_BYTES, _SMALL_CALLS = 8, 20
+_LARGE_BYTES, _LARGE_CALLS = 2**22, 4
+
+
+def ring_turns(nodes: int) -> list[list[tuple[int, int]]]:
+    """Each node with both its neighbours, in turns whose pairs can run at once."""
+    pairs = [(node, (node + 1) % nodes) for node in range(nodes if nodes > 2 else nodes - 1)]
+    odd_one_out = [pairs.pop()] if nodes > 2 and nodes % 2 else []
+    return [turn for turn in (pairs[0::2], pairs[1::2], odd_one_out) if turn]
+
+
+def screen(library: Library, nodes: int) -> dict[str, Any]:
+    """The first rank of each node exchanges data. The answer is complete on rank 0 only."""
+    per_node = library.size // nodes
+    node, place = divmod(library.rank, per_node)
+    found = []
+    for turn in ring_turns(nodes):
+        library.slowest(np.zeros(1))
+        for pair in (pair for pair in turn if node in pair and place == 0):
+            peer = (sum(pair) - node) * per_node
+            # The best of a few calls shows the link, and not who else was on it.
+            latency_us = min(library.exchange_us(peer, _SMALL_BYTES, _SMALL_CALLS))
+            large_us = min(library.exchange_us(peer, _LARGE_BYTES, _LARGE_CALLS))
+            if node == pair[0]:
+                found.append((pair, latency_us, _LARGE_BYTES / large_us))
+    everyone = library.gather((socket.gethostname(), machine.fabric(), found))[::per_node]
+    return {
+        "fabrics": {host: fabric for host, fabric, _ in everyone},
+        "pairs": [
+            {
+                "hosts": [everyone[index][0] for index in pair],
+                "latency_us": round(latency_us, 2),
+                "megabytes_per_s": round(rate, 2),
+            }
+            for _, _, results in everyone
+            for pair, latency_us, rate in results
+        ],
+    }

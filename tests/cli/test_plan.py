@@ -1,0 +1,29 @@
+import shlex
+
+from tests.support.cli import ROOT, invoke
+
+
+def test_a_plan_gives_the_commands_and_what_is_dropped_and_runs_nothing(tmp_path):
+    mpiexec = tmp_path / "an mpiexec"
+    mpiexec.write_text(f"#!/bin/sh\ntouch '{tmp_path}/started'\n")
+    mpiexec.chmod(0o755)
+    cluster = tmp_path / "cluster.yaml"
+    cluster.write_text(f"launcher: mpiexec\nmpiexec: {mpiexec}\nhosts: a,b,c,d\nranks_per_node: 8")
+    result = invoke(
+        *("plan", "--cluster", cluster, "--backend", "openmpi", "--nodes", "1,2,4"),
+        *("--sizes", "1KiB:4GiB", "--budget", "30s", "--out", tmp_path / "my run"),
+    )
+    commands = [shlex.split(line) for line in result.stdout.splitlines() if "worker.pyz" in line]
+
+    assert result.returncode == 0
+    assert "Dropped: 16 ranks on 2 nodes" in result.stdout
+    assert "Likely out of reach" in result.stdout
+    assert [command[command.index("-n") + 1] for command in commands] == ["8", "32"]
+    assert commands[1][0] == str(mpiexec)
+    assert str(tmp_path / "my run/work/worker.pyz") in commands[1]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["an mpiexec", "cluster.yaml"]
+
+
+def test_a_replay_can_be_planned():
+    result = invoke("plan", "--replay", ROOT / "examples/h100-loopback-nccl.csv")
+    assert "8 ranks on 8 nodes" in result.stdout and "Nothing is dropped" in result.stdout

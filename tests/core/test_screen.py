@@ -1,0 +1,60 @@
+from collections import Counter
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from autotune.core.screen import screen_warnings, slow_nodes
+from autotune.worker.screen import ring_turns
+
+
+def screened(nodes, slow=()):
+    return {
+        "pairs": [
+            {
+                "hosts": [f"n{a}", f"n{b}"],
+                "latency_us": 2.0 + a % 3,
+                "megabytes_per_s": 1000
+                if {a, b} & set(slow) or (a, b) in slow
+                else 11_000 + 300 * (a % 5),
+            }
+            for turn in ring_turns(nodes)
+            for a, b in turn
+        ]
+    }
+
+
+@given(st.integers(3, 200))
+def test_every_node_meets_two_others_and_never_both_at_once(nodes):
+    turns = [[node for pair in turn for node in pair] for turn in ring_turns(nodes)]
+
+    assert all(len(set(turn)) == len(turn) for turn in turns)
+    assert Counter(node for turn in turns for node in turn) == dict.fromkeys(range(nodes), 2)
+
+
+@given(st.integers(3, 40), st.data())
+def test_one_slow_node_is_named_and_a_healthy_cluster_is_not(nodes, data):
+    slow = data.draw(st.integers(0, nodes - 1))
+
+    assert [suspect.hosts for suspect in slow_nodes(screened(nodes, [slow]))] == [(f"n{slow}",)]
+    assert slow_nodes(screened(nodes)) == []
+
+
+def test_one_slow_link_names_the_pair():
+    assert [suspect.hosts for suspect in slow_nodes(screened(8, [(2, 3)]))] == [("n2", "n3")]
+
+
+@pytest.mark.parametrize(
+    ("fabrics", "uses_sockets", "words"),
+    [
+        (["infiniband", "infiniband"], True, "fell back to sockets"),
+        (["infiniband", "ethernet"], False, "n1 shows no infiniband"),
+        (["infiniband", "infiniband"], False, None),
+        (["ethernet", "ethernet"], True, None),
+    ],
+)
+def test_sockets_are_flagged_only_where_there_is_better(fabrics, uses_sockets, words):
+    warnings = screen_warnings(
+        {"fabrics": {f"n{n}": f for n, f in enumerate(fabrics)}}, uses_sockets
+    )
+    assert [words in warning for warning in warnings] == [True] * bool(words)
