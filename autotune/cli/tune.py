@@ -1,21 +1,25 @@
 """`autotune tune`."""
 
+import shlex
 import signal
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from datetime import datetime
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from autotune.cli.output import console
-from autotune.core.errors import AutotuneError
+from autotune.core.errors import AutotuneError, plural
+from autotune.core.units import format_duration
 
 if TYPE_CHECKING:
     from autotune.core.spec import Spec
-    from autotune.tuning.session import Stop
+    from autotune.launchers.cluster import Cluster
+    from autotune.tuning.session import Progress, Stop
 
 _REPORT_S = 1.5
 
@@ -37,7 +41,7 @@ def tune(
     out: Annotated[Path | None, _option("DIR", "The run folder. Default: runs/<time>.")] = None,
     no_report: Annotated[bool, _flag("--no-report", "Write no report.html.")] = False,
     backend: Annotated[
-        str | None, _option("NAME", "nccl or openmpi. Default: what is found.", _WHAT)
+        str | None, _option("NAME", "nccl, openmpi or mpich. Default: what is found.", _WHAT)
     ] = None,
     replay: Annotated[Path | None, _option("CSV", "Answer from a landscape.", _WHAT)] = None,
     collectives: Annotated[str | None, _option("A,B", "Default: all.", _WHAT)] = None,
@@ -84,8 +88,9 @@ def tune(
     ] = None,
 ) -> None:
     """Measure, search and confirm, then write a profile and a report."""
+    options = dict(locals())
     started = time.monotonic()
-    chosen = spec_from(locals())
+    chosen = spec_from(options)
     from autotune.analysis.summarise import summarise
     from autotune.cli.progress import show_progress
     from autotune.launchers.cluster import load_cluster
@@ -93,16 +98,21 @@ def tune(
     from autotune.store.folder import RunFolder
     from autotune.tuning.job import run_job
     from autotune.tuning.session import Stop
+    from autotune.tuning.submission import needs_submission
 
     folder = RunFolder(out or Path("runs", datetime.now().strftime("%Y-%m-%d-%H%M%S")))
+    site, arguments = load_cluster(cluster), _arguments(options | {"out": folder.path})
+    if needs_submission(chosen, site, folder.path):
+        _submit(chosen, site, folder.path, arguments)
+        return
     stop = Stop()
     with _stopped_by_signals(stop), show_progress(simulated=bool(chosen.replay)) as on_progress:
         run_job(
             chosen,
-            load_cluster(cluster),
+            site,
             folder.path,
             stop=stop,
-            on_progress=on_progress,
+            on_progress=_noting_origin(on_progress, folder.path, arguments),
             outside_s=time.monotonic() - started + _REPORT_S * (not no_report),
         )
     summary = summarise(folder)
@@ -126,6 +136,44 @@ def spec_from(options: Mapping[str, Any]) -> "Spec":
 
     given = {k: v for k, v in options.items() if k in Spec.model_fields and v not in (None, False)}
     return build_spec(options["spec"], given, lambda key: f"--{key.replace('_', '-')}")
+
+
+def _arguments(options: Mapping[str, Any]) -> list[str]:
+    """The command line that gives `tune` these options again."""
+    words = ["tune"]
+    for key, given in options.items():
+        flag = "--from" if key == "start_from" else f"--{key.replace('_', '-')}"
+        for value in given if isinstance(given, list) else [given]:
+            if key != "spec" and value is not None and value is not False:
+                words += [flag] if value is True else [flag, str(value)]
+    return [*words, "--", str(options["spec"])] if options["spec"] else words
+
+
+def _submit(spec: "Spec", cluster: "Cluster", out: Path, arguments: list[str]) -> None:
+    from autotune.tuning.submission import submit
+
+    job = submit(spec, cluster, out, arguments)
+    size = f"{plural(job.nodes, 'node')} for at most {format_duration(job.limit_s)}"
+    print(f"Submitted job {job.job_id}: {size}, from {job.script}")
+    print(f"Follow it with: autotune status {shlex.quote(str(out))}")
+
+
+def _noting_origin(
+    on_progress: Callable[["Progress"], None], out: Path, arguments: list[str]
+) -> Callable[["Progress"], None]:
+    """By the first progress the folder is ours, so `status` can be told how to continue it."""
+    from autotune.tuning.status import note_origin, own_job_id
+
+    @cache
+    def note_once() -> None:
+        with suppress(OSError):
+            note_origin(out, ["autotune", *arguments], own_job_id())
+
+    def report(progress: "Progress") -> None:
+        note_once()
+        on_progress(progress)
+
+    return report
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """What srun needs to start ranks in an image, under pyxis or Apptainer."""
 
 import os
+from collections.abc import Mapping
 
 from autotune.core.errors import InputError
 from autotune.launchers.base import Job
@@ -21,7 +22,16 @@ def in_front(container: Container | None, job: Job) -> list[str]:
     if container is None or container.runtime != "apptainer":
         return []
     gpus = ["--nv"] * job.uses_torch
-    return ["apptainer", "exec", *gpus, "--bind", _mounts(container, job), container.image]
+    # Without --no-eval, the variables' values would go through a shell.
+    options = ["--no-eval", *gpus, "--bind", _mounts(container, job)]
+    return ["apptainer", "exec", *options, container.image]
+
+
+def overriding(container: Container | None, variables: Mapping[str, str]) -> dict[str, str]:
+    """Under Apptainer the image's own variables win, unless ours come with this prefix."""
+    if container is None or container.runtime != "apptainer":
+        return {}
+    return {f"APPTAINERENV_{name}": value for name, value in variables.items()}
 
 
 def _mounts(container: Container, job: Job) -> str:

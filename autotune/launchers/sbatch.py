@@ -5,6 +5,7 @@ from functools import cached_property
 
 from autotune.core.errors import InputError
 from autotune.launchers import slurm
+from autotune.launchers.base import Job
 from autotune.launchers.srun import Srun
 
 OWN_JOB_VARIABLE = "AUTOTUNE_JOB_ID"
@@ -20,6 +21,13 @@ class Sbatch(Srun):
 
     def seconds_left(self) -> float | None:
         return self.cluster.time_limit_s()
+
+    def environment(self, job: Job) -> dict[str, str]:
+        """Only a real launch asks for this."""
+        raise InputError(
+            "this cluster's jobs are submitted with sbatch, which only the command `autotune "
+            'tune` does. Use that, or run this inside salloc or sbatch with "launcher: slurm".'
+        )
 
     @cached_property
     def _partition_size(self) -> int:

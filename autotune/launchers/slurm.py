@@ -1,14 +1,22 @@
 """Slurm's own words: its times, its commands, and the allocation that we are in."""
 
+import os
 import re
+import shutil
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
 
 from autotune.core.errors import InputError
 
 Environment = Mapping[str, str]
 _ANSWER_LIMIT_S = 60
+_ENDED = (
+    *("COMPLETED", "CANCELLED", "FAILED", "TIMEOUT", "NODE_FAIL", "PREEMPTED", "BOOT_FAIL"),
+    *("DEADLINE", "OUT_OF_MEMORY"),
+)
 
 
 def parse_time_s(text: str) -> int | None:
@@ -82,3 +90,31 @@ def seconds_left(site: Environment) -> float | None:
         return max(int(end) - time.time(), 0.0) if end.isdecimal() else None
     # A job that has overrun its limit has "INVALID" left.
     return 0.0 if left.strip() == "INVALID" else parse_time_s(left)
+
+
+class ActiveJob(NamedTuple):
+    is_queued: bool
+    reason: str | None
+    """Why it waits."""
+    nodes: str | None
+
+
+def active_job(job_id: str, folder: Path) -> ActiveJob | None:
+    """The job that was submitted for this folder, while it is queued or running."""
+    if not shutil.which("squeue"):
+        return None  # The folder has been taken to another machine.
+    try:
+        said = ask(
+            ["squeue", "--noheader", f"--jobs={job_id}", "--format=%T|%r|%N|%Z"], os.environ
+        )
+    except RefusedError as error:
+        if "Invalid job id" in str(error):
+            return None
+        raise RefusedError(f"{error} Try again when Slurm answers.") from None
+    if said.count("|") < 3:
+        return None
+    state, reason, nodes, workdir = said.rstrip("\n").split("|", 3)
+    if state in _ENDED or Path(workdir).resolve() != folder.resolve():  # Ids are used again.
+        return None
+    is_queued = state in ("PENDING", "CONFIGURING") or state.startswith("REQUEUE")
+    return ActiveJob(is_queued, None if reason == "None" else reason, nodes or None)

@@ -29,4 +29,11 @@ class Srun(Launcher):
             self.python,
             *job.arguments,
         ]
-        return forwarding(command, list(self.variables(job)), self.site)
+        return forwarding(command, list(self._for_srun(job)), self.site)
+
+    def environment(self, job: Job) -> dict[str, str]:
+        return {**self.site, **self._for_srun(job)}
+
+    def _for_srun(self, job: Job) -> dict[str, str]:
+        variables = self.variables(job)
+        return variables | container.overriding(self.cluster.container, variables)

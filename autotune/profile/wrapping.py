@@ -1,12 +1,15 @@
 """A launch command with a profile applied."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from autotune.profile import deepspeed
 from autotune.profile.command import forwarding, nodes_of, reassigning, settings_in
 from autotune.profile.deployment import deploy, mismatches
+from autotune.profile.guard import guarding
 from autotune.profile.model import Profile
+from autotune.profile.nccl import NEXT_VARIABLE
 from autotune.profile.target import Environment
 
 
@@ -25,10 +28,14 @@ def wrap(
 ) -> Wrapped:
     site = {**environ, **settings_in(command)}
     site |= deepspeed.settings_in_file(command, site)
-    deployment = deploy(profile, site, nodes=nodes or nodes_of(command, site), command=command)
+    nodes = nodes or nodes_of(command, site)
+    deployment = deploy(profile, site, nodes=nodes, command=command)
     env = deployment.env | deepspeed.forwarding_file(command, deployment.env, site)
+    words = forwarding(reassigning(command, env), list(env), site)
+    ours = (v for k, v in deployment.env.items() if k not in (*profile.env, NEXT_VARIABLE))
+    files = [value for value in ours if os.path.isabs(value) and os.path.isfile(value)]
     return Wrapped(
-        command=forwarding(reassigning(command, env), list(env), site),
+        command=words if nodes == 1 else guarding(words, files, site),
         env=env,
         mismatches=mismatches(profile, command, site),
         conflicts=deployment.conflicts,

@@ -1,0 +1,64 @@
+"""`autotune status`."""
+
+import json
+import sys
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from autotune.cli.runs import RunArgument
+from autotune.core.errors import plural
+from autotune.core.units import format_duration
+
+if TYPE_CHECKING:
+    from autotune.tuning.status import RunStatus
+
+_MEANINGS = {
+    "stopped": "the profile holds what was confirmed so far",
+    "died": "every finished measurement is kept",
+}
+
+
+def status(
+    path: RunArgument,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    wait: Annotated[bool, typer.Option("--wait", help="Wait until the run has ended.")] = False,
+) -> None:
+    """Say whether a run is queued, running, finished, stopped or has died."""
+    from autotune.tuning.status import read_status, wait_for_end
+
+    now = wait_for_end(path, _print_change) if wait else read_status(path)
+    if as_json:
+        print(json.dumps(asdict(now)))
+    else:
+        _print(now)
+    if now.state == "died":
+        raise typer.Exit(1)
+
+
+def _print_change(now: "RunStatus") -> None:
+    print(": ".join(filter(None, (now.state, _progress(now)))), file=sys.stderr, flush=True)
+
+
+def _progress(now: "RunStatus") -> str | None:
+    if now.budget_s is None:
+        return now.phase
+    spent = f"{format_duration(now.spent_s)} of {format_duration(now.budget_s)}"
+    phase = now.phase if now.state != "finished" else None
+    return ", ".join(filter(None, (phase, spent, plural(now.measurements, "measurement"))))
+
+
+def _print(now: "RunStatus") -> None:
+    meaning = now.detail if now.is_active else _MEANINGS.get(now.state)
+    rows = {
+        "State": f"{now.state} ({meaning})" if meaning else now.state,
+        "Job": now.job_id,
+        "Progress": _progress(now),
+        "Log": now.log,
+        "Last line": None if now.is_active else now.detail,
+        "Next": now.next,
+    }
+    for name, value in rows.items():
+        if value:
+            print(f"{name + ':':<11}{value}")

@@ -1,0 +1,75 @@
+"""The script that sbatch is given."""
+
+import math
+import re
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from autotune.core.errors import InputError
+from autotune.launchers import slurm
+from autotune.launchers.cluster import Cluster
+from autotune.launchers.sbatch import OWN_JOB_VARIABLE
+
+JOB_NAME = "autotune"
+LOG_NAME = "slurm-%j.out"
+_WARNING_S = 90
+# Slurm may send the warning a minute early, and the tuner has to start and write its report.
+_MARGIN_S = 300
+
+
+def limit_s(cluster: Cluster, budget_s: float) -> int:
+    """Slurm counts in whole minutes."""
+    return 60 * math.ceil((cluster.time_limit_s() or budget_s + _MARGIN_S) / 60)
+
+
+def batch_script(
+    cluster: Cluster,
+    command: Sequence[str],
+    *,
+    nodes: int,
+    ranks_per_node: int,
+    budget_s: float,
+    folder: Path,
+    cwd: Path,
+) -> str:
+    """The site's variables can be secrets, so they stay in the cluster file, which is named."""
+    limit = limit_s(cluster, budget_s)
+    options = {
+        "job-name": JOB_NAME,
+        "account": cluster.account,
+        "partition": cluster.partition,
+        "qos": cluster.qos,
+        "nodes": nodes,
+        "ntasks-per-node": ranks_per_node,
+        "gpus-per-node": cluster.gpus_per_node,
+        "time": slurm.format_time(limit),
+        # "B:" sends it to the script, which the tuner replaces, and not to the ranks.
+        "signal": f"B:USR1@{min(_WARNING_S, limit // 4)}",
+        "chdir": folder,
+        "output": LOG_NAME,
+        "open-mode": "append",
+    }
+    directives = [f"--{name}={_quoted(str(value))}" for name, value in options.items() if value]
+    # Another job on the same nodes would disturb the times.
+    shares = any(re.match(r"-s$|--oversubscribe|--exclusive", w) for w in cluster.sbatch_args)
+    directives += ["--exclusive"] * (not shares)
+    directives += [" ".join(map(_quoted, cluster.sbatch_args))] * bool(cluster.sbatch_args)
+    return "\n".join(
+        [
+            "#!/bin/sh",
+            *(f"#SBATCH {directive}" for directive in directives),
+            "",
+            f'export {OWN_JOB_VARIABLE}="$SLURM_JOB_ID"',
+            f"cd {shlex.quote(str(cwd))} || exit",
+            f"exec {shlex.join(command)}",
+            "",
+        ]
+    )
+
+
+def _quoted(text: str) -> str:
+    """sbatch reads these lines by its own rules, in which a backslash works inside any quotes."""
+    if re.search(r"[\r\n]", text):
+        raise InputError(f"{text!r} has a line break, which sbatch cannot read. Rename it.")
+    return text if shlex.quote(text) == text else '"' + re.sub(r'(["\\])', r"\\\1", text) + '"'

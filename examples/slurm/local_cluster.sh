@@ -1,0 +1,147 @@
+#!/usr/bin/env bash
+# Runs a command under a real Slurm of two nodes, n1 and n2, which are both this machine. It has
+# its own network namespace, so it can reach nothing else and nothing can reach it.
+#
+#   sudo examples/slurm/local_cluster.sh COMMAND...           inside an allocation of both nodes
+#   sudo examples/slurm/local_cluster.sh --login COMMAND...   outside one, as on a login node
+#   sudo examples/slurm/local_cluster.sh --check              only say whether it can run here
+set -euo pipefail
+PATH=$PATH:/usr/sbin:/sbin
+PACKAGES="slurmctld slurmd slurm-client slurm-wlm-basic-plugins munge libpmix-dev iproute2"
+
+fail() { echo "error: $*" >&2; exit 2; }
+
+check() {
+    for program in slurmctld slurmd srun munged ip unshare setpriv; do
+        command -v $program >/dev/null || fail "$program is missing. Install: $PACKAGES"
+    done
+    [ "$(id -u)" = 0 ] || fail "Slurm's daemons need root. Run this with sudo."
+    unshare --net --uts --mount true 2>/dev/null ||
+        fail "namespaces cannot be made here. A container needs CAP_SYS_ADMIN for them."
+}
+
+configure() {
+    mkdir "$lab"/{state,n1,n2}
+    (umask 077 && head -c 1024 /dev/urandom >"$lab/key")
+    # Distinct addresses for the nodes make srun hang inside sbatch.
+    echo "127.0.0.1 localhost login n1 n2" >"$lab/hosts"
+    mount --bind "$lab/hosts" /etc/hosts
+    hostname login
+    ip link set lo up
+    ip addr add 127.0.0.2/8 dev lo # Name lookup fails where 127.0.0.1 is the only address.
+    # Open MPI's mpiexec wants an interface besides the loopback.
+    if ip link add lab0 type veth peer name lab1 2>/dev/null; then
+        ip addr add 192.0.2.1/24 dev lab0
+        ip link set lab0 up
+        ip link set lab1 up
+        export PRTE_MCA_prte_if_include=lab0
+    fi
+    cat >"$SLURM_CONF" <<CONF
+ClusterName=lab
+SlurmctldHost=login(127.0.0.1)
+SlurmUser=root
+AuthType=auth/munge
+AuthInfo=socket=$lab/munge.sock
+CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
+StateSaveLocation=$lab/state
+SlurmdSpoolDir=$lab/%n
+TmpFS=$lab/%n
+SlurmctldPidFile=$lab/slurmctld.pid
+SlurmdPidFile=$lab/%n.pid
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+SchedulerParameters=batch_sched_delay=0,sched_min_interval=0
+SlurmdParameters=config_overrides
+ReturnToService=2
+KillWait=5
+MailProg=/bin/true
+NodeName=n1 NodeAddr=127.0.0.1 Port=16821 CPUs=4
+NodeName=n2 NodeAddr=127.0.0.1 Port=16822 CPUs=4
+PartitionName=lab Nodes=n1,n2 Default=YES State=UP OverSubscribe=FORCE:8
+CONF
+}
+
+# A daemon does not get the terminal's Ctrl-C, and ends even if this script is killed.
+daemon() { setsid setpriv --pdeathsig TERM "$@" </dev/null >>"$lab/log" 2>&1 & }
+
+await() {
+    for _ in $(seq 300); do
+        "$@" 2>/dev/null && return
+        sleep 0.1
+    done
+    tail -n 20 "$lab/log" >&2
+    fail "Slurm did not start. The end of its log is above."
+}
+
+nodes_are_idle() { [ "$(sinfo --noheader --states=idle --format=%D)" = 2 ]; }
+
+start() {
+    daemon munged --foreground --force --key-file "$lab/key" --socket "$lab/munge.sock" \
+        --pid-file "$lab/munge.pid" --seed-file "$lab/seed"
+    await test -S "$lab/munge.sock"
+    daemon slurmctld -D
+    await test -s "$lab/slurmctld.pid"
+    for node in n1 n2; do
+        daemon unshare --uts --mount sh -c 'hostname "$0" && exec slurmd -D -N "$0"' $node
+    done
+    await nodes_are_idle
+}
+
+allocate() {
+    salloc --quiet --no-shell --nodes=2 --ntasks-per-node=2 --job-name=local_cluster </dev/null
+    # These are what salloc gives a command. It is not asked to, since it would keep signals back.
+    SLURM_JOB_ID=$(squeue --noheader --format=%i)
+    export SLURM_JOB_ID SLURM_JOBID=$SLURM_JOB_ID SLURM_JOB_NUM_NODES=2 SLURM_NNODES=2 \
+        SLURM_JOB_NODELIST='n[1-2]' SLURM_NODELIST='n[1-2]' SLURM_TASKS_PER_NODE='2(x2)'
+}
+
+# Steps outlive the daemons. All that is in this network namespace was started from here.
+stop() {
+    local process found=yes
+    trap '' INT TERM HUP
+    while [ "$found" ]; do
+        found=
+        for process in /proc/[0-9]*; do
+            if [ "$process" != /proc/$$ ] && [ "$process/ns/net" -ef /proc/$$/ns/net ]; then
+                kill -KILL "${process#/proc/}" && found=yes
+            fi
+        done
+        sleep 0.05
+    done
+    wait
+    rm -rf "$lab"
+} 2>/dev/null
+
+if [ "${1-}" != --in-namespace ]; then
+    [ $# -gt 0 ] && [ "$*" != --login ] || fail "give a command: $0 [--login] COMMAND..."
+    check
+    [ "$1" != --check ] || exit 0
+    exec unshare --net --uts --mount bash "$0" --in-namespace "$(readlink /proc/$$/ns/net)" "$@"
+fi
+# Without a namespace of its own, `stop` would end other people's processes.
+[[ ${2-} == net:* && $2 != "$(readlink /proc/$$/ns/net)" && -z $(ip -o addr) ]] ||
+    fail "--in-namespace is for this script's own use."
+shift 2
+
+unset "${!SLURM_@}" "${!SBATCH_@}" "${!SALLOC_@}"
+lab=$(mktemp -d /tmp/slurm.XXXXXX) # A socket's path has to be short, which TMPDIR may not be.
+trap stop EXIT
+export SLURM_CONF=$lab/slurm.conf
+# The ranks of both nodes share this machine's cores and its loopback interface.
+export OMPI_MCA_mpi_yield_when_idle=1 OMPI_MCA_btl_tcp_if_include=lo GLOO_SOCKET_IFNAME=lo
+export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+configure
+start
+if [ "$1" = --login ]; then shift; else allocate; fi
+
+env --default-signal=INT,QUIT -- "$@" <&0 &
+command=$!
+for signal in INT TERM HUP USR1; do
+    trap "kill -$signal $command 2>/dev/null || true" $signal
+done
+while kill -0 $command 2>/dev/null; do
+    wait $command || true # A signal ends the wait, but maybe not the command.
+done
+wait $command
