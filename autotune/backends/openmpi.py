@@ -1,19 +1,24 @@
 """Live Open MPI, through mpi4py."""
 
 import re
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from autotune.backends.base import Batch
 from autotune.backends.live import LiveBackend
 from autotune.core.cell import Cell, Scale
-from autotune.core.config import Config
+from autotune.core.config import DEFAULT, Config
 from autotune.core.errors import AutotuneError, InputError, not_known
+from autotune.core.measurement import Measurement, Status
 from autotune.core.space import Algorithm
 from autotune.launchers.base import local_cores
 from autotune.launchers.mpiexec import INSTALL_MPI
 from autotune.profile.openmpi import NEED_COMMUTATIVE, TUNED, choice_for, needs_matching_counts
 
 _TUNED_PRIORITY = 30
+_HAN_PRIORITY = "OMPI_MCA_coll_han_priority"
+_SERVED_BY_HAN = ("allreduce", "allgather", "broadcast", "reduce", "gather", "scatter")
 
 
 class OpenMpi(LiveBackend):
@@ -68,13 +73,50 @@ class OpenMpi(LiveBackend):
         present = {
             "ucx": self.facts["pml"] == "ucx",
             "several_nics": len(devices) > 1,
-            # han steps aside on one node, and with one rank on each.
-            "han": (self.facts["han_priority"] or 0) > _TUNED_PRIORITY
-            and any(1 < scale.nodes < scale.ranks for scale in self.scales()),
+            "han": any(self._has_han(scale, DEFAULT) for scale in self.scales()),
         }
         return {name for name, is_present in present.items() if is_present}
 
+    def _has_han(self, scale: Scale, env: Config) -> bool:
+        settings = {**self.launcher.site, **env}
+        han = _priority(settings.get(_HAN_PRIORITY), self.facts["han_priority"] or 0)
+        tuned = _priority(settings.get("OMPI_MCA_coll_tuned_priority"), _TUNED_PRIORITY)
+        # han steps aside on one node, and with one rank on each.
+        return (
+            self.facts["han_priority"] is not None
+            and han > tuned
+            and 1 < scale.nodes < scale.ranks
+        )
+
+    def _served_by_han(self) -> str:
+        asked = self.spec.collectives or self.collectives
+        return ", ".join(c for c in asked if c in _SERVED_BY_HAN and "han" in self.features())
+
+    def launch(self, batch: Batch) -> Iterator[list[Measurement]]:
+        """Where han serves, all of a cell's candidates are unavailable at once, and untried.
+
+        The worker's test for `tuned` crashes han 5.0, which sets itself up through `tuned`.
+        """
+        if batch.deployed or not self._has_han(batch.scale, batch.env):
+            yield from super().launch(batch)
+            return
+        closed = {
+            t.cell for t in batch.trials if t.candidates and t.cell.collective in _SERVED_BY_HAN
+        }
+        trials = [replace(t, candidates=()) if t.cell in closed else t for t in batch.trials]
+        for results in super().launch(replace(batch, trials=trials)):
+            cell, detail = results[0].cell, "han serves this collective"
+            yield results + [
+                Measurement(cell=cell, config=config, status=Status.UNAVAILABLE, detail=detail)
+                for config in self.candidates(cell) * (cell in closed)
+            ]
+
     def _note_what_is_left_out(self) -> None:
+        if served := self._served_by_han():
+            self.notes.append(
+                f"The default was measured with han, which serves {served} on several nodes and "
+                f"follows no rules. Keep han on, unless the profile sets {_HAN_PRIORITY}=-1."
+            )
         for collective in self.spec.collectives or self.collectives:
             if collective in self.facts["forced"]:
                 self.notes.append(f"The site forces an algorithm for {collective}, so it stays.")
@@ -116,3 +158,7 @@ class OpenMpi(LiveBackend):
             "MPI's rules for these can hang a correct program: see --assume-matching-counts in "
             "the manual."
         )
+
+
+def _priority(setting: object, otherwise: int) -> int:
+    return int(str(setting)) if re.fullmatch(r"-?\d+", str(setting)) else otherwise

@@ -1,10 +1,12 @@
 """The backends, and the choice of one when the user names none."""
 
 import importlib.util
+import subprocess
 from pathlib import Path
 
 from autotune.backends.base import Backend
 from autotune.backends.live import LiveBackend
+from autotune.backends.mpich import Mpich
 from autotune.backends.nccl import Nccl, visible_gpus
 from autotune.backends.openmpi import OpenMpi
 from autotune.backends.replay import Replay
@@ -15,7 +17,13 @@ from autotune.launchers.cluster import Cluster
 from autotune.launchers.registry import launcher_for
 from autotune.launchers.torchrun import Torchrun
 
-BACKENDS: dict[str, type[LiveBackend]] = {"openmpi": OpenMpi, "nccl": Nccl}
+BACKENDS: dict[str, type[LiveBackend]] = {"openmpi": OpenMpi, "nccl": Nccl, "mpich": Mpich}
+_VENDOR = """
+import mpi4py
+mpi4py.rc.initialize = False
+from mpi4py import MPI
+print(MPI.get_vendor())
+"""
 
 
 def backend_for(spec: Spec, cluster: Cluster, work: Path) -> Backend:
@@ -37,4 +45,20 @@ def _usable_backend(spec: Spec, launcher: Launcher) -> str:
     has_torch = launcher.cluster.python or importlib.util.find_spec("torch")
     if _nccl_options(spec) or isinstance(launcher, Torchrun):
         return "nccl"
-    return "nccl" if has_torch and visible_gpus(launcher.site) >= 2 else "openmpi"
+    if has_torch and visible_gpus(launcher.site) >= 2:
+        return "nccl"
+    return "mpich" if _loads_mpich(launcher) else "openmpi"
+
+
+def _loads_mpich(launcher: Launcher) -> bool:
+    try:
+        vendor = subprocess.run(
+            [launcher.python, "-c", _VENDOR],
+            env=launcher.site,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=30,
+        ).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return False  # That Python may exist only on the nodes.
+    return b"'MPICH'" in vendor

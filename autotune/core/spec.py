@@ -11,7 +11,7 @@ from autotune.core.space import Collective
 from autotune.core.units import Sizes, parse_duration_s
 from autotune.core.userfile import UserModel, as_list, checked_by, load_model, one_of, validate
 
-BACKEND_NAMES = ("openmpi", "nccl")
+BACKEND_NAMES = ("openmpi", "nccl", "mpich")
 DTYPE_BYTES = {
     "float32": 4,
     "bfloat16": 2,

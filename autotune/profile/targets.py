@@ -2,11 +2,12 @@
 
 from autotune.core.errors import InputError
 from autotune.profile.model import Profile
+from autotune.profile.mpich import Mpich
 from autotune.profile.nccl import Nccl
 from autotune.profile.openmpi import OpenMpi
 from autotune.profile.target import Target
 
-TARGETS: dict[str, Target] = {"openmpi": OpenMpi(), "nccl": Nccl()}
+TARGETS: dict[str, Target] = {"openmpi": OpenMpi(), "nccl": Nccl(), "mpich": Mpich()}
 # Times recorded on a library that has no target. Such a profile can be read but not deployed.
 NO_TARGET = "other"
 

@@ -37,6 +37,8 @@ def nccl_document(*rules, **changes):
 def sample(backend, **changes):
     if backend == "nccl":
         return nccl_document(**changes)
+    if backend == "mpich":
+        return document(rule(config={"algorithm": "ring"}), **{"backend": backend} | changes)
     return document(**{"env": {"UCX_RNDV_THRESH": "8192"}} | changes)
 
 

@@ -10,14 +10,16 @@ from autotune.profile.model import prediction_warnings
 from autotune.profile.targets import target_of
 
 _BOTH = ("nccl", "openmpi")
+_ALL = (*_BOTH, "mpich")
 EXPORTERS = {
-    "bundle": Exporter(backends=_BOTH, render=bundle.bundle, is_text=False),
-    "env": Exporter(backends=_BOTH, render=plain.env),
-    "modulefile": Exporter(backends=_BOTH, render=modulefile.modulefile),
+    "bundle": Exporter(backends=_ALL, render=bundle.bundle, is_text=False),
+    "env": Exporter(backends=_ALL, render=plain.env),
+    "modulefile": Exporter(backends=_ALL, render=modulefile.modulefile),
     "kubernetes": Exporter(backends=_BOTH, render=kubernetes.kubernetes),
     "nccl-conf": Exporter(backends=("nccl",), render=plain.nccl_conf),
     "nccl-csv": Exporter(backends=("nccl",), render=nccl_csv.nccl_csv),
-    "ompi-rules": Exporter(backends=("openmpi",), render=plain.ompi_rules),
+    "ompi-rules": Exporter(backends=("openmpi",), render=plain.rules_files),
+    "mpich-json": Exporter(backends=("mpich",), render=plain.rules_files, is_text=False),
 }
 
 

@@ -2,7 +2,7 @@
 
 import shlex
 
-from autotune.profile import nccl, openmpi
+from autotune.profile import mpich, nccl, openmpi
 from autotune.profile.document import FILE_NAME, to_json
 from autotune.profile.exporters.base import Export, Request, digest
 from autotune.profile.exporters.nccl_variables import CHOICES
@@ -117,6 +117,14 @@ _OPEN_MPI_RULES = r"""
     export @USE_RULES@=1
     export "@RULES_PATH@=$_autotune_dir/@RULES@"
 """
+_MPICH_RULES = r"""
+    for _autotune_name in @PINS@; do
+        _autotune_get "$_autotune_name" || continue
+        case $_autotune_value in "" | 0 | auto | "$_autotune_dir"/mpich-*.json) continue ;; esac
+        echo "autotune: $_autotune_name is already set and stays, so no rule applies." >&2
+        return 0
+    done
+@EXPORTS@"""
 _END = r"""}
 
 _autotune_apply "$0" && _autotune_status=0 || _autotune_status=1
@@ -140,7 +148,8 @@ def bundle(request: Request) -> Export:
     ]
     if payload.rules:
         # Checked last: a job that starts regardless then fails in the plugin, and does not hang.
-        parts += [_nccl_rules(payload) if is_nccl else _open_mpi_rules(payload)]
+        rules = {"nccl": _nccl_rules, "openmpi": _open_mpi_rules, "mpich": _mpich_rules}
+        parts += [rules[request.profile.backend](payload)]
         parts += [f"    _autotune_needs {' '.join(payload.files)}\n"]
     files = {**payload.files, FILE_NAME: profile, "env.sh": "".join([*parts, _END]).encode()}
     return Export(files=files, warnings=payload.warnings)
@@ -169,6 +178,15 @@ def _open_mpi_rules(payload: Payload) -> str:
         RULES_PATH=openmpi.RULES_PATH,
         RULES=openmpi.RULES_FILE,
         FORCING=" \\\n        ".join(payload.forcing_variables()),
+    )
+
+
+def _mpich_rules(payload: Payload) -> str:
+    files = {mpich.FILE_VARIABLES[name]: name for name in payload.files}
+    return _fill(
+        _MPICH_RULES,
+        PINS=" \\\n        ".join([*files, *payload.mpich_pins()]),
+        EXPORTS="".join(f'    export "{v}=$_autotune_dir/{name}"\n' for v, name in files.items()),
     )
 
 

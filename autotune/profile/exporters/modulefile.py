@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from autotune.profile import nccl
+from autotune.profile import mpich, nccl
 from autotune.profile.deployment import deploy
 from autotune.profile.exporters.base import Export, Request
 from autotune.profile.exporters.payload import payload_of
@@ -79,7 +79,10 @@ def modulefile(request: Request) -> Export:
     guards = {}
     if nccl.TUNER_VARIABLE not in rules and rules:
         guards = {name: _tcl_list("", value) for name, value in rules.items()}
-        guards |= dict.fromkeys(payload.forcing_variables(), _tcl_list("", "0", "ignore"))
+        if profile.backend == "mpich":
+            guards |= dict.fromkeys(payload.mpich_pins(), _tcl_list(*mpich.UNFORCED))
+        else:
+            guards |= dict.fromkeys(payload.forcing_variables(), _tcl_list("", "0", "ignore"))
     tables = (
         _table("knobs", {name: _quoted(value) for name, value in knobs.items()}),
         _table("rules", {name: _quoted(value) for name, value in rules.items()}),

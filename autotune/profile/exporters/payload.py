@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from autotune.core.errors import plural
-from autotune.profile import nccl, openmpi
+from autotune.profile import mpich, nccl, openmpi
 from autotune.profile.deployment import rules_for
 from autotune.profile.exporters.base import Request, library_version
 from autotune.profile.exporters.nccl_variables import launch_knobs
@@ -27,6 +27,10 @@ class Payload:
         names = sorted({openmpi.TUNED[rule.collective].name for rule in self.rules})
         return [f"OMPI_MCA_coll_tuned_{name}_algorithm" for name in names]
 
+    def mpich_pins(self) -> list[str]:
+        """The user's settings that MPICH's rules give way to."""
+        return sorted({name for r in self.rules for name in mpich.pinning_variables(r.collective)})
+
 
 def payload_of(request: Request, *, even_if_empty: bool = False) -> Payload:
     profile, target = request.profile, target_of(request.profile)
@@ -39,6 +43,11 @@ def payload_of(request: Request, *, even_if_empty: bool = False) -> Payload:
         warnings.append(
             f"{profile.fingerprint['library']} is too old to load the plugin, which needs 2.22. "
             "For that version: --format env"
+        )
+    if rules and isinstance(target, mpich.Mpich):
+        warnings.append(
+            f"the exported trees build on those in {target.library()}. Export again for any "
+            "other MPICH, which may abort on them."
         )
     return Payload(
         env=env,

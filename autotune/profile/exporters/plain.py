@@ -1,4 +1,4 @@
-"""The formats that need no plugin: shell exports, `nccl.conf`, and Open MPI's rules file."""
+"""The formats that need no plugin: shell exports, `nccl.conf`, and MPI's rules files."""
 
 import shlex
 from collections.abc import Mapping
@@ -64,7 +64,7 @@ def nccl_conf(request: Request) -> Export:
     return Export(files={"nccl.conf": text.encode()}, warnings=unsafe + left_out)
 
 
-def ompi_rules(request: Request) -> Export:
+def rules_files(request: Request) -> Export:
     payload = payload_of(request, even_if_empty=True)
     if payload.env:
         payload.warnings.append(

@@ -31,9 +31,11 @@ def examine(cluster: Cluster) -> Examination:
     settings = site_settings(launcher.site, Path(mpi["path"]) if mpi.get("path") else None)
     return Examination(
         python=launcher.python,
-        checks={
-            "nccl": checks.nccl_checks(launcher, nccl, gpus.result()),
-            "openmpi": checks.open_mpi_checks(launcher, mpi, ucx, settings),
-        },
+        checks={"nccl": checks.nccl_checks(launcher, nccl, gpus.result())}
+        | (
+            {"mpich": checks.mpich_checks(launcher, mpi)}
+            if mpi.get("name") == "MPICH"
+            else {"openmpi": checks.open_mpi_checks(launcher, mpi, ucx, settings)}
+        ),
         settings=settings,
     )

@@ -14,8 +14,10 @@ from autotune.core.environment import shown
 from autotune.core.errors import InputError
 from autotune.core.system import version_tuple
 from autotune.launchers.base import Launcher
-from autotune.launchers.mpiexec import Mpiexec
+from autotune.launchers.mpiexec import Mpiexec, is_hydra
 from autotune.profile import nccl, nccl_installed, nccl_site
+from autotune.profile.mpich import FILE_VARIABLES, spellings
+from autotune.profile.mpich_installed import read_built_in
 from autotune.profile.openmpi import RULES_PATH
 from autotune.profile.target import Environment
 from autotune.tuning.doctor.settings import SiteSetting
@@ -142,6 +144,25 @@ def open_mpi_checks(
             remedy = f"Open MPI reads only one. To tune anew, remove {name} from: {source}"
             checks.append(Check("site's rules", value, remedy, blocks=True))
     return checks
+
+
+def mpich_checks(launcher: Launcher, facts: Facts) -> list[Check]:
+    checks = [Check("library", f"MPICH {facts['version']}, {facts['path']}")]
+    try:
+        read_built_in(Path(facts["path"]))
+    except InputError as error:
+        checks.append(Check("built-in tree", "not found", str(error), blocks=True))
+    for name in filter(launcher.site.get, spellings(*FILE_VARIABLES.values())):
+        remedy = f"MPICH reads only one. To tune anew, unset {name}"
+        checks.append(Check("site's rules", launcher.site[name], remedy, blocks=True))
+    if found := _srun(launcher):
+        return checks + found
+    used = Mpiexec(launcher.cluster).mpiexec()
+    if used and is_hydra(used):
+        return [*checks, Check("mpiexec", f"Hydra, {used}")]
+    remedy = 'Put MPICH\'s own first on PATH or name it as "mpiexec" in the cluster file.'
+    said = f"{used} is not that library's" if used else "not found"
+    return [*checks, Check("mpiexec", said, remedy, blocks=True)]
 
 
 def _mpi_library(launcher: Launcher, facts: Facts) -> Check:

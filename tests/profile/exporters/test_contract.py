@@ -14,10 +14,16 @@ from autotune.profile.nccl import PLUGIN_FILE, plugin_path
 from tests.profile.samples import write
 from tests.support.cli import assert_refused, invoke
 from tests.support.deploying import AWKWARD, after, exported, needs, sample
+from tests.support.mpich import pretend_library
 
 GOLDEN = Path(__file__).with_name("golden")
 PAIRS = [(name, backend) for name, e in EXPORTERS.items() for backend in e.backends]
 every_format = pytest.mark.parametrize(("name", "backend"), PAIRS)
+
+
+@pytest.fixture(autouse=True)
+def library(tmp_path, monkeypatch):
+    monkeypatch.setenv("AUTOTUNE_LIBMPI", str(pretend_library(tmp_path)))
 
 
 def comparable(export, folder):
@@ -26,6 +32,7 @@ def comparable(export, folder):
         f"==> {file} <==\n{content.decode()}"
         for file, content in export.files.items()
         if file not in (PLUGIN_FILE, "profile.json")
+        and not (file.startswith("mpich-") and "env.sh" in export.files)
     )
     text += "".join(f"warning: {warning}\n" for warning in export.warnings)
     text = text.replace(base64.b64encode(plugin_path().read_bytes()).decode(), "PLUGIN")
@@ -107,7 +114,9 @@ def test_a_variable_arrives_as_written_or_is_said_to_be_left_out(tmp_path, name,
         return
     env = READERS[name](folder / "out")
     assert (env["NCCL_NOTE"], env["NCCL_ON"]) == (AWKWARD, "on")
-    files = [value for key, value in env.items() if key.endswith(("_RULES", "_filename"))]
+    files = [
+        value for key, value in env.items() if key.endswith(("_RULES", "_filename", "_JSON_FILE"))
+    ]
     assert name == "kubernetes" or all(Path(file).is_file() for file in files)
 
 

@@ -1,0 +1,68 @@
+# MPICH's algorithms, under the names that MPIR_CVAR_<COLLECTIVE>_INTRA_ALGORITHM takes.
+# A fanout is the algorithm's radix k, and 0 is MPICH's default of 2.
+# The keys are described in docs/formats.md. To search another space, copy this and pass --space.
+library: mpich
+
+per_call:
+  allreduce:
+    - algorithm: recursive_doubling
+    - algorithm: reduce_scatter_allgather
+      needs: {element_per_rank: true}
+    - algorithm: ring
+      needs: {element_per_rank: true}
+    - algorithm: recexch
+      fanout: [0, 4, 8]
+    - algorithm: k_reduce_scatter_allgather
+      fanout: [0, 4]
+      needs: {element_per_rank: true}
+    - algorithm: tree
+      segment_bytes: [0, 128KiB]
+      fanout: [0, 4]
+
+  allgather:
+    - algorithm: brucks
+    - algorithm: k_brucks
+      fanout: [0, 4]
+    - algorithm: recursive_doubling
+      needs: {ranks: power_of_two}
+    - algorithm: ring
+    - algorithm: recexch_doubling
+      fanout: [0, 4]
+    - algorithm: recexch_halving
+      fanout: [0, 4]
+
+  reduce_scatter:
+    - algorithm: pairwise
+    - algorithm: recursive_doubling
+    - algorithm: recursive_halving
+    - algorithm: noncommutative
+      needs: {ranks: power_of_two}
+
+  reduce_scatter_block:
+    - algorithm: pairwise
+    - algorithm: recursive_doubling
+    - algorithm: recursive_halving
+    - algorithm: noncommutative
+      needs: {ranks: power_of_two}
+
+  broadcast:
+    - algorithm: binomial
+    - algorithm: scatter_recursive_doubling_allgather
+      needs: {ranks: power_of_two, element_per_rank: true}
+    - algorithm: scatter_ring_allgather
+      needs: {element_per_rank: true}
+    - algorithm: tree
+      fanout: [0, 4, 8]
+      needs: {min_ranks: 3}
+
+  reduce:
+    - algorithm: binomial
+    - algorithm: reduce_scatter_gather
+      needs: {element_per_rank: true}
+
+  alltoall:
+    - algorithm: brucks
+    - algorithm: k_brucks
+      fanout: [0, 4]
+    - algorithm: pairwise
+    - algorithm: scattered

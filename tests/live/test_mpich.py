@@ -1,0 +1,266 @@
+"""Real MPICH ranks: what a deployed rule does, and what the backend measures."""
+
+import json
+import math
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from autotune.backends.base import Batch, Trial
+from autotune.backends.mpich import Mpich
+from autotune.backends.registry import backend_for
+from autotune.core.cell import Cell, Scale, nearest_cell
+from autotune.core.config import Config
+from autotune.core.errors import InputError
+from autotune.core.measurement import Status
+from autotune.core.spec import Spec
+from autotune.core.units import MAX_BYTES
+from autotune.launchers.base import Job
+from autotune.launchers.cluster import Cluster
+from autotune.launchers.registry import launcher_for
+from autotune.profile.document import load_profile
+from autotune.profile.mpich import FILE_VARIABLES
+from autotune.profile.mpich_algorithms import SELECTIONS
+from tests.support.cli import BIN, autotune, invoke
+from tests.support.deploying import needs
+from tests.support.mpi import answer
+from tests.support.mpich import installed_mpich, write_profile
+
+PROGRAM = Path(__file__).with_name("programs") / "mpich_patterns.py"
+WORKERS_OWN = ",".join([*SELECTIONS, "gather", "scatter"])
+UNTUNED = (
+    *("barrier", "scan", "exscan", "gather", "scatter"),
+    *("allgatherv", "gatherv", "scatterv", "alltoallv"),
+    *("ibarrier", "ibcast", "iallreduce", "iallgather", "ialltoall"),
+    "alltoall in place",
+    *(f"{c} in order" for c in ("allreduce", "reduce", "reduce_scatter", "reduce_scatter_block")),
+)
+STEP = 240  # Whole floats for each of 2 to 5 ranks.
+# By the nodes that four ranks seem to lie on. Only messages between nodes go through UCX.
+LAYOUTS = {1: {}, 2: {"MPIR_CVAR_NUM_CLIQUES": "2"}, 4: {"MPIR_CVAR_NOLOCAL": "1"}}
+
+
+@pytest.fixture(scope="module")
+def mpich():
+    return installed_mpich()
+
+
+@pytest.fixture(scope="module")
+def backend(mpich, tmp_path_factory):
+    spec, work = Spec(ranks=[2], budget="10m"), tmp_path_factory.mktemp("work")
+    backend = backend_for(spec, Cluster(**mpich.cluster()), work)
+    backend.open()
+    return backend
+
+
+@pytest.fixture(scope="module")
+def patterns(mpich, tmp_path_factory):
+    """Run calls on five ranks, through `autotune run` if there are rules."""
+    folder = tmp_path_factory.mktemp("patterns")
+    source, shim = Path(__file__).parents[1] / "support" / "ucx_sends.c", folder / "shim.so"
+    subprocess.run([needs("cc"), "-shared", "-fPIC", "-o", shim, source, "-ldl"], check=True)
+
+    def run(calls, nodes, rules=()):
+        (folder / "calls.json").write_text(json.dumps(calls))
+        profile = rules and write_profile(folder / "profile.json", rules, nodes)
+        prefix = [BIN / "autotune", "run", profile, "--nodes", nodes, "--"] if profile else []
+        env = {**LAYOUTS[nodes], "LD_PRELOAD": str(shim), "MPI4PY_RC_THREAD_LEVEL": "single"}
+        arguments = (PROGRAM, folder / "calls.json", WORKERS_OWN)
+        return answer(mpich.run(5, *arguments, env=env, prefix=prefix))
+
+    return run
+
+
+def configs(collective):
+    for name, algorithm in SELECTIONS[collective].algorithms.items():
+        yield {"algorithm": name}
+        if algorithm.knobs:
+            knobs = {"fanout": 3, "segment_bytes": 256}
+            yield {"algorithm": name} | {knob: knobs[knob] for knob in algorithm.knobs}
+
+
+def call(ranks, name, size, forced=None):
+    return [f"{ranks} {name} {size}{' forced' * bool(forced)}", ranks, name, size, forced or {}]
+
+
+def cell_of(collective, ranks, size):
+    return Cell(collective=collective, nodes=1, ranks=ranks, bytes=size)
+
+
+@pytest.mark.parametrize("nodes", [2, 4])
+def test_a_rule_fires_in_its_range_and_nowhere_else(backend, patterns, nodes):
+    rules = [
+        (collective, 4, STEP * (4 * n + 2), STEP * (4 * n + 3), config)
+        for collective in SELECTIONS
+        for n, config in enumerate(configs(collective))
+    ]
+    inside, forced, outside = [], [], []
+    for collective, _, low, high, config in rules:
+        setting = backend.setting(cell_of(collective, 4, low), Config(config))
+        inside += [call(4, collective, size) for size in (low, high)]
+        forced += [call(4, collective, size, setting) for size in (low, high)]
+        outside += [call(4, collective, size) for size in (low - 16, high + 16)]
+        outside += [call(ranks, collective, low) for ranks in (3, 5)]
+    outside += [call(4, name, STEP * n) for name in UNTUNED for n in (2, 6, 10)]
+    before = patterns(inside + outside + forced, nodes)
+    after = patterns(inside + outside, nodes, rules)
+
+    assert [label for label, *_ in inside if after[label] != before[f"{label} forced"]] == []
+    assert [label for label, *_ in outside if after[label] != before[label]] == []
+    changed = {name for label, _, name, *_ in inside if after[label] != before[label]}
+    assert changed == set(SELECTIONS)
+
+
+def test_mpichs_own_communicators_keep_their_choice(patterns):
+    """Four ranks on two nodes take a step between two leaders, whom the rules would fit."""
+    choices = {
+        "allreduce": "ring",
+        "broadcast": "scatter_ring_allgather",
+        "reduce": "reduce_scatter_gather",
+    }
+    rules = [(c, 2, 0, MAX_BYTES, {"algorithm": name}) for c, name in choices.items()]
+    calls = [call(n, name, 2 * STEP) for n in (2, 4) for name in choices]
+    before, after = patterns(calls, 2), patterns(calls, 2, rules)
+    assert {n for label, n, *_ in calls if before[label] != after[label]} == {2}
+
+
+def test_no_call_aborts_on_an_algorithm_that_does_not_apply(patterns):
+    """On one node. The program fails on wrong data."""
+    choices = {
+        "allreduce": "reduce_scatter_allgather",
+        "reduce": "reduce_scatter_gather",
+        "reduce_scatter": "noncommutative",
+        "reduce_scatter_block": "recursive_halving",
+        "alltoall": "brucks",
+        "broadcast": "scatter_recursive_doubling_allgather",
+        "allgather": "recexch_halving",
+    }
+    rules = [(c, 4, 0, MAX_BYTES, {"algorithm": name}) for c, name in choices.items()]
+    calls = [call(4, name, size) for name in choices for size in (0, 16, STEP)]
+    calls += [call(4, name, 4) for name in ("allreduce", "reduce", "broadcast")]
+    calls += [call(4, n, STEP) for n in (*UNTUNED, "reduce_scatter uneven", "allreduce in place")]
+    assert len(patterns(calls, 1, rules)) == len(calls)
+
+
+def test_a_moved_bundle_gets_past_shared_memory_on_one_node(mpich, tmp_path, monkeypatch):
+    """MPICH prints the schedule of every nonblocking call, which is what `nb` makes."""
+    rules = [(c, 2, 1024, 2047, {"algorithm": "nb"}) for c in ("allreduce", "broadcast", "reduce")]
+    monkeypatch.setenv("PATH", str(mpich.mpiexec.parent), prepend=":")
+    profile = write_profile(tmp_path / "p.json", rules)
+    assert invoke("export", profile, "--format", "bundle", "--out", tmp_path / "a").returncode == 0
+    bundle = (tmp_path / "a").rename(tmp_path / "b c")
+    program = """if True:
+        import os; from mpi4py import MPI
+        w = MPI.COMM_WORLD
+        for size in (1023, 1024, 2047, 2048):
+            a, b = [bytearray(size), MPI.INT8_T], [bytearray(size), MPI.INT8_T]
+            for call, *arguments in (w.Allreduce, a, b), (w.Bcast, a), (w.Reduce, a, b):
+                os.write(2, f"<{size}>".encode())
+                call(*arguments)
+        os.write(2, b"<end>")"""
+    env = {"MPIR_CVAR_COLL_SCHED_DUMP": "1", "MPI4PY_RC_THREAD_LEVEL": "single"}
+    script = '. "$0/env.sh"; launcher=$1; shift; exec "$launcher" -errfile-pattern "$0/%r" "$@"'
+    result = mpich.run(2, "-c", program, env=env, prefix=["sh", "-c", script, bundle])
+    assert result.returncode == 0, result.stderr
+    calls = [part.split(">", 1) for part in (bundle / "0").read_text().split("<")[1:-1]]
+    assert [size for size, said in calls if said] == ["1024"] * 3 + ["2047"] * 3
+
+
+def launch(backend, ranks, trials, **options):
+    scale = Scale(nodes=1, ranks=ranks)
+    batch = Batch(scale=scale, trials=trials, seconds_left=lambda: math.inf, **options)
+    return [m for results in backend.launch(batch) for m in results]
+
+
+def test_mpich_is_chosen_when_mpi4py_loads_it_and_has_all_our_algorithms(backend):
+    assert isinstance(backend, Mpich) and backend.library.startswith("mpich-5.0")
+    assert not [note for note in backend.notes if "lacks" in note]
+
+
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_every_candidate_runs_and_gives_the_right_data(backend, ranks):
+    scale = Scale(nodes=1, ranks=ranks)
+    cells = [nearest_cell(c, scale, size, 4) for c in SELECTIONS for size in (4, 4 * 1021)]
+    trials = [Trial(cell=cell, candidates=tuple(backend.candidates(cell))) for cell in cells]
+    results = launch(backend, ranks, trials)
+    assert len(results) == sum(len(trial.arms()) for trial in trials) > 2 * len(trials)
+    assert [m for m in results if m.status is not Status.OK] == []
+
+
+def test_hydra_fills_each_host_with_its_share(mpich):
+    hosts = {"hosts": ["127.0.0.1", "127.0.0.2"], "ranks_per_node": 2, "loopback": True}
+    here = {
+        "launcher": "mpiexec",
+        "launcher_args": ["-launcher", "fork", "-localhost", "127.0.0.1"],
+    }
+    launcher = launcher_for(Cluster(**mpich.cluster(), **hosts, **here))
+    program = "import os; os.write(1, os.environ['MPI_LOCALNRANKS'].encode())"
+    job = Job(library="mpich", scale=Scale(nodes=2, ranks=4), arguments=["-c", program])
+    said = subprocess.check_output(launcher.command(job), stdin=subprocess.DEVNULL, timeout=60)
+    assert said == b"2222"
+
+
+def test_a_silent_fallback_is_unavailable(backend):
+    candidates = (Config({"algorithm": "recursive_doubling"}), Config({"algorithm": "ring"}))
+    results = launch(backend, 3, [Trial(cell=cell_of("allgather", 3, 96), candidates=candidates)])
+    assert [m.status for m in results] == [Status.OK, Status.UNAVAILABLE, Status.OK]
+
+
+def test_confirmation_times_the_files_against_a_launch_without_them(backend, tmp_path):
+    """The rule's tiny segments are hundreds of times slower, so nothing hangs on a margin."""
+    slow, cell = {"algorithm": "tree", "segment_bytes": 64}, cell_of("allreduce", 2, 2**16)
+    profile = load_profile(write_profile(tmp_path / "p.json", [("allreduce", 2, 0, 2**16, slow)]))
+    quick = Config({"algorithm": "recursive_doubling"})
+    # The candidate is not the rule, so its time can have come only from the files.
+    trials = [Trial(cell=cell, candidates=(quick,), control=True)]
+    trials += [Trial(cell=replace(cell, bytes=64))]
+    default, control, deployed, other = launch(backend, 2, trials, deployed=profile)
+    assert control.control and deployed.config == quick and other.status is Status.OK
+    assert deployed.time_us > 5 * max(default.time_us, control.time_us)
+
+
+def test_a_site_with_its_own_tree_is_refused(mpich, tmp_path, monkeypatch):
+    monkeypatch.setenv("AUTOTUNE_LIBMPI", str(mpich.libmpi))
+    profile = write_profile(tmp_path / "p.json", [])
+    assert invoke("export", profile, "--format", "mpich-json", "--out", tmp_path).returncode == 0
+    env = {variable: str(tmp_path / name) for name, variable in FILE_VARIABLES.items()}
+    backend = backend_for(
+        Spec(backend="mpich", ranks=[2]), Cluster(**mpich.cluster(**env)), tmp_path
+    )
+    with pytest.raises(InputError, match="already gives MPICH a selection tree"):
+        backend.open()
+
+
+def test_a_collective_that_the_site_forces_is_left_alone(mpich, tmp_path):
+    cluster = Cluster(**mpich.cluster(MPICH_ALLGATHER_INTRA_ALGORITHM="ring"))
+    backend = backend_for(Spec(backend="mpich", ranks=[2]), cluster, tmp_path)
+    backend.open()
+    assert not backend.candidates(cell_of("allgather", 2, 64))
+    assert backend.candidates(cell_of("alltoall", 2, 64))
+    assert "The site forces an algorithm for allgather, so it stays." in backend.notes
+
+
+def test_doctor_finds_it_usable_with_its_own_launcher_only(mpich, tmp_path):
+    for mpiexec, verdict in ((mpich.mpiexec, "usable"), ("/bin/true", "not usable")):
+        (tmp_path / "c.json").write_text(json.dumps(mpich.cluster() | {"mpiexec": str(mpiexec)}))
+        assert f"mpich: {verdict}" in invoke("doctor", "--cluster", tmp_path / "c.json").stdout
+
+
+def test_a_tuned_profile_runs_with_the_library_of_the_commands_launcher(mpich, tmp_path):
+    (tmp_path / "cluster.json").write_text(json.dumps(mpich.cluster()))
+    result = autotune(
+        *("tune", "--backend", "mpich", "--cluster", tmp_path / "cluster.json", "--ranks", 2),
+        *("--collectives", "allreduce,gather", "--sizes", "64KiB", "--budget", "12s"),
+        *("--no-report", "--out", tmp_path / "run"),
+    )
+    assert result.returncode == 0, result.stderr
+    tuned = load_profile(tmp_path / "run")
+    assert tuned.backend == "mpich" and tuned.cost.measurements > 5
+    path = write_profile(tmp_path / "p.json", [("allreduce", 2, 0, 99, {"algorithm": "ring"})])
+    stale = json.loads(path.read_text()) | {"fingerprint": {"library": "mpich-4.3.0"}}
+    path.write_text(json.dumps(stale))
+    result = autotune("run", path, "--", mpich.mpiexec, "-n", 1, "env")
+    assert all(f"{variable}={tmp_path}" in result.stdout for variable in FILE_VARIABLES.values())
+    assert f"but {tuned.fingerprint['library']} is here" in result.stderr
