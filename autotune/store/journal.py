@@ -2,8 +2,10 @@
 
 import json
 import os
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,8 @@ from autotune.core.config import DEFAULT, Config
 from autotune.core.errors import InputError
 from autotune.core.measurement import Measurement, Phase, Status
 
+_Line = tuple[int, bytes]
+_REPEATS_KEPT = 2
 _PHASES = {phase.value: phase for phase in Phase}
 _STATUSES = {status.value: status for status in Status}
 
@@ -44,39 +48,69 @@ def drop_torn_line(path: Path) -> None:
 
 
 def read(path: Path, *, with_raw: bool = False) -> Iterator[Measurement]:
+    with path.open("rb") as file:
+        yield from _parse(path, enumerate(file, start=1), with_raw)
+
+
+def read_recent(path: Path) -> tuple[list[Measurement], int]:
+    """All but the search's older repeats of each pair, and how many lines there are in all.
+
+    A resumed search gains little from those, and skipping them unparsed keeps resuming quick.
+    """
+    kept: list[_Line] = []
+    latest: dict[bytes, deque[tuple[_Line, ...]]] = defaultdict(
+        lambda: deque(maxlen=_REPEATS_KEPT)
+    )
+    defaults: tuple[_Line, ...] = ()
+    number = 0
+    with path.open("rb") as file:
+        for number, text in enumerate(file, start=1):
+            end = text.find(b'"time_us":')
+            pair = text[text.find(b",") : end]
+            if end < 0 or not pair.startswith(b',"phase":"search"'):
+                kept.append((number, text))
+                continue
+            if b'"config":"default"' in pair:
+                # A trial is stored in one piece, with its default first and its control next.
+                defaults = (*(defaults if b'"control"' in pair else ()), (number, text))
+            latest[pair].append((*defaults, (number, text)))
+    lines = dict(chain(kept, *chain.from_iterable(latest.values())))
+    return list(_parse(path, sorted(lines.items()), False)), number
+
+
+def _parse(path: Path, lines: Iterable[_Line], with_raw: bool) -> Iterator[Measurement]:
     # A million lines name only a few thousand cells and configurations.
     config_of = cache(Config.parse)
     cell_of = cache(lambda c, n, r, b: Cell(collective=c, nodes=n, ranks=r, bytes=b))
-    with path.open("rb") as file:
-        for number, line in enumerate(file, start=1):
-            try:
-                record = from_json(line)
-                get = record.get
-                yield Measurement(
-                    cell=cell_of(
-                        record["collective"], record["nodes"], record["ranks"], record["bytes"]
-                    ),
-                    config=config_of(record["config"]),
-                    status=_STATUSES[record["status"]],
-                    time_us=get("time_us"),
-                    p25_us=get("p25_us"),
-                    p75_us=get("p75_us"),
-                    n_samples=get("n_samples", 0),
-                    cost_s=get("cost_s", 0.0),
-                    control=get("control", False),
-                    ran=config_of(record["ran"]) if "ran" in record else None,
-                    detail=get("detail", ""),
-                    raw=get("raw") if with_raw else None,
-                    launch=record["launch"],
-                    phase=_PHASES[record["phase"]],
-                    env=Config(record["env"]) if "env" in record else DEFAULT,
-                    at_s=get("at_s", 0.0),
-                )
-            except (ValueError, KeyError, TypeError, AttributeError, InputError):
-                if line.strip() and line.endswith(b"\n"):
-                    raise InputError(
-                        f"{path}, line {number} is damaged. Delete that line to go on without it."
-                    ) from None
+    for number, line in lines:
+        try:
+            record = from_json(line)
+            get = record.get
+            yield Measurement(
+                cell=cell_of(
+                    record["collective"], record["nodes"], record["ranks"], record["bytes"]
+                ),
+                config=config_of(record["config"]),
+                status=_STATUSES[record["status"]],
+                time_us=get("time_us"),
+                p25_us=get("p25_us"),
+                p75_us=get("p75_us"),
+                n_samples=get("n_samples", 0),
+                cost_s=get("cost_s", 0.0),
+                control=get("control", False),
+                ran=config_of(record["ran"]) if "ran" in record else None,
+                detail=get("detail", ""),
+                raw=get("raw") if with_raw else None,
+                launch=record["launch"],
+                phase=_PHASES[record["phase"]],
+                env=Config(record["env"]) if "env" in record else DEFAULT,
+                at_s=get("at_s", 0.0),
+            )
+        except (ValueError, KeyError, TypeError, AttributeError, InputError):
+            if line.strip() and line.endswith(b"\n"):
+                raise InputError(
+                    f"{path}, line {number} is damaged. Delete that line to go on without it."
+                ) from None
 
 
 def _record(m: Measurement) -> dict[str, Any]:

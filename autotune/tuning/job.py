@@ -100,7 +100,7 @@ def _open_session(
     folder.write_record(record)
     folder.journal_path.touch()
     journal.drop_torn_line(folder.journal_path)
-    measurements, stored = resume.working_set(journal.read(folder.journal_path))
+    measurements, stored = journal.read_recent(folder.journal_path)
     if measurements:
         # After `kill -9` the journal is ahead of the record.
         record.launches = max(record.launches, measurements[-1].launch)

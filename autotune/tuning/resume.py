@@ -1,20 +1,13 @@
-"""Continuing a run folder: whether this command and machine may, and from what."""
+"""Whether a run folder may be continued by this command on this machine."""
 
 import hashlib
-from collections import deque
-from collections.abc import Iterable
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from autotune.core.config import DEFAULT, Config
 from autotune.core.errors import InputError
-from autotune.core.measurement import Measurement, Phase, Status
 from autotune.core.spec import Spec
 from autotune.core.system import System
 from autotune.store.folder import Record, RunFolder
-
-_REPEATS_KEPT = 2
 
 
 def describe(spec: Spec) -> dict[str, Any]:
@@ -59,29 +52,3 @@ def reopen(record: Record, spec: Spec) -> bool:
         record.checkpoint.pop(key, None)
     record.checkpoint.get("launches_paired", {}).pop("with rules", None)
     return True
-
-
-def working_set(stored: Iterable[Measurement]) -> tuple[list[Measurement], int]:
-    """What a resumed run keeps in memory, and how many measurements there are in all.
-
-    The search gains little from a pair's older repeats, so a long record need not slow it down.
-    """
-    kept: list[tuple[int, Measurement]] = []
-    latest: dict[tuple[int, int, Config | None], deque[list[tuple[int, Measurement]]]] = {}
-    defaults: list[tuple[int, Measurement]] = []
-    count = 0
-    for count, m in enumerate(stored, start=1):
-        if m.phase is not Phase.SEARCH or m.status is not Status.OK:
-            kept.append((count, m))
-            continue
-        if m.config is DEFAULT:
-            # A trial is stored in one piece, with its default first and its control next.
-            defaults = defaults if m.control else []
-            defaults.append((count, m))
-        # The journal gives one object for each cell and configuration, and ids hash fastest.
-        key = (id(m.cell), id(m.config), None if m.env is DEFAULT else m.env)
-        if (repeats := latest.get(key)) is None:
-            repeats = latest[key] = deque(maxlen=_REPEATS_KEPT)
-        repeats.append([*defaults, (count, m)])
-    numbered = dict(chain(kept, *(trial for repeats in latest.values() for trial in repeats)))
-    return [numbered[number] for number in sorted(numbered)], count

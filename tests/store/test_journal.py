@@ -49,3 +49,16 @@ def test_damage_in_the_middle_is_named(path):
     path.write_bytes(b"{broken\n" + path.read_bytes())
     with pytest.raises(InputError, match="line 1 is damaged"):
         list(journal.read(path))
+
+
+def test_resuming_skips_only_older_repeats_and_keeps_each_with_its_default(path):
+    ring, tree = Config({"algorithm": "ring"}), Config({"algorithm": "tree"})
+    for launch, config in enumerate([tree, ring, ring, ring, ring], start=10):
+        trial = [
+            Measurement(cell=CELL, config=c, time_us=1, launch=launch) for c in (Config(), config)
+        ]
+        journal.append(path, trial)
+    recent, count = journal.read_recent(path)
+
+    assert count == 12
+    assert [m.launch for m in recent] == [7, 0, 10, 10, 13, 13, 14, 14]

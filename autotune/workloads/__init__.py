@@ -1,0 +1,1 @@
+"""Read what a job sends, from traces, logs and lists."""

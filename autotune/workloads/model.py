@@ -1,0 +1,74 @@
+"""A workload: the collectives that a job calls, and when, as far as its source says."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Call(NamedTuple):
+    """A kind of call. None is what the source does not say, and is never guessed."""
+
+    collective: str
+    ranks: int | None
+    bytes: int | None
+    """The whole buffer."""
+    nodes: int | None = None
+    dtype: str | None = None
+    """In torch's words, such as `bfloat16`."""
+
+
+class Usage(NamedTuple):
+    """One rank's calls of a kind over the whole input."""
+
+    count: int  # type: ignore[assignment]
+    time_us: float | None = None
+
+
+class Kind(StrEnum):
+    COMPUTE = "compute"
+    COMMUNICATION = "communication"
+    MEMORY = "memory"
+    HOST = "host"
+
+
+@dataclass(kw_only=True, slots=True)
+class Operation:
+    name: str
+    kind: Kind
+    start_us: float | None = None
+    duration_us: float | None = None
+    lane: int = 0
+    """The stream or thread. Operations of one lane run one after another."""
+    after: tuple[int, ...] = ()
+    """Positions of the operations that it waits for."""
+    call: Call | None = None
+    group: str | None = None
+    """The communicator, named alike on all its ranks."""
+
+
+@dataclass(kw_only=True)
+class RankTrace:
+    """What a reader finds for one rank. A file may hold several."""
+
+    source: Path
+    format: str
+    rank: int | None = None
+    world_size: int | None = None
+    host: str | None = None
+    calls: dict[Call, Usage] = field(default_factory=dict)
+    operations: list[Operation] = field(default_factory=list)
+    """Empty where the source has no order or times."""
+    steps_us: list[tuple[float, float]] = field(default_factory=list)
+    """The start and duration of each training step."""
+    notes: list[str] = field(default_factory=list)
+    """What the source lacks, and how to get it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Workload:
+    traces: tuple[RankTrace, ...]
+    calls: Mapping[Call, Usage]
+    """The same whether one rank's file was read or all of them."""
+    notes: tuple[str, ...] = ()
