@@ -92,6 +92,6 @@ def _guarded(guard: Guard | None, choice: Tree, default: Tree) -> Tree:
 
 
 def to_bytes(tree: Tree) -> bytes:
-    text = json.dumps(tree, indent=1).encode() + b"\n"
+    text = json.dumps(tree).encode() + b"\n"  # Indenting would slow `run` down.
     # MPICH maps the file and reads it as a C string, which a full last page would not end.
     return text + b"\n" * (len(text) % 4096 == 0)
