@@ -34,6 +34,8 @@ def batch_script(
     cwd: Path,
 ) -> str:
     """The site's variables can be secrets, so they stay in the cluster file, which is named."""
+    if "\\" in str(folder):
+        raise InputError(f"Slurm cannot write a log into {folder}. Choose an --out without a \\.")
     limit = limit_s(cluster, budget_s)
     options = {
         "job-name": JOB_NAME,
@@ -47,7 +49,7 @@ def batch_script(
         # "B:" sends it to the script, which the tuner replaces, and not to the ranks.
         "signal": f"B:USR1@{min(_WARNING_S, limit // 4)}",
         "chdir": folder,
-        "output": LOG_NAME,
+        "output": Path(str(folder).replace("%", "%%"), LOG_NAME),
         "open-mode": "append",
     }
     directives = [f"--{name}={_quoted(str(value))}" for name, value in options.items() if value]

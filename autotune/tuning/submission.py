@@ -23,6 +23,7 @@ from autotune.launchers.cluster import Cluster
 from autotune.launchers.registry import LAUNCHERS, launcher_name
 from autotune.store.folder import RunFolder
 from autotune.tuning import resume
+from autotune.tuning.job import cells_to_tune
 from autotune.tuning.status import has_status, note_origin, read_status
 
 SCRIPT_NAME = "job.sbatch"
@@ -92,7 +93,7 @@ def _checked_scales(spec: Spec, cluster: Cluster, folder: RunFolder) -> list[Sca
     if not spec.backend and cluster.gpus_per_node:
         spec = spec.model_copy(update={"backend": "nccl"})  # A login node shows no GPU.
     with closing(backend_for(spec, cluster, folder.work_path)) as backend:
-        scales = {cell.scale for cell in backend.cells()}
+        scales = {cell.scale for cell in cells_to_tune(backend, spec, cluster)}
     # A group of one rank on each node is measured in a job that fills the nodes.
     fullest = max(scales, key=lambda scale: scale.nodes)
     per_node = cluster.ranks_per_node or 1

@@ -1,0 +1,130 @@
+"""What every launcher must do. Slurm is a stand-in here, and real in tests/slurm."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from autotune.core.cell import Scale
+from autotune.core.errors import InputError
+from autotune.launchers.base import Job
+from autotune.launchers.batch_script import batch_script
+from autotune.launchers.cluster import LAUNCHER_NAMES, Cluster, load_cluster
+from autotune.launchers.registry import launcher_for
+
+GOLDEN = Path(__file__).with_name("golden")
+AWKWARD = """it's a "name" $(x) `y`; #z"""
+HOSTS = ["n1", AWKWARD]
+SITES = {
+    "local": {"launcher": "local"},
+    "mpiexec": {"launcher": "mpiexec", "hosts": HOSTS},
+    "torchrun-ssh": {"launcher": "torchrun", "hosts": HOSTS, "remote_shell": "ssh -p 2222"},
+    "torchrun-srun": {"launcher": "torchrun"},
+    "srun": {"launcher": "srun", "launcher_args": "--cpu-bind=none"},
+    "sbatch": {"launcher": "sbatch", "partition": "gpu"},
+    "pyxis": {"launcher": "slurm", "gpus_per_node": 2, "container": {"image": f"/i/{AWKWARD}"}},
+    "apptainer": {
+        "launcher": "slurm",
+        "container": {"runtime": "apptainer", "image": "t.sif", "mounts": "/data, /a b:/c:ro"},
+    },
+}
+
+
+@pytest.fixture(autouse=True)
+def programs(tmp_path, monkeypatch):
+    """An allocation of two nodes."""
+    answers = {"scontrol": "n1 n2", "sinfo": "n1 n2 n2 n3", "squeue": "1-02:03:04"}
+    for name, said in (answers | {"mpiexec": "", "ompi_info": ""}).items():
+        (tmp_path / name).write_text(f"#!/bin/sh\necho {said}\n")
+        (tmp_path / name).chmod(0o755)
+    for name in list(os.environ):
+        if not name.startswith("PYTEST"):
+            monkeypatch.delenv(name)
+    allocation = {"SLURM_JOB_ID": "7", "SLURM_JOB_NODELIST": "n[1-2]", "SLURM_JOB_NUM_NODES": "2"}
+    for name, value in (allocation | {"PATH": f"{tmp_path}:/usr/bin:/bin"}).items():
+        monkeypatch.setenv(name, value)
+
+
+def launch(name):
+    launcher = launcher_for(
+        Cluster(python="/py/bin/python", env={"TOKEN": "hunter2"}, **SITES[name])
+    )
+    nodes = min(launcher.max_nodes(), 2)
+    job = Job(
+        library="nccl",
+        scale=Scale(nodes=nodes, ranks=2 * nodes),
+        arguments=[f"/runs/{AWKWARD}/worker.pyz", "nccl"],
+        env={"NCCL_X": AWKWARD},
+        port=20000,
+    )
+    return launcher, job
+
+
+def test_every_launcher_is_covered():
+    assert {site["launcher"] for site in SITES.values()} == set(LAUNCHER_NAMES)
+
+
+@pytest.mark.parametrize("name", SITES)
+def test_contract(name, tmp_path):
+    launcher, job = launch(name)
+    command = launcher.command(job)
+    assert command[-2:] == job.arguments and "/py/bin/python" in command
+    assert not [word for word in command if "hunter2" in word], "commands are logged"
+    assert launcher.max_nodes() == {"local": 1, "sbatch": 3}.get(name, 2)
+    assert launcher.is_submitted_later == (name == "sbatch")
+    if launcher.is_submitted_later:
+        with pytest.raises(InputError, match="autotune tune"):
+            launcher.environment(job)
+    else:
+        assert launcher.environment(job).items() >= {"TOKEN": "hunter2", "NCCL_X": AWKWARD}.items()
+        assert launcher.seconds_left() == 93784
+    text = "".join(f"{word}\n" for word in command)
+    text = text.replace(f"{tmp_path}/", "").replace(sys.executable, "python")
+    assert text == (GOLDEN / f"{name}.txt").read_text()
+
+
+def test_apptainer_is_told_to_prefer_our_variables_to_the_images():
+    launcher, job = launch("apptainer")
+    assert launcher.environment(job)["APPTAINERENV_NCCL_X"] == AWKWARD
+
+
+def test_an_allocation_is_used_without_a_cluster_file(monkeypatch):
+    assert launcher_for(load_cluster(None)).hosts() == ["n1", "n2"]
+    monkeypatch.setenv("SLURM_JOB_NUM_NODES", "1")
+    assert launcher_for(load_cluster(None)).hosts() == []
+
+
+def test_slurm_submits_outside_an_allocation_and_sbatch_outside_its_own_job(monkeypatch):
+    monkeypatch.setenv("AUTOTUNE_JOB_ID", "7")
+    assert not launcher_for(Cluster(launcher="sbatch")).is_submitted_later
+    for name in ("SLURM_JOB_ID", "SLURM_JOB_NODELIST"):
+        monkeypatch.delenv(name)
+    assert launcher_for(Cluster(launcher="slurm")).is_submitted_later
+    assert launcher_for(Cluster()).seconds_left() is None
+    with pytest.raises(InputError, match="salloc"):
+        launcher_for(Cluster(launcher="srun")).hosts()
+
+
+def _script(cwd, command, **keys):
+    cluster = Cluster(launcher="slurm", env={"TOKEN": "hunter2"}, **keys)
+    size = {"nodes": 4, "ranks_per_node": 8, "budget_s": 3601}
+    return batch_script(cluster, command, folder=Path("/runs", AWKWARD), cwd=cwd, **size)
+
+
+def test_the_batch_script():
+    keys = {"account": "a\\b c", "partition": "gpu", "qos": "high", "gpus_per_node": 8}
+    command = ["python", "-m", "autotune", "tune", "--out", AWKWARD]
+    script = _script(Path("/home/a b"), command, sbatch_args="-C 'h100|h200'", **keys)
+    assert script == (GOLDEN / "job.sbatch").read_text()
+    assert "--time=2:00:00\n" in _script(Path("/"), command, time_limit="2h")
+
+
+def test_the_batch_script_runs_its_command_as_given(tmp_path):
+    (tmp_path / AWKWARD).mkdir()
+    program = "import json, os, sys; print(json.dumps([os.getcwd(), *sys.argv[1:]]))"
+    script = _script(tmp_path / AWKWARD, [sys.executable, "-c", program, AWKWARD, "a\nb"])
+    said = subprocess.run(["sh", "-c", script], capture_output=True, check=True).stdout
+    assert json.loads(said) == [str(tmp_path / AWKWARD), AWKWARD, "a\nb"]
