@@ -1,0 +1,160 @@
+"""The hand-written list of calls, in YAML, JSON or CSV."""
+
+import difflib
+import re
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import yaml
+
+from autotune.core.cell import MAX_RANKS, parse_collective
+from autotune.core.errors import InputError, not_known
+from autotune.core.table import Row, read_rows
+from autotune.core.units import parse_size
+from autotune.core.userfile import read_yaml
+from autotune.workloads.dtypes import dtype_name
+from autotune.workloads.merging import added
+from autotune.workloads.model import Call, RankTrace, Usage, Workload
+from autotune.workloads.reader import NoWorkloadError, Reader, Source
+
+FORMAT = "list"
+_KIND = "workload list"
+_FIELDS = ("collective", "ranks", "bytes", "size", "count", "nodes", "time", "time_us", "dtype")
+_UNKNOWN = "unknown"
+_EXAMPLE = "- {collective: allreduce, ranks: 8, size: 25MiB, count: 100}"
+_MICROSECONDS = {"ns": 1e-3, "us": 1, "\u00b5s": 1, "\u03bcs": 1, "ms": 1e3, "s": 1e6}
+_YAML_KEY = re.compile(
+    rb"""(?im)^(?:[^#\n]{0,200}[{,]|[- \t\xc2\xa0]*) *["']?(calls|collective)["']? *:"""
+)
+_CSV_HEADER = re.compile(
+    rb"""(?im)(?:^#?|[,;\t|\r])[ "\xc2\xa0]*collective[ "\xc2\xa0]*(?:[,;\t|\r]|$)"""
+)
+
+
+def _recognises(head: bytes) -> bool:
+    start = head[:16384]
+    return b"\0" not in start and bool(_YAML_KEY.search(start) or _CSV_HEADER.search(start))
+
+
+def _read(source: Source) -> list[RankTrace]:
+    data = source.stream.read()
+    if _YAML_KEY.search(data):
+        rows = list(_yaml_rows(data, source.path))
+    else:
+        text = re.sub(r"\r\n?", "\n", data.decode(errors="replace"))
+        rows = list(read_rows(text, source.path, ("collective", "count")))
+    if not rows:
+        raise NoWorkloadError(f"{source.path} lists no calls. Add one for each kind of call.")
+    calls = added(_entry(row) for row in rows)
+    return [RankTrace(source=source.path, format=FORMAT, calls=calls)]
+
+
+def _yaml_rows(data: bytes, path: Path) -> Iterator[Row]:
+    # The YAML loader takes a path, and the user's file may be packed.
+    with tempfile.TemporaryDirectory() as folder:
+        plain = Path(folder, "list")
+        plain.write_bytes(data)
+        try:
+            entries, node = read_yaml(plain, _KIND)
+        except InputError as error:
+            raise InputError(str(error).replace(str(plain), str(path))) from None
+    if isinstance(node, yaml.MappingNode):
+        found = [(entries[k.value], v) for k, v in node.value if k.value.lower() == "calls"]
+        entries, node = found[0] if found else (None, None)
+    if not isinstance(node, yaml.SequenceNode):
+        raise NoWorkloadError(f'{path} has no list of calls. Under "calls:", write: {_EXAMPLE}')
+    for entry, entry_node in zip(entries, node.value, strict=True):
+        place = f"{path}, line {entry_node.start_mark.line + 1}"
+        if not isinstance(entry, dict):
+            raise InputError(f"{place} is not a call. Write it like: {_EXAMPLE}")
+        fields = {
+            re.sub(r"[\s-]", "_", key.strip().lower()): _UNKNOWN if value is None else str(value)
+            for key, value in entry.items()
+        }
+        yield Row(place, fields, decimal_comma=False)
+
+
+def _entry(row: Row) -> tuple[Call, Usage]:
+    _check_names(row)
+    ranks = row.whole("ranks", most=MAX_RANKS) if _says(row, "ranks") else None
+    nodes = row.whole("nodes", most=ranks or MAX_RANKS) if _says(row, "nodes") else None
+    dtype = dtype_name(row.text("dtype"))
+    if _says(row, "dtype") and not dtype:
+        raise row.error("dtype", "one of torch's types, such as bfloat16")
+    try:
+        collective = parse_collective(row.text("collective"))
+    except InputError as error:
+        raise InputError(f"{row.place}: {error}") from None
+    count, time_us = row.whole("count"), _time_us(row)
+    call = Call(collective, ranks, _size(row), nodes, dtype)
+    return call, Usage(count, None if time_us is None else time_us * count)
+
+
+def _says(row: Row, field: str) -> bool:
+    return row.text(field).lower() not in ("", _UNKNOWN)
+
+
+def _check_names(row: Row) -> None:
+    """Other fields, such as a comment, are the user's own. A misspelt one would be lost."""
+    absent = [field for field in _FIELDS if field not in row.fields]
+    for name in row.fields:
+        if name not in _FIELDS and difflib.get_close_matches(name, absent, cutoff=0.8):
+            if name in ("note", "notes"):
+                continue
+            raise InputError(f"{row.place}: {not_known('field', name, absent)}")
+    for field in ("collective", "count"):
+        if not _says(row, field):
+            raise InputError(f'{row.place}: "{field}" is missing. Add it.')
+    for one, other in (("bytes", "size"), ("time", "time_us")):
+        if _says(row, one) and _says(row, other):
+            raise InputError(f'{row.place} gives both "{one}" and "{other}". Keep one.')
+
+
+def _size(row: Row) -> int | None:
+    field = "size" if _says(row, "size") or not row.text("bytes") else "bytes"
+    text = row.text(field)
+    if not text:
+        raise InputError(f'{row.place} has no size. Give the whole buffer as "bytes" or "size".')
+    if not _says(row, field):
+        return None
+    if not re.search(r"(?i)[bkmgts]$", text):
+        return row.whole(field, least=0)
+    try:
+        return parse_size(text.replace(",", ".") if row.decimal_comma else text)
+    except InputError as error:
+        raise InputError(f"{row.place}: {error}") from None
+
+
+def _time_us(row: Row) -> float | None:
+    if _says(row, "time_us"):
+        return row.positive("time_us")
+    if not _says(row, "time"):
+        return None
+    text = row.text("time").lower()
+    for unit, factor in _MICROSECONDS.items():
+        if text.endswith(unit):
+            number = Row(row.place, {"time": text.removesuffix(unit)}, row.decimal_comma)
+            return number.positive("time") * factor
+    raise row.error("time", "one call's time with its unit, such as 350us or 1.2ms")
+
+
+def write_list(workload: Workload) -> str:
+    """The workload's calls as YAML that reads back the same."""
+    lines = ["# bytes: the whole buffer. count: one rank's calls. time_us: one call.", "calls:"]
+    for call, usage in workload.calls.items():
+        fields = {
+            "collective": call.collective,
+            "ranks": call.ranks or _UNKNOWN,
+            "nodes": call.nodes or _UNKNOWN,
+            "bytes": _UNKNOWN if call.bytes is None else call.bytes,
+            "count": usage.count,
+            "dtype": dtype_name(call.dtype or ""),
+            "time_us": f"{usage.time_us / usage.count:.9g}" if usage.time_us else None,
+        }
+        pairs = (f"{name}: {value}" for name, value in fields.items() if value is not None)
+        lines.append(f"  - {{{', '.join(pairs)}}}")
+    return "\n".join(lines) + "\n"
+
+
+READER = Reader(kind=_KIND, max_bytes=2**20, recognises=_recognises, read=_read)

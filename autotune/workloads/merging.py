@@ -1,0 +1,59 @@
+"""From the calls of many ranks and files to one rank's calls over the whole input."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from autotune.workloads.model import Call, RankTrace, Usage
+
+
+def added(entries: Iterable[tuple[Call, Usage]]) -> dict[Call, Usage]:
+    """Sum one rank's calls by kind. A time is known only if all its parts are."""
+    calls: dict[Call, Usage] = {}
+    for call, usage in entries:
+        count, time_us = calls.get(call, Usage(0, 0.0))
+        total_us = None if time_us is None or usage.time_us is None else time_us + usage.time_us
+        calls[call] = Usage(count + usage.count, total_us)
+    return calls
+
+
+def without_copies(traces: Iterable[RankTrace], notes: list[str]) -> list[RankTrace]:
+    """Drop what an earlier file said already, such as a trace beside its packed copy."""
+    kept: list[RankTrace] = []
+    by_rank: defaultdict[int | None, list[RankTrace]] = defaultdict(list)
+    for trace in traces:
+        for other in by_rank[trace.rank]:
+            if other.source != trace.source and other == replace(
+                trace, source=other.source, notes=other.notes
+            ):
+                notes.append(f"{trace.source} says the same as {other.source}, so it counts once.")
+                break
+        else:
+            by_rank[trace.rank].append(trace)
+            kept.append(trace)
+    return kept
+
+
+def one_ranks_calls(traces: Sequence[RankTrace], notes: list[str]) -> dict[Call, Usage]:
+    """A rank's files add up. Where ranks differ, the one that makes a call most often counts."""
+    by_rank: defaultdict[object, list[RankTrace]] = defaultdict(list)
+    for position, trace in enumerate(traces):
+        is_anonymous = trace.rank is None and trace.format != "list"
+        by_rank[position if is_anonymous else (trace.world_size, trace.rank)].append(trace)
+    usages: defaultdict[Call, list[Usage]] = defaultdict(list)
+    for parts in by_rank.values():
+        for call, usage in added(item for part in parts for item in part.calls.items()).items():
+            usages[call].append(usage)
+    if repeated := next((parts for parts in by_rank.values() if len(parts) > 1), None):
+        names = " and ".join(dict.fromkeys(str(part.source) for part in repeated[:2]))
+        notes.append(f"Several recordings are of one rank, so their calls are added: {names}.")
+    if len(sizes := Counter(trace.world_size for trace in traces if trace.world_size)) > 1:
+        listed = " and ".join(map(str, sorted(sizes)))
+        notes.append(f"The files are from jobs of {listed} ranks. Give one job at a time.")
+    return {call: _typical(found) for call, found in usages.items()}
+
+
+def _typical(usages: list[Usage]) -> Usage:
+    count = max(usage.count for usage in usages)
+    times = [u.time_us for u in usages if u.time_us is not None and u.count == count]
+    return Usage(count, sum(times) / len(times) if times else None)

@@ -1,0 +1,34 @@
+"""What every reader of a workload format provides."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from autotune.core.errors import InputError
+from autotune.workloads.model import RankTrace
+
+HEAD_BYTES = 2**20
+
+
+class NoWorkloadError(InputError):
+    """A file says nothing of collectives. In a folder, it is passed over."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    path: Path
+    stream: BinaryIO
+    """Unpacked and limited in size. Text is UTF-8 without a byte-order mark."""
+    ranks: int | None = None
+    """The user's answer for the size of groups that the file leaves open."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reader:
+    kind: str
+    """What messages call one such file."""
+    max_bytes: int
+    recognises: Callable[[bytes], bool]
+    """Judges by the first `HEAD_BYTES`, never by the name."""
+    read: Callable[[Source], list[RankTrace]]

@@ -1,0 +1,58 @@
+"""The workload formats, and how a file's is told from its content."""
+
+import re
+from pathlib import Path
+
+from autotune.workloads import call_list
+from autotune.workloads.model import RankTrace
+from autotune.workloads.reader import HEAD_BYTES, NoWorkloadError, Reader, Source
+from autotune.workloads.unpacking import open_unpacked
+
+_KINETO = re.compile(
+    rb'\s*(\{.*?"(traceEvents|deviceProperties|distributedInfo)"\s*:|\[\s*\{[^{}]*"ph"\s*:)',
+    re.DOTALL,
+)
+_FOREIGN = {
+    rb"\x80[\x02-\x05][\x95}\](c]": (
+        "a pickle, such as a flight-recorder dump. Loading one can run code, so none is read"
+    ),
+    rb"PK\x03\x04|.{257}ustar": "an archive. Unpack it and give the folder",
+    rb"\x28\xb5\x2f\xfd|\xfd7zXZ|BZh\d1AY": "packed, but not by gzip. Unpack it first",
+    rb"SQLite format 3|NVIDIA Tegra Profiler": "a database or an Nsight report, which is not read",
+}
+
+
+def _read_kineto(source: Source) -> list[RankTrace]:
+    from autotune.workloads.kineto import read_kineto
+
+    return read_kineto(source.path, source.stream)
+
+
+# In order of how much they tell: of a job's files, the first kind that has sizes is read.
+READERS = {
+    "kineto": Reader(
+        kind="PyTorch profiler trace",
+        max_bytes=4 * 2**30,
+        recognises=lambda head: bool(_KINETO.match(head)),
+        read=_read_kineto,
+    ),
+    call_list.FORMAT: call_list.READER,
+}
+
+
+def format_of(path: Path) -> str:
+    with open_unpacked(path) as stream:
+        head = stream.read(HEAD_BYTES)
+    if not head.strip() and len(head) < HEAD_BYTES:
+        raise NoWorkloadError(f"{path} is empty. Check that the job finished writing it.")
+    for start, what in _FOREIGN.items():
+        if re.match(start, head, re.DOTALL):
+            raise NoWorkloadError(f"{path} is {what}.")
+    for name, reader in READERS.items():
+        if reader.recognises(head):
+            return name
+    *kinds, last = (reader.kind for reader in READERS.values())
+    raise NoWorkloadError(
+        f"{path} is no {', '.join(kinds)} or {last}. "
+        "Check the path, or record the job with: autotune trace -- COMMAND"
+    )

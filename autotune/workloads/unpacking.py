@@ -1,0 +1,88 @@
+"""A file as a stream that is unpacked, free of a byte-order mark, and limited in size."""
+
+import codecs
+import gzip
+import io
+import itertools
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from autotune.core.errors import InputError
+from autotune.core.units import format_size
+
+# Real traces pack by a factor of 10 to 60, and gzip can reach 1,030.
+MAX_PACKING_RATIO = 250
+ANY_RATIO_UP_TO_BYTES = 64 * 2**20
+_CHUNK_BYTES = 2**20
+
+
+@contextmanager
+def open_unpacked(path: Path, max_bytes: int | None = None, kind: str = "") -> Iterator[BinaryIO]:
+    """Open a plain or gzipped file. UTF-16 comes out as UTF-8."""
+    try:
+        file = path.open("rb")
+    except OSError as error:
+        raise InputError(f"{path}: cannot read this file: {error.strerror}.") from None
+    with file:
+        chunks = _as_utf8(_unpacked(path, file, max_bytes, kind))
+        yield io.BufferedReader(_Stream(chunks), _CHUNK_BYTES)
+
+
+def _unpacked(
+    path: Path, file: io.BufferedReader, max_bytes: int | None, kind: str
+) -> Iterator[bytes]:
+    try:
+        is_packed = file.peek(2).startswith(b"\x1f\x8b")
+        source = gzip.GzipFile(fileobj=file) if is_packed else file
+        least_size = 0 if is_packed else path.stat().st_size
+        size = 0
+        while chunk := source.read(_CHUNK_BYTES):
+            size += len(chunk)
+            if max_bytes is not None and max(size, least_size) > max_bytes:
+                raise InputError(
+                    f"{path} holds over {format_size(max_bytes)}, the limit for one {kind}. "
+                    "Record fewer steps."
+                )
+            if size > max(ANY_RATIO_UP_TO_BYTES, MAX_PACKING_RATIO * file.tell()):
+                raise InputError(
+                    f"{path} unpacks to over {MAX_PACKING_RATIO} times its size, which is the "
+                    "limit. If it is a real trace, unpack it with gunzip first."
+                )
+            yield chunk
+    except EOFError:
+        raise InputError(
+            f"{path} is cut short: its gzip data ends early. Copy it again."
+        ) from None
+    except (gzip.BadGzipFile, zlib.error):
+        raise InputError(f"{path} is damaged: it cannot be unpacked. Copy it again.") from None
+    except OSError as error:
+        raise InputError(f"{path}: cannot read this file: {error.strerror}.") from None
+
+
+def _as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    first = next(chunks, b"")
+    if first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        texts = codecs.iterdecode(itertools.chain([first], chunks), "utf-16", "replace")
+        yield from (text.encode() for text in texts)
+    else:
+        yield first.removeprefix(codecs.BOM_UTF8)
+        yield from chunks
+
+
+class _Stream(io.RawIOBase):
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks = filter(None, chunks)
+        self._rest = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        rest = self._rest or memoryview(next(self._chunks, b""))
+        size = min(len(buffer), len(rest))
+        buffer[:size] = rest[:size]
+        self._rest = rest[size:]
+        return size
