@@ -2,9 +2,10 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from autotune.core.cell import Cell, Scale
 from autotune.core.config import DEFAULT, Config
@@ -47,6 +48,17 @@ class Batch:
     thorough: bool = False
 
 
+class Demand(NamedTuple):
+    """A kind of call that a job makes, and its share of the job's communication time."""
+
+    collective: str
+    ranks: int
+    nodes: int | None
+    bytes: int
+    dtype: str | None
+    weight: float
+
+
 @dataclass(frozen=True, kw_only=True)
 class Forecast:
     """What can be said of a scale's launches before the first."""
@@ -84,6 +96,26 @@ class Backend(ABC):
     @abstractmethod
     def cells(self) -> list[Cell]:
         """What the spec asks for."""
+
+    def adopt(self, demands: Sequence[Demand]) -> dict[Cell, float]:
+        """Give the cells that stand for a job's calls, with their weights. Notes name the rest.
+
+        A backend that cannot measure every size takes its nearest, within a factor of two.
+        """
+        weights: dict[Cell, float] = defaultdict(float)
+        for demand in demands:
+            distances = {
+                cell: abs(math.log2(cell.bytes / demand.bytes))
+                for cell in self.cells()
+                if cell.series == (demand.collective, demand.nodes or cell.nodes, demand.ranks)
+            }
+            if distances and min(distances.values()) <= 1:
+                weights[min(distances, key=distances.__getitem__)] += demand.weight
+            elif (
+                note := f"Left out calls of {demand.collective} that are near no cell."
+            ) not in self.notes:
+                self.notes.append(note)
+        return dict(weights)
 
     @abstractmethod
     def candidates(self, cell: Cell) -> list[Config]:

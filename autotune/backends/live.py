@@ -8,12 +8,12 @@ import statistics
 import time
 from abc import abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
 from autotune.backends import grid, remote
-from autotune.backends.base import Backend, Batch, BrokenLaunchError, Forecast, Trial
+from autotune.backends.base import Backend, Batch, BrokenLaunchError, Demand, Forecast, Trial
 from autotune.core.cell import Cell, Scale, nearest_cell
 from autotune.core.config import Config
 from autotune.core.environment import for_the_record
@@ -63,6 +63,7 @@ class LiveBackend(Backend):
         self.library = ""
         self._overheads_s: dict[Scale, list[float]] = defaultdict(list)
         self._launches = 0
+        self._adopted: list[Cell] = []
         known = (*self.collectives, *self.other_collectives)
         if unknown := [name for name in spec.collectives if name not in known]:
             raise InputError(f"{self.name} has no {unknown[0]}. Use any of: {', '.join(known)}.")
@@ -142,13 +143,51 @@ class LiveBackend(Backend):
         """Take in what the library said of a call, for a library that says anything."""
         return None
 
+    def adopt(self, demands: Sequence[Demand]) -> dict[Cell, float]:
+        weights: dict[Cell, float] = defaultdict(float)
+        for demand in demands:
+            scale = self.scale_for(demand)
+            if demand.collective not in (*self.collectives, *self.other_collectives):
+                lack = f"{self.name} has no {demand.collective}"
+            elif demand.bytes > grid.MAX_LIVE_BYTES:
+                lack = "8 GiB and more cannot be measured"
+            else:
+                lack = self.obstacle_to(scale)
+            if not lack:
+                weights[
+                    nearest_cell(demand.collective, scale, demand.bytes, self.element_bytes)
+                ] += demand.weight
+            elif (note := f"Left out part of the workload: {lack}.") not in self.notes:
+                self.notes.append(note)
+        self._adopted = sorted(weights)
+        return dict(weights)
+
+    def scale_for(self, demand: Demand) -> Scale:
+        if demand.nodes is None and self.launcher.max_nodes() > 1:
+            raise InputError(
+                f"the workload does not say how many nodes its groups of {demand.ranks} ranks "
+                'span. Give --nodes, or "ranks_per_node" in the cluster file.'
+            )
+        return Scale(nodes=demand.nodes or 1, ranks=demand.ranks)
+
+    def obstacle_to(self, scale: Scale) -> str:
+        """Why a scale cannot be launched here, if it cannot."""
+        per_node = self.launcher.cluster.ranks_per_node or scale.ranks
+        if scale.nodes > self.launcher.max_nodes() or scale.ranks > scale.nodes * per_node:
+            return f"the launcher cannot reach {scale}"
+        return f"{scale} cannot be spread evenly" if scale.ranks % scale.nodes else ""
+
     def scales(self) -> list[Scale]:
+        if self._adopted:
+            return sorted({cell.scale for cell in self._adopted})
         per_node = self.launcher.cluster.ranks_per_node
         return grid.scales_for(
             self.spec, self.launcher.max_nodes(), per_node, self.suggested_ranks()
         )
 
     def cells(self) -> list[Cell]:
+        if self._adopted:
+            return self._adopted
         collectives = self.spec.collectives or self.collectives
         return grid.cells_for(
             self.spec.sizes or self.default_sizes, collectives, self.scales(), self.element_bytes
@@ -208,6 +247,10 @@ class LiveBackend(Backend):
         oversubscribed = cores is not None and any(s.ranks > s.nodes * cores for s in scales)
         fingerprint = {"library": self.library, **self.fingerprint()}
         self._note_skipped_knobs()
+        if self.spec.under_load:
+            self.notes.append(
+                "Each time is of a collective and as much concurrent compute, together."
+            )
         for warning in screen_warnings(self.facts["screen"], self.uses_sockets()):
             _LOG.warning("%s", warning)
             self.notes.append(warning)
@@ -319,6 +362,7 @@ class LiveBackend(Backend):
             "seconds": min(batch.seconds_left() - self.launch_cost_s(batch.scale), 1e9),
             "hang_s": _START_LIMIT_S,
             "thorough": batch.thorough,
+            "under_load": self.spec.under_load,
             "keep": self.spec.keep,
             "check_env": [name for name in expected if not name.startswith("/")],
             "check_files": [name for name in expected if name.startswith("/")],

@@ -4,14 +4,14 @@ import math
 import os
 import shutil
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from autotune.backends import grid
-from autotune.backends.base import Batch
+from autotune.backends.base import Batch, Demand
 from autotune.backends.live import LiveBackend
 from autotune.backends.shared_gpu import LOOPBACK_ENV, private_mps
 from autotune.core.cell import Cell, Scale
@@ -25,6 +25,7 @@ from autotune.launchers.base import Job, Launcher
 from autotune.profile.nccl import ALGORITHMS, MIN_VERSION, PROTOCOLS, RULED_COLLECTIVES
 from autotune.profile.targets import TARGETS
 
+_MOST_SHARING = 16
 _INSTALL_TORCH = 'Use the Python of your training job, or install torch: pip install "torch>=2.4"'
 
 
@@ -117,6 +118,40 @@ class Nccl(LiveBackend):
 
     def scales(self) -> list[Scale]:
         return sorted(self._layouts)
+
+    def adopt(self, demands: Sequence[Demand]) -> dict[Cell, float]:
+        dtypes = (demand.dtype for demand in demands if demand.dtype in DTYPE_BYTES)
+        if "dtype" not in self.spec.model_fields_set and (costliest := next(dtypes, None)):
+            self.spec = self.spec.model_copy(update={"dtype": costliest})
+            self.element_bytes = DTYPE_BYTES[costliest]
+        weights = super().adopt(demands)
+        self._layouts = {cell.scale: self._job_for(cell.scale) for cell in weights}
+        return weights
+
+    def _job_for(self, group: Scale) -> Scale:
+        """A group that takes part of each node runs beside its siblings, as in training."""
+        if self.spec.share_gpu:
+            return Scale(nodes=1, ranks=group.ranks)
+        full = group.nodes * (self.launcher.cluster.ranks_per_node or 0)
+        has_siblings = group.nodes > 1 and full > group.ranks and full % group.ranks == 0
+        return Scale(nodes=group.nodes, ranks=full) if has_siblings else group
+
+    def scale_for(self, demand: Demand) -> Scale:
+        if self.spec.share_gpu:
+            return Scale(nodes=demand.ranks, ranks=demand.ranks)
+        return super().scale_for(demand)
+
+    def obstacle_to(self, scale: Scale) -> str:
+        if self.spec.share_gpu:
+            return (
+                f"{scale.ranks} ranks are too many for one GPU"
+                if scale.ranks > _MOST_SHARING
+                else ""
+            )
+        is_local = self.spec.device == "gpu" and not self.launcher.hosts()
+        if is_local and scale.ranks > visible_gpus(self.launcher.site):
+            return f"this machine has too few GPUs for {scale}"
+        return super().obstacle_to(scale)
 
     def open(self) -> System:
         if self.spec.share_gpu and self.spec.device == "gpu":

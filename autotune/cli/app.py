@@ -6,7 +6,22 @@ from typing import Annotated
 import typer
 
 from autotune import __version__
-from autotune.cli import audit, doctor, export, profiles, run, runs, tune
+from autotune.cli import (
+    audit,
+    diff,
+    doctor,
+    export,
+    init,
+    merge,
+    plan,
+    predict,
+    profiles,
+    run,
+    runs,
+    status,
+    tune,
+    verify,
+)
 from autotune.cli.output import WarningPrinter
 from autotune.core.errors import InputError
 
@@ -36,20 +51,38 @@ def _listed_only() -> None:
     raise InputError("put `run` first: autotune run PROFILE -- COMMAND...")
 
 
+app.command()(init.init)
 app.command()(tune.tune)
+app.command()(plan.plan)
 app.command("run", help=run.SUMMARY)(_listed_only)
+app.command()(status.status)
 app.command()(profiles.show)
 app.command()(profiles.explain)
 app.command()(export.export)
 app.command()(runs.report)
+app.command()(verify.verify)
+app.command()(diff.diff)
+app.command()(merge.merge)
+app.command()(predict.predict)
 app.command()(doctor.doctor)
 app.command()(audit.audit)
+
+
+def _spread_lists(arguments: list[str]) -> list[str]:
+    """Let `--workload` take several files, as a shell's pattern gives them. Typer takes one."""
+    spread: list[str] = []
+    for word in arguments:
+        is_another = (
+            spread[-2:-1] == ["--workload"] and not word.startswith("-") and "--" not in spread
+        )
+        spread += ["--workload", word] if is_another else [word]
+    return spread
 
 
 def dispatch(arguments: list[str]) -> int:
     logging.getLogger("autotune").handlers = [WarningPrinter()]
     try:
-        status = app(arguments, prog_name="autotune", standalone_mode=False)
+        outcome = app(_spread_lists(arguments), prog_name="autotune", standalone_mode=False)
     except typer.Abort:
         raise KeyboardInterrupt from None
     except Exception as error:
@@ -58,4 +91,4 @@ def dispatch(arguments: list[str]) -> int:
             raise
         command = getattr(getattr(error, "ctx", None), "command_path", "autotune")
         raise InputError(f"{error.format_message().rstrip('.')}. See: {command} --help") from None
-    return status if isinstance(status, int) else 0
+    return outcome if isinstance(outcome, int) else 0

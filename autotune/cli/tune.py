@@ -48,6 +48,12 @@ def tune(
     sizes: Annotated[str | None, _option("SIZES", "32B:16MiB or 1KiB,3MiB.", _WHAT)] = None,
     ranks: Annotated[str | None, _option("N,N", "Ranks in all.", _WHAT)] = None,
     nodes: Annotated[str | None, _option("N,N", "Node counts.", _WHAT)] = None,
+    workload: Annotated[
+        list[Path] | None, _option("FILE...", "Tune what these traces send.", _WHAT)
+    ] = None,
+    under_load: Annotated[
+        bool, _flag("--under-load", "Time beside concurrent compute.", _WHAT)
+    ] = False,
     space: Annotated[Path | None, _option("FILE", "Your own search space.", _WHAT)] = None,
     assume_commutative: Annotated[
         bool, _flag("--assume-commutative", "Allow algorithms that need it.", _WHAT)
@@ -123,6 +129,7 @@ def tune(
 
         write_report(summary, folder.report_path)
         print(f"Report:  {folder.report_path}")
+    folder.discard_measurements()
     if stop.reason in ("SIGINT", "SIGTERM"):
         raise typer.Exit(128 + signal.Signals[stop.reason])
     if not stop.reason and not any(cell.default_us for cell in summary.cells):

@@ -62,6 +62,10 @@ class Spec(UserModel):
     ranks: Annotated[list[Annotated[int, Field(ge=2, le=MAX_RANKS)]], _LIST] = []
     """Ranks in all, not per node."""
     nodes: Annotated[list[Annotated[int, Field(ge=1, le=MAX_RANKS)]], _LIST] = []
+    workload: Annotated[list[Path], _LIST] = []
+    """Traces, logs or lists whose exact sizes and groups are tuned, weighted by their time."""
+    under_load: bool = False
+    """Time each collective together with concurrent compute."""
     budget: Annotated[float, BeforeValidator(checked_by(_seconds))] = 60.0
     """The most time to take, confirmation included, such as `90s`, `10m` or `2h`."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
@@ -110,6 +114,7 @@ def build_spec(
         relative = {
             key: path.parent / value.expanduser() for key, value in spec if isinstance(value, Path)
         }
-        spec = spec.model_copy(update=relative)
+        workload = [path.parent / file.expanduser() for file in spec.workload]
+        spec = spec.model_copy(update=relative | ({"workload": workload} if workload else {}))
     given = validate(Spec, settings, lambda place: name_of(str(place[0])))
     return spec.model_copy(update={key: getattr(given, key) for key in given.model_fields_set})

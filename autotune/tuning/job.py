@@ -39,7 +39,8 @@ def run_job(
     """
     folder = RunFolder(out)
     backend = backend_for(spec, cluster, folder.work_path)
-    cells = cells_to_tune(backend, spec)
+    weights = cells_to_tune(backend, spec, cluster)
+    cells = list(weights)
     earlier = RunFolder(spec.start_from).read_run() if spec.start_from else []
     if not folder.has_run():
         folder.check_is_free()
@@ -47,6 +48,7 @@ def run_job(
         record = folder.read_record() if folder.has_run() else None
         if record:
             resume.check_same_request(record, spec, out)
+            resume.check_same_cells(record, cells, out)
             if record.finished and not resume.reopen(record, spec):
                 _LOG.warning("%s is already finished, so nothing was measured again.", out)
                 return load_profile(folder.profile_path)
@@ -56,16 +58,22 @@ def run_job(
         _fit_into_allocation(session)
         session.budget_s -= 0 if spec.replay else outside_s
         session.costs.start_from(earlier)
-        return Stages(session=session, spec=spec, earlier=earlier).run()
+        return Stages(session=session, spec=spec, weights=weights, earlier=earlier).run()
 
 
-def cells_to_tune(backend: Backend, spec: Spec) -> list[Cell]:
-    cells = backend.cells()
-    if spec.keep_reductions:
-        cells = [cell for cell in cells if cell.collective not in REDUCING]
+def cells_to_tune(backend: Backend, spec: Spec, cluster: Cluster) -> dict[Cell, float]:
+    """The run's cells in order, and how much each matters."""
+    if spec.workload:
+        # The trace readers take a while to import, and most runs need none.
+        from autotune.tuning.workload_cells import weighted_cells
+
+        weights = weighted_cells(backend, spec, cluster)
+    else:
+        weights = dict.fromkeys(backend.cells(), 1.0)
+    cells = [c for c in sorted(weights) if not (spec.keep_reductions and c.collective in REDUCING)]
     if not cells:
         raise InputError("--keep-reductions leaves nothing to tune. Add other --collectives.")
-    return cells
+    return {cell: weights[cell] for cell in cells}
 
 
 def _fit_into_allocation(session: Session) -> None:

@@ -52,7 +52,10 @@ def plan_for(spec: Spec, cluster: Cluster, out: Path) -> Plan:
         tempfile.TemporaryDirectory() as scratch,
         closing(backend_for(spec, cluster, Path(scratch))) as backend,
     ):
-        cells, work = cells_to_tune(backend, spec), str(RunFolder(out).work_path.absolute())
+        cells, work = (
+            list(cells_to_tune(backend, spec, cluster)),
+            str(RunFolder(out).work_path.absolute()),
+        )
         forecasts = {scale: backend.forecast(scale) for scale in sorted({c.scale for c in cells})}
         candidates = {cell: backend.most_candidates(cell) for cell in cells}
         budget_s = min(spec.budget, backend.seconds_allowed())

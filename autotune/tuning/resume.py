@@ -4,6 +4,7 @@ import hashlib
 from pathlib import Path
 from typing import Any
 
+from autotune.core.cell import Cell
 from autotune.core.errors import InputError
 from autotune.core.spec import Spec
 from autotune.core.system import System
@@ -13,6 +14,8 @@ from autotune.store.folder import Record, RunFolder
 def describe(spec: Spec) -> dict[str, Any]:
     """The spec as it is recorded. A file counts by its content, wherever it lies."""
     files = {key: _digest(value) for key, value in spec if isinstance(value, Path)}
+    # Traces can be huge, so they count by the cells that they give.
+    files |= {"workload": "given"} if spec.workload else {}
     return spec.model_dump(mode="json", exclude_defaults=True) | files
 
 
@@ -30,6 +33,14 @@ def check_same_request(record: Record, spec: Spec, out: Path) -> None:
                 f'{out} holds a run with another "{key}" ({record.spec.get(key, "not set")}), and '
                 "is never overwritten. Choose another --out, or repeat that run's command."
             )
+
+
+def check_same_cells(record: Record, cells: list[Cell], out: Path) -> None:
+    if cells != record.cells:
+        raise InputError(
+            f"{out} holds a run of other sizes or scales than this workload and cluster give. "
+            "Go back to those, or choose another --out."
+        )
 
 
 def check_same_system(record: Record, system: System, out: Path) -> None:

@@ -84,6 +84,8 @@ class Stages:
 
     def _search(self, state: SearchState) -> Search:
         strategy = STRATEGIES[self.spec.strategy](self.spec.seed)
+        # A job's exact sizes are known, so the sizes between them do not matter.
+        strategy.refines_edges &= not self.spec.workload
         return Search(self.session, state, strategy, self.spec.margin)
 
     def _quick_search(self, env: Config, seconds: float) -> list[Choice]:

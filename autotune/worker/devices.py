@@ -7,12 +7,15 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 
 from autotune.worker import machine
+from autotune.worker.load import Overlap, host_load
 
 # Longer than torch takes to enqueue a collective, at any clock rate of today's GPUs.
 _ENQUEUE_CYCLES = 100_000
+_SIDE = 2048
 
 
 class Gpu:
@@ -55,10 +58,32 @@ class Gpu:
         end.synchronize()
         return float(start.elapsed_time(end)) * 1e3 / calls
 
+    def load(self, call_us: float, slowest: Callable[[Any], Any]) -> Overlap:
+        """Matrix products on a second stream. They fill the GPU, so every channel costs them."""
+        cuda: Any = torch.cuda
+        matrix, product = torch.zeros((2, _SIDE, _SIDE), dtype=torch.float16, device=self.device)
+        side = cuda.Stream()
+        unit_us = self.time_us(lambda: torch.mm(matrix, matrix, out=product), 3)
+        units = max(round(call_us / slowest(np.array([unit_us]))[0]), 1)
+
+        def overlap(call: Callable[[], object]) -> Callable[[], object]:
+            def both() -> None:
+                side.wait_stream(cuda.current_stream())
+                call()
+                with cuda.stream(side):
+                    for _ in range(units):
+                        torch.mm(matrix, matrix, out=product)
+                cuda.current_stream().wait_stream(side)
+
+            return both
+
+        return overlap
+
 
 class Cpu:
     backend = "gloo"
     device = torch.device("cpu")
+    load = staticmethod(host_load)
 
     def name(self) -> str:
         return "none"

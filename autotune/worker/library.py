@@ -31,6 +31,9 @@ class Operation(Protocol):
     def ran(self) -> dict[str, Any]:
         """What the library says of the last call, if it says anything."""
 
+    def add_load(self, call_us: float) -> None:
+        """From now on, time each call together with about this much concurrent compute."""
+
     def time_us(self, calls: int, warm_up: bool) -> Times:
         """This rank's samples, each the time of one call."""
 

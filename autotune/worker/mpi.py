@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial
 from time import perf_counter_ns
 from timeit import timeit
 from typing import Any
@@ -13,6 +14,7 @@ from mpi4py import MPI
 
 from autotune.worker import data
 from autotune.worker.library import Setting, Times, UnavailableError
+from autotune.worker.load import Overlap, host_load
 
 ELEMENT_BYTES = 4
 
@@ -59,6 +61,8 @@ class Mpi(ABC):
 
 
 class MpiOperation:
+    _overlap: Overlap | None = None
+
     def __init__(self, library: Mpi, collective: str, size: int) -> None:
         self._library, self._collective = library, collective
         layout = data.layout(collective, size // ELEMENT_BYTES, library.rank, library.size)
@@ -96,9 +100,14 @@ class MpiOperation:
     def ran(self) -> dict[str, Any]:
         return {}
 
+    def add_load(self, call_us: float) -> None:
+        self._overlap = host_load(call_us, self._library.slowest)
+
     def time_us(self, calls: int, warm_up: bool) -> Times:
         """A barrier parts the calls, or a root could run ahead and hide their latency."""
         call, arguments, barrier = self._call, self._arguments, self._library.side.Barrier
+        if self._overlap:
+            call, arguments = self._overlap(partial(call, *arguments)), ()
         elapsed_ns = []
         for _ in range(calls + warm_up):
             barrier()

@@ -157,7 +157,7 @@ class TorchOperation:
         layout = data.layout(collective, elements, self._rank, len(library.members))
         self._send, self._expected = self._tensor([layout.send]), self._tensor(layout.expected)
         self._receive = self._send.new_empty(layout.receive_length)
-        self._call = self._bind()
+        self._call = self._timed = self._bind()
         self._seen: _LastCall | None = None
 
     def _tensor(self, stretches: list[data.Stretch]) -> torch.Tensor:
@@ -214,10 +214,13 @@ class TorchOperation:
     def ran(self) -> dict[str, Any]:
         return self._seen._asdict() if self._seen else {}
 
+    def add_load(self, call_us: float) -> None:
+        self._timed = self._library.device.load(call_us, self._library.slowest)(self._call)
+
     def time_us(self, calls: int, warm_up: bool) -> Times:
         """One sample: the mean of calls back to back, as nccl-tests takes it."""
         dist.barrier(group=self._library.side)
-        return np.array([self._library.device.time_us(self._call, calls)])
+        return np.array([self._library.device.time_us(self._timed, calls)])
 
 
 connect = Torch

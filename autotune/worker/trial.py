@@ -63,6 +63,8 @@ class Trial:
         call_us = float(self._library.slowest(operation.time_us(1, False))[0])
         if effort_for(call_us, False).warm_up:
             call_us = float(np.median(self._library.slowest(operation.time_us(3, True))))
+        if self._plan["under_load"]:
+            operation.add_load(call_us)
         self._charge(default)
         checked = [default]
         for arm in self._arms[1:]:

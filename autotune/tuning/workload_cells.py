@@ -1,0 +1,57 @@
+"""The cells that a job really calls, weighted by the time that it spends in them."""
+
+import statistics
+
+from autotune.backends.base import Backend, Demand
+from autotune.core.cell import Cell
+from autotune.core.errors import InputError, plural
+from autotune.core.spec import Spec
+from autotune.launchers.cluster import Cluster
+from autotune.workloads.reading import read_workload
+from autotune.workloads.weights import call_weights
+
+MOST_CELLS = 200
+# Even a call that takes next to no time must not be made much slower.
+_LEAST_WEIGHT = 0.02
+
+
+def weighted_cells(backend: Backend, spec: Spec, cluster: Cluster) -> dict[Cell, float]:
+    """Make the backend measure the workload's cells, and give their weights, whose mean is 1."""
+    if spec.sizes or len(spec.ranks) > 1 or len(spec.nodes) > 1:
+        raise InputError(
+            "--workload decides the sizes and scales. Leave out --sizes, and give --ranks or "
+            "--nodes one value, which stands for what the files do not say."
+        )
+    workload = read_workload(
+        spec.workload,
+        ranks=next(iter(spec.ranks), None),
+        nodes=next(iter(spec.nodes), None),
+        ranks_per_node=cluster.ranks_per_node,
+    )
+    shares = call_weights(workload)
+    calls = [c for c in workload.calls if c.collective in (spec.collectives or [c.collective])]
+    demands = [
+        Demand(
+            call.collective, call.ranks, call.nodes, call.bytes, call.dtype, shares.get(call, 0)
+        )
+        for call in calls
+        if call.ranks and call.ranks > 1 and call.bytes
+    ]
+    if unknown := sum(call.ranks is None or call.bytes is None for call in calls):
+        lacking = f"{plural(unknown, 'kind')} of call with no group size or no size"
+        if not demands:
+            raise InputError(f"the workload has only {lacking}. Give the group size with --ranks.")
+        backend.notes.append(f"Left out {lacking} in the workload. --ranks gives the group size.")
+    weights = backend.adopt(sorted(demands, key=lambda demand: -demand.weight)[:MOST_CELLS])
+    if len(demands) > MOST_CELLS:
+        backend.notes.append(
+            f"Of {len(demands):,} kinds of call, the {MOST_CELLS} costliest were taken."
+        )
+    if not weights:
+        reasons = " ".join(backend.notes) or "It has no collective between two or more ranks."
+        raise InputError(f"nothing in the workload can be measured here. {reasons}")
+    mean = statistics.fmean(weights.values())
+    return {
+        cell: max(weight / mean, _LEAST_WEIGHT) if mean else 1.0
+        for cell, weight in weights.items()
+    }

@@ -1,0 +1,41 @@
+import math
+from contextlib import closing
+
+import pytest
+
+from autotune.backends.base import Batch, Trial
+from autotune.backends.registry import backend_for
+from autotune.core.spec import Spec
+from autotune.launchers.cluster import Cluster
+from tests.support.mpi import open_mpi
+
+# Counts the load's matrix products on the ranks, without changing them.
+SPY = """
+import concurrent.futures as futures, os
+submit = futures.ThreadPoolExecutor.submit
+def counted(self, work):
+    open(os.environ["LOAD_LOG"], "a").write(".")
+    return submit(self, work)
+futures.ThreadPoolExecutor.submit = counted
+"""
+
+
+@pytest.mark.parametrize(
+    "settings", [{"backend": "openmpi"}, {"device": "cpu"}], ids=["mpi", "torch"]
+)
+def test_compute_runs_beside_every_timed_call(tmp_path, settings):
+    (tmp_path / "sitecustomize.py").write_text(SPY)
+    spy = {
+        "PYTHONPATH": str(tmp_path),
+        "LOAD_LOG": str(tmp_path / "log"),
+        "GLOO_SOCKET_IFNAME": "lo",
+    }
+    spec = Spec(**settings, ranks=2, collectives="allreduce", sizes="256KiB", under_load=True)
+    with closing(backend_for(spec, Cluster(**open_mpi().cluster(**spy)), tmp_path)) as backend:
+        backend.open()
+        (cell,) = backend.cells()
+        batch = Batch(scale=cell.scale, trials=[Trial(cell=cell)], seconds_left=lambda: math.inf)
+        [[result]] = backend.launch(batch)
+
+    assert len((tmp_path / "log").read_text()) >= 2 * result.n_samples > 0
+    assert "concurrent compute" in backend.notes[-1]
