@@ -1,0 +1,99 @@
+"""`autotune diff`."""
+
+import json
+import statistics
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from autotune.cli.output import print_table
+from autotune.core.errors import plural
+from autotune.core.units import format_size, format_size_range, format_time_us
+from autotune.report.text import printable
+
+if TYPE_CHECKING:
+    from autotune.analysis.difference import RuleChange
+    from autotune.analysis.regression import TimeChange
+
+
+def diff(
+    first: Annotated[Path, typer.Argument(metavar="A", help="The earlier run or profile.")],
+    second: Annotated[Path, typer.Argument(metavar="B", help="The later one.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Compare two runs, and fail if the default has clearly become slower."""
+    from autotune.analysis.difference import difference
+
+    found = difference(first, second)
+    if as_json:
+        print(json.dumps(found.document(), indent=2))
+        raise typer.Exit(int(found.has_regression))
+    if not found.fingerprint:
+        print("The fingerprint is the same.")
+    for key, (before, after) in (found.fingerprint | found.env).items():
+        print(printable(f"{key}: {before or 'not set'} -> {after or 'not set'}"))
+    if found.rules is not None:
+        _print_rules(found.rules)
+    if found.times is not None:
+        _print_times(found.times)
+    for m in found.broken:
+        print(printable(f"The default now fails for {m.cell} ({m.status}). {m.detail}"))
+    print(*(f"\n{note}" for note in found.notes), sep="", end="\n" * bool(found.notes))
+    if found.has_regression:
+        print("\nRegression: B is clearly worse than A.")
+        raise typer.Exit(1)
+
+
+def _print_rules(changes: Sequence["RuleChange"]) -> None:
+    kinds = Counter(change.kind for change in changes)
+    counts = ", ".join(f"{count} {kind}" for kind, count in sorted(kinds.items()))
+    print(f"\nRules, by range of sizes: {counts or 'the same'}.")
+    if changes:
+        print_table(
+            ("collective", "nodes", "ranks", "sizes", "A", "B", "change"),
+            (
+                (
+                    *(c.collective, str(c.nodes), str(c.ranks)),
+                    format_size_range(c.min_bytes, c.max_bytes),
+                    *(c.before.label(), c.after.label(), c.kind),
+                )
+                for c in changes
+            ),
+            right=("nodes", "ranks"),
+        )
+
+
+def _print_times(changes: Sequence["TimeChange"]) -> None:
+    from autotune.analysis.regression import Trend
+
+    counts, reaches = Counter(c.trend for c in changes), [c.reach for c in changes if c.reach]
+    if not reaches:
+        print(
+            "\nDefault times: too little to tell. No cell has two launches in each run, so tune "
+            "the same cells with a larger --budget."
+        )
+        return
+    print(
+        f"\nDefault times in {plural(len(changes), 'cell')}: {counts[Trend.SLOWER]} slower, "
+        f"{counts[Trend.FASTER]} faster, {counts[Trend.WITHIN_NOISE]} within noise, "
+        f"{counts[Trend.TOO_LITTLE]} with too few launches to tell.\n"
+        f"In a typical cell, the spread of launches hides a change below "
+        f"{statistics.median(reaches):.2f}x."
+    )
+    if clear := [c for c in changes if c.trend in (Trend.SLOWER, Trend.FASTER)]:
+        print_table(
+            ("collective", "nodes", "ranks", "size", "A", "B", "B / A", "noise", "change"),
+            (
+                (
+                    *(c.cell.collective, str(c.cell.nodes), str(c.cell.ranks)),
+                    format_size(c.cell.bytes),
+                    *map(format_time_us, (c.before_us, c.after_us)),
+                    *(f"{c.ratio:.2f}x", f"{c.reach:.2f}x", c.trend),
+                )
+                for c in sorted(clear, key=lambda change: -change.ratio)
+            ),
+            right=("nodes", "ranks", "size", "A", "B", "B / A", "noise"),
+        )

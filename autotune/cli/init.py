@@ -1,0 +1,30 @@
+"""`autotune init`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from autotune.report.text import printable
+
+
+def init(
+    descriptors: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[PICO_FILE]...", help="PICO descriptors to convert."),
+    ] = None,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write.")] = Path(),
+) -> None:
+    """Write a first spec.yaml and cluster.yaml, from this machine or from PICO's files."""
+    from autotune.tuning.starter import FILE_NAMES, write_starter
+
+    draft = write_starter(out, descriptors or ())
+    spec, cluster = (out / name for name in FILE_NAMES)
+    for path, settings in ((spec, draft.spec), (cluster, draft.cluster)):
+        plain = [f"{k} {v}" for k, v in settings.items() if isinstance(v, str | int)]
+        print(printable(f"Wrote {path}{': ' * bool(plain)}{', '.join(plain)}"))
+    for note in draft.notes:
+        print(f"Note: {note}")
+    words = shlex.join([str(spec), "--cluster", str(cluster)])
+    print(f"\nEdit them, then see what a run would do:\n  autotune plan {words}")

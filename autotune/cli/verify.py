@@ -1,0 +1,114 @@
+"""`autotune verify`."""
+
+import json
+import shlex
+import signal
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from autotune.cli.output import print_table
+from autotune.cli.profiles import ProfileArgument
+from autotune.cli.tune import _flag, _option, _stopped_by_signals
+from autotune.core.errors import AutotuneError, plural
+from autotune.core.new_file import check_is_new, write_new
+from autotune.core.system import CAVEATS
+from autotune.core.units import format_duration, format_size_range
+from autotune.profile.document import load_profile, to_json
+from autotune.report.text import printable, shorten
+
+if TYPE_CHECKING:
+    from autotune.analysis.verification import Verification
+
+_NCCL = "NCCL (default: as tuned)"
+_MAX_DETAIL_CHARS = 300
+
+
+def verify(
+    path: ProfileArgument,
+    cluster: Annotated[Path | None, _option("FILE", "How to launch. Default: here.")] = None,
+    budget: Annotated[str | None, _option("TIME", "90s, 10m or 2h. Default: 60s.")] = None,
+    replay: Annotated[Path | None, _option("CSV", "Answer from a landscape.")] = None,
+    prune: Annotated[Path | None, _option("FILE", "Write a profile without the losers.")] = None,
+    out: Annotated[Path | None, _option("DIR", "Keep the measurements there.")] = None,
+    seed: Annotated[str | None, _option("N", "Default: 0.")] = None,
+    as_json: Annotated[bool, _flag("--json", "Print one JSON object.")] = False,
+    dtype: Annotated[str | None, _option("TYPE", "The element type.", _NCCL)] = None,
+    share_gpu: Annotated[bool, _flag("--share-gpu", "All ranks on one GPU.", _NCCL)] = False,
+    device: Annotated[str | None, _option("NAME", "gpu, or cpu for gloo.", _NCCL)] = None,
+) -> None:
+    """Measure a profile's rules again, and fail if one now loses to the default."""
+    from autotune.cli.progress import show_progress
+    from autotune.core.spec import build_spec
+    from autotune.launchers.cluster import load_cluster
+    from autotune.tuning import verifying
+    from autotune.tuning.session import Stop
+    from autotune.tuning.verifying.plan import tuned_settings
+
+    profile, site, stop = load_profile(path), load_cluster(cluster), Stop()
+    given = {"budget": budget, "replay": replay, "seed": seed, "dtype": dtype, "device": device}
+    given = {key: value for key, value in given.items() if value is not None}
+    settings = tuned_settings(profile, site) | given | ({"share_gpu": True} if share_gpu else {})
+    spec = build_spec(None, settings, lambda key: f"--{key.replace('_', '-')}")
+    if prune:
+        check_is_new(prune, "--prune")
+    with _stopped_by_signals(stop), show_progress(simulated=bool(replay)) as on_progress:
+        result = verifying.verify(profile, spec, site, out, stop=stop, on_progress=on_progress)
+    if as_json:
+        print(json.dumps(result.document(), indent=2))
+    else:
+        _print(result)
+    if stop.reason in ("SIGINT", "SIGTERM"):
+        raise typer.Exit(128 + signal.Signals[stop.reason])
+    if result.checked_nothing:
+        unwritten = f", so {prune} was not written" if prune else ""
+        raise AutotuneError(f"nothing could be checked{unwritten}. Each verdict says why.")
+    report = sys.stderr if as_json else sys.stdout
+    if prune:
+        pruned = result.pruned() if result.system else profile
+        write_new(prune, to_json(pruned), "--prune")
+        print(f"Pruned profile, with {plural(len(pruned.rules), 'rule')}: {prune}", file=report)
+    elif not result.passed:
+        again = f"autotune verify {shlex.quote(str(path))} --prune NEW.json"
+        print(f"Leave out what loses or fails with: {again}", file=report)
+    raise typer.Exit(0 if result.passed else 1)
+
+
+def _print(result: "Verification") -> None:
+    if not result.counts():
+        print("This profile has no rules and no variables, so it cannot lose to the default.")
+        return
+    for key, (then, now) in result.changes().items():
+        print(printable(f"Changed since tuning: {key} {then} is now {now}."))
+    details = [shorten(printable(v.detail), _MAX_DETAIL_CHARS) for v in result.rules.values()]
+    marks = {text: f"[{n}]" for n, text in enumerate(dict.fromkeys(filter(None, details)), 1)}
+    if result.rules:
+        print_table(
+            ("collective", "nodes", "ranks", "sizes", "configuration", "speedup (95%)", "verdict"),
+            (
+                (
+                    *(rule.collective, str(rule.nodes), str(rule.ranks)),
+                    format_size_range(rule.min_bytes, rule.max_bytes),
+                    rule.config.label(),
+                    str(verdict.gain or ""),
+                    f"{verdict.standing} {marks.get(detail, '')}".strip(),
+                )
+                for (rule, verdict), detail in zip(result.rules.items(), details, strict=True)
+            ),
+            right=("nodes", "ranks"),
+        )
+        print(*(f"{mark} {text}\n" for text, mark in marks.items()), sep="")
+    if env := result.env:
+        settings = " ".join(f"{name}={value}" for name, value in result.profile.env.items())
+        gain = f", {env.gain}" if env.gain else ""
+        print(printable(f"For the whole job, {settings}: {env.standing}{gain}; {env.detail}."))
+    for line in (*result.notes, *map(CAVEATS.get, result.system.labels if result.system else ())):
+        print(line)
+    counts = "; ".join(f"{standing}: {count}" for standing, count in result.counts().most_common())
+    cost = result.cost
+    took = cost and f" ({plural(cost.launches, 'launch')}, {format_duration(cost.measured_s)})"
+    print(f"{'Passed' if result.passed else 'Not passed'}{took or ''}. {counts.capitalize()}.")
+    if result.folder:
+        print(f"Measurements and logs: {result.folder}")

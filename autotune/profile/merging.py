@@ -1,0 +1,97 @@
+"""Joining profiles that were tuned apart, such as one for each scale."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import combinations
+
+from autotune.core.errors import InputError
+from autotune.profile.model import Cost, Profile, Rule, in_order
+
+
+def merge(profiles: Sequence[Profile]) -> Profile:
+    """One profile with all their rules, if those were confirmed under the same conditions."""
+    distinct = [p for number, p in enumerate(profiles) if p not in profiles[:number]]
+    for first, second in combinations(distinct, 2):
+        _check_alike(first, second)
+    first, costs = distinct[0], [p.cost for p in distinct if p.cost]
+    gains = [p.env_gain for p in distinct if p.env_gain]
+    total = Cost(
+        measured_s=round(sum(cost.measured_s for cost in costs), 3),
+        launches=sum(cost.launches for cost in costs),
+        measurements=sum(cost.measurements for cost in costs),
+    )
+    return Profile(
+        backend=first.backend,
+        rules=_rules(distinct),
+        env=first.env,
+        # The same variables were proved at each scale, and the least gain speaks for all.
+        env_gain=min(gains, key=lambda gain: gain.low) if len(gains) == len(distinct) else None,
+        uniform={
+            collective: config
+            for collective, config in first.uniform.items()
+            if all(p.uniform.get(collective) == config for p in distinct)
+        },
+        fingerprint={key: value for p in distinct for key, value in p.fingerprint.items()},
+        labels=tuple(dict.fromkeys(label for p in distinct for label in p.labels)),
+        cost=total if costs else None,
+    )
+
+
+def _check_alike(a: Profile, b: Profile) -> None:
+    if a.backend != b.backend:
+        raise InputError(
+            f"{a.path} is for {a.backend} and {b.path} for {b.backend}. "
+            "Keep one profile for each library."
+        )
+    if ("replayed" in a.labels) != ("replayed" in b.labels):
+        replayed, live = (a, b) if "replayed" in a.labels else (b, a)
+        raise InputError(
+            f"{replayed.path} is replayed and {live.path} is not. Measure it live first: "
+            f"autotune verify {replayed.path} --prune NEW.json"
+        )
+    for key in sorted(a.fingerprint.keys() & b.fingerprint.keys()):
+        if a.fingerprint[key] != b.fingerprint[key]:
+            raise InputError(
+                f"{a.path} was tuned with {key} {a.fingerprint[key]}, and {b.path} with "
+                f"{b.fingerprint[key]}. Bring the older up to date first: "
+                "autotune verify PROFILE --prune NEW.json"
+            )
+    for name in sorted({*a.env, *b.env}):
+        if a.env.get(name) != b.env.get(name):
+            raise InputError(
+                f"{name} is {a.env.get(name, 'not set')} in {a.path} and "
+                f"{b.env.get(name, 'not set')} in {b.path}, and rules hold only under the "
+                "variables that they were confirmed with. Tune those scales in one run, "
+                "or keep the profiles apart."
+            )
+
+
+def _rules(profiles: Sequence[Profile]) -> tuple[Rule, ...]:
+    """Where two rules make the same choice, the better evidence keeps the sizes they share."""
+    kept: dict[tuple[str, int, int], list[tuple[Rule, Profile]]] = defaultdict(list)
+    owned = [(rule, profile) for profile in profiles for rule in profile.rules]
+    for rule, owner in sorted(owned, key=lambda entry: _standing(entry[0]), reverse=True):
+        pieces = [rule]
+        for other, other_owner in kept[rule.series]:
+            if other.max_bytes < rule.min_bytes or rule.max_bytes < other.min_bytes:
+                continue
+            if other.config != rule.config:
+                raise InputError(
+                    f"{other_owner.path} has {other.config.label()} for {other}, where "
+                    f"{owner.path} has {rule.config.label()} for {rule}. Delete one of the two "
+                    "rules, or end one before the other starts."
+                )
+            pieces = [rest for piece in pieces for rest in _outside(piece, other)]
+        kept[rule.series] += [(piece, owner) for piece in pieces]
+    return tuple(in_order([rule for entries in kept.values() for rule, _ in entries]))
+
+
+def _standing(rule: Rule) -> tuple[int, bool, int]:
+    return rule.gain.launches if rule.gain else -1, not rule.predicted, len(rule.measured_bytes)
+
+
+def _outside(rule: Rule, other: Rule) -> list[Rule]:
+    below = replace(rule, max_bytes=min(rule.max_bytes, other.min_bytes - 1))
+    above = replace(rule, min_bytes=max(rule.min_bytes, other.max_bytes + 1))
+    return [piece for piece in (below, above) if piece.min_bytes <= piece.max_bytes]

@@ -1,0 +1,109 @@
+"""Write the JSON Schemas beside this file from the readers' models: python schemas/generate.py
+
+pydantic describes a value after our readers have parsed it. These describe what users write.
+"""
+
+import inspect
+import json
+from pathlib import Path
+from typing import Any
+
+from pydantic.json_schema import GenerateJsonSchema
+
+from autotune.core.cell import COLLECTIVES
+from autotune.core.space import Space
+from autotune.core.spec import Spec
+from autotune.launchers.cluster import Cluster
+
+MODELS = {"spec": Spec, "cluster": Cluster, "search-space": Space}
+Schema = dict[str, Any]
+
+_NUMBER = r"\d+(\.\d+)?"
+_SIZE = rf"\s*{_NUMBER}\s*([kmgtKMGT][iI]?)?([bB](ytes?)?)?\s*"
+_RANGE = rf"{_SIZE}(:{_SIZE}(:\s*\d+\s*)?)?"
+_UNIT = "(ms|s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?)"
+
+
+def _text(pattern: str) -> Schema:
+    return {"type": "string", "pattern": f"^({pattern})$"}
+
+
+def _either(*schemas: Schema) -> Schema:
+    return {"anyOf": [option for schema in schemas for option in schema.get("anyOf", [schema])]}
+
+
+_SIZES = _either({"type": "integer", "minimum": 1}, _text(rf"{_RANGE}(,{_RANGE})*,?"))
+# What each of our parsers takes, by its name.
+_PARSED = {
+    "_sizes": _either(_SIZES, {"type": "array", "items": _SIZES, "minItems": 1}),
+    "_seconds": _either(
+        {"type": "number", "exclusiveMinimum": 0}, _text(rf"{_NUMBER}|({_NUMBER}\s*{_UNIT}\s*)+")
+    ),
+    "_fraction": _either(
+        {"type": "number", "minimum": 0, "exclusiveMaximum": 1},
+        _text(r"\d{1,2}(\.\d+)?\s*%|0|0?\.\d+"),
+    ),
+    "parse_size": _either({"type": "integer", "minimum": 0}, _text(_SIZE)),
+    "parse_collective": {"enum": list(COLLECTIVES)},
+}
+
+
+class _AsWritten(GenerateJsonSchema):
+    def function_before_schema(self, schema: Any) -> Schema:
+        function, inner = schema["function"]["function"], super().function_before_schema(schema)
+        enclosed = inspect.getclosurevars(function).nonlocals
+        if "known" in enclosed:  # one_of
+            return {"enum": list(enclosed["known"])}
+        parser = enclosed.get("parse", function)  # checked_by
+        names = parser.__code__.co_names if parser.__name__ == "<lambda>" else [parser.__name__]
+        if parsed := next((_PARSED[name] for name in names if name in _PARSED), None):
+            return dict(parsed)
+        if function.__name__ == "as_list":
+            return _either(inner, *self._listed_in_one_value(inner.get("items", {})))
+        if function.__name__ in ("_words", "_lines"):
+            return _either(inner, {"type": "string"})
+        return inner
+
+    def _listed_in_one_value(self, item: Schema) -> list[Schema]:
+        options = item.get("anyOf", [item])
+        patterns = [o["pattern"][1:-1] for o in options if "pattern" in o] or item.get("enum")
+        if not patterns:
+            return [{"type": ["string", "number"]}]
+        one = rf"\s*({'|'.join(patterns)})\s*"
+        return [*(o for o in options if o.get("type") == "integer"), _text(f"{one}(,{one})*,?")]
+
+    # The readers take every scalar as text, so quotes never matter.
+    def int_schema(self, schema: Any) -> Schema:
+        return _either(super().int_schema(schema), _text(r"\d+"))
+
+    def bool_schema(self, schema: Any) -> Schema:
+        return _either({"type": "boolean"}, {"enum": ["true", "false", "yes", "no", "on", "off"]})
+
+    def str_schema(self, schema: Any) -> Schema:
+        return super().str_schema(schema) | {"type": ["string", "number", "boolean"]}
+
+    def model_fields_schema(self, schema: Any) -> Schema:
+        found = super().model_fields_schema(schema)
+        for name, described in found["properties"].items():
+            notes = {k: described.pop(k) for k in ("description", "default") if k in described}
+            if name not in found.get("required", ()):  # An empty value keeps the default.
+                options = _either(described, {"type": "null"})["anyOf"]
+                described = {"anyOf": [o for n, o in enumerate(options) if o not in options[:n]]}
+            found["properties"][name] = described | notes
+        found["properties"]["$schema"] = {"type": "string"}
+        return found
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def schema_text(name: str) -> str:
+    schema = MODELS[name].model_json_schema(schema_generator=_AsWritten)
+    return json.dumps({"$schema": _AsWritten.schema_dialect, **schema}, indent=2) + "\n"
+
+
+if __name__ == "__main__":
+    for name in MODELS:
+        path = Path(__file__).with_name(f"{name}.schema.json")
+        path.write_text(schema_text(name))
+        print(path)
