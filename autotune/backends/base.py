@@ -148,6 +148,10 @@ class Backend(ABC):
         """The variables that can matter here and that the site has left open."""
         return []
 
+    def advice(self, env: Config) -> list[str]:
+        """What to tell the user about the launch knobs that were kept, or not."""
+        return []
+
     def resize(self, cell: Cell, size: int) -> Cell | None:
         """The cell of about another size, if any size can be measured."""
         return None

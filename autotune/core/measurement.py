@@ -16,6 +16,7 @@ class Phase(StrEnum):
     SEARCH = "search"  # Trying per-call configurations.
     CONFIRM = "confirm"  # Exported rules against the default, inside fresh launches.
     PAIRED = "paired"  # Fresh launches with the launch knobs against fresh launches without.
+    IMPORTED = "imported"  # Read from another benchmark's output.
 
     @property
     def is_thorough(self) -> bool:
@@ -55,6 +56,8 @@ class Measurement:
     detail: str = ""
     raw: Mapping[str, Any] | None = None
     """Per-call samples. They are stored, but not read back into memory."""
+    source: str = ""
+    """For an imported time, the name of its entry in the record's `sources`."""
     launch: int = 0
     phase: Phase = Phase.SEARCH
     env: Config = DEFAULT

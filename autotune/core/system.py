@@ -8,6 +8,8 @@ from typing import Any
 # How a run's figures must be qualified wherever they are shown.
 CAVEATS = {
     "replayed": "Replayed from recorded times with simulated noise. Nothing was measured live.",
+    "imported": "Imported from other benchmarks' logs. Any gain is unconfirmed until "
+    "`autotune verify` has measured it.",
     "loopback": "Loopback: the ranks shared one machine's devices, so this is no real fabric.",
     "oversubscribed": "Oversubscribed scales have more ranks than cores: their gains hold only "
     "for jobs that share cores in the same way.",

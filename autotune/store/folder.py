@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -27,12 +27,27 @@ _LOG = logging.getLogger(__name__)
 _MAX_RECORD_BYTES = 64 * 2**20
 
 
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    """One benchmark run inside an imported file."""
+
+    name: str
+    """Unique in the run: the file's name, and the test's if the file has several."""
+    file: str
+    collective: str | None = None
+    hosts: tuple[str, ...] = ()
+    ranks: int | None = None
+    failure: str = ""
+    """Why it ended early, in the log's own words."""
+
+
 @dataclass(kw_only=True)
 class Record:
     """The content of `run.json`."""
 
     format: int = FORMAT
     started: str
+    kind: Literal["tune", "bench", "import"] = "tune"
     spec: dict[str, Any]
     system: System
     notes: list[str] = field(default_factory=list)
@@ -46,6 +61,8 @@ class Record:
     cells: list[Cell]
     edge_cells: list[Cell] = field(default_factory=list)
     """Sizes that the search added to find where a rule should end."""
+
+    sources: list[Source] = field(default_factory=list)
 
     def all_cells(self) -> list[Cell]:
         return self.cells + self.edge_cells

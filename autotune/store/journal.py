@@ -100,6 +100,7 @@ def _parse(path: Path, lines: Iterable[_Line], with_raw: bool) -> Iterator[Measu
                 control=get("control", False),
                 ran=config_of(record["ran"]) if "ran" in record else None,
                 detail=get("detail", ""),
+                source=get("source", ""),
                 raw=get("raw") if with_raw else None,
                 launch=record["launch"],
                 phase=_PHASES[record["phase"]],
@@ -125,6 +126,7 @@ def _record(m: Measurement) -> dict[str, Any]:
         "at_s": round(m.at_s, 4),
         "ran": m.ran and str(m.ran),
         "detail": m.detail,
+        "source": m.source,
         "raw": m.raw,
     }
     return {

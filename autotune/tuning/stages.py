@@ -57,6 +57,8 @@ class Stages:
         record.finished = not session.stop.reason
         if record.finished:
             self._note_what_the_budget_left(state, confirmation.unsettled())
+            for advice in session.backend.advice(deployed.env):
+                session.note(advice)
         return self._write(deployed)
 
     def _drop_scales_that_do_not_fit(self) -> None:

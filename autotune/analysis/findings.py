@@ -1,0 +1,18 @@
+"""What a diagnosis says."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    kind: str
+    message: str
+    evidence: str
+    advice: str = ""
+    """The next thing to try."""
+    is_alarm: bool = True
+    """False for what merely describes a healthy system."""
+    details: Mapping[str, Any] = field(default_factory=dict)
+    """The same facts for programs."""

@@ -1,0 +1,1 @@
+"""Read the logs of other benchmarks."""
