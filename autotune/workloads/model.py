@@ -46,6 +46,15 @@ class Operation:
     call: Call | None = None
     group: str | None = None
     """The communicator, named alike on all its ranks."""
+    issued_us: float | None = None
+    """When the host asked for it."""
+    blocks_host: bool = False
+    """The host goes on only once it is over."""
+    sm_share: float | None = None
+    """The share of the device's multiprocessors that its blocks can fill."""
+    bypasses_library: bool = False
+    """Communication by a framework's own kernel, which no tuning of the library reaches."""
+    copied_bytes: int | None = None
 
 
 @dataclass(kw_only=True)
@@ -57,6 +66,8 @@ class RankTrace:
     rank: int | None = None
     world_size: int | None = None
     host: str | None = None
+    device: str | None = None
+    """The accelerator's name."""
     calls: dict[Call, Usage] = field(default_factory=dict)
     operations: list[Operation] = field(default_factory=list)
     """Empty where the source has no order or times."""

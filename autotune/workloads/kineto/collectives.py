@@ -1,0 +1,122 @@
+"""Count each collective once, though a trace shows it at up to five levels."""
+
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from autotune.workloads.kineto import metadata
+from autotune.workloads.kineto.events import ANNOTATIONS, Events, HostEvent, Span, Thread
+from autotune.workloads.model import Call
+
+_Item = TypeVar("_Item")
+
+
+@dataclass(kw_only=True, slots=True)
+class Collective:
+    call: Call
+    group: str | None = None
+    span: Span | None = None
+    """On the host. A replayed CUDA graph, for one, has only kernels."""
+    issued: Span | None = None
+    """The `c10d::*` operator, where a worker thread runs the collective."""
+    external_id: int | None = None
+    time_us: float | None = None
+
+
+class Enclosing(Generic[_Item]):
+    """Finds the span, among some that do not nest, in which another starts."""
+
+    def __init__(self, items: Iterable[tuple[Span, _Item]]) -> None:
+        self._items: dict[Thread, list[tuple[Span, _Item]]] = defaultdict(list)
+        for span, item in sorted(items, key=lambda pair: pair[0].start_us):
+            self._items[span.thread].append((span, item))
+
+    def around(self, inner: Span) -> _Item | None:
+        items = self._items.get(inner.thread, [])
+        index = bisect_right(items, inner.start_us, key=lambda pair: pair[0].start_us) - 1
+        return items[index][1] if index >= 0 and inner.start_us < items[index][0].end_us else None
+
+
+def host_collectives(events: Events) -> list[Collective]:
+    """Take `record_param_comms` where it describes the call, and otherwise the annotation."""
+    found = [
+        Collective(
+            call=call,
+            group=metadata.group_of(args),
+            span=span,
+            external_id=metadata.whole_number(args.get("External id")),
+        )
+        for span, args in events.host
+        if span.name == "record_param_comms" and (call := metadata.described_call(args))
+    ]
+    described = Enclosing((each.span, each) for each in found if each.span)
+    operators = _named(events, ("c10d::",))
+    annotations = _named(events, ANNOTATIONS)
+    outers = Enclosing((event.span, event) for event in operators)
+    in_turn = len(operators) == len(annotations)
+    annotated_threads = {event.span.thread for event in annotations}
+    if found and not annotated_threads & {each.span.thread for each in found if each.span}:
+        annotations = []  # Worker threads repeat the records.
+    for position, (span, args) in enumerate(annotations):
+        name = metadata.collective_named(span.name)
+        if name and not described.around(span):
+            outer = outers.around(span) or (operators[position] if in_turn else None)
+            # gloo runs some collectives as others, and labels them with what it ran.
+            name = (outer and metadata.collective_named(outer.span.name)) or name
+            call = metadata.shaped_call(name, args, outer.args if outer else {})
+            found.append(Collective(call=call, span=span, issued=outer.span if outer else None))
+    return sorted(found, key=lambda each: each.span.start_us if each.span else 0)
+
+
+def _named(events: Events, prefixes: tuple[str, ...]) -> list[HostEvent]:
+    chosen = (
+        event
+        for event in events.host
+        if event.span.name.startswith(prefixes) and metadata.collective_named(event.span.name)
+    )
+    return sorted(chosen, key=lambda event: event.span.start_us)
+
+
+def pair_kernels(events: Events, on_host: list[Collective]) -> list[Collective]:
+    """Give kernels their calls and calls their times. Returns the calls that only kernels show."""
+    by_place = Enclosing((each.span, each) for each in on_host if each.span)
+    by_id = {each.external_id: each for each in on_host if each.external_id}
+    orphans = []
+    for position, args in events.kernel_args.items():
+        kernel = events.device[position]
+        launch = events.launches.get(events.correlations[position])
+        call = metadata.described_call(args)
+        owner = by_place.around(launch) if launch else None
+        if owner is None and call:
+            owner = by_id.get(metadata.whole_number(args.get("External id")) or 0)
+        if owner:
+            if call and owner.call.ranks is None:
+                owner.call, owner.group = call, metadata.group_of(args)
+            kernel.call, kernel.group = owner.call, owner.group
+            owner.time_us = (owner.time_us or 0) + (kernel.duration_us or 0)
+        elif call:
+            kernel.call, kernel.group = call, metadata.group_of(args)
+            orphans.append(kernel)
+        elif name := metadata.collective_of_kernel(kernel.name):
+            kernel.call = Call(name, None, None)
+            orphans.append(kernel)
+
+    # A kernel that lost its link may belong to a call that is already counted.
+    untimed: dict[Call, list[Collective]] = defaultdict(list)
+    for each in reversed(on_host):
+        if each.time_us is None:
+            untimed[each.call].append(each)
+    spare = Counter(each.call.collective for each in on_host if each.time_us is None)
+    extra = []
+    for kernel in orphans:
+        assert kernel.call
+        if untimed[kernel.call]:
+            untimed[kernel.call].pop().time_us = kernel.duration_us
+            spare[kernel.call.collective] -= 1
+        elif kernel.call.bytes is None and spare[kernel.call.collective] > 0:
+            spare[kernel.call.collective] -= 1
+        else:
+            extra.append(Collective(call=kernel.call, time_us=kernel.duration_us))
+    return extra

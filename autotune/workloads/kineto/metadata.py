@@ -1,0 +1,123 @@
+"""What an event's name and arguments say about a collective."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from autotune.core.cell import MAX_RANKS
+from autotune.core.units import MAX_BYTES
+from autotune.workloads.model import Call
+
+# By prefix, longest match first.
+_COLLECTIVES = {
+    "allreduce": "allreduce",
+    "allgather": "allgather",
+    "reducescatterblock": "reduce_scatter_block",
+    "reducescatter": "reduce_scatter",
+    "alltoall": "alltoall",
+    "broadcast": "broadcast",
+    "bcast": "broadcast",
+    "reduce": "reduce",
+    "gather": "gather",
+    "scatter": "scatter",
+    "send": "sendrecv",
+    "recv": "sendrecv",
+}
+_DTYPES = {
+    spelling: (dtype, size)
+    for dtype, size, *others in (
+        ("float64", 8, "double"),
+        ("float32", 4, "float"),
+        ("float16", 2, "half"),
+        ("bfloat16", 2),
+        ("int64", 8, "long", "longint", "longlong"),
+        ("int32", 4, "int"),
+        ("int16", 2, "short", "shortint"),
+        ("int8", 1, "char", "signedchar"),
+        ("uint64", 8),
+        ("uint32", 4),
+        ("uint16", 2),
+        ("uint8", 1, "byte", "unsignedchar"),
+        ("bool", 1),
+        ("complex64", 8, "complexfloat", "complex<float>"),
+        ("complex128", 16, "complexdouble", "complex<double>"),
+    )
+    for spelling in (dtype, *others)
+}
+_KERNEL = re.compile(r"Kernel_([A-Za-z]+)")
+_BY_SHARD = ("allgather", "gather", "scatter")
+
+
+def collective_named(name: object) -> str | None:
+    """None for what moves no data of its own, such as `wait` and `barrier`."""
+    key = re.sub(r"^\w+:+|_", "", str(name).lower())
+    if "barrier" in key:
+        return None
+    return next((known for start, known in _COLLECTIVES.items() if key.startswith(start)), None)
+
+
+def collective_of_kernel(name: str) -> str | None:
+    """None for `SendRecv`, which also runs all-to-all, gather and scatter, and for `Generic`."""
+    match = _KERNEL.search(name)
+    collective = collective_named(match[1]) if match else None
+    return None if collective == "sendrecv" else collective
+
+
+def described_call(args: Mapping[str, Any]) -> Call | None:
+    """The call in the arguments that traces have had since PyTorch 2.2."""
+    collective = collective_named(args.get("Collective name"))
+    if collective is None:
+        return None
+    ranks = whole_number(args.get("Group size"), MAX_RANKS) or None
+    dtype, width = _dtype(args.get("dtype"))
+    given, taken = (whole_number(args.get(f"{side} msg nelems")) for side in ("In", "Out"))
+    elements = max(given or 0, taken or 0) if (given, taken) != (None, None) else None
+    if collective in _BY_SHARD and elements and not (given and taken and given != taken):
+        # Only one rank's block is recorded, as on the ranks that are not the root.
+        elements = elements * ranks if ranks else None
+    size = elements * width if elements is not None and width else None
+    return Call(collective, ranks, size, dtype=dtype)
+
+
+def shaped_call(collective: str, args: Mapping[str, Any], outer: Mapping[str, Any]) -> Call:
+    """The call of an older trace, from the shapes of `nccl:*` and of the `c10d::*` around it."""
+    types = args.get("Input type")
+    dtype, width = _dtype(types[0] if isinstance(types, list) and types else None)
+    elements, ranks = _elements(args, 0), None
+    if collective in ("allgather", "reduce_scatter"):
+        shard, whole = sorted(_elements(outer, index) or 0 for index in (0, 1))
+        if shard and whole > shard and whole % shard == 0:
+            elements, ranks = whole, whole // shard
+    if collective in _BY_SHARD and ranks is None:
+        elements = None
+    size = elements * width if elements is not None and width else None
+    return Call(collective, ranks, size, dtype=dtype)
+
+
+def group_of(args: Mapping[str, Any]) -> str | None:
+    """Sibling groups can share a name, so their members are part of it."""
+    parts = (args.get("Process Group Name", args.get("Process Group ID")), args.get(_MEMBERS))
+    return " ".join(str(part) for part in parts if part is not None) or None
+
+
+_MEMBERS = "Process Group Ranks"
+
+
+def whole_number(value: object, limit: int = MAX_BYTES // 16) -> int | None:
+    if isinstance(value, str) and value.isdecimal() and len(value) < 20:
+        value = int(value)
+    return value if type(value) is int and 0 <= value <= limit else None
+
+
+def _dtype(name: object) -> tuple[str | None, int | None]:
+    key = re.sub(r"c10::|torch\.| ", "", str(name).lower())
+    return (key, 1) if key.startswith("float8") else _DTYPES.get(key, (None, None))
+
+
+def _elements(args: Mapping[str, Any], index: int) -> int | None:
+    shapes = args.get("Input Dims", args.get("Input dims"))
+    shape = shapes[index] if isinstance(shapes, list) and len(shapes) > index else None
+    if not isinstance(shape, list) or any(whole_number(length) is None for length in shape):
+        return None
+    return whole_number(math.prod(map(int, shape[:64])))

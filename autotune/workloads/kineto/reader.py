@@ -1,0 +1,128 @@
+"""From a profiler trace to one rank's calls, timeline, and notes on what the trace lacks."""
+
+import gc
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from statistics import fmean
+from typing import IO, Any
+
+from autotune.core.cell import MAX_RANKS
+from autotune.core.errors import plural
+from autotune.workloads.kineto.collectives import Collective, host_collectives, pair_kernels
+from autotune.workloads.kineto.device_graph import device_operations
+from autotune.workloads.kineto.events import Events
+from autotune.workloads.kineto.host_graph import host_operations
+from autotune.workloads.kineto.metadata import whole_number
+from autotune.workloads.kineto.stream import EventStream
+from autotune.workloads.model import Call, RankTrace, Usage
+
+_HOST_BACKENDS = ("mpi", "gloo")
+
+
+def read_kineto(path: Path, stream: IO[bytes]) -> list[RankTrace]:
+    """Read one rank's trace from `stream`, which is unpacked UTF-8. `path` is for messages."""
+    # Millions of objects and no cycles: collecting would only walk them again and again.
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return [_read(path, stream)]
+    finally:
+        if was_collecting:
+            gc.enable()
+
+
+def _read(path: Path, stream: IO[bytes]) -> RankTrace:
+    source, events = EventStream(path, stream), Events()
+    for batch in source.batches():
+        events.add(batch)
+    events.steps.sort(key=lambda step: step.start_us)
+    job = _mapping(source.header.get("distributedInfo"))
+    collectives = host_collectives(events)
+    runs_on_host = not events.kernel_args and (
+        job.get("backend") in _HOST_BACKENDS
+        or any(span.name.startswith(_HOST_BACKENDS) for span, _ in events.host)
+    )
+    if not runs_on_host:
+        collectives += pair_kernels(events, collectives)
+    operations = (
+        host_operations(events, collectives) if runs_on_host else device_operations(events)
+    )
+
+    if ranks := _only_group_size(job):
+        for each in (*collectives, *operations):
+            if each.call and each.call.ranks is None:
+                each.call = each.call._replace(ranks=ranks)
+    devices = source.header.get("deviceProperties")
+    device = _mapping(devices[0] if isinstance(devices, list) and devices else None).get("name")
+    host = source.header.get("host_name")
+    return RankTrace(
+        source=path,
+        format="kineto",
+        rank=whole_number(job.get("rank"), MAX_RANKS),
+        world_size=whole_number(job.get("world_size"), MAX_RANKS) or None,
+        host=host if isinstance(host, str) else None,
+        device=device if isinstance(device, str) else None,
+        calls=_usage(collectives),
+        operations=operations,
+        steps_us=[(step.start_us, step.end_us - step.start_us) for step in events.steps],
+        notes=list(_notes(events, collectives)),
+    )
+
+
+def _mapping(value: object) -> Mapping[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _only_group_size(job: Mapping[str, Any]) -> int | None:
+    """The size of every process group, if the trace lists them and they are all alike."""
+    groups = job.get("pg_config")
+    if not isinstance(groups, list):
+        return None
+    sizes = {whole_number(_mapping(group).get("pg_size"), MAX_RANKS) for group in groups}
+    return sizes.pop() if len(sizes) == 1 else None
+
+
+def _usage(collectives: list[Collective]) -> dict[Call, Usage]:
+    times: dict[Call, list[float | None]] = defaultdict(list)
+    for each in collectives:
+        times[each.call].append(each.time_us)
+    usage = {}
+    for call, each_us in times.items():
+        known = [time for time in each_us if time is not None]
+        usage[call] = Usage(len(each_us), fmean(known) * len(each_us) if known else None)
+    return usage
+
+
+def _notes(events: Events, collectives: list[Collective]) -> Iterator[str]:
+    if not collectives:
+        yield "The trace has no collectives. Profile a step of a job with several ranks."
+    if count := sum(each.call.bytes is None for each in collectives):
+        yield (
+            f"No size is recorded for {plural(count, 'call')}. "
+            "Profile with PyTorch 2.3 or later, or with record_shapes=True."
+        )
+    if any(each.call.ranks is None for each in collectives):
+        yield (
+            "The trace does not say which process group some calls used. If they share one, "
+            "give its size with --ranks. PyTorch 2.3 and later record it for NCCL."
+        )
+    if count := sum(each.time_us is None for each in collectives):
+        cause = (
+            "events were sampled, or the trace ended first"
+            if events.device
+            else "profile with ProfilerActivity.CUDA too"
+        )
+        yield f"No kernel was found for {plural(count, 'call')}, counted but not timed: {cause}."
+    if count := sum(events.device[position].call is None for position in events.kernel_args):
+        yield (
+            f"No metadata or host call was found for {plural(count, 'communication kernel')}, "
+            "timed but not counted among the calls. That happens to barriers, to launches from "
+            "before the trace began, and where events were sampled."
+        )
+    if count := sum(operation.bypasses_library for operation in events.device):
+        yield (
+            f"The framework ran {plural(count, 'communication kernel')} of its own, past c10d and "
+            "NCCL, with no size or group recorded. They are timed but not counted among the "
+            "calls, and tuning cannot change them."
+        )
