@@ -62,7 +62,7 @@ def tuned_settings(profile: Profile, cluster: Cluster) -> dict[str, Any]:
         posed = all(rule.nodes == rule.ranks for rule in profile.rules)
         settings["device"] = "cpu" if on_cpu else "gpu"
         settings["share_gpu"] = posed and not cluster.loopback and cluster.launcher == "local"
-    if record and "replayed" not in profile.labels:
+    if record and not {"replayed", "imported"} & {*profile.labels}:
         settings = {key: record.spec[key] for key in _INHERITED if key in record.spec}
     return settings
 
