@@ -19,6 +19,7 @@ from autotune.cli import (
     run,
     runs,
     status,
+    trace,
     tune,
     verify,
 )
@@ -64,6 +65,7 @@ app.command()(verify.verify)
 app.command()(diff.diff)
 app.command()(merge.merge)
 app.command()(predict.predict)
+app.command()(trace.trace)
 app.command()(doctor.doctor)
 app.command()(audit.audit)
 

@@ -1,0 +1,59 @@
+"""The size and element type of an mpi4py buffer argument, in the PyTorch profiler's words."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from typing import Any
+
+_NAMES = {
+    "Float": "float32 f mpi_float",
+    "Double": "float64 d mpi_double",
+    "Half": "float16 e",
+    "BFloat16": "bfloat16",
+    "Short": "int16 h mpi_short mpi_int16_t",
+    "Int": "int32 i mpi_int mpi_int32_t",
+    "Long": "int64 l q mpi_long mpi_long_long_int mpi_int64_t",
+}
+_BYTES = {"Float": 4, "Double": 8, "Half": 2, "BFloat16": 2, "Short": 2, "Int": 4, "Long": 8}
+_TORCH_NAMES = {name: ours for ours, names in _NAMES.items() for name in names.split()}
+
+
+@functools.lru_cache(maxsize=64)
+def _torch_name(dtype: object) -> str:
+    return _TORCH_NAMES.get(str(dtype).lower().rpartition(".")[2], "Byte")
+
+
+def in_elements(size: int, dtype: str) -> tuple[int, str]:
+    """Any other type is counted in bytes, which keeps the size right."""
+    each = _BYTES.get(dtype, 1)
+    return (size, "Byte") if size % each else (size // each, dtype)
+
+
+def measure(mpi: Any, spec: Any, blocks: int = 1, varied: bool = False) -> tuple[int, str]:
+    """Bytes and type of `data` or `[data, count, displacement, type]`, whose parts are optional.
+
+    A count is of one of `blocks` blocks. With `varied` there may be a count for each.
+    """
+    if not isinstance(spec, (list, tuple)):
+        if not hasattr(spec, "dtype"):
+            spec = memoryview(spec)
+            return spec.nbytes, _torch_name(spec.format)
+        return spec.nbytes, _torch_name(spec.dtype)
+    data, *rest = spec
+    datatype = rest.pop() if rest and isinstance(rest[-1], (mpi.Datatype, str)) else None
+    if isinstance(datatype, str):
+        datatype = mpi.Datatype.fromcode(datatype)
+    count = rest[0] if rest else None
+    if isinstance(count, tuple if varied else (list, tuple)) and len(rest) == 1:
+        count = count[0]
+    if count is None:
+        size, dtype = measure(mpi, data)
+        return size, dtype if datatype is None else _torch_name(datatype.name)
+    elements = (
+        sum(map(int, count)) if hasattr(count, "__len__") else operator.index(count) * blocks
+    )
+    if datatype is not None:
+        return elements * datatype.size, _torch_name(datatype.name)
+    item = data.itemsize if hasattr(data, "itemsize") else memoryview(data).itemsize
+    return elements * item, measure(mpi, data)[1]

@@ -1,0 +1,179 @@
+"""Times the blocking buffer collectives of mpi4py, on COMM_WORLD and what is derived from it."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import json
+import os
+import socket
+import threading
+import time
+from collections import Counter, deque
+from pathlib import Path
+from typing import Any
+
+from . import warn
+from .buffers import in_elements, measure
+
+_WRITE_EVERY_S = 0.2
+_COLLECTIVES = (
+    "Allreduce Reduce Bcast Allgather Alltoall Gather Scatter Reduce_scatter Reduce_scatter_block "
+    "Allgatherv Alltoallv Gatherv Scatterv Barrier barrier"
+)
+_DERIVING = (
+    "Dup Clone Create Create_group Split Split_type Sub Create_cart Create_graph "
+    "Create_dist_graph Create_dist_graph_adjacent"
+)
+
+
+class _Record:
+    """One rank's calls, as lines of JSON.
+
+    A thread writes them as the job goes. When one rank fails the others are killed inside a
+    collective, where Python runs neither signal handlers nor exit hooks.
+    """
+
+    def __init__(self, mpi: Any, folder: Path, most_calls: int) -> None:
+        self.left = most_calls
+        self.calls: deque[tuple[Any, ...]] = deque()
+        self._mpi, self._folder, self._pid = mpi, folder, os.getpid()
+        self._header: dict[str, Any] = {
+            "host": socket.gethostname(),
+            "clock_offset_ns": time.time_ns() - time.perf_counter_ns(),
+            "start_ns": time.perf_counter_ns(),
+        }
+        self._groups: deque[dict[str, Any]] = deque()
+        self._alike: Counter[tuple[int, ...]] = Counter()
+        self._lock = threading.Lock()
+
+    def join(self, comm: Any) -> tuple[int, int]:
+        """Note a communicator at its first call. Gives its number in this record, and its size."""
+        world = self._mpi.COMM_WORLD
+        own, everyone = comm.Get_group(), world.Get_group()
+        ranks = tuple(self._mpi.Group.Translate_ranks(own, list(range(own.size)), everyone))
+        own.Free()
+        everyone.Free()
+        with self._lock:
+            number = sum(self._alike.values())
+            if not number:
+                self._groups.append({**self._header, "rank": world.rank, "world": world.size})
+                atexit.register(self.write)
+                threading.Thread(target=self._keep_writing, daemon=True).start()
+            self._groups.append({"ranks": ranks, "copy": self._alike[ranks]})
+            self._alike[ranks] += 1
+        return number, len(ranks)
+
+    def _keep_writing(self) -> None:
+        while self.left > 0 or self.calls:
+            time.sleep(_WRITE_EVERY_S)
+            self.write()
+
+    def write(self) -> None:
+        if os.getpid() != self._pid:  # A forked child has a copy of its parent's calls.
+            return
+        with self._lock:
+            calls = [self.calls.popleft() for _ in range(len(self.calls))]
+            if not calls:
+                return
+            lines = [*(self._groups.popleft() for _ in range(len(self._groups))), calls]
+            try:
+                with open(self._folder / f"{self._header['host']}.{self._pid}.mpi", "a") as file:
+                    file.write("".join(f"{json.dumps(line)}\n" for line in lines))
+            except OSError as error:
+                self.left = 0
+                warn(f"cannot write to {self._folder}: {error.strerror}")
+
+
+def _sizes(mpi: Any, name: str, ranks: int, send: Any, receive: Any) -> tuple[int, int, str]:
+    """Bytes in and out. The larger is the whole buffer, also on ranks that hold only a block."""
+    has_send = send is not None and send is not mpi.IN_PLACE
+    has_receive = receive is not None and receive is not mpi.IN_PLACE
+    if name == "barrier":
+        return 0, 0, "Byte"
+    if name in ("allreduce", "reduce", "broadcast"):
+        size, dtype = measure(mpi, send if has_send else receive)
+        return size, size, dtype
+    if name.startswith("alltoall"):
+        size, dtype = measure(mpi, send if has_send else receive, ranks, name == "alltoallv")
+        return size, size, dtype
+    if name.startswith("reduce_scatter"):
+        blocks = ranks if name == "reduce_scatter_block" else 1
+        size, dtype = measure(mpi, send if has_send else receive, blocks)
+        return size, size // ranks, dtype
+    if name == "allgatherv" or (name == "gatherv" and not has_send):
+        size, dtype = measure(mpi, receive, ranks, True)
+        return size // ranks, size, dtype
+    gathers = "gather" in name
+    if has_send if gathers else has_receive:
+        block, dtype = measure(mpi, send if gathers else receive)
+    else:
+        size, dtype = measure(mpi, receive if gathers else send, ranks, name.endswith("v"))
+        block = size // ranks
+    return (block, block * ranks, dtype) if gathers else (block * ranks, block, dtype)
+
+
+def _timed(mpi: Any, record: _Record, method: Any) -> Any:
+    name = method.__name__.lower().replace("bcast", "broadcast")
+    now = time.perf_counter_ns
+
+    @functools.wraps(method)
+    def timed(comm: Any, *args: Any, **named: Any) -> Any:
+        if record.left <= 0:
+            return method(comm, *args, **named)
+        start = now()
+        result = method(comm, *args, **named)
+        end = now()
+        try:
+            if comm._traced_group is None:
+                comm._traced_group = record.join(comm)
+            group, ranks = comm._traced_group
+            send = args[0] if args else named.get("sendbuf", named.get("buf"))
+            receive = args[1] if len(args) > 1 else named.get("recvbuf")
+            size_in, size_out, dtype = _sizes(mpi, name, ranks, send, receive)
+            if in_elements(size_in, dtype)[1] != in_elements(size_out, dtype)[1]:
+                dtype = "Byte"
+            (count_in, dtype), (count_out, _) = (
+                in_elements(size_in, dtype),
+                in_elements(size_out, dtype),
+            )
+            record.calls.append((name, group, count_in, count_out, dtype, start, end))
+            record.left -= 1
+        except Exception as error:
+            record.left = 0
+            warn(f"stopped at a call of {method.__name__} whose size cannot be told: {error}")
+        return result
+
+    return timed
+
+
+def attach(mpi: Any, folder: Path, settings: dict[str, Any]) -> None:
+    record = _Record(mpi, folder, settings["most_mpi_calls"])
+    traced: dict[type, type] = {}
+
+    def deriving(method: Any) -> Any:
+        @functools.wraps(method)
+        def derive(comm: Any, *args: Any, **named: Any) -> Any:
+            made = method(comm, *args, **named)
+            return traced[type(made)](made) if type(made) in traced else made
+
+        return derive
+
+    def abort(comm: Any, errorcode: int = 0) -> None:
+        record.write()
+        mpi.Comm.Abort(comm, errorcode)
+
+    for base in (mpi.Intracomm, mpi.Cartcomm, mpi.Graphcomm, mpi.Distgraphcomm):
+        members = {name: _timed(mpi, record, getattr(base, name)) for name in _COLLECTIVES.split()}
+        members.update(
+            {n: deriving(getattr(base, n)) for n in _DERIVING.split() if hasattr(base, n)},
+            Abort=abort,
+            _traced_group=None,
+            __module__=base.__module__,
+        )
+        traced[base] = type(base.__name__, (base,), members)
+    world = traced[mpi.Intracomm](mpi.COMM_WORLD)
+    type(world).__reduce__ = lambda comm: (  # type: ignore[method-assign]
+        "COMM_WORLD" if comm is world else mpi.Intracomm(comm).__reduce__()
+    )
+    mpi.COMM_WORLD = world

@@ -1,0 +1,232 @@
+"""Runs the PyTorch profiler over a few training steps, told apart by the optimizer's steps."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import json
+import os
+import signal
+import threading
+from pathlib import Path
+from typing import Any
+
+from . import warn
+
+_COLLECTIVES = (
+    "all_reduce all_gather all_gather_into_tensor reduce_scatter reduce_scatter_tensor broadcast "
+    "reduce all_to_all all_to_all_single gather scatter"
+)
+_STEP = "ProfilerStep#"
+
+
+def _harmless(method: Any) -> Any:
+    """A fault in tracing ends the trace, and never the job."""
+
+    @functools.wraps(method)
+    def guarded(tracer: _Tracer, *args: Any) -> None:
+        # The profiler belongs to the thread that started it, and a forked child has none.
+        if tracer.is_over or tracer.owner != (os.getpid(), threading.get_ident()):
+            return
+        try:
+            method(tracer, *args)
+        except Exception as error:
+            tracer.is_over = True
+            warn(f"the PyTorch profiler failed: {error}")
+
+    return guarded
+
+
+class _Tracer:
+    """Records from the start too, in case the job never reaches the steps that were asked for."""
+
+    def __init__(self, torch: Any, folder: Path, settings: dict[str, Any]) -> None:
+        self.is_over = False
+        self.owner = os.getpid(), threading.get_ident()
+        self._torch, self._folder = torch, folder
+        self._rank, self._world = torch.distributed.get_rank(), torch.distributed.get_world_size()
+        self._skip, self._wanted = settings["skip"], settings["torch_steps"]
+        self._calls_left = settings["most_stepless_calls"]
+        self._optimizer: int | None = None
+        self._steps = 0
+        self._profiler: Any = None
+        self._annotation: Any = None
+        self._is_recording = self._is_preparing = False
+        self._originals: dict[str, Any] = {}
+
+    @_harmless
+    def start(self) -> None:
+        from torch.optim.optimizer import register_optimizer_step_post_hook
+
+        register_optimizer_step_post_hook(lambda optimizer, *_: self._step(id(optimizer)))
+        for name in filter(
+            functools.partial(hasattr, self._torch.distributed), _COLLECTIVES.split()
+        ):
+            self._originals[name] = getattr(self._torch.distributed, name)
+            setattr(self._torch.distributed, name, self._counted(self._originals[name]))
+        self._give_way_to_the_jobs_profiler()
+        self._prepare()
+        self._record()
+        if not self._skip:
+            self._open_step()
+        atexit.register(self.finish)
+        is_main = threading.current_thread() is threading.main_thread()
+        if is_main and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+            signal.signal(signal.SIGTERM, self._terminate)
+
+    def _counted(self, collective: Any) -> Any:
+        is_compiling = getattr(getattr(self._torch, "compiler", None), "is_compiling", bool)
+
+        @functools.wraps(collective)
+        def counted(*args: Any, **named: Any) -> Any:
+            if not is_compiling():
+                self._count_call()
+            return collective(*args, **named)
+
+        return counted
+
+    @_harmless
+    def _count_call(self) -> None:
+        """A job with no optimizer would otherwise be recorded until memory runs out."""
+        self._calls_left -= 1
+        if self._calls_left == -1 and not self._steps and self._skip:
+            self._save()
+
+    def _give_way_to_the_jobs_profiler(self) -> None:
+        profile = self._torch.autograd.profiler.profile
+        prepare = profile._prepare_trace
+
+        def prepare_alone(profiler: Any) -> Any:
+            if not (self._is_preparing or self.is_over):
+                warn("stopped, since the job starts a profiler of its own and only one can run")
+                self.finish()
+            return prepare(profiler)
+
+        profile._prepare_trace = prepare_alone
+
+    @_harmless
+    def _step(self, optimizer: int) -> None:
+        if self._optimizer not in (None, optimizer):
+            return  # With several optimizers, a step is a turn of them all.
+        self._optimizer = optimizer
+        self._steps += 1
+        self._close_step()
+        if self._steps == 1:
+            for name, collective in self._originals.items():
+                setattr(self._torch.distributed, name, collective)
+            if self._skip:
+                self._save()
+        # Preparing takes a different time on each rank, so it happens a step ahead.
+        if self._skip and self._steps == max(self._skip - 1, 1):
+            self._prepare()
+        if self._steps == self._skip:
+            self._record()
+        if self._steps == self._skip + self._wanted:
+            self.finish()
+        elif self._steps >= self._skip:
+            self._open_step()
+
+    def _prepare(self) -> None:
+        self._is_preparing = True
+        self._profiler = self._torch.profiler.profile(record_shapes=True)
+        self._profiler.prepare_trace()
+        self._is_preparing = False
+
+    def _record(self) -> None:
+        self._profiler.start_trace()
+        self._is_recording = True
+
+    def _open_step(self) -> None:
+        self._annotation = self._torch.profiler.record_function(f"{_STEP}{self._steps}")
+        self._annotation.__enter__()
+
+    def _close_step(self) -> None:
+        if self._annotation:
+            self._annotation.__exit__(None, None, None)
+            self._annotation = None
+
+    @_harmless
+    def finish(self) -> None:
+        self._save()
+        self.is_over = True
+        if signal.getsignal(signal.SIGTERM) == self._terminate:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+    def _terminate(self, number: int, _: object) -> None:
+        self.finish()
+        signal.signal(number, signal.SIG_DFL)
+        os.kill(os.getpid(), number)
+
+    def _save(self) -> None:
+        if self._profiler is None:
+            return
+        if not self._is_recording:
+            self._record()  # A prepared profiler can only be stopped once it has started.
+        is_mid_step = self._annotation is not None
+        self._close_step()
+        profiler, self._profiler, self._is_recording = self._profiler, None, False
+        profiler.stop_trace()
+        steps = max(self._steps - self._skip, 0)
+        path = self._folder / f"rank{self._rank}.json"
+        if not steps and path.exists():
+            return
+        draft = path.with_suffix(".part")
+        profiler.export_chrome_trace(str(draft))
+        if is_mid_step:
+            _drop_unfinished_step(draft, f"{_STEP}{self._steps}", keep_its_events=not steps)
+        draft.replace(path)
+        summary = {"steps": steps, "world": self._world}
+        path.with_suffix(".summary").write_text(json.dumps(summary))
+
+
+def _drop_unfinished_step(path: Path, name: str, keep_its_events: bool) -> None:
+    """What follows the last optimizer step would pass for a step, and skew every mean."""
+    trace = json.loads(path.read_text(errors="replace"))
+    events = trace["traceEvents"]
+    start = min(event["ts"] for event in events if event.get("name") == name)
+    # A device runs behind its host, so a kernel belongs to the step that launched it.
+    launched = {
+        event.get("args", {}).get("correlation")
+        for event in events
+        if event.get("cat") in ("cuda_runtime", "cuda_driver") and event["ts"] < start
+    } - {None}
+    trace["traceEvents"] = [
+        event
+        for event in events
+        if event.get("name") != name
+        and (
+            keep_its_events
+            or event.get("ph") != "X"
+            or event["ts"] < start
+            or event.get("args", {}).get("correlation") in launched
+        )
+    ]
+    path.write_text(json.dumps(trace))
+
+
+def attach(c10d: Any, folder: Path, settings: dict[str, Any]) -> None:
+    join, leave = c10d.init_process_group, c10d.destroy_process_group
+    tracers: list[_Tracer] = []
+
+    @functools.wraps(join)
+    def init_process_group(*args: Any, **named: Any) -> Any:
+        import torch
+
+        # NCCL's log is for jobs that cannot be profiled. Here it would only slow the steps.
+        for name, (ours, theirs) in settings["nccl_log"].items():
+            if os.environ.get(name) == ours:
+                del os.environ[name]
+                os.environ.update({} if theirs is None else {name: theirs})
+        result = join(*args, **named)
+        if not tracers:
+            tracers.append(_Tracer(torch, folder, settings))
+            tracers[0].start()
+        return result
+
+    @functools.wraps(leave)
+    def destroy_process_group(group: Any = None) -> Any:
+        if tracers and group is None:
+            tracers[0].finish()  # Ranks from multiprocessing may end without running exit hooks.
+        return leave(group)
+
+    c10d.init_process_group, c10d.destroy_process_group = init_process_group, destroy_process_group

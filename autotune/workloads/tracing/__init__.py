@@ -1,0 +1,1 @@
+"""Capturing a workload from an unmodified job."""
