@@ -12,28 +12,63 @@ from autotune.profile.document import load_profile
 from autotune.profile.exporters.base import Export, Request
 from autotune.profile.exporters.folder import default_folder, write_folder
 
-_FORMATS = (*exporters.EXPORTERS, "landscape")
+_FORMATS = (*exporters.EXPORTERS, "landscape", "chakra", "workload")
 
 
 def export(
-    path: Annotated[Path, typer.Argument(metavar="PROFILE|DIR")],
+    paths: Annotated[list[Path], typer.Argument(metavar="PROFILE|DIR|FILE...")],
     format_name: Annotated[
         str, typer.Option("--format", metavar="NAME", help=", ".join(_FORMATS))
     ],
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Write files here instead of printing.")
+        str | None,
+        typer.Option(
+            metavar="DIR",
+            help="Write files here instead of printing. chakra: DIR/ or a prefix.",
+        ),
     ] = None,
     nodes: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Open MPI: the job's node count.")
+        int | None,
+        typer.Option(min=1, metavar="N", help="Open MPI, workloads: the job's node count."),
+    ] = None,
+    ranks: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Workloads: a group size that the files lack."),
+    ] = None,
+    ranks_per_node: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Workloads: a group's ranks on each node."),
     ] = None,
     container: Annotated[
         str, typer.Option(metavar="NAME", help="kubernetes: the container to patch.")
     ] = Request.container,
 ) -> None:
-    """Write a profile, or a run's measurements, in another format."""
+    """Write a profile, a run's measurements or a workload in another format."""
     name = format_name.lower()
     if name not in _FORMATS:
         raise InputError(not_known("--format", format_name, _FORMATS))
+    if name in ("chakra", "workload"):
+        from autotune.workloads.exporting import export_workload
+        from autotune.workloads.reading import read_workload
+
+        workload = read_workload(paths, ranks=ranks, nodes=nodes, ranks_per_node=ranks_per_node)
+        text, warnings = export_workload(workload, name, out)
+    elif len(paths) > 1:
+        raise InputError(f"--format {name} takes one profile or run folder. Give only one.")
+    elif ranks or ranks_per_node:
+        raise InputError("--ranks and --ranks-per-node describe a workload. Leave them out.")
+    else:
+        text, warnings = _export_tuning(
+            paths[0], name, Path(out) if out else None, nodes, container
+        )
+    print(text, end="")
+    for warning in warnings:
+        print(f"warning: {warning}", file=sys.stderr)
+
+
+def _export_tuning(
+    path: Path, name: str, out: Path | None, nodes: int | None, container: str
+) -> tuple[str, list[str]]:
     if name == "landscape":
         from autotune.store.folder import RunFolder
 
@@ -47,8 +82,4 @@ def export(
             out = out or default_folder(profile.path or path)
     if out:
         write_folder(exported.files, out)
-        print(out)
-    else:
-        print(exported.text(), end="")
-    for warning in exported.warnings:
-        print(f"warning: {warning}", file=sys.stderr)
+    return f"{out}\n" if out else exported.text(), exported.warnings

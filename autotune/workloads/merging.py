@@ -1,10 +1,13 @@
 """From the calls of many ranks and files to one rank's calls over the whole input."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from autotune.workloads.model import Call, RankTrace, Usage
+from autotune.workloads.model import Call, Operation, RankTrace, Usage
+
+SEND, RECEIVE = "send", "recv"
+"""The names of the two halves of a `sendrecv`, where a source records them apart."""
 
 
 def added(entries: Iterable[tuple[Call, Usage]]) -> dict[Call, Usage]:
@@ -17,20 +20,39 @@ def added(entries: Iterable[tuple[Call, Usage]]) -> dict[Call, Usage]:
     return calls
 
 
+def counted(operations: Iterable[Operation]) -> dict[Call, Usage]:
+    """One rank's calls. A send and a receive of one size make one `sendrecv`."""
+    halves: dict[bool, list[Operation]] = {False: [], True: []}
+    for operation in operations:
+        halves[operation.name == RECEIVE].append(operation)
+    calls, received = (
+        added((each.call, Usage(1, each.duration_us)) for each in half if each.call)
+        for half in halves.values()
+    )
+    for call, usage in received.items():
+        if call not in calls or usage.count > calls[call].count:
+            calls[call] = usage
+    return calls
+
+
 def without_copies(traces: Iterable[RankTrace], notes: list[str]) -> list[RankTrace]:
     """Drop what an earlier file said already, such as a trace beside its packed copy."""
     kept: list[RankTrace] = []
+    copies: list[str] = []
     by_rank: defaultdict[int | None, list[RankTrace]] = defaultdict(list)
     for trace in traces:
         for other in by_rank[trace.rank]:
             if other.source != trace.source and other == replace(
                 trace, source=other.source, notes=other.notes
             ):
-                notes.append(f"{trace.source} says the same as {other.source}, so it counts once.")
+                copies.append(f"{trace.source} says the same as {other.source}")
                 break
         else:
             by_rank[trace.rank].append(trace)
             kept.append(trace)
+    if copies:
+        others = f" So do {len(set(copies)) - 1} more." if len(set(copies)) > 1 else ""
+        notes.append(f"{copies[0]}, so it counts once.{others}")
     return kept
 
 
@@ -38,7 +60,10 @@ def one_ranks_calls(traces: Sequence[RankTrace], notes: list[str]) -> dict[Call,
     """A rank's files add up. Where ranks differ, the one that makes a call most often counts."""
     by_rank: defaultdict[object, list[RankTrace]] = defaultdict(list)
     for position, trace in enumerate(traces):
-        is_anonymous = trace.rank is None and trace.format != "list"
+        # A log numbers ranks only within a communicator, so two processes may both be rank 0.
+        is_anonymous = trace.format == "nccl-log" or (
+            trace.rank is None and trace.format != "list"
+        )
         by_rank[position if is_anonymous else (trace.world_size, trace.rank)].append(trace)
     usages: defaultdict[Call, list[Usage]] = defaultdict(list)
     for parts in by_rank.values():
@@ -47,7 +72,7 @@ def one_ranks_calls(traces: Sequence[RankTrace], notes: list[str]) -> dict[Call,
     if repeated := next((parts for parts in by_rank.values() if len(parts) > 1), None):
         names = " and ".join(dict.fromkeys(str(part.source) for part in repeated[:2]))
         notes.append(f"Several recordings are of one rank, so their calls are added: {names}.")
-    if len(sizes := Counter(trace.world_size for trace in traces if trace.world_size)) > 1:
+    if len(sizes := {trace.world_size for trace in traces if trace.world_size}) > 1:
         listed = " and ".join(map(str, sorted(sizes)))
         notes.append(f"The files are from jobs of {listed} ranks. Give one job at a time.")
     return {call: _typical(found) for call, found in usages.items()}

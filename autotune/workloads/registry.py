@@ -3,7 +3,8 @@
 import re
 from pathlib import Path
 
-from autotune.workloads import call_list
+from autotune.workloads import call_list, execution_trace, nccl_log
+from autotune.workloads.chakra import reader as chakra
 from autotune.workloads.model import RankTrace
 from autotune.workloads.reader import HEAD_BYTES, NoWorkloadError, Reader, Source
 from autotune.workloads.unpacking import open_unpacked
@@ -36,6 +37,9 @@ READERS = {
         recognises=lambda head: bool(_KINETO.match(head)),
         read=_read_kineto,
     ),
+    chakra.FORMAT: chakra.READER,
+    execution_trace.FORMAT: execution_trace.READER,
+    nccl_log.FORMAT: nccl_log.READER,
     call_list.FORMAT: call_list.READER,
 }
 

@@ -1,0 +1,1 @@
+"""Chakra execution traces (`.et`), the input of simulators such as ASTRA-sim."""

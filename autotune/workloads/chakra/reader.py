@@ -1,0 +1,162 @@
+"""Read one rank's Chakra trace."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from autotune.core.cell import MAX_RANKS
+from autotune.core.errors import InputError, plural
+from autotune.workloads.chakra import schema
+from autotune.workloads.chakra.schema import NodeType, Value
+from autotune.workloads.dtypes import dtype_name
+from autotune.workloads.merging import RECEIVE, SEND, counted
+from autotune.workloads.model import Call, Kind, Operation, RankTrace
+from autotune.workloads.process_groups import INIT_NODE, ProcessGroups
+from autotune.workloads.reader import NoWorkloadError, Reader, Source
+
+FORMAT = "chakra"
+MAX_NODES = 5_000_000
+# There is no magic number. After its length, the metadata starts with a version or an attribute.
+_START = re.compile(
+    rb"[\x80-\xff]{0,3}[\x01-\x7f]"
+    rb"(\x0a[\x03-\x1f]\d+\.\d|\x12[\x80-\xff]{0,3}[\x01-\x7f]\x0a[\x01-\x1f][a-z])"
+)
+_KINDS: dict[int, Kind] = {
+    NodeType.COMPUTE: Kind.COMPUTE,
+    NodeType.MEMORY_LOAD: Kind.MEMORY,
+    NodeType.MEMORY_STORE: Kind.MEMORY,
+}
+_POINT_TO_POINT: dict[int, str] = {NodeType.SEND: SEND, NodeType.RECEIVE: RECEIVE}
+
+
+def _read(source: Source) -> list[RankTrace]:
+    trace, groups = RankTrace(source=source.path, format=FORMAT), ProcessGroups()
+    positions: dict[int, int] = {}
+    transfers: list[tuple[Operation, int, dict[str, Value]]] = []
+    messages = _messages(source)
+    metadata = schema.attributes_of(next(messages))
+    for node in messages:
+        attributes = schema.attributes_of(node)
+        if node.name == INIT_NODE:
+            groups.add(node.inputs.values.decode(errors="replace"))
+        operation = _operation(node, attributes)
+        # Older files also give the collective's type to the host's wrappers, which have no size.
+        if node.type >= NodeType.SEND and "comm_size" in attributes:
+            transfers.append((operation, node.type, attributes))
+        positions[node.id] = len(trace.operations)
+        trace.operations.append(operation)
+    for operation, node_type, attributes in transfers:
+        _describe(operation, node_type, attributes, groups, source.ranks)
+    _settle_order_and_times(trace.operations, positions)
+    trace.calls = counted(trace.operations)
+    if not trace.calls:
+        raise NoWorkloadError(
+            f"{source.path} is a Chakra trace of {plural(len(trace.operations), 'node')}, none "
+            "with a comm_size. Convert it with the GPU's trace linked in, or give that trace."
+        )
+    _check_length(source, metadata, len(trace.operations))
+    named = re.search(r"\.(\d{1,8})\.et(\.gz)?$", source.path.name, re.IGNORECASE)
+    trace.rank = _whole(metadata.get("rank", int(named[1]) if named else None), least=0)
+    trace.world_size = groups.world_size or _whole(metadata.get("world_size"))
+    if any(call.bytes is None and call.ranks is None for call in trace.calls):
+        trace.notes.append(
+            "Chakra gives one rank's block of an allgather or gather, so the whole buffer is "
+            "unknown too without --ranks."
+        )
+    return [trace]
+
+
+def _messages(source: Source) -> Iterator[Any]:
+    count = 0
+    try:
+        for body in schema.frames(source.stream):
+            if not body:
+                raise DecodeError
+            if count > MAX_NODES:
+                raise InputError(
+                    f"{source.path} has over {MAX_NODES:,} nodes, which is the limit. "
+                    "Record fewer steps."
+                )
+            yield (schema.Node if count else schema.Metadata).FromString(body)
+            count += 1
+    except DecodeError:
+        raise InputError(
+            f"{source.path}: this Chakra trace is cut short or damaged after "
+            f"{plural(max(count - 1, 0), 'node')}. Copy or convert it again."
+        ) from None
+
+
+def _check_length(source: Source, metadata: dict[str, Value], count: int) -> None:
+    """Only our own files say how long they are. Others may end between two nodes unnoticed."""
+    if count < (_whole(metadata.get("node_count")) or 0):
+        raise InputError(
+            f"{source.path} is cut short after {count:,} of {metadata['node_count']} nodes. "
+            "Copy it again."
+        )
+
+
+def _operation(node: Any, attributes: dict[str, Value]) -> Operation:
+    is_on_host = attributes.get("is_cpu_op", False)
+    lane = attributes.get("stream", attributes.get("tid"))
+    return Operation(
+        name=node.name,
+        kind=Kind.HOST if is_on_host else _KINDS.get(node.type, Kind.HOST),
+        start_us=node.start_time_micros,
+        duration_us=node.duration_micros,
+        lane=lane if isinstance(lane, int) else 0,
+        after=tuple(node.data_deps),
+    )
+
+
+def _describe(
+    operation: Operation,
+    node_type: int,
+    attributes: dict[str, Value],
+    groups: ProcessGroups,
+    given_ranks: int | None,
+) -> None:
+    operation.kind = Kind.COMMUNICATION
+    operation.group = groups.name(attributes.get("pg_name"))
+    if node_type in _POINT_TO_POINT:
+        collective, operation.name = "sendrecv", _POINT_TO_POINT[node_type]
+    elif isinstance(code := attributes.get("comm_type"), int) and 0 <= code < schema.BARRIER:
+        collective = schema.COLLECTIVES[code]
+    else:
+        return
+    stated_ranks = _whole(attributes.get("pg_size")) or groups.sizes.get(operation.group or "")
+    ranks = stated_ranks or given_ranks
+    size = attributes["comm_size"]
+    blocks = ranks if collective in schema.SIZED_BY_BLOCK else 1
+    operation.call = Call(
+        collective,
+        ranks,
+        size * blocks if isinstance(size, int) and size >= 0 and blocks else None,
+        _whole(attributes.get("pg_nodes")),
+        dtype_name(str(attributes.get("dtype"))),
+    )
+
+
+def _settle_order_and_times(operations: list[Operation], positions: dict[int, int]) -> None:
+    """Turn ids into positions. A time that is zero on every node of a kind was never recorded."""
+    has_starts = any(operation.start_us for operation in operations)
+    timed_kinds = {operation.kind for operation in operations if operation.duration_us}
+    for operation in operations:
+        operation.after = tuple(positions[each] for each in operation.after if each in positions)
+        if not has_starts:
+            operation.start_us = None
+        if operation.kind not in timed_kinds and not has_starts:
+            operation.duration_us = None
+
+
+def _whole(value: Value | None, least: int = 1) -> int | None:
+    return value if isinstance(value, int) and least <= value <= MAX_RANKS else None
+
+
+READER = Reader(
+    kind="Chakra trace",
+    max_bytes=2 * 2**30,
+    recognises=lambda head: bool(_START.match(head)),
+    read=_read,
+)

@@ -1,0 +1,134 @@
+"""Write a workload as one Chakra trace for each rank."""
+
+from collections.abc import Sequence
+
+from autotune.core.errors import InputError, plural
+from autotune.workloads.chakra import schema
+from autotune.workloads.chakra.reader import MAX_NODES
+from autotune.workloads.chakra.schema import NodeType, Value
+from autotune.workloads.merging import RECEIVE
+from autotune.workloads.model import Kind, Operation, RankTrace, Workload
+
+
+def write_chakra(workload: Workload, prefix: str) -> tuple[dict[str, bytes], list[str]]:
+    """The files by name, and warnings of what a simulator will miss in them."""
+    ranks, warnings = _by_rank(workload)
+    everything = [operation for _, operations in ranks.values() for operation in operations]
+    origin_us = min((each.start_us for each in everything if each.start_us is not None), default=0)
+    # Simulators read a group's name as a number.
+    names = dict.fromkeys(each.group for each in everything if each.group)
+    groups = {name: name for name in names}
+    if not all(name.isdecimal() for name in names):
+        groups = {name: str(number) for number, name in enumerate(names, start=1)}
+    files = {}
+    for rank, (trace, operations) in ranks.items():
+        metadata = schema.Metadata(version=schema.VERSION)
+        facts = {"rank": rank, "world_size": trace.world_size, "node_count": len(operations)}
+        schema.set_attributes(metadata, facts)
+        files[f"{prefix}.{rank}.et"] = schema.framed(metadata) + _nodes(
+            operations, origin_us, groups
+        )
+    return files, warnings + _gaps(everything, len(ranks))
+
+
+def _by_rank(workload: Workload) -> tuple[dict[int, tuple[RankTrace, list[Operation]]], list[str]]:
+    traces, warnings = workload.traces, []
+    if not any(trace.operations for trace in traces):
+        operations = _in_a_row(workload)
+        count = max((call.ranks or 1 for call in workload.calls), default=1)
+        if len(operations) * count > MAX_NODES:
+            raise _too_long()
+        warnings.append("The source has no order, so every rank makes its calls kind by kind.")
+        return dict.fromkeys(range(count), (traces[0], operations)), warnings
+    numbers = [trace.rank for trace in traces if trace.rank is not None]
+    if len(set(numbers)) < len(traces):
+        numbers = list(range(len(traces)))
+        warnings.append("The recordings name no rank each of their own, so they are numbered.")
+    return {n: (t, t.operations) for n, t in zip(numbers, traces, strict=True)}, warnings
+
+
+def _in_a_row(workload: Workload) -> list[Operation]:
+    if sum(usage.count for usage in workload.calls.values()) > MAX_NODES:
+        raise _too_long()
+    operations = []
+    for call, (count, time_us) in workload.calls.items():
+        duration_us = None if time_us is None else time_us / count
+        operations += count * [
+            Operation(
+                name=call.collective, kind=Kind.COMMUNICATION, duration_us=duration_us, call=call
+            )
+        ]
+    return operations
+
+
+def _too_long() -> InputError:
+    return InputError(
+        f"that would write over {MAX_NODES:,} nodes, which is the limit. List one step's calls."
+    )
+
+
+def _nodes(operations: Sequence[Operation], origin_us: float, groups: dict[str, str]) -> bytes:
+    frames = []
+    last_in_lane: dict[tuple[bool, int], int] = {}
+    # A trace that was a graph already needs no order of lanes, which could close a cycle in it.
+    is_graph = any(n > position for position, each in enumerate(operations) for n in each.after)
+    for position, operation in enumerate(operations):
+        is_on_host = operation.kind is Kind.HOST
+        lane, after = (is_on_host, operation.lane), set(operation.after)
+        if lane in last_in_lane and not is_graph:
+            after.add(last_in_lane[lane])
+        last_in_lane[lane] = position
+        node_type, attributes = _type_and_attributes(operation)
+        node = schema.Node(
+            id=position,
+            name=operation.name.encode(errors="replace").decode(),
+            type=node_type,
+            data_deps=sorted(after),
+            duration_micros=max(round(operation.duration_us or 0), 0),
+        )
+        if operation.start_us is not None:
+            node.start_time_micros = round(operation.start_us - origin_us)
+        attributes["pg_name"] = groups.get(operation.group or "")
+        place = {"is_cpu_op": is_on_host, "tid" if is_on_host else "stream": operation.lane}
+        schema.set_attributes(node, {**place, **attributes})
+        frames.append(schema.framed(node))
+    return b"".join(frames)
+
+
+def _type_and_attributes(operation: Operation) -> tuple[NodeType, dict[str, Value | None]]:
+    """Copies are compute nodes, as in Chakra's converter: its memory nodes mean remote memory."""
+    call = operation.call
+    if call and call.ranks is None and call.collective in schema.SIZED_BY_BLOCK:
+        raise InputError(
+            f"Chakra needs one rank's block of each {call.collective}, but the group size is "
+            "unknown. Give it with --ranks."
+        )
+    if not call or call.bytes is None:
+        return NodeType.COMPUTE, {}
+    blocks = call.ranks if call.ranks and call.collective in schema.SIZED_BY_BLOCK else 1
+    if call.bytes // blocks >= 2**63:
+        raise InputError(f"{call.bytes:,} bytes are too many for Chakra. Check the source.")
+    attributes: dict[str, Value | None] = {
+        "comm_size": call.bytes // blocks,
+        "pg_size": call.ranks,
+        "pg_nodes": call.nodes,
+        "dtype": call.dtype,
+    }
+    if call.collective not in schema.COLLECTIVES:
+        return NodeType.RECEIVE if operation.name == RECEIVE else NodeType.SEND, attributes
+    code = schema.COLLECTIVES.index(call.collective)
+    return NodeType.COLLECTIVE, {"comm_type": code, **attributes}
+
+
+def _gaps(operations: Sequence[Operation], files: int) -> list[str]:
+    calls = [each.call for each in operations if each.kind is Kind.COMMUNICATION]
+    gaps = []
+    if unsized := sum(not call or call.bytes is None for call in calls):
+        gaps.append(f"Wrote {plural(unsized, 'transfer')} of unknown size as compute nodes.")
+    if any(call and call.collective == "sendrecv" for call in calls):
+        gaps.append("Sends and receives have no comm_src or comm_dst: a workload keeps no peers.")
+    if (widest := max((call.ranks or 0 for call in calls if call), default=0)) > files:
+        gaps.append(f"Only {files} of {widest} ranks were recorded. A simulator needs them all.")
+    if not any(each.duration_us for each in operations):
+        gaps.append("The source has no times, so the nodes have no durations.")
+    return gaps

@@ -1,0 +1,229 @@
+"""NCCL's debug log: a COLL line for each call, and INIT lines for each communicator."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import BinaryIO
+
+from autotune.core.cell import BLOCKED, parse_collective
+from autotune.core.errors import InputError, plural
+from autotune.workloads.dtypes import NCCL_DTYPES, dtype_bytes
+from autotune.workloads.merging import RECEIVE, SEND, counted
+from autotune.workloads.model import Call, Kind, Operation, RankTrace
+from autotune.workloads.reader import HEAD_BYTES, NoWorkloadError, Reader, Source
+
+FORMAT = "nccl-log"
+_REMEDY = "Run the job with NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=INIT,COLL."
+# Other output may stand before a record on its line, so nothing is tied to the line's start.
+_RECORD = re.compile(
+    r"(?<![\w.-])(?P<host>[\w.-]++):(?P<pid>\d++):\d++ \[(?P<device>-?\d++)\] NCCL INFO (?:"
+    r"(?P<function>\w++): opCount \w++ sendbuff \S++ recvbuff \S++ (?:acc \S++ )?"
+    r"count (?P<count>\d{1,19}) datatype (?P<datatype>\d{1,3}) op \d++ root -?\d++ "
+    r"comm (?P<comm>\w++) (?:\[nranks=(?P<size>[1-9]\d{0,7})\] )?stream"
+    r"|(?:\w++ )?comm (?P<made>\w++) rank (?P<rank>\d{1,8}) n[rR]anks (?P<ranks>[1-9]\d{0,7}) "
+    r"(?:nNodes (?P<nodes>[1-9]\d{0,7}) |cudaDev (?P<gpu>\d++) "
+    r"(?P<details>[^:\n]{0,200}?)- (?P<event>Init START|Init COMPLETE|Destroy|Abort)))",
+    re.ASCII,
+)
+
+
+@dataclass(eq=False, kw_only=True)
+class _Communicator:
+    host: str
+    pid: str
+    rank: int | None = None
+    ranks: int | None = None
+    nodes: int | None = None
+    gpu: str | None = None
+    shared_id: str | None = None
+    current_devices: set[str] = field(default_factory=set)
+    """From the lines' prefixes. One thread may call on the communicators of other GPUs."""
+
+
+_Entry = tuple[_Communicator, str, str, str]
+"""A call's communicator, function, element count and datatype."""
+
+
+class _Log:
+    def __init__(self) -> None:
+        self.entries: list[_Entry] = []
+        self.communicators: list[_Communicator] = []
+        self.broken_lines = 0
+        self.has_nccl_output = False
+        self._open: defaultdict[tuple[str, str], list[_Communicator]] = defaultdict(list)
+        self._shared: dict[_Entry, _Entry] = {}
+
+    def take(self, text: str) -> None:
+        before = len(self.entries)
+        if "NCCL INFO" in text:
+            self.has_nccl_output = True
+            for record in _RECORD.finditer(text):
+                if record["function"]:
+                    self._take_call(record)
+                else:
+                    self._take_init(record)
+        self.broken_lines += text.count(": opCount") - (len(self.entries) - before)
+
+    def _take_call(self, record: re.Match[str]) -> None:
+        communicator = self._find(record, record["comm"]) or self._create(record, record["comm"])
+        communicator.current_devices.add(record["device"])
+        if record["size"]:
+            if communicator.ranks not in (None, int(record["size"])):
+                self._open[record["pid"], record["comm"]].remove(communicator)
+                communicator = self._create(record, record["comm"])
+            communicator.ranks = int(record["size"])
+        entry = communicator, record["function"], record["count"], record["datatype"]
+        self.entries.append(self._shared.setdefault(entry, entry))
+
+    def _take_init(self, record: re.Match[str]) -> None:
+        address, rank = record["made"], int(record["rank"])
+        found = self._find(record, address, rank)
+        # A later communicator may get the address of one that is gone.
+        if found and record["event"] in ("Init START", "Destroy", "Abort"):
+            self._open[record["pid"], address].remove(found)
+            found = None if record["event"] == "Init START" else found
+        communicator = found or self._create(record, address)
+        communicator.rank, communicator.ranks = rank, int(record["ranks"])
+        communicator.gpu = record["gpu"] or communicator.gpu
+        if record["nodes"]:
+            communicator.nodes = int(record["nodes"])
+        if named := re.search(r"commId (\w+)", record["details"] or ""):
+            communicator.shared_id = named[1]
+
+    def _find(
+        self, record: re.Match[str], address: str, rank: int | None = None
+    ) -> _Communicator | None:
+        host = record["host"]
+        alike = self._open[record["pid"], address]
+        for communicator in alike:
+            if communicator.host == host:
+                return communicator
+        # Output without a line end runs into the host's name.
+        for communicator in alike:
+            short, long = sorted((host, communicator.host), key=len)
+            if long.endswith(short) and rank in (None, communicator.rank):
+                communicator.host = short
+                return communicator
+        return None
+
+    def _create(self, record: re.Match[str], address: str) -> _Communicator:
+        communicator = _Communicator(host=record["host"], pid=record["pid"])
+        self._open[record["pid"], address].append(communicator)
+        self.communicators.append(communicator)
+        return communicator
+
+
+def _recognises(head: bytes) -> bool:
+    # A job may print a lot before NCCL starts, and no list is this long.
+    is_long_text = len(head) == HEAD_BYTES and b"\0" not in head and b"\n" in head
+    return is_long_text or bool(
+        re.search(rb"\] NCCL INFO |\] \S+ NCCL WARN |NCCL version \d", head)
+    )
+
+
+def _read(source: Source) -> list[RankTrace]:
+    log = _Log()
+    for text in _whole_lines(source.stream):
+        log.take(text)
+    if not log.entries:
+        what = "is an NCCL log without" if log.has_nccl_output else "has none of NCCL's"
+        raise NoWorkloadError(f"{source.path} {what} COLL lines, which name each call. {_REMEDY}")
+    _count_hosts(log.communicators)
+    notes = []
+    if log.broken_lines > 0:
+        notes.append(
+            f"{source.path}: left out {plural(log.broken_lines, 'COLL line')} cut short, so "
+            "counts may be low. NCCL_DEBUG_FILE=nccl.%h.%p.log keeps other output apart."
+        )
+    owners = _owners(log.communicators, notes)
+    by_owner: defaultdict[object, list[_Entry]] = defaultdict(list)
+    for entry in log.entries:
+        by_owner[owners[entry[0]]].append(entry)
+    owned: defaultdict[object, list[_Communicator]] = defaultdict(list)
+    for communicator, owner in owners.items():
+        owned[owner].append(communicator)
+    return [_trace(source, found, owned[owner], notes) for owner, found in by_owner.items()]
+
+
+def _whole_lines(stream: BinaryIO) -> Iterator[str]:
+    while chunk := stream.read(2**22):
+        yield (chunk + stream.readline(2**16)).decode("ascii", errors="replace")
+
+
+def _count_hosts(communicators: list[_Communicator]) -> None:
+    """Older versions print no node count, but a log of every member shows their hosts."""
+    members = defaultdict(list)
+    for communicator in communicators:
+        if communicator.shared_id:
+            members[communicator.shared_id].append(communicator)
+    for group in members.values():
+        if len({member.rank for member in group}) == group[0].ranks:
+            hosts = len({member.host for member in group})
+            for member in group:
+                member.nodes = member.nodes or hosts
+
+
+def _owners(communicators: list[_Communicator], notes: list[str]) -> dict[_Communicator, object]:
+    """Which rank holds each communicator. A rank is one GPU of one process."""
+    processes = defaultdict(list)
+    for communicator in communicators:
+        processes[communicator.host, communicator.pid].append(communicator)
+    owners: dict[_Communicator, object] = {}
+    for process, held in processes.items():
+        gpus = {gpu for each in held for gpu in ([each.gpu] if each.gpu else each.current_devices)}
+        for each in held:
+            if len(gpus) <= 1 or each.gpu:
+                owners[each] = process, each.gpu if len(gpus) > 1 else None
+            else:
+                owners[each] = each
+                notes.append(
+                    "A process drives several GPUs and the log lacks INIT lines, so each of its "
+                    f"communicators counts as a rank. {_REMEDY}"
+                )
+    return owners
+
+
+def _trace(
+    source: Source, entries: list[_Entry], held: list[_Communicator], notes: list[str]
+) -> RankTrace:
+    notes = list(notes)
+    # Calls that are alike share one operation, which keeps a long log small in memory.
+    operations: dict[_Entry, Operation] = {}
+    for entry in dict.fromkeys(entries):
+        try:
+            operations[entry] = _operation(entry, source, notes)
+        except InputError:
+            notes.append(f"Left out the calls of {entry[1][:40]}, which is no known collective.")
+    in_order = [operations[entry] for entry in entries if entry in operations]
+    widest = max(held, key=lambda communicator: communicator.ranks or 0)
+    return RankTrace(
+        source=source.path,
+        format=FORMAT,
+        rank=widest.rank,
+        host=widest.host,
+        calls=counted(in_order),
+        operations=in_order,
+        notes=notes,
+    )
+
+
+def _operation(entry: _Entry, source: Source, notes: list[str]) -> Operation:
+    communicator, function, count, datatype = entry
+    name = {"Send": SEND, "Recv": RECEIVE}.get(function)
+    collective = "sendrecv" if name else parse_collective(function)
+    ranks = communicator.ranks or source.ranks
+    dtype = NCCL_DTYPES[int(datatype)] if int(datatype) < len(NCCL_DTYPES) else None
+    if not dtype:
+        notes.append(f"NCCL's datatype {datatype} is not known, so those calls have no size.")
+    element_bytes, blocks = dtype_bytes(dtype or ""), ranks if collective in BLOCKED else 1
+    size = int(count) * element_bytes * blocks if element_bytes and blocks else None
+    return Operation(
+        name=name or function,
+        kind=Kind.COMMUNICATION,
+        call=Call(collective, ranks, size, communicator.nodes, dtype),
+        group=communicator.shared_id,
+    )
+
+
+READER = Reader(kind="NCCL log", max_bytes=2 * 2**30, recognises=_recognises, read=_read)
