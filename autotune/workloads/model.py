@@ -73,6 +73,8 @@ class RankTrace:
     """Empty where the source has no order or times."""
     steps_us: list[tuple[float, float]] = field(default_factory=list)
     """The start and duration of each training step."""
+    is_sampled: bool = False
+    """Events were left out, so one rank's calls cannot be matched with another's."""
     notes: list[str] = field(default_factory=list)
     """What the source lacks, and how to get it."""
 

@@ -39,7 +39,7 @@ class Enclosing(Generic[_Item]):
         return items[index][1] if index >= 0 and inner.start_us < items[index][0].end_us else None
 
 
-def host_collectives(events: Events) -> list[Collective]:
+def host_collectives(events: Events, given_ranks: int | None) -> list[Collective]:
     """Take `record_param_comms` where it describes the call, and otherwise the annotation."""
     found = [
         Collective(
@@ -65,7 +65,7 @@ def host_collectives(events: Events) -> list[Collective]:
             outer = outers.around(span) or (operators[position] if in_turn else None)
             # gloo runs some collectives as others, and labels them with what it ran.
             name = (outer and metadata.collective_named(outer.span.name)) or name
-            call = metadata.shaped_call(name, args, outer.args if outer else {})
+            call = metadata.shaped_call(name, args, outer.args if outer else {}, given_ranks)
             found.append(Collective(call=call, span=span, issued=outer.span if outer else None))
     return sorted(found, key=lambda each: each.span.start_us if each.span else 0)
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from autotune.workloads.kineto.metadata import whole_number
 from autotune.workloads.kineto.stream import Event
 from autotune.workloads.model import Kind, Operation
 
@@ -77,6 +78,7 @@ class Events:
         self.stream_waits: list[Span] = []
         self.busy_us: dict[Thread, array[float]] = defaultdict(lambda: array("d"))
         """The start and end of each operator in turn."""
+        self._operators = 0
         self._lanes: dict[Thread, int] = {}
         self._threads: dict[Thread, Thread] = {}
 
@@ -90,6 +92,7 @@ class Events:
             if not name or start is None or duration is None or not 0 <= duration < 1e15:
                 continue
             if category is host:
+                self._operators += 1
                 if name.startswith(_HOST_PREFIXES):
                     self._add_host(event, self._span(event, name, start, duration))
                 elif not self.launches and event.cat != "user_annotation":
@@ -105,6 +108,11 @@ class Events:
             else:
                 self._add_device(event, name, category is _Category.COPY)
         self.launches.pop(None, None)
+
+    def is_sampled(self) -> bool:
+        """The profiler numbers host events from zero, so high numbers betray missing ones."""
+        numbers = (whole_number(args.get("Ev Idx")) or 0 for _, args in self.host)
+        return max(numbers, default=0) > 2 * self._operators + 1000
 
     def _span(self, event: Event, name: str, start: float, duration: float) -> Span:
         thread = event.pid, event.tid

@@ -7,6 +7,7 @@ from typing import Any
 
 from autotune.core.cell import MAX_RANKS
 from autotune.core.units import MAX_BYTES
+from autotune.workloads.dtypes import dtype_bytes, dtype_name
 from autotune.workloads.model import Call
 
 # By prefix, longest match first.
@@ -24,27 +25,7 @@ _COLLECTIVES = {
     "send": "sendrecv",
     "recv": "sendrecv",
 }
-_DTYPES = {
-    spelling: (dtype, size)
-    for dtype, size, *others in (
-        ("float64", 8, "double"),
-        ("float32", 4, "float"),
-        ("float16", 2, "half"),
-        ("bfloat16", 2),
-        ("int64", 8, "long", "longint", "longlong"),
-        ("int32", 4, "int"),
-        ("int16", 2, "short", "shortint"),
-        ("int8", 1, "char", "signedchar"),
-        ("uint64", 8),
-        ("uint32", 4),
-        ("uint16", 2),
-        ("uint8", 1, "byte", "unsignedchar"),
-        ("bool", 1),
-        ("complex64", 8, "complexfloat", "complex<float>"),
-        ("complex128", 16, "complexdouble", "complex<double>"),
-    )
-    for spelling in (dtype, *others)
-}
+_MEMBERS = "Process Group Ranks"
 _KERNEL = re.compile(r"Kernel_([A-Za-z]+)")
 _BY_SHARD = ("allgather", "gather", "scatter")
 
@@ -80,7 +61,9 @@ def described_call(args: Mapping[str, Any]) -> Call | None:
     return Call(collective, ranks, size, dtype=dtype)
 
 
-def shaped_call(collective: str, args: Mapping[str, Any], outer: Mapping[str, Any]) -> Call:
+def shaped_call(
+    collective: str, args: Mapping[str, Any], outer: Mapping[str, Any], given_ranks: int | None
+) -> Call:
     """The call of an older trace, from the shapes of `nccl:*` and of the `c10d::*` around it."""
     types = args.get("Input type")
     dtype, width = _dtype(types[0] if isinstance(types, list) and types else None)
@@ -90,7 +73,7 @@ def shaped_call(collective: str, args: Mapping[str, Any], outer: Mapping[str, An
         if shard and whole > shard and whole % shard == 0:
             elements, ranks = whole, whole // shard
     if collective in _BY_SHARD and ranks is None:
-        elements = None
+        elements = elements * given_ranks if elements and given_ranks else None
     size = elements * width if elements is not None and width else None
     return Call(collective, ranks, size, dtype=dtype)
 
@@ -101,9 +84,6 @@ def group_of(args: Mapping[str, Any]) -> str | None:
     return " ".join(str(part) for part in parts if part is not None) or None
 
 
-_MEMBERS = "Process Group Ranks"
-
-
 def whole_number(value: object, limit: int = MAX_BYTES // 16) -> int | None:
     if isinstance(value, str) and value.isdecimal() and len(value) < 20:
         value = int(value)
@@ -111,8 +91,7 @@ def whole_number(value: object, limit: int = MAX_BYTES // 16) -> int | None:
 
 
 def _dtype(name: object) -> tuple[str | None, int | None]:
-    key = re.sub(r"c10::|torch\.| ", "", str(name).lower())
-    return (key, 1) if key.startswith("float8") else _DTYPES.get(key, (None, None))
+    return dtype_name(str(name)), dtype_bytes(str(name))
 
 
 def _elements(args: Mapping[str, Any], index: int) -> int | None:

@@ -20,25 +20,28 @@ from autotune.workloads.model import Call, RankTrace, Usage
 _HOST_BACKENDS = ("mpi", "gloo")
 
 
-def read_kineto(path: Path, stream: IO[bytes]) -> list[RankTrace]:
-    """Read one rank's trace from `stream`, which is unpacked UTF-8. `path` is for messages."""
+def read_kineto(path: Path, stream: IO[bytes], ranks: int | None = None) -> list[RankTrace]:
+    """Read one rank's trace from `stream`, which is unpacked UTF-8. `path` is for messages.
+
+    `ranks` sizes an all-gather of which an old trace records only one rank's block.
+    """
     # Millions of objects and no cycles: collecting would only walk them again and again.
     was_collecting = gc.isenabled()
     gc.disable()
     try:
-        return [_read(path, stream)]
+        return [_read(path, stream, ranks)]
     finally:
         if was_collecting:
             gc.enable()
 
 
-def _read(path: Path, stream: IO[bytes]) -> RankTrace:
+def _read(path: Path, stream: IO[bytes], ranks: int | None) -> RankTrace:
     source, events = EventStream(path, stream), Events()
     for batch in source.batches():
         events.add(batch)
     events.steps.sort(key=lambda step: step.start_us)
     job = _mapping(source.header.get("distributedInfo"))
-    collectives = host_collectives(events)
+    collectives = host_collectives(events, _only_group_size(job) or ranks)
     runs_on_host = not events.kernel_args and (
         job.get("backend") in _HOST_BACKENDS
         or any(span.name.startswith(_HOST_BACKENDS) for span, _ in events.host)
@@ -49,10 +52,10 @@ def _read(path: Path, stream: IO[bytes]) -> RankTrace:
         host_operations(events, collectives) if runs_on_host else device_operations(events)
     )
 
-    if ranks := _only_group_size(job):
+    if size := _only_group_size(job):
         for each in (*collectives, *operations):
             if each.call and each.call.ranks is None:
-                each.call = each.call._replace(ranks=ranks)
+                each.call = each.call._replace(ranks=size)
     devices = source.header.get("deviceProperties")
     device = _mapping(devices[0] if isinstance(devices, list) and devices else None).get("name")
     host = source.header.get("host_name")
@@ -66,6 +69,7 @@ def _read(path: Path, stream: IO[bytes]) -> RankTrace:
         calls=_usage(collectives),
         operations=operations,
         steps_us=[(step.start_us, step.end_us - step.start_us) for step in events.steps],
+        is_sampled=events.is_sampled(),
         notes=list(_notes(events, collectives)),
     )
 
@@ -102,10 +106,10 @@ def _notes(events: Events, collectives: list[Collective]) -> Iterator[str]:
             f"No size is recorded for {plural(count, 'call')}. "
             "Profile with PyTorch 2.3 or later, or with record_shapes=True."
         )
-    if any(each.call.ranks is None for each in collectives):
+    if events.is_sampled():
         yield (
-            "The trace does not say which process group some calls used. If they share one, "
-            "give its size with --ranks. PyTorch 2.3 and later record it for NCCL."
+            "Most events were sampled or filtered out, so counts and busy times are lower bounds. "
+            "Read the trace as the profiler wrote it."
         )
     if count := sum(each.time_us is None for each in collectives):
         cause = (
