@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 from autotune.backends.base import Backend
 from autotune.backends.registry import backend_for
 from autotune.core.cell import REDUCING, Cell
 from autotune.core.errors import AutotuneError, InputError
+from autotune.core.measurement import Measurement
 from autotune.core.spec import Spec
 from autotune.launchers.cluster import Cluster
 from autotune.profile.document import load_profile
@@ -22,6 +24,12 @@ from autotune.tuning.session import Progress, Session, Stop
 from autotune.tuning.stages import Stages
 
 _LOG = logging.getLogger(__name__)
+
+
+class Opened(NamedTuple):
+    session: Session
+    weights: dict[Cell, float]
+    earlier: list[Measurement]
 
 
 def run_job(
@@ -37,6 +45,24 @@ def run_job(
 
     `outside_s` is wall time that the caller spends around this, which a live budget must cover.
     """
+    with opened_run("tune", spec, cluster, out, stop, on_progress, outside_s) as run:
+        if run is None:
+            return load_profile(RunFolder(out).profile_path)
+        session, weights, earlier = run
+        return Stages(session=session, spec=spec, weights=weights, earlier=earlier).run()
+
+
+@contextmanager
+def opened_run(
+    kind: Literal["tune", "bench"],
+    spec: Spec,
+    cluster: Cluster,
+    out: Path,
+    stop: Stop | None,
+    on_progress: Callable[[Progress], None],
+    outside_s: float,
+) -> Iterator[Opened | None]:
+    """Hold a run folder and a backend, ready to measure. A finished run gives None."""
     folder = RunFolder(out)
     backend = backend_for(spec, cluster, folder.work_path)
     weights = cells_to_tune(backend, spec, cluster)
@@ -47,18 +73,20 @@ def run_job(
     with _removed_if_unused(folder), folder.locked(), closing(backend), _explained(folder):
         record = folder.read_record() if folder.has_run() else None
         if record:
+            resume.check_same_kind(record, kind, out)
             resume.check_same_request(record, spec, out)
             resume.check_same_cells(record, cells, out)
             if record.finished and not resume.reopen(record, spec):
                 _LOG.warning("%s is already finished, so nothing was measured again.", out)
-                return load_profile(folder.profile_path)
+                yield None
+                return
         on_progress(Progress(phase="start", spent_s=0, budget_s=spec.budget, measurements=0))
-        session = _open_session(backend, folder, record, spec, cells)
+        session = _open_session(backend, folder, record, kind, spec, cells)
         session.stop, session.on_progress = stop or Stop(), on_progress
         _fit_into_allocation(session)
         session.budget_s -= 0 if spec.replay else outside_s
         session.costs.start_from(earlier)
-        return Stages(session=session, spec=spec, weights=weights, earlier=earlier).run()
+        yield Opened(session, weights, earlier)
 
 
 def cells_to_tune(backend: Backend, spec: Spec, cluster: Cluster) -> dict[Cell, float]:
@@ -89,7 +117,12 @@ def _fit_into_allocation(session: Session) -> None:
 
 
 def _open_session(
-    backend: Backend, folder: RunFolder, record: Record | None, spec: Spec, cells: list[Cell]
+    backend: Backend,
+    folder: RunFolder,
+    record: Record | None,
+    kind: Literal["tune", "bench"],
+    spec: Spec,
+    cells: list[Cell],
 ) -> Session:
     origin_s = backend.clock_s()
     system = backend.open()
@@ -100,6 +133,7 @@ def _open_session(
         started = datetime.now(UTC).isoformat(timespec="seconds")
         record = Record(
             started=started,
+            kind=kind,
             spec=resume.describe(spec),
             system=system,
             cells=cells,

@@ -24,6 +24,15 @@ def _digest(path: Path) -> str:
         return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()[:16]}"
 
 
+def check_same_kind(record: Record, kind: str, out: Path) -> None:
+    if record.kind != kind:
+        start_from = f" To start from its times, add --from {out}." * (kind == "tune")
+        raise InputError(
+            f"{out} holds a run of `autotune {record.kind}`, which `autotune {kind}` cannot "
+            f"continue. Choose another --out.{start_from}"
+        )
+
+
 def check_same_request(record: Record, spec: Spec, out: Path) -> None:
     """A run may be given another budget. Nothing else may differ."""
     asked = describe(spec)

@@ -38,12 +38,14 @@ class Submitted:
     script: Path
 
 
-def needs_submission(spec: Spec, cluster: Cluster, out: Path) -> bool:
+def needs_submission(spec: Spec, cluster: Cluster, out: Path, kind: str = "tune") -> bool:
     """A replay needs no nodes, and neither does a run that is finished."""
     if spec.replay or not LAUNCHERS[launcher_name(cluster)].is_submitted_later:
         return False
     folder = RunFolder(out)
     record = folder.read_record() if folder.has_run() else None
+    if record:
+        resume.check_same_kind(record, kind, out)
     return not record or not record.finished or resume.reopen(record, spec)
 
 

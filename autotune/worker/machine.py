@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import platform
+import re
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ def describe() -> dict[str, Any]:
         "python": platform.python_version(),
         "rdma": _names("/sys/class/infiniband"),
         "fabric": fabric(),
+        "link_gbps": link_gbps(),
         "nics": [name for name in _names("/sys/class/net") if name != "lo"],
     }
 
@@ -39,10 +41,43 @@ def fabric(devices: str = "/sys/class/infiniband") -> str:
     return "roce" if _names(devices) else "ethernet"
 
 
+def link_gbps(classes: str = "/sys/class") -> float | None:
+    """A node's network rate: its active RDMA ports together, or else its fastest interface."""
+    ports = [
+        port
+        for port in Path(classes).glob("infiniband/*/ports/*")
+        if "ACTIVE" in _read(port / "state")
+    ]
+    # Beside InfiniBand, Ethernet ports serve storage and management.
+    ports = [port for port in ports if _read(port / "link_layer") == "InfiniBand"] or ports
+    speeds_mbps = (
+        _number(nic / "speed")
+        for nic in Path(classes).glob("net/*")
+        # Bridges and veth pairs report speeds that no wire has.
+        if _read(nic / "operstate") == "up"
+        and ((nic / "device").exists() or (nic / "bonding").exists())
+    )
+    return (
+        sum(_number(port / "rate") for port in ports) or max(speeds_mbps, default=0) / 1e3 or None
+    )
+
+
 def loaded_library(name: str) -> str | None:
     """The path of a shared library in this process, by the start of its file's name."""
     with open("/proc/self/maps") as maps:
         return next((line.split(None, 5)[-1].strip() for line in maps if f"/{name}" in line), None)
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:  # The kernel refuses to give the speed of a link that is down.
+        return ""
+
+
+def _number(path: Path) -> float:
+    found = re.match(r"\d+(\.\d+)?", _read(path))
+    return float(found[0]) if found else 0.0
 
 
 def _names(folder: str) -> list[str]:

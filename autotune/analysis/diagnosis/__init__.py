@@ -1,16 +1,35 @@
-"""What a run's times say about the health of the machine."""
+"""What a run's times say about the health of the machine. docs/diagnose.md gives the limits."""
 
 from collections.abc import Sequence
 
+from autotune.analysis.diagnosis.cliffs import cliff_findings
+from autotune.analysis.diagnosis.curves import curves_by_hosts, default_timings, pooled_curves
+from autotune.analysis.diagnosis.faults import fault_findings
+from autotune.analysis.diagnosis.nodes import node_findings
+from autotune.analysis.diagnosis.rates import rate_findings
+from autotune.analysis.diagnosis.scaling import scaling_findings
+from autotune.analysis.diagnosis.setting import setting_of
+from autotune.analysis.diagnosis.tails import tail_findings
 from autotune.analysis.findings import Finding
 from autotune.core.measurement import Measurement
 from autotune.store.folder import Record
 
 
-def diagnose(record: Record, measurements: Sequence[Measurement]) -> list[Finding]:
-    """Alarms first, then descriptions. Read the measurements with their raw samples."""
-    return [
-        Finding(kind="failed_run", message=f"{source.name} failed.", evidence=source.failure)
-        for source in record.sources
-        if source.failure
+def diagnose(
+    record: Record, measurements: Sequence[Measurement], *, link_gbps: float | None = None
+) -> list[Finding]:
+    """Alarms, the gravest first, then descriptions. Tails need the measurements' raw samples.
+
+    `link_gbps` is a node's network rate, in place of the one that a live run detected.
+    """
+    setting, timings = setting_of(record, link_gbps), default_timings(measurements)
+    pooled, by_hosts = pooled_curves(timings), curves_by_hosts(record, timings)
+    findings = [
+        *fault_findings(record, measurements),
+        *node_findings(by_hosts, record.system.metadata.get("screen", {})),
+        *rate_findings(pooled, setting),
+        *scaling_findings(pooled, setting),
+        *cliff_findings(by_hosts, setting),
+        *tail_findings(timings, setting),
     ]
+    return sorted(findings, key=lambda finding: not finding.is_alarm)

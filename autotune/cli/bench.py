@@ -1,0 +1,117 @@
+"""`autotune bench`."""
+
+import logging
+import signal
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from autotune.cli.diagnose import CheckOption, print_findings
+from autotune.cli.options import flag, new_run_folder, option, spec_from, stopped_by_signals
+from autotune.cli.origin import arguments_for, noting_origin, submit_to_queue
+from autotune.cli.output import print_table
+from autotune.core.bandwidth import algorithm_gbs, bus_gbs
+from autotune.core.errors import AutotuneError
+from autotune.core.units import format_size, format_time_us
+
+if TYPE_CHECKING:
+    from autotune.core.measurement import Measurement
+
+_LOG = logging.getLogger(__name__)
+_REPORT_S = 1.5
+
+
+def bench(
+    spec: Annotated[Path | None, typer.Argument(help="A spec file. Options override it.")] = None,
+    cluster: Annotated[Path | None, option("FILE", "How to launch. Default: here.")] = None,
+    backend: Annotated[
+        str | None, option("NAME", "nccl, openmpi or mpich. Default: what is found.")
+    ] = None,
+    replay: Annotated[Path | None, option("CSV", "Answer from a landscape.")] = None,
+    collectives: Annotated[str | None, option("A,B", "Default: all.")] = None,
+    sizes: Annotated[str | None, option("SIZES", "32B:16MiB or 1KiB,3MiB.")] = None,
+    ranks: Annotated[str | None, option("N,N", "Ranks in all.")] = None,
+    nodes: Annotated[str | None, option("N,N", "Node counts.")] = None,
+    budget: Annotated[str | None, option("TIME", "The most to take. Default: 60s.")] = None,
+    share_gpu: Annotated[bool, flag("--share-gpu", "NCCL: all ranks on one GPU.")] = False,
+    check: CheckOption = False,
+    no_report: Annotated[bool, flag("--no-report", "Write no report.html.")] = False,
+    out: Annotated[Path | None, option("DIR", "The run folder. Default: runs/<time>.")] = None,
+) -> None:
+    """Measure the default alone, and say whether the machine is healthy."""
+    options = dict(locals())
+    started = time.monotonic()
+    chosen = spec_from(options)
+    from autotune.analysis.diagnosis import diagnose
+    from autotune.cli.progress import show_progress
+    from autotune.launchers.cluster import load_cluster
+    from autotune.store.folder import RunFolder
+    from autotune.tuning.bench import run_bench
+    from autotune.tuning.session import Stop
+    from autotune.tuning.submission import needs_submission
+
+    folder = RunFolder(out or new_run_folder())
+    site, arguments = load_cluster(cluster), arguments_for("bench", options | {"out": folder.path})
+    if needs_submission(chosen, site, folder.path, "bench"):
+        submit_to_queue(chosen, site, folder.path, arguments)
+        return
+    stop = Stop()
+    with stopped_by_signals(stop), show_progress(simulated=bool(chosen.replay)) as on_progress:
+        run_bench(
+            chosen,
+            site,
+            folder.path,
+            stop=stop,
+            on_progress=noting_origin(on_progress, folder.path, arguments),
+            outside_s=time.monotonic() - started + _REPORT_S * (not no_report),
+        )
+    record, measurements = folder.read_record(), folder.read_measurements(with_raw=True)
+    if findings := diagnose(record, measurements):
+        _print_times(measurements)
+        print_findings(record, findings)
+    for note in record.notes:
+        if note.startswith("The budget "):
+            _LOG.warning("%s", note)
+    print(f"\nRun:    {folder.path}")
+    if not no_report:
+        from autotune.analysis.summarise import summarise
+        from autotune.report.html import write_report
+
+        write_report(summarise(folder), folder.report_path)
+        print(f"Report: {folder.report_path}")
+    if stop.reason in ("SIGINT", "SIGTERM"):
+        raise typer.Exit(128 + signal.Signals[stop.reason])
+    if not stop.reason and not any(m.time_us for m in measurements):
+        remedy = "See what failed, above." if findings else "Give a larger --budget."
+        raise AutotuneError(f"nothing could be measured. {remedy}")
+    if check and any(finding.is_alarm for finding in findings):
+        raise typer.Exit(1)
+
+
+def _print_times(measurements: Sequence["Measurement"]) -> None:
+    from autotune.analysis.diagnosis.curves import default_timings, pooled_curves
+    from autotune.analysis.diagnosis.tails import tails
+
+    by_cell = tails(measurements)
+    header = [
+        "Size",
+        "Time",
+        "Alg GB/s",
+        "Bus GB/s",
+        *["P95", "P99", "Jitter", "Calls"] * bool(by_cell),
+    ]
+    for curve in pooled_curves(default_timings(measurements)):
+        rows = []
+        for size, time_us in curve.median_us.items():
+            cell = curve.cell(size)
+            rates = (f"{rate(cell, time_us):.3f}" for rate in (algorithm_gbs, bus_gbs))
+            rows.append([format_size(size), format_time_us(time_us), *rates])
+            if tail := by_cell.get(cell):
+                rows[-1] += [format_time_us(us) if us else "" for us in (tail.p95_us, tail.p99_us)]
+                rows[-1] += [f"{tail.jitter:.0%}", f"{tail.n:,}"]
+        print(curve)
+        print_table(header, rows, right=header)
+        print()

@@ -1,0 +1,89 @@
+"""`autotune diagnose`."""
+
+import json
+import math
+import shutil
+import textwrap
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from autotune.cli.output import console
+from autotune.cli.runs import RunArgument
+from autotune.core.errors import InputError, plural
+from autotune.core.system import CAVEATS
+
+if TYPE_CHECKING:
+    from autotune.analysis.findings import Finding
+    from autotune.store.folder import Record
+
+CheckOption = Annotated[bool, typer.Option("--check", help="Exit with status 1 on an alarm.")]
+
+
+def diagnose(
+    path: RunArgument,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    link_gbps: Annotated[
+        float | None,
+        typer.Option(metavar="N", help="A node's network rate in Gb/s, all ports together."),
+    ] = None,
+    check: CheckOption = False,
+) -> None:
+    """Say what a run's times show about the machine, and what to try next."""
+    from autotune.analysis import diagnosis
+    from autotune.store.folder import RunFolder
+
+    if link_gbps is not None and not 0.001 <= link_gbps < math.inf:
+        raise InputError(f"--link-gbps: {link_gbps:g} is not a link's rate. Write it like 400.")
+    folder = RunFolder(path)
+    record, measurements = folder.read_record(), folder.read_measurements(with_raw=True)
+    findings = diagnosis.diagnose(record, measurements, link_gbps=link_gbps)
+    if not findings:
+        raise InputError(f"{path} has no times to diagnose. Finish the run, or give another.")
+    if as_json:
+        listed = [finding.to_json() for finding in findings]
+        print(json.dumps({"findings": listed, "labels": record.system.labels}, indent=2))
+    else:
+        print_findings(record, findings)
+    if check and any(finding.is_alarm for finding in findings):
+        raise typer.Exit(1)
+
+
+def print_findings(record: "Record", findings: Sequence["Finding"]) -> None:
+    alarms = sum(finding.is_alarm for finding in findings)
+    verdict = plural(alarms, "alarm") if alarms else "No alarms"
+    _say(f"{verdict} on {record.system.name}.", style="bold red" if alarms else "bold green")
+    for label in record.system.labels:
+        if label != "imported":
+            _say(_CAVEATS.get(label, label), style="dim")
+    if not record.finished:
+        _say("This run is not finished.", style="dim")
+    for finding in findings:
+        print()
+        mark, style = ("! ", "bold yellow") if finding.is_alarm else ("", "bold")
+        _say(mark + finding.message, later="  ", style=style)
+        for line in finding.evidence.splitlines():
+            _say(line, first="  ", later="      ")
+        if finding.advice:
+            _say(finding.advice, first="  Next: ", later="        ", style="cyan")
+
+
+_CAVEATS = CAVEATS | {
+    "oversubscribed": "Scales with more ranks than cores show the kernel's scheduler, so their "
+    "times raise no alarm."
+}
+
+
+def _say(text: str, first: str = "", later: str = "", style: str | None = None) -> None:
+    # Logs name their own hosts and errors, and may hold terminal escapes.
+    plain = "".join(char if char.isprintable() else " " for char in text)
+    lines = textwrap.fill(
+        plain,
+        shutil.get_terminal_size((120, 24)).columns,
+        initial_indent=first,
+        subsequent_indent=later,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    console().print(lines, style=style, soft_wrap=True)
