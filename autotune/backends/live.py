@@ -381,6 +381,8 @@ class LiveBackend(Backend):
     def _arm(self, batch: Batch, cell: Cell, config: Config, control: bool) -> dict[str, Any]:
         if not config:
             return settings.CONTROL if control else settings.DEFAULT
+        if "reference" in config:
+            return dict(config)
         return settings.DEPLOYED if batch.deployed else self.setting(cell, config)
 
     def _hang_s(self, trial: Trial) -> float:

@@ -111,12 +111,16 @@ class OpenMpi(LiveBackend):
                 for config in self.candidates(cell) * (cell in closed)
             ]
 
+    def advice(self, env: Config) -> list[str]:
+        if not (served := self._served_by_han()):
+            return []
+        verdict = "Turn han off: the profile does" if _HAN_PRIORITY in env else "Keep han on"
+        return [
+            f"{verdict}. The default was measured with han, which serves {served} on several "
+            "nodes and follows no rules."
+        ]
+
     def _note_what_is_left_out(self) -> None:
-        if served := self._served_by_han():
-            self.notes.append(
-                f"The default was measured with han, which serves {served} on several nodes and "
-                f"follows no rules. Keep han on, unless the profile sets {_HAN_PRIORITY}=-1."
-            )
         for collective in self.spec.collectives or self.collectives:
             if collective in self.facts["forced"]:
                 self.notes.append(f"The site forces an algorithm for {collective}, so it stays.")

@@ -43,7 +43,7 @@ def _nccl_options(spec: Spec) -> list[str]:
 
 def _usable_backend(spec: Spec, launcher: Launcher) -> str:
     has_torch = launcher.cluster.python or importlib.util.find_spec("torch")
-    if _nccl_options(spec) or isinstance(launcher, Torchrun):
+    if _nccl_options(spec) or isinstance(launcher, Torchrun) or launcher.cluster.gpus_per_node:
         return "nccl"
     if has_torch and visible_gpus(launcher.site) >= 2:
         return "nccl"

@@ -8,11 +8,16 @@ import typer
 from autotune import __version__
 from autotune.cli import (
     audit,
+    bench,
+    diagnose,
+    compare,
     diff,
     doctor,
     export,
+    importing,
     init,
     merge,
+    phases,
     plan,
     predict,
     profiles,
@@ -20,8 +25,11 @@ from autotune.cli import (
     runs,
     status,
     trace,
+    traffic,
     tune,
     verify,
+    whatif,
+    workload,
 )
 from autotune.cli.output import WarningPrinter
 from autotune.core.errors import InputError
@@ -60,12 +68,20 @@ app.command()(status.status)
 app.command()(profiles.show)
 app.command()(profiles.explain)
 app.command()(export.export)
+app.command("import")(importing.import_logs)
 app.command()(runs.report)
+app.command()(bench.bench)
+app.command()(diagnose.diagnose)
 app.command()(verify.verify)
 app.command()(diff.diff)
 app.command()(merge.merge)
 app.command()(predict.predict)
 app.command()(trace.trace)
+app.command()(compare.compare)
+app.command()(phases.phases)
+app.command()(traffic.traffic)
+app.command()(workload.workload)
+app.command()(whatif.whatif)
 app.command()(doctor.doctor)
 app.command()(audit.audit)
 

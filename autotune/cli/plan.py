@@ -5,8 +5,9 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from autotune.cli.options import spec_from
 from autotune.cli.output import console, print_table
-from autotune.cli.tune import spec_from, tune
+from autotune.cli.tune import tune
 from autotune.core.errors import plural
 from autotune.core.units import format_duration, format_size
 

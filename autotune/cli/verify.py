@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from autotune.cli.options import flag, option, stopped_by_signals
 from autotune.cli.output import print_table
 from autotune.cli.profiles import ProfileArgument
-from autotune.cli.tune import _flag, _option, _stopped_by_signals
 from autotune.core.errors import AutotuneError, plural
 from autotune.core.new_file import check_is_new, write_new
 from autotune.core.system import CAVEATS
@@ -28,16 +28,16 @@ _MAX_DETAIL_CHARS = 300
 
 def verify(
     path: ProfileArgument,
-    cluster: Annotated[Path | None, _option("FILE", "How to launch. Default: here.")] = None,
-    budget: Annotated[str | None, _option("TIME", "90s, 10m or 2h. Default: 60s.")] = None,
-    replay: Annotated[Path | None, _option("CSV", "Answer from a landscape.")] = None,
-    prune: Annotated[Path | None, _option("FILE", "Write a profile without the losers.")] = None,
-    out: Annotated[Path | None, _option("DIR", "Keep the measurements there.")] = None,
-    seed: Annotated[str | None, _option("N", "Default: 0.")] = None,
-    as_json: Annotated[bool, _flag("--json", "Print one JSON object.")] = False,
-    dtype: Annotated[str | None, _option("TYPE", "The element type.", _NCCL)] = None,
-    share_gpu: Annotated[bool, _flag("--share-gpu", "All ranks on one GPU.", _NCCL)] = False,
-    device: Annotated[str | None, _option("NAME", "gpu, or cpu for gloo.", _NCCL)] = None,
+    cluster: Annotated[Path | None, option("FILE", "How to launch. Default: here.")] = None,
+    budget: Annotated[str | None, option("TIME", "90s, 10m or 2h. Default: 60s.")] = None,
+    replay: Annotated[Path | None, option("CSV", "Answer from a landscape.")] = None,
+    prune: Annotated[Path | None, option("FILE", "Write a profile without the losers.")] = None,
+    out: Annotated[Path | None, option("DIR", "Keep the measurements there.")] = None,
+    seed: Annotated[str | None, option("N", "Default: 0.")] = None,
+    as_json: Annotated[bool, flag("--json", "Print one JSON object.")] = False,
+    dtype: Annotated[str | None, option("TYPE", "The element type.", _NCCL)] = None,
+    share_gpu: Annotated[bool, flag("--share-gpu", "All ranks on one GPU.", _NCCL)] = False,
+    device: Annotated[str | None, option("NAME", "gpu, or cpu for gloo.", _NCCL)] = None,
 ) -> None:
     """Measure a profile's rules again, and fail if one now loses to the default."""
     from autotune.cli.progress import show_progress
@@ -54,7 +54,7 @@ def verify(
     spec = build_spec(None, settings, lambda key: f"--{key.replace('_', '-')}")
     if prune:
         check_is_new(prune, "--prune")
-    with _stopped_by_signals(stop), show_progress(simulated=bool(replay)) as on_progress:
+    with stopped_by_signals(stop), show_progress(simulated=bool(replay)) as on_progress:
         result = verifying.verify(profile, spec, site, out, stop=stop, on_progress=on_progress)
     if as_json:
         print(json.dumps(result.document(), indent=2))

@@ -9,11 +9,13 @@ from autotune.backends.registry import backend_for
 from autotune.core.cell import Cell, Scale
 from autotune.core.spec import Spec
 from autotune.launchers.cluster import Cluster
+from autotune.launchers.registry import launcher_for
 from autotune.search.costs import Costs
 from autotune.store.folder import RunFolder
 from autotune.tuning import launch_knobs
 from autotune.tuning.job import cells_to_tune
 from autotune.tuning.schedule import LEAST_CONFIRM_ROUNDS, Schedule, scales_that_fit, schedule_for
+from autotune.tuning.submission import check_size_is_given
 
 # A cell is searched once and confirmed twice, each time beside the default.
 _LEAST_MEASUREMENTS = 2 * (1 + LEAST_CONFIRM_ROUNDS)
@@ -48,6 +50,8 @@ class Plan:
 
 
 def plan_for(spec: Spec, cluster: Cluster, out: Path) -> Plan:
+    if launcher_for(cluster).is_submitted_later and not spec.replay:
+        check_size_is_given(spec, cluster)
     with (
         tempfile.TemporaryDirectory() as scratch,
         closing(backend_for(spec, cluster, Path(scratch))) as backend,

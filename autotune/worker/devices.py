@@ -44,19 +44,26 @@ class Gpu:
     def wait(self) -> None:
         torch.cuda.synchronize()
 
+    def mark(self) -> Any:
+        cuda: Any = torch.cuda
+        event = cuda.Event(enable_timing=True)
+        event.record()
+        return event
+
+    def between_us(self, start: Any, end: Any) -> float:
+        end.synchronize()
+        return float(start.elapsed_time(end)) * 1e3
+
     def time_us(self, call: Callable[[], object], calls: int) -> float:
         cuda: Any = torch.cuda
-        start, end = cuda.Event(enable_timing=True), cuda.Event(enable_timing=True)
         # A small collective runs faster than the host enqueues it, so the whole block is queued
         # behind a delay. Its first call is untimed: it warms up, and brings the ranks level.
         cuda._sleep((calls + 1) * _ENQUEUE_CYCLES)
         call()
-        start.record()
+        start = self.mark()
         for _ in range(calls):
             call()
-        end.record()
-        end.synchronize()
-        return float(start.elapsed_time(end)) * 1e3 / calls
+        return self.between_us(start, self.mark()) / calls
 
     def load(self, call_us: float, slowest: Callable[[Any], Any]) -> Overlap:
         """Matrix products on a second stream. They fill the GPU, so every channel costs them."""
@@ -84,6 +91,10 @@ class Cpu:
     backend = "gloo"
     device = torch.device("cpu")
     load = staticmethod(host_load)
+    mark = staticmethod(time.perf_counter)
+
+    def between_us(self, start: float, end: float) -> float:
+        return (end - start) * 1e6
 
     def name(self) -> str:
         return "none"

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+
+from autotune.worker.data import Stretch
 
 Times = NDArray[np.float64]
 Setting = dict[str, Any]
@@ -38,6 +41,28 @@ class Operation(Protocol):
         """This rank's samples, each the time of one call."""
 
 
+class Transport(Protocol):
+    """Point-to-point calls and arrays, for the reference algorithms."""
+
+    rank: int
+    size: int
+    element_bytes: int
+
+    def array(self, stretches: list[Stretch]) -> Any: ...
+
+    def empty(self, length: int) -> Any: ...
+
+    def exchange(self, outgoing: Any, to: int, incoming: Any, source: int) -> None:
+        """Send and receive at once. Either buffer may be None."""
+
+    def mark(self) -> Any: ...
+
+    def between_us(self, start: Any, end: Any) -> float: ...
+
+    def time_us(self, call: Callable[[], object], calls: int, warm_up: bool) -> Times:
+        """Samples of any call, taken as those of the library's collectives are."""
+
+
 class Library(Protocol):
     rank: int
     size: int
@@ -50,6 +75,8 @@ class Library(Protocol):
         """What the tuner needs to know of this build and site. Asked once in a run."""
 
     def prepare(self, collective: str, size: int) -> Operation: ...
+
+    def transport(self) -> Transport: ...
 
     def exchange_us(self, peer: int, size: int, calls: int) -> list[float]:
         """Times of sending a message to one rank while receiving one from it."""

@@ -35,6 +35,9 @@ class Mpi(ABC):
     def prepare(self, collective: str, size: int) -> MpiOperation:
         return MpiOperation(self, collective, size)
 
+    def transport(self) -> MpiTransport:
+        return MpiTransport(self.side)
+
     def exchange_us(self, peer: int, size: int, calls: int) -> list[float]:
         send, receive = np.ones(size, np.uint8), np.ones(size, np.uint8)
         return [
@@ -104,14 +107,55 @@ class MpiOperation:
         self._overlap = host_load(call_us, self._library.slowest)
 
     def time_us(self, calls: int, warm_up: bool) -> Times:
-        """A barrier parts the calls, or a root could run ahead and hide their latency."""
-        call, arguments, barrier = self._call, self._arguments, self._library.side.Barrier
+        call, arguments = self._call, self._arguments
         if self._overlap:
             call, arguments = self._overlap(partial(call, *arguments)), ()
-        elapsed_ns = []
-        for _ in range(calls + warm_up):
-            barrier()
-            start = perf_counter_ns()
-            call(*arguments)
-            elapsed_ns.append(perf_counter_ns() - start)
-        return np.array([ns / 1e3 for ns in elapsed_ns[warm_up:]])
+        return _time_us(self._library.side, call, arguments, calls, warm_up)
+
+
+class MpiTransport:
+    element_bytes = ELEMENT_BYTES
+    mark = staticmethod(perf_counter_ns)
+
+    def __init__(self, communicator: MPI.Intracomm) -> None:
+        self._communicator = communicator
+        self.rank, self.size = communicator.rank, communicator.size
+
+    def array(self, stretches: list[data.Stretch]) -> Any:
+        return data.fill(stretches, np.float32)
+
+    def empty(self, length: int) -> Any:
+        return np.ones(length, np.float32)
+
+    def exchange(self, outgoing: Any, to: int, incoming: Any, source: int) -> None:
+        if outgoing is not None and incoming is not None:
+            self._communicator.Sendrecv(
+                [outgoing, MPI.FLOAT], to, 0, [incoming, MPI.FLOAT], source
+            )
+        elif outgoing is not None:
+            self._communicator.Send([outgoing, MPI.FLOAT], to)
+        elif incoming is not None:
+            self._communicator.Recv([incoming, MPI.FLOAT], source)
+
+    def between_us(self, start: int, end: int) -> float:
+        return (end - start) / 1e3
+
+    def time_us(self, call: Callable[[], object], calls: int, warm_up: bool) -> Times:
+        return _time_us(self._communicator, call, (), calls, warm_up)
+
+
+def _time_us(
+    side: MPI.Intracomm,
+    call: Callable[..., object],
+    arguments: tuple[Any, ...],
+    calls: int,
+    warm_up: bool,
+) -> Times:
+    """A barrier parts the calls, or a root could run ahead and hide their latency."""
+    elapsed_ns, barrier = [], side.Barrier
+    for _ in range(calls + warm_up):
+        barrier()
+        start = perf_counter_ns()
+        call(*arguments)
+        elapsed_ns.append(perf_counter_ns() - start)
+    return np.array([ns / 1e3 for ns in elapsed_ns[warm_up:]])

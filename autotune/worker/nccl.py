@@ -10,13 +10,13 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 import torch.distributed as dist
 
 from autotune.worker import data
 from autotune.worker.devices import Cpu, Gpu
 from autotune.worker.library import DEPLOYED, Setting, Times, UnavailableError
+from autotune.worker.torch_transport import TorchTransport, exchange
 
 # The names of (rank, ranks, rank on the node) under torchrun, Open MPI, MPICH and Slurm. An inner
 # launcher inherits the outer one's, so the order matters.
@@ -60,17 +60,6 @@ class _Plugin:
         fields = (ctypes.c_int64 * len(_LastCall._fields))()
         self._library.autotune_last_call(fields)
         return _LastCall(*fields)
-
-
-def _exchange(
-    send: torch.Tensor, to: int, receive: torch.Tensor, source: int, group: Any = None
-) -> None:
-    both = [
-        dist.P2POp(dist.isend, send, to, group),
-        dist.P2POp(dist.irecv, receive, source, group),
-    ]
-    for request in dist.batch_isend_irecv(both):
-        request.wait()
 
 
 class Torch:
@@ -123,9 +112,12 @@ class Torch:
     def prepare(self, collective: str, size: int) -> TorchOperation:
         return TorchOperation(self, collective, size)
 
+    def transport(self) -> TorchTransport:
+        return TorchTransport(self.device, self.dtype, self.members, self.group, self.side)
+
     def exchange_us(self, peer: int, size: int, calls: int) -> list[float]:
         send, receive = torch.ones((2, size), dtype=torch.uint8, device=self.device.device)
-        return [self.device.time_us(lambda: _exchange(send, peer, receive, peer), calls)]
+        return [self.device.time_us(lambda: exchange(send, peer, receive, peer), calls)]
 
     def broadcast(self, value: Any) -> Any:
         box = [value]
@@ -152,24 +144,17 @@ class Torch:
 class TorchOperation:
     def __init__(self, library: Torch, collective: str, size: int) -> None:
         self._library, self._collective = library, collective
-        self._rank = library.members.index(library.rank)
+        self._transport = library.transport()
+        self._rank = self._transport.rank
         elements = size // library.dtype.itemsize
         layout = data.layout(collective, elements, self._rank, len(library.members))
-        self._send, self._expected = self._tensor([layout.send]), self._tensor(layout.expected)
+        self._send, self._expected = (
+            self._transport.array([layout.send]),
+            self._transport.array(layout.expected),
+        )
         self._receive = self._send.new_empty(layout.receive_length)
         self._call = self._timed = self._bind()
         self._seen: _LastCall | None = None
-
-    def _tensor(self, stretches: list[data.Stretch]) -> torch.Tensor:
-        where: dict[str, Any] = {
-            "dtype": self._library.dtype,
-            "device": self._library.device.device,
-        }
-        parts = [
-            torch.tensor(s.pattern, **where).repeat(-(-s.length // len(s.pattern)))[: s.length]
-            for s in stretches
-        ]
-        return parts[0] if len(parts) == 1 else torch.cat([torch.empty(0, **where), *parts])
 
     def _bind(self) -> Callable[[], object]:
         send, receive = self._send, self._receive
@@ -188,7 +173,7 @@ class TorchOperation:
             "allgather": lambda: gather(receive, send, group=group),
             "reduce_scatter": lambda: scatter(receive, send, group=group),
             "alltoall": lambda: dist.all_to_all_single(receive, send, group=group),
-            "sendrecv": lambda: _exchange(send, after, receive, before, group),
+            "sendrecv": lambda: exchange(send, after, receive, before, group),
         }
         return calls[self._collective]
 
@@ -218,9 +203,7 @@ class TorchOperation:
         self._timed = self._library.device.load(call_us, self._library.slowest)(self._call)
 
     def time_us(self, calls: int, warm_up: bool) -> Times:
-        """One sample: the mean of calls back to back, as nccl-tests takes it."""
-        dist.barrier(group=self._library.side)
-        return np.array([self._library.device.time_us(self._timed, calls)])
+        return self._transport.time_us(self._timed, calls, warm_up)
 
 
 connect = Torch

@@ -144,6 +144,9 @@ class OpenMpi(Mpi):
 
     def _is_served_by_tuned(self, collective: str) -> bool:
         """Open MPI never says what ran, but `tuned` fails a call to an unknown algorithm."""
+        # han sets itself up with these two, and crashes when they fail. It takes broadcast too.
+        if collective in ("allreduce", "allgather") and not self._is_served_by_tuned("broadcast"):
+            return False
         if collective not in self._tuned_serves:
             probe = self.prepare(collective, self.size * ELEMENT_BYTES)
             probe.use(

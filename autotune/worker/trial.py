@@ -13,6 +13,7 @@ import numpy as np
 from autotune.worker import events
 from autotune.worker.effort import effort_for
 from autotune.worker.library import Library, Operation, Setting, Times, UnavailableError
+from autotune.worker.reference import WithReferences
 
 # How many times slower than the default a candidate must be to go after one round, two, three.
 _CLEARLY_SLOW = (3.0, 1.6, 1.3)
@@ -55,7 +56,10 @@ class Trial:
     def run(self, shuffler: random.Random) -> None:
         default = self._arms[0]
         self._announce(default)
-        operation = self._library.prepare(self._request["collective"], self._request["bytes"])
+        cell = self._request["collective"], self._request["bytes"]
+        operation = self._library.prepare(*cell)
+        if any("reference" in arm.setting for arm in self._arms):
+            operation = self._references = WithReferences(self._library, operation, *cell)
         self._check(operation, default)
         if default.status != "ok":
             self._report([default])
@@ -132,6 +136,8 @@ class Trial:
         return {**result, **times, "raw": self._raw(arm, samples)}
 
     def _raw(self, arm: _Arm, samples: Times) -> dict[str, Any] | None:
+        if "tagged" in arm.setting:
+            return {"regions_us": self._references.regions_us(arm.setting["reference"])}
         keep = self._plan["keep"]
         if keep in ("summary", "none"):
             return None

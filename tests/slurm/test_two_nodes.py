@@ -41,6 +41,7 @@ def test_tune_measures_on_one_node_and_on_two(slurm, tmp_path):
     folder = RunFolder(tmp_path)
     scales = {(m.cell.nodes, m.cell.ranks) for m in folder.read_measurements() if m.time_us}
     assert scales == {(1, 2), (2, 4)}
+    assert "crashed" not in {m.status for m in folder.read_measurements()}
     system = folder.read_record().system
     assert system.metadata["hosts"] == ["n1", "n2"] and "loopback" in system.labels
     assert processes_naming(tmp_path) == []

@@ -14,6 +14,7 @@ from autotune.core.environment import shown
 from autotune.core.errors import InputError
 from autotune.core.system import version_tuple
 from autotune.launchers.base import Launcher
+from autotune.launchers.cluster import SLURM_LAUNCHERS
 from autotune.launchers.mpiexec import Mpiexec, is_hydra
 from autotune.profile import nccl, nccl_installed, nccl_site
 from autotune.profile.mpich import FILE_VARIABLES, spellings
@@ -92,7 +93,9 @@ def _nccl_library(launcher: Launcher, facts: Facts) -> Check:
 def _gpus(launcher: Launcher, facts: Facts, names: Sequence[str]) -> Check:
     found = ", ".join(f"{count} x {name}" for name, count in Counter(names).items())
     usable = int(facts.get("gpus", len(names)))
-    if not usable and (launcher.cluster.launcher == "srun" or launcher.cluster.host_names()):
+    if not usable and (
+        launcher.cluster.launcher in SLURM_LAUNCHERS or launcher.cluster.host_names()
+    ):
         return Check("GPUs", "none here", "Run `autotune doctor` on a GPU node to check those.")
     if not usable and names:
         remedy = "Check CUDA_VISIBLE_DEVICES, and that the driver is new enough for this torch."
@@ -201,10 +204,11 @@ def _mpiexec(launcher: Launcher, facts: Facts) -> list[Check]:
 
 
 def _srun(launcher: Launcher) -> list[Check]:
-    if launcher.cluster.launcher != "srun":
+    if launcher.cluster.launcher not in SLURM_LAUNCHERS:
         return []
     path = shutil.which("srun", path=launcher.site.get("PATH"))
     if path is None:
         return [Check("srun", "not found", "Load Slurm, as with: module load slurm", blocks=True)]
     allocated = "SLURM_JOB_NODELIST" in launcher.site
+    allocated = allocated or launcher.is_submitted_later
     return [Check("srun", path, None if allocated else "Tune inside an allocation: salloc -N 2")]

@@ -37,7 +37,7 @@ def measure(trials, **options):
 
 
 found = {
-    "notes": backend.notes,
+    "notes": backend.advice(DEFAULT),
     "knobs": [knob.name for knob in backend.launch_knobs()],
     "on": measure(each),
     "on, deployed": measure([broadcast], deployed=profile),

@@ -1,0 +1,1 @@
+"""Where an algorithm's bytes travel in a network of nodes and groups."""

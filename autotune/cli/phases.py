@@ -1,0 +1,51 @@
+"""`autotune phases`."""
+
+import json
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from autotune.cli.options import flag, new_run_folder, option, spec_from, write_run_report
+from autotune.cli.output import console
+from autotune.core.system import CAVEATS
+
+
+def phases(
+    collective: Annotated[
+        str, typer.Argument(help="allreduce, allgather, reduce_scatter or broadcast.")
+    ],
+    algorithm: Annotated[str | None, option("A,B", "Default: all of the collective's.")] = None,
+    sizes: Annotated[str | None, option("SIZES", "Default: 1KiB:16MiB.")] = None,
+    ranks: Annotated[str | None, option("N,N", "Ranks in all.")] = None,
+    nodes: Annotated[str | None, option("N,N", "Node counts.")] = None,
+    backend: Annotated[str | None, option("NAME", "nccl, openmpi or mpich.")] = None,
+    cluster: Annotated[Path | None, option("FILE", "How to launch. Default: here.")] = None,
+    share_gpu: Annotated[bool, flag("--share-gpu", "All ranks on one GPU.")] = False,
+    device: Annotated[str | None, option("NAME", "gpu, or cpu for torch on gloo.")] = None,
+    out: Annotated[Path | None, option("DIR", "A run folder to add to, or a new one.")] = None,
+    regions: Annotated[bool, flag("--regions", "List every phase, round and step.")] = False,
+    no_report: Annotated[bool, flag("--no-report", "Write no report.html.")] = False,
+    as_json: Annotated[bool, flag("--json", "Print one JSON object.")] = False,
+) -> None:
+    """Split a reference algorithm's time into communication, reduction and data movement."""
+    options = {**locals(), "spec": None, "collectives": [collective]}
+    from autotune.launchers.cluster import load_cluster
+    from autotune.report.phase_text import print_phases
+    from autotune.tuning.phase_timing import time_phases
+
+    folder, names = out or new_run_folder(), algorithm.split(",") if algorithm else []
+    found, system = time_phases(spec_from(options), load_cluster(cluster), names, folder)
+    if as_json:
+        entries = [
+            asdict(b) | {"verdict": b.verdict, "comparable": b.is_comparable} for b in found
+        ]
+        print(json.dumps({"labels": system.labels, "phases": entries}, indent=2))
+    else:
+        print_phases(found, console(), regions=regions)
+        for label in system.labels:
+            console().print(CAVEATS[label])
+    if not no_report:
+        print(f"\nReport: {write_run_report(folder)}", file=sys.stderr if as_json else sys.stdout)

@@ -1,0 +1,72 @@
+"""`autotune traffic`."""
+
+import json
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from autotune.cli.options import flag, option, write_run_report
+from autotune.cli.output import print_table
+from autotune.core.cell import parse_collective
+from autotune.core.errors import InputError, plural
+
+if TYPE_CHECKING:
+    from autotune.analysis.traffic.counting import Traffic
+
+_BAR_WIDTH = 40
+
+
+def traffic(
+    collective: Annotated[
+        str, typer.Argument(help="allreduce, allgather, reduce_scatter or broadcast.")
+    ],
+    algorithm: Annotated[str, option("NAME", "Such as ring or binomial_halving.")],
+    placement: Annotated[Path | None, option("FILE", "A CSV of rank,node,group.")] = None,
+    topology: Annotated[Path | None, option("FILE", "Or Slurm's topology.conf.")] = None,
+    nodelist: Annotated[str | None, option("HOSTS", "With it, the job's nodes: n[01-16].")] = None,
+    ranks_per_node: Annotated[int, typer.Option(min=1, metavar="N", help="With --topology.")] = 1,
+    level: Annotated[
+        int, typer.Option(min=0, max=8, metavar="N", help="Groups are this far above the leaves.")
+    ] = 0,
+    out: Annotated[Path | None, option("DIR", "A run folder whose report should show it.")] = None,
+    as_json: Annotated[bool, flag("--json", "Print one JSON object.")] = False,
+) -> None:
+    """Split an algorithm's bytes into those within a node, within a group and between groups."""
+    from autotune.analysis.traffic.counting import TRAFFIC, count_traffic
+    from autotune.analysis.traffic.placement import load_placement, slurm_placement
+    from autotune.store.folder import RunFolder
+
+    if placement and not (topology or nodelist):
+        placed = load_placement(placement)
+    elif topology and nodelist and not placement:
+        placed = slurm_placement(topology, nodelist, ranks_per_node, level)
+    else:
+        raise InputError("give either --placement FILE, or --topology FILE with --nodelist HOSTS.")
+    counted = count_traffic(parse_collective(collective), algorithm, placed)
+    if out:
+        RunFolder(out).read_record()
+        TRAFFIC.add(RunFolder(out), [counted])
+    if as_json:
+        print(json.dumps(asdict(counted), indent=2))
+    else:
+        _print(counted)
+    if out:
+        print(f"\nReport: {write_run_report(out)}", file=sys.stderr if as_json else sys.stdout)
+
+
+def _print(counted: "Traffic") -> None:
+    print(counted.title)
+    messages, buffers = plural(counted.messages, "message"), round(counted.buffers_sent, 2)
+    print(f"{messages} carry {buffers:,g} times the buffer.\n")
+    rows = (
+        (name.replace("_", "-"), f"{share:.1%}", "█" * round(_BAR_WIDTH * share))
+        for name, share in counted.share.items()
+    )
+    print_table(("distance", "bytes", ""), rows, right=("bytes",))
+    if counted.busiest_links:
+        print("\nBusiest links between groups")
+        links = ((link.source, link.target, f"{link.share:.2%}") for link in counted.busiest_links)
+        print_table(("from", "to", "bytes"), links, right=("bytes",))
