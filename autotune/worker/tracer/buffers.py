@@ -24,10 +24,12 @@ def _torch_name(dtype: object) -> str:
     return _TORCH_NAMES.get(str(dtype).lower().rpartition(".")[2], "Byte")
 
 
-def in_elements(size: int, dtype: str) -> tuple[int, str]:
+def in_elements(size_in: int, size_out: int, dtype: str) -> tuple[int, int, str]:
     """Any other type is counted in bytes, which keeps the size right."""
     each = _BYTES.get(dtype, 1)
-    return (size, "Byte") if size % each else (size // each, dtype)
+    if size_in % each or size_out % each:
+        return size_in, size_out, "Byte"
+    return size_in // each, size_out // each, dtype
 
 
 def measure(mpi: Any, spec: Any, blocks: int = 1, varied: bool = False) -> tuple[int, str]:

@@ -130,14 +130,8 @@ def _timed(mpi: Any, record: _Record, method: Any) -> Any:
             group, ranks = comm._traced_group
             send = args[0] if args else named.get("sendbuf", named.get("buf"))
             receive = args[1] if len(args) > 1 else named.get("recvbuf")
-            size_in, size_out, dtype = _sizes(mpi, name, ranks, send, receive)
-            if in_elements(size_in, dtype)[1] != in_elements(size_out, dtype)[1]:
-                dtype = "Byte"
-            (count_in, dtype), (count_out, _) = (
-                in_elements(size_in, dtype),
-                in_elements(size_out, dtype),
-            )
-            record.calls.append((name, group, count_in, count_out, dtype, start, end))
+            sizes = in_elements(*_sizes(mpi, name, ranks, send, receive))
+            record.calls.append((name, group, *sizes, start, end))
             record.left -= 1
         except Exception as error:
             record.left = 0
@@ -163,17 +157,17 @@ def attach(mpi: Any, folder: Path, settings: dict[str, Any]) -> None:
         record.write()
         mpi.Comm.Abort(comm, errorcode)
 
+    def pickled(comm: Any) -> Any:
+        return "COMM_WORLD" if comm is mpi.COMM_WORLD else mpi.Intracomm(comm).__reduce__()
+
     for base in (mpi.Intracomm, mpi.Cartcomm, mpi.Graphcomm, mpi.Distgraphcomm):
         members = {name: _timed(mpi, record, getattr(base, name)) for name in _COLLECTIVES.split()}
         members.update(
             {n: deriving(getattr(base, n)) for n in _DERIVING.split() if hasattr(base, n)},
             Abort=abort,
+            __reduce__=pickled,
             _traced_group=None,
             __module__=base.__module__,
         )
         traced[base] = type(base.__name__, (base,), members)
-    world = traced[mpi.Intracomm](mpi.COMM_WORLD)
-    type(world).__reduce__ = lambda comm: (  # type: ignore[method-assign]
-        "COMM_WORLD" if comm is world else mpi.Intracomm(comm).__reduce__()
-    )
-    mpi.COMM_WORLD = world
+    mpi.COMM_WORLD = traced[mpi.Intracomm](mpi.COMM_WORLD)

@@ -98,7 +98,11 @@ def kineto_trace(record: Record, steps: Steps | None) -> dict[str, Any]:
 
     def event(category: str, name: str, start_ns: int, end_ns: int) -> dict[str, Any]:
         return {
-            "ph": "X", "cat": category, "name": name, "pid": record.rank, "tid": 0,
+            "ph": "X",
+            "cat": category,
+            "name": name,
+            "pid": record.rank,
+            "tid": 0,
             "ts": (start_ns + record.clock_offset_ns - base_ns) / 1e3,
             "dur": (end_ns - start_ns) / 1e3,
             "args": {},

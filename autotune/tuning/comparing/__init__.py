@@ -1,0 +1,1 @@
+"""Running the real job with and without a profile."""

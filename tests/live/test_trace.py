@@ -1,0 +1,137 @@
+"""`autotune trace` and `compare` in front of real mpiexec and torchrun."""
+
+import importlib.util
+import json
+import os
+import socket
+import sys
+from pathlib import Path
+
+import pytest
+
+from autotune.workloads.card import load_card
+from autotune.workloads.reading import read_workload
+from tests.support.cli import BIN, ROOT, assert_refused, autotune, invoke
+from tests.support.mpi import open_mpi, write_profile
+
+PROGRAM = Path(__file__).with_name("programs") / "traced_collectives.py"
+ONE_STEP = {
+    ("allreduce", 2, 4000),
+    ("broadcast", 2, 20),
+    ("allgather", 2, 160),
+    ("alltoall", 2, 32),
+    ("gather", 2, 160),
+    ("scatter", 2, 160),
+    ("reduce_scatter_block", 2, 160),
+    ("reduce", 2, 6),
+}
+NO_OPTIMIZER = """
+import sys, time, torch, torch.distributed as dist
+dist.init_process_group("gloo")
+for _ in range(3):
+    dist.all_reduce(torch.ones(100))
+sys.exit(5) if dist.get_rank() else time.sleep(60)
+"""
+
+
+def counts(*paths):
+    calls = read_workload(paths).calls
+    return {call[:3]: usage.count for call, usage in calls.items() if call.ranks != 1}
+
+
+def torchrun(*arguments):
+    if importlib.util.find_spec("torch") is None:
+        pytest.skip("no torch")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = "--master-addr=127.0.0.1", f"--master-port={free.getsockname()[1]}"
+    return [
+        "env",
+        "CUDA_VISIBLE_DEVICES=",
+        BIN / "torchrun",
+        "--nproc-per-node=2",
+        *address,
+        *arguments,
+    ]
+
+
+def test_every_rank_of_an_mpi4py_job_has_the_same_steps(mpi, tmp_path):
+    out = tmp_path / "my trace"
+    done = autotune(
+        "trace", "--out", out, "--steps=4", "--", *mpi.command(2, PROGRAM), env=mpi.env
+    )
+    assert (done.returncode, done.stdout) == (0, "finished\n"), done.stderr
+    assert sorted(os.listdir(out)) == ["rank0.json", "rank1.json"]
+    for path in out.iterdir():
+        assert counts(path) == dict.fromkeys(ONE_STEP, 4)
+    for rank, trace in enumerate(read_workload([out]).traces):
+        assert (trace.rank, trace.world_size, trace.host) == (rank, 2, socket.gethostname())
+        assert [length > 10_000 for _, length in trace.steps_us] == [True] * 4
+
+
+def test_ranks_that_are_killed_inside_a_collective_leave_their_steps(tmp_path):
+    mpi = open_mpi()
+    done = autotune("trace", "--", *mpi.command(2, PROGRAM, 5), env=mpi.env, cwd=tmp_path)
+    assert done.returncode == 7 and "Traced 3 steps of 2 ranks" in done.stderr
+    assert counts(tmp_path / "trace") == dict.fromkeys(ONE_STEP, 3)
+
+
+def test_compare_looks_an_mpi_job_up_in_the_rules_and_bundles_its_trace(tmp_path):
+    mpi = open_mpi()
+    rules = [("allreduce", 2, 4000, 8000, "ring"), ("allgather", 2, 161, 8000, "ring")]
+    profile, bundle = write_profile(tmp_path / "profile.json", rules), tmp_path / "job"
+    options = "--pairs=2", "--json", "--bundle", bundle
+    done = autotune("compare", profile, *options, "--", *mpi.command(2, PROGRAM), env=mpi.env)
+    assert done.returncode == 0, done.stderr
+    rules = json.loads(done.stdout)["results"][0]["rules"]
+    assert (rules["fired"], rules["method"]) == (True, "trace")
+    assert [(hit["rule"].split()[0], hit["calls"]) for hit in rules["hits"]] == [("allreduce", 6)]
+    assert counts(bundle / "trace") == dict.fromkeys(ONE_STEP, 6)
+    assert load_card(bundle / "job.yaml").devices == 2
+
+
+def test_a_torch_job_that_ends_early_gives_its_whole_steps(tmp_path):
+    train = ROOT / "examples" / "training" / "train.py", "--steps=2", "--heads=1", "--layers=1"
+    done = autotune("trace", "--steps=3", "--", *torchrun(*train), cwd=tmp_path)
+    assert done.returncode == 0 and "step time:" in done.stdout, done.stderr
+    assert "ended after 2 of the 3 steps" in done.stderr
+    workload = read_workload([tmp_path / "trace"])
+    assert [len(trace.steps_us) for trace in workload.traces] == [2, 2]
+    # The loss, and the gradients of the layer's 49,984 parameters.
+    assert counts(tmp_path / "trace") == {("allreduce", 2, 4): 2, ("allreduce", 2, 199_936): 2}
+
+
+def test_a_failing_torch_job_with_no_optimizer_is_traced_on_every_rank(tmp_path):
+    (tmp_path / "job.py").write_text(NO_OPTIMIZER)
+    done = autotune("trace", "--", *torchrun("job.py"), cwd=tmp_path)
+    assert done.returncode == 1 and "no step times" in done.stderr
+    for rank in (0, 1):
+        assert counts(tmp_path / "trace" / f"rank{rank}.json") == {("allreduce", 2, 400): 3}
+
+
+def test_a_job_that_is_not_python_gives_nccls_log(tmp_path):
+    line = (
+        "a:1:1 [0] NCCL INFO AllReduce: opCount 0 sendbuff 0x1 recvbuff 0x1 count 8 datatype 7 "
+        "op 0 root 0 comm 0x2 [nranks=4] stream 0x3"
+    )
+    job = (
+        f'echo "{line}" > "$(echo "$NCCL_DEBUG_FILE" | sed s/%h.%p/a.1/)"; echo $NCCL_DEBUG_SUBSYS'
+    )
+    done = autotune("trace", "--", "sh", "-c", job, cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (0, "INIT,COLL\n") and "no times" in done.stderr
+    assert counts(tmp_path / "trace") == {("allreduce", 4, 32): 1}
+
+
+def test_the_sites_own_start_up_still_runs_and_no_trace_is_an_error(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("WORD = 'site'")
+    job = "import sys; print(sys.modules['sitecustomize'].WORD, 'autotune_tracer' in sys.modules)"
+    command = "env", f"PYTHONPATH={tmp_path}", sys.executable, "-c", job
+    done = autotune("trace", "--", *command, cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (1, "site True\n")
+    assert "left no trace" in done.stderr and not (tmp_path / "trace").exists()
+
+
+def test_a_used_folder_and_a_missing_program_are_refused(tmp_path):
+    assert_refused(invoke("trace", "--out", tmp_path / "new", "--", "no-such-job"), "PATH")
+    assert not os.listdir(tmp_path)
+    (tmp_path / "rank0.json").touch()
+    assert_refused(invoke("trace", "--out", tmp_path, "--", "true"), "never overwritten")
