@@ -8,7 +8,7 @@ from pathlib import Path
 from autotune.backends.base import Batch, Trial
 from autotune.backends.registry import backend_for
 from autotune.core.cell import Cell
-from autotune.core.config import Config
+from autotune.core.config import DEFAULT, Config
 from autotune.core.spec import Spec
 from autotune.launchers.cluster import Cluster
 from autotune.profile.model import Profile, Rule
