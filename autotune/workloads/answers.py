@@ -60,11 +60,12 @@ class Answers:
         return math.ceil(ranks / self.ranks_per_node) if self.ranks_per_node else None
 
 
-def open_questions(calls: Mapping[Call, Usage], answers: Answers) -> list[str]:
+def open_questions(calls: Mapping[Call, Usage], answers: Answers, said: list[str]) -> list[str]:
     """Name what is unknown, with the option that supplies it."""
     notes = []
     total = plural(sum(usage.count for usage in calls.values()), "call")
-    if count := sum(usage.count for call, usage in calls.items() if call.ranks is None):
+    count = sum(usage.count for call, usage in calls.items() if call.ranks is None)
+    if count and not any("--ranks" in note for note in said):
         notes.append(f"The group size of {count:,} of {total} is unknown. Give it with --ranks.")
     if count := sum(usage.count for call, usage in calls.items() if call.nodes is None):
         remedy = (

@@ -5,11 +5,13 @@ import re
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import yaml
 
 from autotune.core.cell import MAX_RANKS, parse_collective
 from autotune.core.errors import InputError, not_known
+from autotune.core.files import read_text
 from autotune.core.table import Row, read_rows
 from autotune.core.units import parse_size
 from autotune.core.userfile import read_yaml
@@ -34,31 +36,31 @@ _CSV_HEADER = re.compile(
 
 def _recognises(head: bytes) -> bool:
     start = head[:16384]
-    return b"\0" not in start and bool(_YAML_KEY.search(start) or _CSV_HEADER.search(start))
+    if b"\0" in start or (start.lstrip().startswith(b"{") and b"calls" not in start.lower()):
+        return False
+    return bool(_YAML_KEY.search(start) or _CSV_HEADER.search(start))
 
 
 def _read(source: Source) -> list[RankTrace]:
-    data = source.stream.read()
-    if _YAML_KEY.search(data):
-        rows = list(_yaml_rows(data, source.path))
-    else:
-        text = re.sub(r"\r\n?", "\n", data.decode(errors="replace"))
-        rows = list(read_rows(text, source.path, ("collective", "count")))
-    if not rows:
-        raise NoWorkloadError(f"{source.path} lists no calls. Add one for each kind of call.")
-    calls = added(_entry(row) for row in rows)
-    return [RankTrace(source=source.path, format=FORMAT, calls=calls)]
-
-
-def _yaml_rows(data: bytes, path: Path) -> Iterator[Row]:
-    # The YAML loader takes a path, and the user's file may be packed.
+    data, path = source.stream.read(), source.path
+    # The loaders of users' files take a path, and this file may be packed.
     with tempfile.TemporaryDirectory() as folder:
         plain = Path(folder, "list")
         plain.write_bytes(data)
         try:
-            entries, node = read_yaml(plain, _KIND)
+            if _YAML_KEY.search(data[:16384]):
+                rows = _yaml_rows(*read_yaml(plain, _KIND), path)
+            else:
+                rows = read_rows(read_text(plain, _KIND, len(data)), path, ("collective", "count"))
         except InputError as error:
             raise InputError(str(error).replace(str(plain), str(path))) from None
+    calls = added(_entry(row) for row in rows)
+    if not calls:
+        raise NoWorkloadError(f"{path} lists no calls. Add one for each kind of call.")
+    return [RankTrace(source=path, format=FORMAT, calls=calls)]
+
+
+def _yaml_rows(entries: Any, node: yaml.Node | None, path: Path) -> Iterator[Row]:
     if isinstance(node, yaml.MappingNode):
         found = [(entries[k.value], v) for k, v in node.value if k.value.lower() == "calls"]
         entries, node = found[0] if found else (None, None)
@@ -99,9 +101,8 @@ def _check_names(row: Row) -> None:
     """Other fields, such as a comment, are the user's own. A misspelt one would be lost."""
     absent = [field for field in _FIELDS if field not in row.fields]
     for name in row.fields:
-        if name not in _FIELDS and difflib.get_close_matches(name, absent, cutoff=0.8):
-            if name in ("note", "notes"):
-                continue
+        is_other = name not in (*_FIELDS, "note", "notes")
+        if is_other and difflib.get_close_matches(name, absent, cutoff=0.8):
             raise InputError(f"{row.place}: {not_known('field', name, absent)}")
     for field in ("collective", "count"):
         if not _says(row, field):
@@ -134,7 +135,7 @@ def _time_us(row: Row) -> float | None:
     text = row.text("time").lower()
     for unit, factor in _MICROSECONDS.items():
         if text.endswith(unit):
-            number = Row(row.place, {"time": text.removesuffix(unit)}, row.decimal_comma)
+            number = Row(row.place, {"time": text.removesuffix(unit).strip()}, row.decimal_comma)
             return number.positive("time") * factor
     raise row.error("time", "one call's time with its unit, such as 350us or 1.2ms")
 

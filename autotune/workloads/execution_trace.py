@@ -69,7 +69,7 @@ def _read(source: Source) -> list[RankTrace]:
         raise InputError(
             f"{source.path} nests over {MAX_NESTING} levels, which is the limit. Check the path."
         ) from None
-    except (LookupError, TypeError, ValueError, AttributeError):
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
         raise InputError(
             f"{source.path} has nodes that no known execution trace has. "
             "Record the job with: autotune trace -- COMMAND"

@@ -7,7 +7,7 @@ from dataclasses import replace
 from autotune.workloads.model import Call, Operation, RankTrace, Usage
 
 SEND, RECEIVE = "send", "recv"
-"""The names of the two halves of a `sendrecv`, where a source records them apart."""
+"""Where a source tells them apart. Each counts as one `sendrecv`."""
 
 
 def added(entries: Iterable[tuple[Call, Usage]]) -> dict[Call, Usage]:
@@ -21,18 +21,7 @@ def added(entries: Iterable[tuple[Call, Usage]]) -> dict[Call, Usage]:
 
 
 def counted(operations: Iterable[Operation]) -> dict[Call, Usage]:
-    """One rank's calls. A send and a receive of one size make one `sendrecv`."""
-    halves: dict[bool, list[Operation]] = {False: [], True: []}
-    for operation in operations:
-        halves[operation.name == RECEIVE].append(operation)
-    calls, received = (
-        added((each.call, Usage(1, each.duration_us)) for each in half if each.call)
-        for half in halves.values()
-    )
-    for call, usage in received.items():
-        if call not in calls or usage.count > calls[call].count:
-            calls[call] = usage
-    return calls
+    return added((each.call, Usage(1, each.duration_us)) for each in operations if each.call)
 
 
 def without_copies(traces: Iterable[RankTrace], notes: list[str]) -> list[RankTrace]:

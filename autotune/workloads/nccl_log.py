@@ -11,7 +11,7 @@ from autotune.core.errors import InputError, plural
 from autotune.workloads.dtypes import NCCL_DTYPES, dtype_bytes
 from autotune.workloads.merging import RECEIVE, SEND, counted
 from autotune.workloads.model import Call, Kind, Operation, RankTrace
-from autotune.workloads.reader import HEAD_BYTES, NoWorkloadError, Reader, Source
+from autotune.workloads.reader import NoWorkloadError, Reader, Source
 
 FORMAT = "nccl-log"
 _REMEDY = "Run the job with NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=INIT,COLL."
@@ -115,11 +115,7 @@ class _Log:
 
 
 def _recognises(head: bytes) -> bool:
-    # A job may print a lot before NCCL starts, and no list is this long.
-    is_long_text = len(head) == HEAD_BYTES and b"\0" not in head and b"\n" in head
-    return is_long_text or bool(
-        re.search(rb"\] NCCL INFO |\] \S+ NCCL WARN |NCCL version \d", head)
-    )
+    return bool(re.search(rb"(?m)\] NCCL INFO |\] \S+ NCCL WARN |^NCCL version \d", head))
 
 
 def _read(source: Source) -> list[RankTrace]:
@@ -127,8 +123,10 @@ def _read(source: Source) -> list[RankTrace]:
     for text in _whole_lines(source.stream):
         log.take(text)
     if not log.entries:
-        what = "is an NCCL log without" if log.has_nccl_output else "has none of NCCL's"
-        raise NoWorkloadError(f"{source.path} {what} COLL lines, which name each call. {_REMEDY}")
+        what = "an NCCL log" if log.has_nccl_output else "text"
+        raise NoWorkloadError(
+            f"{source.path} is {what} without the COLL lines that name each call. {_REMEDY}"
+        )
     _count_hosts(log.communicators)
     notes = []
     if log.broken_lines > 0:

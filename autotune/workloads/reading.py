@@ -31,8 +31,8 @@ def read_workload(
     traces.sort(key=lambda trace: (trace.rank is None, trace.rank or 0))
     answers.fill(traces)
     calls = one_ranks_calls(traces, notes)
-    notes += [note for trace in traces for note in trace.notes]
-    notes += open_questions(calls, answers)
+    notes += [note for t in traces for note in t.notes if not (ranks and "--ranks" in note)]
+    notes += open_questions(calls, answers, notes)
     return Workload(traces=tuple(traces), calls=calls, notes=tuple(dict.fromkeys(notes)))
 
 

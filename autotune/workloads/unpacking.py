@@ -5,6 +5,7 @@ import gzip
 import io
 import itertools
 import zlib
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,6 +18,7 @@ from autotune.core.units import format_size
 MAX_PACKING_RATIO = 250
 ANY_RATIO_UP_TO_BYTES = 64 * 2**20
 _CHUNK_BYTES = 2**20
+_GZIP = b"\x1f\x8b"
 
 
 @contextmanager
@@ -27,6 +29,11 @@ def open_unpacked(path: Path, max_bytes: int | None = None, kind: str = "") -> I
     except OSError as error:
         raise InputError(f"{path}: cannot read this file: {error.strerror}.") from None
     with file:
+        if max_bytes is not None and file.peek(2).startswith(_GZIP):
+            # Unpacking is far quicker than parsing, so a bomb is found before a reader starts.
+            trial = _unpacked(path, file, max_bytes, kind)
+            deque(itertools.islice(trial, ANY_RATIO_UP_TO_BYTES // _CHUNK_BYTES + 1), maxlen=0)
+            file.seek(0)
         chunks = _as_utf8(_unpacked(path, file, max_bytes, kind))
         yield io.BufferedReader(_Stream(chunks), _CHUNK_BYTES)
 
@@ -35,7 +42,7 @@ def _unpacked(
     path: Path, file: io.BufferedReader, max_bytes: int | None, kind: str
 ) -> Iterator[bytes]:
     try:
-        is_packed = file.peek(2).startswith(b"\x1f\x8b")
+        is_packed = file.peek(2).startswith(_GZIP)
         source = gzip.GzipFile(fileobj=file) if is_packed else file
         least_size = 0 if is_packed else path.stat().st_size
         size = 0

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -62,29 +63,28 @@ def _read(source: Source) -> list[RankTrace]:
     trace.world_size = groups.world_size or _whole(metadata.get("world_size"))
     if any(call.bytes is None and call.ranks is None for call in trace.calls):
         trace.notes.append(
-            "Chakra gives one rank's block of an allgather or gather, so the whole buffer is "
-            "unknown too without --ranks."
+            "The group size is unknown, and with it the whole buffer of an allgather or gather, "
+            "of which Chakra gives one rank's block. Give it with --ranks."
         )
     return [trace]
 
 
 def _messages(source: Source) -> Iterator[Any]:
-    count = 0
     try:
-        for body in schema.frames(source.stream):
-            if not body:
-                raise DecodeError
-            if count > MAX_NODES:
-                raise InputError(
-                    f"{source.path} has over {MAX_NODES:,} nodes, which is the limit. "
-                    "Record fewer steps."
-                )
-            yield (schema.Node if count else schema.Metadata).FromString(body)
-            count += 1
+        # Counting comes first, as it is far quicker than parsing.
+        bodies = list(islice(schema.frames(source.stream), MAX_NODES + 2))
+        if not bodies or not all(bodies):
+            raise DecodeError
+        if len(bodies) > MAX_NODES + 1:
+            raise InputError(
+                f"{source.path} has over {MAX_NODES:,} nodes, which is the limit. "
+                "Record fewer steps."
+            )
+        yield schema.Metadata.FromString(bodies[0])
+        yield from map(schema.Node.FromString, bodies[1:])
     except DecodeError:
         raise InputError(
-            f"{source.path}: this Chakra trace is cut short or damaged after "
-            f"{plural(max(count - 1, 0), 'node')}. Copy or convert it again."
+            f"{source.path}: this Chakra trace is cut short or damaged. Copy or convert it again."
         ) from None
 
 
@@ -156,7 +156,7 @@ def _whole(value: Value | None, least: int = 1) -> int | None:
 
 READER = Reader(
     kind="Chakra trace",
-    max_bytes=2 * 2**30,
+    max_bytes=2**30,
     recognises=lambda head: bool(_START.match(head)),
     read=_read,
 )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from autotune.core.errors import InputError, plural
 from autotune.workloads.chakra import schema
-from autotune.workloads.chakra.reader import MAX_NODES
+from autotune.workloads.chakra.reader import FORMAT, MAX_NODES
 from autotune.workloads.chakra.schema import NodeType, Value
 from autotune.workloads.merging import RECEIVE
 from autotune.workloads.model import Kind, Operation, RankTrace, Workload
@@ -26,7 +26,7 @@ def write_chakra(workload: Workload, prefix: str) -> tuple[dict[str, bytes], lis
         facts = {"rank": rank, "world_size": trace.world_size, "node_count": len(operations)}
         schema.set_attributes(metadata, facts)
         files[f"{prefix}.{rank}.et"] = schema.framed(metadata) + _nodes(
-            operations, origin_us, groups
+            operations, origin_us, groups, is_graph=trace.format == FORMAT
         )
     return files, warnings + _gaps(everything, len(ranks))
 
@@ -40,6 +40,9 @@ def _by_rank(workload: Workload) -> tuple[dict[int, tuple[RankTrace, list[Operat
             raise _too_long()
         warnings.append("The source has no order, so every rank makes its calls kind by kind.")
         return dict.fromkeys(range(count), (traces[0], operations)), warnings
+    listed = sum(usage.count for trace in traces for usage in trace.calls.values())
+    if (lost := listed - sum(bool(each.call) for t in traces for each in t.operations)) > 0:
+        warnings.append(f"Left out {plural(lost, 'call')} with no place on the timeline.")
     numbers = [trace.rank for trace in traces if trace.rank is not None]
     if len(set(numbers)) < len(traces):
         numbers = list(range(len(traces)))
@@ -67,11 +70,12 @@ def _too_long() -> InputError:
     )
 
 
-def _nodes(operations: Sequence[Operation], origin_us: float, groups: dict[str, str]) -> bytes:
+def _nodes(
+    operations: Sequence[Operation], origin_us: float, groups: dict[str, str], is_graph: bool
+) -> bytes:
+    """A source that `is_graph` has all its dependencies. Others leave some to the lanes' order."""
     frames = []
     last_in_lane: dict[tuple[bool, int], int] = {}
-    # A trace that was a graph already needs no order of lanes, which could close a cycle in it.
-    is_graph = any(n > position for position, each in enumerate(operations) for n in each.after)
     for position, operation in enumerate(operations):
         is_on_host = operation.kind is Kind.HOST
         lane, after = (is_on_host, operation.lane), set(operation.after)

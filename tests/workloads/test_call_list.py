@@ -1,0 +1,64 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from autotune.core.cell import COLLECTIVES
+from autotune.core.errors import InputError
+from autotune.workloads.call_list import write_list
+from autotune.workloads.model import Call, Usage, Workload
+from autotune.workloads.reading import read_workload
+from tests.support.workload_files import saved
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "calls:\n- collective: all_reduce\n  ranks: 8\n  size: 1.5KiB\n  count: 4\n  time: 2.5us",
+        "- {Collective: AllReduce, ranks: 8, bytes: 1536, count: 4, time: 0.0025 ms, note: x}",
+        '{"calls": [{"collective": "allreduce", "ranks": 8, "bytes": 1536, "count": 4, '
+        '"nodes": null, "time_us": 2.5}]}',
+        "collective,ranks,bytes,count,time_us\nallreduce,8,1536,1,1\n\nallreduce,8,1536,3,3\n",
+        "My job\r\nCount;Collective;Ranks;Size;Time\r\n4;allreduce;8;1,5 KiB;2,5 µs\r\n".encode(
+            "cp1252"
+        ),
+    ],
+)
+def test_ways_to_write_one_list(tmp_path, content):
+    assert read_workload([saved(tmp_path, content)]).calls == {Call("allreduce", 8, 1536): (4, 10)}
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ("bytes: 8", '"count" is missing'),
+        ("count: 1", "has no size"),
+        ("count: 0, bytes: 8", "count is"),
+        ("count: 1, bytes: -8", "bytes is"),
+        ("count: 1, bytes: 8, size: 8B", "both"),
+        ("count: 1, bytes: 8, rank: 2", 'Did you mean "ranks"'),
+        ("count: 1, bytes: 8, ranks: 2, nodes: 4", "at most 2"),
+        ("count: 1, bytes: 8, time: 5", "with its unit"),
+    ],
+)
+def test_mistakes_are_named_with_their_line(tmp_path, fields, words):
+    path = saved(tmp_path, f"calls:\n- {{collective: reduce, {fields}}}")
+    with pytest.raises(InputError, match=f"{path}, line 2.*{words}"):
+        read_workload([path])
+
+
+CALLS = st.builds(
+    Call,
+    st.sampled_from(COLLECTIVES),
+    st.none() | st.integers(2, 9999),
+    st.none() | st.integers(0, 2**50),
+    st.sampled_from([None, 1, 2]),
+    st.sampled_from([None, "bfloat16"]),
+)
+USAGES = st.integers(1, 10**6).flatmap(lambda n: st.sampled_from([Usage(n), Usage(n, n * 1.5)]))
+
+
+@settings(max_examples=30)
+@given(calls=st.dictionaries(CALLS, USAGES, min_size=1, max_size=4))
+def test_a_written_list_reads_back(tmp_path_factory, calls):
+    text = write_list(Workload(traces=(), calls=calls))
+    assert read_workload([saved(tmp_path_factory.getbasetemp(), text)]).calls == calls
