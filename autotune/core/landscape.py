@@ -3,15 +3,15 @@
 import statistics
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from autotune.core.cell import MAX_RANKS, Cell, parse_collective
 from autotune.core.config import DEFAULT, Config
 from autotune.core.errors import InputError
 from autotune.core.files import read_text
-from autotune.core.measurement import Measurement
+from autotune.core.measurement import Measurement, Pair, Phase, Status
 from autotune.core.table import Row, read_rows, write_rows
 
 REQUIRED_COLUMNS = ("collective", "nodes", "ranks", "bytes", "config", "time_us")
@@ -27,21 +27,73 @@ class Timing:
     p75_us: float | None = None
 
 
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Recorded:
+    """One row."""
+
+    cell: Cell
+    config: Config
+    timing: Timing
+    repeat: int = 1
+    is_wrong: bool = False
+    place: str = field(default="", compare=False)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Landscape:
     system: str
     library: str
     times: Mapping[Cell, Mapping[Config, Timing]]
+    rows: Sequence[Recorded] = field(default=(), compare=False)
+    """What `times` was made from, if that was a file or an import."""
+
+    @classmethod
+    def of_rows(cls, rows: Sequence[Recorded], system: str, library: str) -> "Landscape":
+        """Repeats give their median, and a pair that ever had wrong data gives no time."""
+        groups: dict[Pair, list[Recorded]] = defaultdict(list)
+        for row in rows:
+            groups[row.cell, row.config].append(row)
+        times: dict[Cell, dict[Config, Timing]] = defaultdict(dict)
+        for (cell, config), group in groups.items():
+            if not any(row.is_wrong for row in group):
+                times[cell][config] = _median([row.timing for row in group])
+        return cls(system=system, library=library, times=dict(times), rows=rows)
 
     def to_csv(self) -> str:
-        rows = (
-            (self.system, self.library, *cell.series, cell.bytes, str(config), *_fields(timing))
-            for cell in sorted(self.times)
-            for config, timing in sorted(
-                self.times[cell].items(), key=lambda kv: (bool(kv[0]), str(kv[0]))
-            )
+        """With a `repeat` or a `status` column only where some row needs it."""
+        rows = self.rows or [
+            Recorded(cell=cell, config=config, timing=timing)
+            for cell, by_config in self.times.items()
+            for config, timing in by_config.items()
+        ]
+        repeats, faults = any(r.repeat > 1 for r in rows), any(r.is_wrong for r in rows)
+        return write_rows(
+            (*COLUMNS, *["repeat"] * repeats, *["status"] * faults),
+            (
+                (
+                    *(self.system, self.library, *r.cell.series, r.cell.bytes, str(r.config)),
+                    *_fields(r.timing),
+                    *[r.repeat] * repeats,
+                    *[Status.WRONG if r.is_wrong else Status.OK] * faults,
+                )
+                for r in sorted(rows, key=lambda r: (r.cell, bool(r.config), str(r.config)))
+            ),
         )
-        return write_rows(COLUMNS, rows)
+
+
+def _median(timings: Sequence[Timing]) -> Timing:
+    def median(values: Iterable[float | None]) -> float | None:
+        given = [value for value in values if value]
+        return statistics.median(given) if given else None
+
+    if len(timings) == 1:
+        return timings[0]
+    return Timing(
+        time_us=statistics.median(timing.time_us for timing in timings),
+        n_samples=sum(timing.n_samples or 0 for timing in timings) or None,
+        p25_us=median(timing.p25_us for timing in timings),
+        p75_us=median(timing.p75_us for timing in timings),
+    )
 
 
 def _fields(timing: Timing) -> tuple[float | None, ...]:
@@ -57,9 +109,21 @@ def _fields(timing: Timing) -> tuple[float | None, ...]:
 
 
 def load_landscape(path: Path) -> Landscape:
-    times: dict[Cell, dict[Config, Timing]] = defaultdict(dict)
-    origin = None
-    for row in read_rows(read_text(path, "landscape", _MAX_FILE_BYTES), path, REQUIRED_COLUMNS):
+    """A pair may come twice only with different numbers in the `repeat` column."""
+    landscape = read_landscape(read_text(path, "landscape", _MAX_FILE_BYTES), path)
+    seen = set()
+    for row in landscape.rows:
+        if (row.cell, row.config, row.repeat) in seen:
+            raise InputError(
+                f"{row.place} repeats {row.config} for {row.cell}. Keep one of the rows."
+            )
+        seen.add((row.cell, row.config, row.repeat))
+    return landscape
+
+
+def read_landscape(text: str, path: Path) -> Landscape:
+    rows, origin = [], None
+    for row in read_rows(text, path, REQUIRED_COLUMNS):
         cell, config = _pair(row)
         this_origin = (row.text("system") or path.stem, row.text("library") or "unknown")
         origin = origin or this_origin
@@ -68,17 +132,25 @@ def load_landscape(path: Path) -> Landscape:
                 f'{row.place} is of "{", ".join(this_origin)}", but earlier rows are of '
                 f'"{", ".join(origin)}". Give each system and library its own file.'
             )
-        if config in times[cell]:
-            raise InputError(f"{row.place} repeats {config} for {cell}. Keep one of the rows.")
-        times[cell][config] = Timing(
+        timing = Timing(
             time_us=row.positive("time_us"),
             n_samples=row.whole("n_samples", 0) if _is_given(row, "n_samples") else None,
             p25_us=row.positive("time_p25_us") if _is_given(row, "time_p25_us") else None,
             p75_us=row.positive("time_p75_us") if _is_given(row, "time_p75_us") else None,
         )
+        rows.append(
+            Recorded(
+                cell=cell,
+                config=config,
+                timing=timing,
+                repeat=row.whole("repeat", 0) if _is_given(row, "repeat") else 1,
+                is_wrong=row.text("status").lower() == Status.WRONG,
+                place=row.place,
+            )
+        )
     if origin is None:
         raise InputError(f"{path} has a header but no rows. Add the recorded times.")
-    return Landscape(system=origin[0], library=origin[1], times=dict(times))
+    return Landscape.of_rows(rows, *origin)
 
 
 def _folded(names: Iterable[str]) -> list[str]:
@@ -104,8 +176,12 @@ def landscape_of(measurements: Iterable[Measurement], system: str, library: str)
     """Boil a run's measurements down to one time per pair.
 
     Launches differ far more than configurations do, so each time is first scaled by its own
-    launch's default to the level of the cell's median default.
+    launch's default to the level of the cell's median default. Imported times are kept as
+    they are: their launch numbers only count repeats.
     """
+    measurements = list(measurements)
+    if all(m.phase is Phase.IMPORTED for m in measurements):
+        return Landscape.of_rows([_row(m) for m in measurements if m.time_us], system, library)
     by_pair: dict[Cell, dict[Config, list[Measurement]]] = defaultdict(lambda: defaultdict(list))
     for measurement in measurements:
         if measurement.time_us is not None:
@@ -120,6 +196,16 @@ def landscape_of(measurements: Iterable[Measurement], system: str, library: str)
             for config, group in by_config.items()
         }
     return Landscape(system=system, library=library, times=times)
+
+
+def _row(m: Measurement) -> Recorded:
+    timing = Timing(
+        time_us=m.time_us or 0.0, n_samples=m.n_samples or None, p25_us=m.p25_us, p75_us=m.p75_us
+    )
+    is_wrong = m.status is Status.WRONG
+    return Recorded(
+        cell=m.cell, config=m.config, timing=timing, repeat=m.launch, is_wrong=is_wrong
+    )
 
 
 def _timing(group: list[Measurement], factors: Mapping[int, float]) -> Timing:

@@ -1,0 +1,118 @@
+"""`autotune import`."""
+
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from autotune.cli import runs
+from autotune.cli.output import print_table
+from autotune.core.cell import MAX_RANKS, parse_collective
+from autotune.core.errors import plural
+from autotune.core.units import format_size_range
+
+if TYPE_CHECKING:
+    from autotune.importers.model import BenchmarkRun
+    from autotune.tuning.importing import Imported
+
+_MOST_LISTED = 20
+
+
+def import_logs(
+    files: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="FILE...",
+            help="Logs, folders or patterns. Label one as tree.log=algorithm=tree.",
+        ),
+    ],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new run folder.")],
+    collective: Annotated[
+        str | None, typer.Option(metavar="NAME", help="For logs that do not show it.")
+    ] = None,
+    ranks: Annotated[
+        int | None,
+        typer.Option(min=1, max=MAX_RANKS, metavar="N", help="In all, for logs that do not say."),
+    ] = None,
+    nodes: Annotated[
+        int | None,
+        typer.Option(min=1, max=MAX_RANKS, metavar="N", help="For logs that do not say."),
+    ] = None,
+    config: Annotated[
+        str | None,
+        typer.Option(metavar="KNOBS", help="What they ran under: 'algorithm=tree;protocol=ll'."),
+    ] = None,
+    library: Annotated[
+        str | None, typer.Option(metavar="NAME", help="What they timed, such as openmpi-5.0.7.")
+    ] = None,
+    no_report: Annotated[bool, typer.Option("--no-report", help="Skip report.html.")] = False,
+) -> None:
+    """Make a run folder from nccl-tests, rccl-tests or OSU output, or from a landscape."""
+    from autotune.importers.arguments import labelled_files, with_label
+    from autotune.importers.model import Hints
+    from autotune.tuning.importing import import_files
+
+    named = parse_collective(collective) if collective is not None else None
+    hints = Hints(collective=named, ranks=ranks, nodes=nodes)
+    hints = hints if config is None else with_label(hints, config)
+    imported = import_files(labelled_files(files, hints), out, library)
+    for warning in imported.warnings:
+        print(f"warning: {warning}", file=sys.stderr)
+    _print_runs(imported)
+    _print_outcome(imported, shlex.quote(str(out)))
+    if not no_report:
+        print("Report: ", end="")
+        runs.report(out)
+
+
+def _print_runs(imported: "Imported") -> None:
+    listed = list(imported.runs.items())
+    if len(listed) > _MOST_LISTED:
+        listed = sorted(listed, key=lambda entry: not entry[1].failure)[:_MOST_LISTED]
+    print_table(
+        ("source", "collective", "nodes", "ranks", "configuration", "sizes", "rows"),
+        ((name, *_describe(run)) for name, run in listed),
+        right=("nodes", "ranks", "rows"),
+    )
+    if more := len(imported.runs) - len(listed):
+        print(f"... and {more:,} more")
+    print()
+    for name, run in listed:
+        if run.failure:
+            print(f"Failed: {name}: {run.failure}")
+
+
+def _describe(run: "BenchmarkRun") -> tuple[str, ...]:
+    def one(values: set[object], otherwise: object) -> str:
+        return "several" if len(values) > 1 else str(next(iter(values), otherwise or "-"))
+
+    cells = [m.cell for m in run.measurements]
+    sizes = [cell.bytes for cell in cells]
+    return (
+        one({cell.collective for cell in cells}, run.collective),
+        one({cell.nodes for cell in cells}, len(run.hosts)),
+        one({cell.ranks for cell in cells}, run.ranks),
+        one({config.label() for config in {m.config for m in run.measurements}}, None),
+        format_size_range(min(sizes), max(sizes)) if sizes else "-",
+        f"{len(cells):,}",
+    )
+
+
+def _print_outcome(imported: "Imported", out: str) -> None:
+    found = imported.runs.values()
+    rows = [m for run in found for m in run.measurements]
+    files = plural(len({source.file for source in imported.record.sources}), "file")
+    print(f"Imported {plural(len(rows), 'row')} of {plural(len(found), 'run')} from {files}.")
+    if skipped := sum(run.zero_size_rows for run in found):
+        print(f"Skipped {plural(skipped, 'row')} of size zero.")
+    if failed := sum(bool(run.failure) for run in found):
+        print(f"{plural(failed, 'run')} failed.")
+    if wrong := sum(m.status.is_fault for m in rows):
+        print(f"{plural(wrong, 'row')} had wrong data.")
+    if rules := imported.profile.rules:
+        print(f"The profile has {plural(len(rules), 'rule')}, unconfirmed: autotune show {out}")
+        if imported.profile.backend != "other":
+            print(f"Confirm them on the cluster: autotune verify {out} --prune confirmed.json")
+    print(f"See what the times say: autotune diagnose {out}")

@@ -1,0 +1,68 @@
+"""The files that the command line names, each with its label: `tree.log=algorithm=tree`."""
+
+import glob
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from autotune.core.cell import MAX_RANKS, parse_collective
+from autotune.core.config import Config
+from autotune.core.errors import InputError
+from autotune.importers.model import Hints
+
+_SCALE_KEYS = ("ranks", "nodes")
+
+
+def labelled_files(arguments: Iterable[str], hints: Hints) -> dict[Path, Hints]:
+    """A folder or a pattern stands for its files, and a file that is named twice counts once."""
+    files: dict[str, tuple[Path, Hints]] = {}
+    for argument in arguments:
+        name, label = _split(argument)
+        try:
+            own = with_label(hints, label) if label else hints
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from None
+        for path in _expand(name):
+            # So `*.log tree.log=algorithm=tree` labels one of many.
+            if label or os.path.realpath(path) not in files:
+                files[os.path.realpath(path)] = path, own
+    return dict(files.values())
+
+
+def with_label(hints: Hints, label: str) -> Hints:
+    """A label is a configuration, which may also give `collective`, `ranks` and `nodes`."""
+    values = dict(Config.parse(label.lower()))
+    is_default = not values
+    if "collective" in values:
+        hints = replace(hints, collective=parse_collective(str(values.pop("collective"))))
+    ranks, nodes = (_count(key, values.pop(key, None)) for key in _SCALE_KEYS)
+    return replace(
+        hints,
+        ranks=ranks or hints.ranks,
+        nodes=nodes or hints.nodes,
+        config=Config(values) if values or is_default else hints.config,
+    )
+
+
+def _count(key: str, value: int | str | None) -> int | None:
+    if value is None or (isinstance(value, int) and 1 <= value <= MAX_RANKS):
+        return value
+    raise InputError(f'"{key}" must be a whole number from 1 to {MAX_RANKS}.')
+
+
+def _split(argument: str) -> tuple[str, str]:
+    """A file's own name may contain "=", so the longest name that exists is the file."""
+    cuts = [place for place, char in enumerate(argument) if char == "="]
+    for cut in (len(argument), *reversed(cuts)):
+        if os.path.lexists(argument[:cut]) or glob.glob(argument[:cut]):
+            return argument[:cut], argument[cut + 1 :]
+    return argument, ""
+
+
+def _expand(name: str) -> list[Path]:
+    if os.path.isdir(name):
+        found = glob.glob(os.path.join(glob.escape(name), "**"), recursive=True)
+    else:
+        found = [] if os.path.lexists(name) else glob.glob(name)
+    return [Path(path) for path in sorted(found) if os.path.isfile(path)] or [Path(name)]

@@ -1,0 +1,70 @@
+"""What a reader makes of a file, whichever benchmark wrote it."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from autotune.core.cell import MAX_RANKS, Scale
+from autotune.core.config import Config
+from autotune.core.errors import InputError, plural
+from autotune.core.measurement import Measurement
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hints:
+    """What the user says about a file. Only `config` overrules what the file says itself."""
+
+    collective: str | None = None
+    ranks: int | None = None
+    nodes: int | None = None
+    config: Config | None = None
+
+
+@dataclass(kw_only=True)
+class BenchmarkRun:
+    """One test in a file. One that died early has a `failure`, and maybe nothing else."""
+
+    library: str
+    """Such as `nccl-2.28.7`, or only `nccl` or `mpi` where the file says no more."""
+    system: str = ""
+    collective: str | None = None
+    ranks: int | None = None
+    hosts: tuple[str, ...] = ()
+    device: str = ""
+    measurements: list[Measurement] = field(default_factory=list)
+    zero_size_rows: int = 0
+    failure: str = ""
+    notes: list[str] = field(default_factory=list)
+
+
+class Reader(NamedTuple):
+    name: str
+    recognises: Callable[[str], bool]
+    read: Callable[[str, Path, Hints], Iterable[BenchmarkRun | InputError]]
+    """A test that cannot be read is yielded as its error, so that the file's others are kept."""
+    is_whole_file: bool = False
+
+
+def settle_scale(ranks: int | None, nodes: int | None, hints: Hints, notes: list[str]) -> Scale:
+    """The file's own ranks and nodes, or else the user's."""
+    for noun, own, given in (("rank", ranks, hints.ranks), ("node", nodes, hints.nodes)):
+        if own and given and own != given:
+            notes.append(f"it shows {plural(own, noun)}, so --{noun}s {given} was not used.")
+    ranks, nodes = ranks or hints.ranks, nodes or hints.nodes
+    if not ranks:
+        raise InputError("it does not say how many ranks ran. Give --ranks and --nodes.")
+    if not nodes:
+        notes.append("it does not say how many nodes ran, so 1 was taken. Give --nodes if more.")
+    if not (nodes or 1) <= ranks <= MAX_RANKS:
+        raise InputError(
+            f"{plural(ranks, 'rank')} cannot run on {plural(nodes or 1, 'node')}. "
+            "Give --ranks as the total over all nodes."
+        )
+    return Scale(nodes=nodes or 1, ranks=ranks)
+
+
+def unread_rows_note(lines: list[int]) -> list[str]:
+    if not lines:
+        return []
+    return [f"left out {plural(len(lines), 'damaged row')}, the first on line {lines[0]}."]

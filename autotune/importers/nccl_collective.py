@@ -1,0 +1,87 @@
+"""Which collective a table of nccl-tests timed, where the file does not name it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from autotune.core.bandwidth import bus_factor
+from autotune.core.cell import BLOCKED, COLLECTIVES, REDUCING
+from autotune.core.errors import InputError
+
+_TESTED = tuple(name for name in COLLECTIVES if name != "reduce_scatter_block")
+_ROOTED = frozenset({"broadcast", "reduce", "gather", "scatter"})
+_UNCHECKED_IN_PLACE = frozenset({"alltoall", "sendrecv"})
+_ELEMENT_BYTES = {
+    **dict.fromkeys(("int8", "uint8", "char", "f8e4m3", "f8e5m2", "fp8_e4m3", "fp8_e5m2"), 1),
+    **dict.fromkeys(("half", "bfloat16"), 2),
+    **dict.fromkeys(("int", "int32", "uint32", "float"), 4),
+    **dict.fromkeys(("int64", "uint64", "double"), 8),
+}
+
+
+class Row(NamedTuple):
+    """The out-of-place half of a row, with the data checks of both halves."""
+
+    size: int
+    elements: int
+    dtype: str
+    redop: str | None
+    """None where the layout has no such column, and empty where the column is blank."""
+    root: int
+    time_us: float
+    algbw: float
+    busbw: float
+    errors: tuple[float | None, ...]
+    """For each half, with None for N/A."""
+    samples_us: Sequence[float] = ()
+
+
+def blocks_of(rows: Sequence[Row]) -> int | None:
+    """How many times the size holds the count: once, or once for each rank."""
+    row = max(rows, key=lambda row: row.size)
+    block = row.elements * _ELEMENT_BYTES.get(row.dtype, 0)
+    return row.size // block if block and row.size % block == 0 else None
+
+
+def fits_ratio(rows: Sequence[Row], factor: float) -> bool:
+    """Whether busbw is algbw times a factor, to the log's rounding, where that says most."""
+    row = max(rows, key=lambda row: row.algbw)
+    rounding = 0.005 if max(row.algbw, row.busbw) < 1000 else 0.5
+    return abs(row.algbw * factor - row.busbw) <= rounding * (1 + factor) + 1e-9
+
+
+def identify(rows: Sequence[Row], ranks: int, given: str | None, notes: list[str]) -> str:
+    possible = [name for name in _TESTED if _can_be(name, rows, ranks)]
+    likely = [name for name in possible if _is_printed_like(name, rows[0])] or possible
+    if given and (given in possible or not possible):
+        if likely and given not in likely:
+            notes.append(f"it was taken as {given}, but its columns look like {likely[0]}'s.")
+        return given
+    if len(likely) == 1:
+        if given:
+            notes.append(f"its columns are {likely[0]}'s, so --collective was not used.")
+        return likely[0]
+    fits = f"fit {' and '.join(likely)} alike" if likely else f"fit none on {ranks} ranks"
+    raise InputError(
+        f"it does not name its collective, and its columns {fits}. Give --collective."
+    )
+
+
+def _can_be(name: str, rows: Sequence[Row], ranks: int) -> bool:
+    row, blocks = rows[0], blocks_of(rows)
+    reduces = row.redop not in (None, "", "none")
+    return (
+        (name in _ROOTED) == (row.root >= 0)
+        # sendrecv reduces nothing, but has printed `sum` since 2.13.
+        and (name == "sendrecv" or (name in REDUCING) == reduces)
+        and blocks in (None, ranks if name in BLOCKED else 1)
+        and fits_ratio(rows, bus_factor(name, ranks))
+    )
+
+
+def _is_printed_like(name: str, row: Row) -> bool:
+    """Habits of the programs, which tell allgather from alltoall and allreduce from sendrecv."""
+    if name in ("allgather", "alltoall") and row.redop in (None, ""):
+        return (name == "alltoall") == (row.redop == "")
+    if len(row.errors) == 2 and row.errors[0] is not None:
+        return (name in _UNCHECKED_IN_PLACE) == (row.errors[1] is None)
+    return True

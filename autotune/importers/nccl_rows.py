@@ -1,0 +1,123 @@
+"""The rows of nccl-tests' text output: their columns, and NCCL's lines that cut into them."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from autotune.core.units import MAX_BYTES
+from autotune.importers.nccl_collective import Row
+
+ROW_START = re.compile(
+    r"\s*(\d{1,19})\s+(\d{1,19})\s+([A-Za-z]\w*)(?!\S)(?:\s+([A-Za-z]+)(?!\S))?"
+)
+DEVICE = re.compile(
+    r"#\s*Rank\s+(\d{1,8})\s+(?:Group\s+(\d{1,8})\s+)?Pid\s+\d+\s+on\s+(\S+)\s+device"
+    r"(?:\s+\d+\s+\[[^\]]*\]([^#]*))?",
+    re.IGNORECASE,
+)
+_VALUE = re.compile(r"-?(?:\d+\.?\d*(?:e[-+]?\d+)?|inf|nan)|n/a", re.IGNORECASE)
+# A row is printed in pieces, and each ends with the root or with the data check.
+_END_OF_PIECE = re.compile(r"N/A|-1|\de[-+]\d\d|0(?!\.)|\d+(?![\d.])")
+_NCCL_LINE = re.compile(r":\d+:\d+ \[-?\d+\] (?:\S+ )?NCCL (INFO|WARN|TRACE|CALL) ?")
+
+
+class Layout(NamedTuple):
+    """By default, that of 2.13 and later."""
+
+    has_redop: bool = True
+    has_root: bool = True
+    half: int = 4
+    """The number of columns in the out-of-place half."""
+    halves: int = 2
+    has_check: bool = True
+
+    @classmethod
+    def of(cls, names: Sequence[str]) -> "Layout":
+        times = [i for i, name in enumerate(names) if name in ("time", "cputime")]
+        return cls(
+            has_redop="redop" in names,
+            has_root="root" in names,
+            half=times[1] - times[0] if times[1:] else 4,
+            halves=min(len(times), 2),
+            has_check="#wrong" in names or "error" in names,
+        )
+
+
+class OpenRow:
+    """A row whose pieces may be on several lines."""
+
+    def __init__(self, start: re.Match[str], layout: Layout, line: int) -> None:
+        self.line = line
+        self._start, self._layout = start, layout
+        self._values: list[str] = []
+        self.extend(start.string[start.end() :])
+
+    @property
+    def is_whole(self) -> bool:
+        layout = self._layout
+        return len(self._values) >= layout.has_root + layout.half * layout.halves
+
+    def extend(self, text: str) -> None:
+        for word in text.split():
+            if not _VALUE.fullmatch(word):
+                if self._values and (glued := _END_OF_PIECE.match(word)) and "[" in word:
+                    self._values.append(glued[0])
+                return
+            self._values.append(word)
+
+    def finish(self) -> Row | None:
+        """None if too little of it is there, or it makes no sense."""
+        layout, values = self._layout, self._values[self._layout.has_root :]
+        checks = values[3 :: layout.half][: layout.halves] if layout.has_check else []
+        if len(values) < 3 + layout.has_check:
+            return None
+        size, elements, dtype, redop = self._start.groups()
+        try:
+            row = Row(
+                size=int(size),
+                elements=int(elements),
+                dtype=dtype.lower(),
+                redop=(redop or "").lower() if layout.has_redop else None,
+                root=int(self._values[0]) if layout.has_root else -1,
+                time_us=float(values[0]),
+                algbw=float(values[1]),
+                busbw=float(values[2]),
+                errors=tuple(None if c.upper() == "N/A" else float(c) for c in checks),
+            )
+        except ValueError:
+            return None
+        is_timed = 0 < row.time_us < math.inf and math.isfinite(row.algbw + row.busbw)
+        return row if (is_timed or not row.size) and row.size <= MAX_BYTES else None
+
+
+def split_off_nccl(lines: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Each line as the benchmark's part and NCCL's, such as `INFO Launch mode Parallel`.
+
+    NCCL's part starts with a host name, straight after a number, and may itself start with digits.
+    """
+    hosts: set[str] = set()
+    for line in lines:
+        found = "NCCL " in line and _NCCL_LINE.search(line)
+        if not found:
+            if "Pid" in line and (device := DEVICE.search(line)):
+                hosts.add(device[3])
+            yield line, ""
+            continue
+        before, message = line[: found.start()], f"{found[1]} {line[found.end() :]}"
+        own, _, word = before.rpartition(" ")
+        if own.endswith("]"):  # NCCL's timestamp, which stands before the host.
+            own = own.rpartition("[")[0]
+        elif not own.strip():
+            hosts.add(word)
+        else:
+            own = f"{own} {_without_host(word, hosts)}"
+        yield own, message
+
+
+def _without_host(word: str, hosts: set[str]) -> str:
+    for cut in range(min(len(word), 32)):
+        if word[cut:] in hosts:
+            return word[:cut]
+    value = _END_OF_PIECE.match(word)
+    return value[0] if value else ""

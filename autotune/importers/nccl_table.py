@@ -1,0 +1,192 @@
+"""One test of nccl-tests or rccl-tests, from text or JSON, and how it becomes measurements."""
+
+import math
+import re
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+from autotune.core.bandwidth import bus_factor
+from autotune.core.cell import BLOCKED, Cell, Scale, parse_collective
+from autotune.core.config import DEFAULT, Config
+from autotune.core.errors import InputError, plural
+from autotune.core.measurement import Measurement, Phase, Status
+from autotune.importers.model import BenchmarkRun, Hints, settle_scale
+from autotune.importers.nccl_collective import Row, blocks_of, fits_ratio, identify
+from autotune.profile.nccl import ALGORITHMS, PROTOCOLS
+
+_KNOBS = {"NCCL_ALGO": ("algorithm", ALGORITHMS), "NCCL_PROTO": ("protocol", PROTOCOLS)}
+# Before 2.13 a row showed its largest deviation, of which each further rank may add this much.
+_TOLERANCE = {"half": 1e-2, "bfloat16": 1e-2, "float": 1e-5, "double": 1e-12}
+# Printed to two decimals, a lower rate would leave the time over 0.5% uncertain.
+_LEAST_RATE_GBS = 1.0
+
+
+class Device(NamedTuple):
+    group: int
+    host: str
+    name: str
+
+
+@dataclass(kw_only=True)
+class Table:
+    library: str = "nccl"
+    version: str = ""
+    program: str = ""
+    """The test's own name, where the file has it."""
+    devices: dict[int, Device] = field(default_factory=dict)
+    variables: dict[str, str] = field(default_factory=dict)
+    """NCCL_ALGO and NCCL_PROTO, where the log shows them."""
+    rows: list[Row] = field(default_factory=list)
+    has_cpu_time: bool = False
+    has_deviation: bool = False
+    out_of_bounds: int | None = None
+    failure: str = ""
+    notes: list[str] = field(default_factory=list)
+
+    def members(self) -> list[Device]:
+        """Where the job was split into groups, the times are those of rank 0's."""
+        devices = [self.devices[rank] for rank in sorted(self.devices)]
+        return [device for device in devices if device.group == devices[0].group]
+
+
+def version_of(code: int) -> str:
+    """NCCL's version code has had two digits for the minor version since 2.9."""
+    major, rest = divmod(code, 10000 if code >= 10000 else 1000)
+    return f"{major}.{rest // 100}.{rest % 100}"
+
+
+def to_run(table: Table, hints: Hints) -> BenchmarkRun:
+    members, rows = table.members(), [row for row in table.rows if row.size]
+    run = BenchmarkRun(
+        library="-".join(filter(None, (table.library, table.version))),
+        collective=_named_collective(table.program),
+        ranks=len(members) or None,
+        hosts=tuple(dict.fromkeys(device.host for device in members)),
+        device=members[0].name if members else "",
+        zero_size_rows=len(table.rows) - len(rows),
+        failure=table.failure,
+        notes=table.notes,
+    )
+    if not rows:
+        if not run.failure:
+            raise InputError("it has no row with a size above zero. Run it with a larger -e.")
+        run.collective = run.collective or hints.collective
+        return run
+    blocks = blocks_of(rows)
+    scale = settle_scale(
+        run.ranks or (blocks if blocks and blocks > 1 else None), len(run.hosts), hints, run.notes
+    )
+    if not run.collective:
+        run.collective = identify(rows, scale.ranks, hints.collective, run.notes)
+    elif hints.collective not in (None, run.collective):
+        run.notes.append(f"it names {run.collective}, so --collective was not used.")
+    run.ranks = scale.ranks
+    _check_ranks(run.collective, scale, rows, run.notes)
+    config = _config(table.variables, run.collective, hints, run.notes)
+    for row in rows:
+        if time_us := _time_us(row, table):
+            cell = Cell(
+                collective=run.collective, nodes=scale.nodes, ranks=scale.ranks, bytes=row.size
+            )
+            run.measurements.append(_measurement(row, cell, config, time_us, table))
+    _add_remarks(run, table, rows)
+    return run
+
+
+def _named_collective(program: str) -> str | None:
+    named = re.fullmatch(r"(\w+?)(?:_perf\w*)?", PurePosixPath(program).stem)
+    if not named:
+        return None
+    try:
+        return parse_collective(named[1])
+    except InputError:
+        if "_perf" not in program:  # A renamed program says nothing, and the columns decide.
+            return None
+        raise InputError(f"{named[0][:60]} times no collective that autotune knows.") from None
+
+
+def _check_ranks(collective: str, scale: Scale, rows: list[Row], notes: list[str]) -> None:
+    blocks = blocks_of(rows) if collective in BLOCKED else None
+    if blocks not in (None, 1, scale.ranks) or not fits_ratio(
+        rows, bus_factor(collective, scale.ranks)
+    ):
+        notes.append(
+            f"its columns do not fit {collective} on {plural(scale.ranks, 'rank')}, so the bus "
+            "bandwidth here differs from the log's. Check that its list of devices is whole."
+        )
+
+
+def _config(variables: dict[str, str], collective: str, hints: Hints, notes: list[str]) -> Config:
+    values = {}
+    for name, text in variables.items():
+        knob, known = _KNOBS[name]
+        if choice := _choice_for(collective, text):
+            spellings = {value.replace("_", ""): value for value in known}
+            values[knob] = spellings.get(choice.replace("_", ""), choice)
+    shown = Config(values) if values else DEFAULT
+    if hints.config is None:
+        return shown
+    if hints.config and any(hints.config.get(knob) != value for knob, value in shown.items()):
+        notes.append(f"it is labelled {hints.config}, but shows that it ran under {shown}.")
+    return hints.config
+
+
+def _choice_for(collective: str, text: str) -> str:
+    """From `ring;allreduce:tree`, the last entry that applies."""
+    choice = ""
+    for entry in text.lower().split(";"):
+        function, _, value = entry.rpartition(":")
+        if function in ("", collective.replace("_", "")) and value:
+            choice = value
+    return choice
+
+
+def _time_us(row: Row, table: Table) -> float | None:
+    """With -C 1 the column is the time to enqueue a call, and only the rate has its duration."""
+    if not table.has_cpu_time or math.isclose(
+        row.size / row.time_us / 1e3, row.algbw, rel_tol=1e-3, abs_tol=0.005 * (row.algbw > 0)
+    ):
+        return row.time_us
+    return float(f"{row.size / row.algbw / 1e3:.6g}") if row.algbw >= _LEAST_RATE_GBS else None
+
+
+def _measurement(
+    row: Row, cell: Cell, config: Config, time_us: float, table: Table
+) -> Measurement:
+    worst = max(
+        (math.inf if math.isnan(e) else e for e in row.errors if e is not None), default=0.0
+    )
+    if table.has_deviation:
+        allowed = _TOLERANCE.get(row.dtype, 0) * max(cell.ranks - 1, 1)
+        detail = f"off by {worst:g}" if worst > allowed and table.out_of_bounds != 0 else ""
+    else:
+        detail = f"{worst:g} wrong element{'s' * (worst != 1)}" if worst else ""
+    ordered = sorted(row.samples_us)
+    return Measurement(
+        cell=cell,
+        config=config,
+        status=Status.WRONG if detail else Status.OK,
+        detail=detail,
+        time_us=time_us,
+        p25_us=ordered[len(ordered) // 4] if ordered else None,
+        p75_us=ordered[len(ordered) * 3 // 4] if ordered else None,
+        n_samples=len(ordered) or 1,
+        raw={"max_us": list(row.samples_us)} if ordered else None,
+        phase=Phase.IMPORTED,
+    )
+
+
+def _add_remarks(run: BenchmarkRun, table: Table, rows: list[Row]) -> None:
+    if table.out_of_bounds and all(m.status is Status.OK for m in run.measurements):
+        run.failure = run.failure or f"Out of bounds values : {table.out_of_bounds} FAILED"
+    if len(table.members()) < len(table.devices):
+        run.notes.append("its ranks were split into groups, so its scale is that of one group.")
+    if len({(row.dtype, row.redop) for row in rows}) > 1:
+        run.notes.append("its rows of different types or reductions count as repeats of a size.")
+    if table.has_cpu_time:
+        lost = len(rows) - len(run.measurements)
+        run.notes.append(
+            "it has CPU times (-C 1), so times were worked out from the bandwidth"
+            + (f", which is too low for that in {plural(lost, 'row')}." if lost else ".")
+        )

@@ -1,0 +1,131 @@
+"""The output of the OSU micro-benchmarks' collective tests."""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from autotune.core.cell import Cell, parse_collective
+from autotune.core.config import DEFAULT
+from autotune.core.errors import InputError
+from autotune.core.measurement import Measurement, Phase, Status
+from autotune.core.units import MAX_BYTES
+from autotune.importers.lines import clean_lines, launcher_failure, quoted
+from autotune.importers.model import BenchmarkRun, Hints, Reader, settle_scale, unread_rows_note
+
+_SIGNS = re.compile(r"#\s*(?:OSU\s|Size\s+Avg Latency)", re.IGNORECASE)
+_TITLE = re.compile(r"#\s*OSU\s+(\S+)\s*(.*)", re.IGNORECASE)
+_NAME = re.compile(r"(\S+)(?: Personalized Exchange)? Latency Test", re.IGNORECASE)
+_HEADER = re.compile(r"#\s*Size\s", re.IGNORECASE)
+_COLUMN = re.compile(r"\(us\)|Iterations|Validation", re.IGNORECASE)
+_ROW = re.compile(r"(\d{1,19})(?:\s+(\d+\.\d+)(?!\S).*|\s+[\d.]*|)")
+# Their size is one rank's block. That of the reduce_scatter tests is the whole buffer already.
+_SIZED_BY_BLOCK = frozenset({"allgather", "alltoall", "gather", "scatter"})
+
+
+@dataclass(kw_only=True)
+class _Test:
+    line: int
+    library: str = "mpi"
+    title: str = ""
+    columns: int = 0
+    rows: list[tuple[int, float, bool]] = field(default_factory=list)
+    """The size, the mean latency over the ranks, and whether validation failed."""
+    damaged: list[int] = field(default_factory=list)
+    failure: str = ""
+
+
+def _tests(lines: list[str]) -> list[_Test]:
+    tests: list[_Test] = []
+    for number, line in enumerate(map(str.strip, lines), start=1):
+        if title := _TITLE.match(line):
+            family = title[1].lower()
+            library = next((n for n in ("nccl", "rccl") if family.startswith(n)), "mpi")
+            tests.append(_Test(line=number, library=library, title=quoted(title[2])))
+        elif _HEADER.match(line):
+            if not tests:
+                tests.append(_Test(line=number))
+            tests[-1].columns = len(_COLUMN.findall(line))
+        elif tests and (row := _ROW.fullmatch(line)):
+            # Two decimals are always printed, so fewer at the end of the file are a cut.
+            is_cut = number == len(lines) and (
+                len(line.split()) <= tests[-1].columns or bool(re.search(r"\.\d?$", line))
+            )
+            if is_cut:
+                tests[-1].failure = "the log stops in the middle of a row"
+            if row[2] and not (is_cut and line.endswith(row[2])) and 0 < float(row[2]) < math.inf:
+                tests[-1].rows.append((int(row[1]), float(row[2]), "fail" in line.lower()))
+            elif int(row[1]):
+                tests[-1].damaged.append(number)
+        elif tests and not tests[-1].failure:
+            # A test that finds wrong data stops itself, and its last row says so.
+            is_wrong = any(failed for *_, failed in tests[-1].rows[-1:])
+            tests[-1].failure = "" if is_wrong else launcher_failure(line)
+    return tests
+
+
+def _collective(test: _Test, hints: Hints, notes: list[str]) -> str:
+    if not test.title:
+        if not hints.collective:
+            raise InputError("it does not name its collective. Give --collective.")
+        return hints.collective
+    named = _NAME.match(test.title)
+    try:
+        collective = parse_collective(named[1] if named else "")
+    except InputError:
+        raise InputError(
+            f'"{test.title[:80]}" times no blocking collective that autotune knows. '
+            "Use a test such as osu_allreduce."
+        ) from None
+    if hints.collective not in (None, collective):
+        notes.append(f"it names {collective}, so --collective was not used.")
+    return collective
+
+
+def _run(test: _Test, hints: Hints) -> BenchmarkRun:
+    rows = [row for row in test.rows if row[0]]
+    run = BenchmarkRun(
+        library=test.library,
+        ranks=hints.ranks,
+        zero_size_rows=len(test.rows) - len(rows),
+        failure=test.failure or ("" if test.rows else "the log stops before any row"),
+        notes=unread_rows_note(test.damaged),
+    )
+    run.collective = collective = _collective(test, hints, run.notes)
+    if not rows:
+        if not run.failure:
+            raise InputError("it has no row with a size above zero. Run it with a larger -m.")
+        return run
+    scale = settle_scale(None, None, hints, run.notes)
+    for size, time_us, is_wrong in rows:
+        whole = size * (scale.ranks if collective in _SIZED_BY_BLOCK else 1)
+        if whole > MAX_BYTES:
+            raise InputError(f"a size of {size} is over the limit of 8 EiB. Remove that row.")
+        run.measurements.append(
+            Measurement(
+                cell=Cell(
+                    collective=collective, nodes=scale.nodes, ranks=scale.ranks, bytes=whole
+                ),
+                config=hints.config or DEFAULT,
+                status=Status.WRONG if is_wrong else Status.OK,
+                detail="validation failed" if is_wrong else "",
+                time_us=time_us,
+                n_samples=1,
+                phase=Phase.IMPORTED,
+            )
+        )
+    return run
+
+
+def _read(text: str, path: Path, hints: Hints) -> Iterator[BenchmarkRun | InputError]:
+    tests = _tests(clean_lines(text))
+    for test in tests:
+        try:
+            yield _run(test, hints)
+        except InputError as error:
+            where = f", the test at line {test.line}" if tests[1:] else ""
+            yield InputError(f"{path}{where}: {error}")
+
+
+READER = Reader("OSU collective output", lambda text: bool(_SIGNS.search(text)), _read)
