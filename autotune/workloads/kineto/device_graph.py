@@ -4,7 +4,7 @@ A trace has each stream's order and each launch, but not the events that streams
 Those waits are inferred from where the host asked for one and from who finished just before.
 """
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -14,6 +14,9 @@ from autotune.workloads.model import Kind, Operation
 
 # Older traces round to whole microseconds, and the host's clock is not quite the device's.
 _SLACK_US = 2.0
+# CUDA queues about a thousand launches. Then each further one blocks until there is room.
+_FULL_QUEUE = 512
+_SLOW_LAUNCH_US = 30.0
 
 
 class _Lane:
@@ -92,11 +95,22 @@ def _host_waits(events: Events) -> Iterator[Operation]:
     # Watchdog threads synchronise too, without holding up the job.
     launching = {launch.thread for launch in events.launches.values()}
     yield from (_wait(span) for span in events.host_waits if span.thread in launching)
-    for operation, key in zip(events.device, events.correlations, strict=True):
-        if operation.kind is Kind.MEMORY and (launch := events.launches.get(key)):
-            end = (operation.start_us or 0.0) + (operation.duration_us or 0.0)
-            if "DtoH" in operation.name and end <= launch.end_us:
-                yield _wait(launch._replace(start_us=min(launch.start_us + 1, launch.end_us)))
+    issues = sorted(operation.issued_us or 0.0 for operation in events.device)
+    ends = [(each.start_us or 0.0) + (each.duration_us or 0.0) for each in events.device]
+    done = sorted(ends)
+    blocking = set()
+    for operation, key, end in zip(events.device, events.correlations, ends, strict=True):
+        if not (launch := events.launches.get(key)):
+            continue
+        start = launch.start_us
+        if (
+            operation.kind is Kind.MEMORY and "DtoH" in operation.name and end <= launch.end_us
+        ) or (
+            launch.end_us - start > _SLOW_LAUNCH_US
+            and bisect_left(issues, start) - bisect_right(done, start) >= _FULL_QUEUE
+        ):
+            blocking.add(launch._replace(start_us=min(start + 1, launch.end_us)))
+    yield from map(_wait, blocking)
 
 
 def _wait(span: Span) -> Operation:

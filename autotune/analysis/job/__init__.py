@@ -1,0 +1,1 @@
+"""Explain a traced job, and project it under other communication times."""
