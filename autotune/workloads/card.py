@@ -3,6 +3,7 @@
 import copy
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -68,6 +69,10 @@ def _whole(text: str, least: int = 0) -> int:
     return round(number)
 
 
+def _keyword(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).lower().rstrip(".")
+
+
 def _count(text: str) -> int:
     return _whole(text, least=1)
 
@@ -84,8 +89,8 @@ _SCALARS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "layers": (f"{_ARCH}.num_layers", _count),
     "heads": (f"{_ARCH}.num_heads", _whole),
     "head_dim": (f"{_ARCH}.head_dim", _whole),
-    "precision": (f"{_MODEL}.precision", str.lower),
-    "phase": (f"{_MODEL}.phase", str.lower),
+    "precision": (f"{_MODEL}.precision", _keyword),
+    "phase": (f"{_MODEL}.phase", _keyword),
     "iterations": (f"{_MODEL}.iteration", _whole),
     "batch_size": (f"{_DATA}.batch_size", _count),
     "sequence_length": (f"{_DATA}.seq_len", _count),

@@ -77,6 +77,7 @@ def test_ranks_that_are_killed_inside_a_collective_leave_their_steps(tmp_path):
 
 def test_compare_looks_an_mpi_job_up_in_the_rules_and_bundles_its_trace(tmp_path):
     mpi = open_mpi()
+    # The job's Allgather is too small for the second rule, which no Allgatherv obeys.
     rules = [("allreduce", 2, 4000, 8000, "ring"), ("allgather", 2, 161, 8000, "ring")]
     profile, bundle = write_profile(tmp_path / "profile.json", rules), tmp_path / "job"
     options = "--pairs=2", "--json", "--bundle", bundle
@@ -84,7 +85,7 @@ def test_compare_looks_an_mpi_job_up_in_the_rules_and_bundles_its_trace(tmp_path
     assert done.returncode == 0, done.stderr
     rules = json.loads(done.stdout)["results"][0]["rules"]
     assert (rules["fired"], rules["method"]) == (True, "trace")
-    assert [(hit["rule"].split()[0], hit["calls"]) for hit in rules["hits"]] == [("allreduce", 6)]
+    assert [(hit["rule"].split()[0], hit["calls"]) for hit in rules["hits"]] == [("allreduce", 16)]
     assert counts(bundle / "trace") == dict.fromkeys(ONE_STEP, 6)
     assert load_card(bundle / "job.yaml").devices == 2
 

@@ -80,7 +80,7 @@ def load(folder, text, encoding="utf-8"):
     ("text", "encoding"),
     [
         (CARD, "utf-8"),
-        (CARD.replace("\n", "\r\n"), "utf-8-sig"),
+        (CARD.replace("training", "Training.").replace("\n", "\r\n"), "utf-8-sig"),
         (CARD.replace("Model-executor", "model_executor").replace("seq_len", "Seq-Len"), "utf-16"),
         (CARD.replace("8.03e9", "8.03B").replace("525336576", "525,336,576"), "utf-8"),
     ],

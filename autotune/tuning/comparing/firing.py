@@ -11,7 +11,6 @@ from autotune.profile.command import nodes_of, settings_in
 from autotune.profile.deployment import rules_for
 from autotune.profile.model import Profile, Rule
 from autotune.profile.targets import target_of
-from autotune.workloads.reading import read_workload
 from autotune.workloads.tracing.capture import Captured
 
 
@@ -71,22 +70,17 @@ def from_trace(
         return not_known(obstacles[0].rstrip("."))
     rules = rules_for(profile, nodes or nodes_of(command, site))
     rules = [rule for rule in rules if not target.overruled_by(rule, site)]
-    try:
-        calls = read_workload(captured.files).calls
-    except InputError as error:
-        return not_known(str(error).rstrip("."))
     hits: Counter[Rule] = Counter()
-    for call, usage in calls.items():
+    for (collective, ranks, size), count in captured.mpi_calls.items():
         for rule in rules:
-            is_alike = (call.collective, call.ranks) == (rule.collective, rule.ranks)
-            if is_alike and rule.min_bytes <= (call.bytes or 0) <= rule.max_bytes:
-                hits[rule] += usage.count
-    total = plural(sum(usage.count for usage in calls.values()), "call")
-    within = f" in {plural(captured.steps, 'step')}" if captured.steps else ""
+            is_alike = (collective, ranks) == (rule.collective, rule.ranks)
+            if is_alike and rule.min_bytes <= size <= rule.max_bytes:
+                hits[rule] += count
+    total = plural(sum(captured.mpi_calls.values()), "call")
     return Firing(
         fired=bool(hits),
         method="trace",
-        detail=f"rules cover {hits.total():,} of a rank's {total}{within}, "
+        detail=f"rules cover {hits.total():,} of {total} over all ranks, "
         "looked up from one extra, untimed, traced run",
         hits=hits,
     )

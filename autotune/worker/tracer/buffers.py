@@ -15,7 +15,15 @@ _NAMES = {
     "Int": "int32 i mpi_int mpi_int32_t",
     "Long": "int64 l q mpi_long mpi_long_long_int mpi_int64_t",
 }
-_BYTES = {"Float": 4, "Double": 8, "Half": 2, "BFloat16": 2, "Short": 2, "Int": 4, "Long": 8}
+ELEMENT_BYTES = {
+    "Float": 4,
+    "Double": 8,
+    "Half": 2,
+    "BFloat16": 2,
+    "Short": 2,
+    "Int": 4,
+    "Long": 8,
+}
 _TORCH_NAMES = {name: ours for ours, names in _NAMES.items() for name in names.split()}
 
 
@@ -26,7 +34,7 @@ def _torch_name(dtype: object) -> str:
 
 def in_elements(size_in: int, size_out: int, dtype: str) -> tuple[int, int, str]:
     """Any other type is counted in bytes, which keeps the size right."""
-    each = _BYTES.get(dtype, 1)
+    each = ELEMENT_BYTES.get(dtype, 1)
     if size_in % each or size_out % each:
         return size_in, size_out, "Byte"
     return size_in // each, size_out // each, dtype

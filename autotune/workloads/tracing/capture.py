@@ -14,7 +14,12 @@ from autotune.core.errors import InputError, plural
 from autotune.profile import deepspeed
 from autotune.profile.command import forwarding, reassigning, settings_in
 from autotune.worker import tracer
-from autotune.workloads.tracing.mpi_records import find_steps, kineto_trace, read_record
+from autotune.workloads.tracing.mpi_records import (
+    count_calls,
+    find_steps,
+    kineto_trace,
+    read_record,
+)
 
 SKIP = 2
 TORCH_STEPS = 5
@@ -36,6 +41,8 @@ class Captured:
     world_size: int | None = None
     steps: int = 0
     notes: list[str] = field(default_factory=list)
+    mpi_calls: Mapping[tuple[str, int, int], int] = field(default_factory=dict)
+    """Those outside the kept steps too."""
 
 
 def free_folder(stem: str) -> Path:
@@ -171,6 +178,7 @@ class Capture:
             notes.append(f"only {repeats} were recorded, so the trace is of the last one.")
         return Captured(
             source="mpi4py",
+            mpi_calls=count_calls(records),
             files=files,
             world_size=world,
             steps=len(steps[0].numbers) if steps else 0,

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from autotune.worker.tracer.buffers import ELEMENT_BYTES
 from autotune.workloads.tracing.repetition import Repetition, find_repetition
 
 _START_UP = ("broadcast", "scatter", "barrier")
@@ -63,6 +64,20 @@ def read_record(path: Path) -> Record | None:
             name = str(entry["copy"]) if is_world else f"{members}.{entry['copy']}"
             record.groups.append(Group(name, entry["ranks"]))
     return record if record and record.calls else None
+
+
+def count_calls(records: Sequence[Record]) -> Counter[tuple[str, int, int]]:
+    """All ranks' calls, by MPI's own collective, group size and whole-buffer bytes."""
+    return Counter(
+        (
+            call.name,
+            len(record.groups[call.group].ranks),
+            max(call.elements_in, call.elements_out) * ELEMENT_BYTES.get(call.dtype, 1),
+        )
+        for record in records
+        for call in record.calls
+        if call.name != "barrier"
+    )
 
 
 def find_steps(records: Sequence[Record], skip: int, most: int) -> list[Steps] | None:

@@ -34,5 +34,6 @@ for step in range(8):
     world.Scatter(whole if rank == 0 else None, MPI.IN_PLACE if rank == 0 else block)
     world.Reduce_scatter_block(whole, block)
     world.Reduce([np.ones(3, "u2"), "H"], np.ones(3, "u2"))
+world.Allgatherv(np.ones(50), [np.ones(50 * ranks), [50] * ranks])
 if rank == 0:
     print("finished")
