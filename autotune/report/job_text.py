@@ -67,9 +67,9 @@ def facts(job: Explanation) -> list[Fact]:
         ),
         _fact("Straggler", job.straggler, _straggler),
         _fact(
-            "SMs held",
+            "SM share",
             job.sm_share,
-            lambda share: (percent(share), "of the device, while a communication kernel runs"),
+            lambda share: (percent(share), "held while a communication kernel runs"),
         ),
         _fact("Memory copies", job.copies, _copies),
         _fact("MFU", job.efficiency, _mfu),

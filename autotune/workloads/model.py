@@ -26,6 +26,10 @@ class Usage(NamedTuple):
     time_us: float | None = None
 
 
+BARRIER = "barrier"
+"""The name of a communication operation that has no call, since it moves no data."""
+
+
 class Kind(StrEnum):
     COMPUTE = "compute"
     COMMUNICATION = "communication"

@@ -17,7 +17,7 @@ Transfer = Callable[[Operation, float], float]
 """An operation's new transfer time, given its traced one."""
 
 # A rank yields how much later it arrives than the last rank did in the trace. It is sent the
-# latest such arrival of all members, and returns its mean step time.
+# latest such arrival of all members, and returns by how much its mean step time changed.
 _Rank = Generator[tuple[Meeting, float], float | None, float]
 
 
@@ -26,13 +26,16 @@ def unchanged(operation: Operation, transfer_us: float) -> float:
 
 
 def replay(schedule: Schedule, transfer: Transfer, *, max_delay_us: float = math.inf) -> float:
-    """The mean step time. `max_delay_us` cuts the delays that no dependency explains."""
+    """The new step time, whose pace is set by the rank that gains least.
+
+    `max_delay_us` cuts the delays that no dependency explains.
+    """
     ready: deque[tuple[_Rank, float | None]] = deque(
         (_run(timeline, transfer, max_delay_us), None) for timeline in schedule.timelines
     )
     arrived: dict[int, list[tuple[_Rank, float]]] = defaultdict(list)
     given_up: set[int] = set()
-    steps_us = []
+    changes_us: list[float] = []
     while ready or arrived:
         if not ready:
             # Ranks issued two groups' calls in different orders, which streams allow.
@@ -43,7 +46,7 @@ def replay(schedule: Schedule, transfer: Transfer, *, max_delay_us: float = math
         try:
             meeting, arrival = rank.send(answer)
         except StopIteration as finished:
-            steps_us.append(finished.value)
+            changes_us.append(finished.value)
             continue
         if meeting.number in given_up:
             ready.append((rank, None))
@@ -53,7 +56,7 @@ def replay(schedule: Schedule, transfer: Transfer, *, max_delay_us: float = math
             members = arrived.pop(meeting.number)
             last = max(arrival for _, arrival in members)
             ready.extend((member, last) for member, _ in members)
-    return fmean(steps_us)
+    return schedule.step_us + max(changes_us)
 
 
 def _run(timeline: Timeline, transfer: Transfer, max_delay_us: float) -> _Rank:
@@ -104,6 +107,6 @@ def _run(timeline: Timeline, transfer: Transfer, max_delay_us: float) -> _Rank:
             host_shift = end - traced_end
 
     if not timeline.marks_us:
-        return done - timeline.steps_us[0][0]
+        return done - traced_done
     marks |= {mark: max(mark + host_shift, done) for mark in pending_marks}
-    return fmean(marks[end] - marks[start] for start, end in timeline.marks_us)
+    return fmean(marks[end] - marks[start] for start, end in timeline.marks_us) - timeline.step_us

@@ -8,7 +8,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from autotune.analysis.job.unknown import Unknown
-from autotune.workloads.model import Kind, Operation, RankTrace, Workload
+from autotune.workloads.model import BARRIER, Kind, Operation, RankTrace, Workload
 
 NO_TIMELINE = Unknown("the input has no timeline. Capture one with `autotune trace -- COMMAND`")
 
@@ -96,7 +96,7 @@ def schedule_of(workload: Workload) -> Schedule | None:
 def _timeline(trace: RankTrace) -> Timeline | None:
     def issue(position: int) -> float:
         operation = trace.operations[position]
-        return operation.start_us or 0.0 if operation.issued_us is None else operation.issued_us
+        return (operation.start_us or 0.0) if operation.issued_us is None else operation.issued_us
 
     timed = (
         position
@@ -142,6 +142,8 @@ def _match(timelines: Sequence[Timeline]) -> bool:
             call = item.operation.call
             if call and call.collective != "sendrecv":
                 groups[item.operation.group, call.ranks][index].append(position)
+            elif item.operation.name == BARRIER:
+                groups[item.operation.group, BARRIER][index].append(position)
     number = 0
     for members in groups.values():
         orders = {

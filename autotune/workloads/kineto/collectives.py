@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 from autotune.workloads.kineto import metadata
 from autotune.workloads.kineto.events import ANNOTATIONS, Events, HostEvent, Span, Thread
-from autotune.workloads.model import Call
+from autotune.workloads.model import BARRIER, Call
 
 _Item = TypeVar("_Item")
 
@@ -68,6 +68,21 @@ def host_collectives(events: Events, given_ranks: int | None) -> list[Collective
             call = metadata.shaped_call(name, args, outer.args if outer else {}, given_ranks)
             found.append(Collective(call=call, span=span, issued=outer.span if outer else None))
     return sorted(found, key=lambda each: each.span.start_us if each.span else 0)
+
+
+def host_barriers(events: Events) -> list[Collective]:
+    """They are no calls to tune, but the time in them is waiting, not compute."""
+    barrier = Call(BARRIER, None, None)
+    recorded = [
+        Collective(call=barrier, group=metadata.group_of(args), span=span)
+        for span, args in events.host
+        if span.name == "record_param_comms" and args.get("Collective name") == BARRIER
+    ]
+    return recorded or [
+        Collective(call=barrier, span=span)
+        for span, _ in events.host
+        if span.name.startswith(ANNOTATIONS) and span.name.endswith(BARRIER)
+    ]
 
 
 def _named(events: Events, prefixes: tuple[str, ...]) -> list[HostEvent]:

@@ -6,13 +6,13 @@ Whenever the main thread is not held up by a collective, it is taken to compute.
 from bisect import bisect_right
 from itertools import accumulate, pairwise
 
-from autotune.workloads.kineto.collectives import Collective
+from autotune.workloads.kineto.collectives import Collective, host_barriers
 from autotune.workloads.kineto.events import Events, Span, Thread
-from autotune.workloads.model import Kind, Operation
+from autotune.workloads.model import BARRIER, Kind, Operation
 
 
 def host_operations(events: Events, collectives: list[Collective]) -> list[Operation]:
-    spans = [(each.span, each) for each in collectives if each.span]
+    spans = [(each.span, each) for each in collectives + host_barriers(events) if each.span]
     if not spans:
         return []
     main = events.steps[0].thread if events.steps else (spans[0][1].issued or spans[0][0]).thread
@@ -25,7 +25,8 @@ def host_operations(events: Events, collectives: list[Collective]) -> list[Opera
         collective.time_us = span.end_us - span.start_us
         lane = lanes.setdefault(span.thread, len(lanes))
         operation = _operation(collective.call.collective, Kind.COMMUNICATION, *span[:2])
-        operation.call, operation.group, operation.lane = collective.call, collective.group, lane
+        operation.call = None if operation.name == BARRIER else collective.call
+        operation.group, operation.lane = collective.group, lane
         operation.blocks_host = lane == 0
         operations.append(operation)
         if lane:

@@ -15,7 +15,7 @@ from autotune.workloads.kineto.events import Events
 from autotune.workloads.kineto.host_graph import host_operations
 from autotune.workloads.kineto.metadata import whole_number
 from autotune.workloads.kineto.stream import EventStream
-from autotune.workloads.model import Call, RankTrace, Usage
+from autotune.workloads.model import Call, Operation, RankTrace, Usage
 
 _HOST_BACKENDS = ("mpi", "gloo")
 
@@ -53,7 +53,8 @@ def _read(path: Path, stream: IO[bytes], ranks: int | None) -> RankTrace:
     )
 
     if size := _only_group_size(job):
-        for each in (*collectives, *operations):
+        holders: list[Collective | Operation] = [*collectives, *operations]
+        for each in holders:
             if each.call and each.call.ranks is None:
                 each.call = each.call._replace(ranks=size)
     devices = source.header.get("deviceProperties")
