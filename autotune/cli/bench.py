@@ -10,7 +10,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from autotune.cli.diagnose import CheckOption, print_findings
-from autotune.cli.options import flag, new_run_folder, option, spec_from, stopped_by_signals
+from autotune.cli.options import (
+    flag,
+    new_run_folder,
+    option,
+    spec_from,
+    stopped_by_signals,
+    write_run_report,
+)
 from autotune.cli.origin import arguments_for, noting_origin, submit_to_queue
 from autotune.cli.output import print_table
 from autotune.core.bandwidth import algorithm_gbs, bus_gbs
@@ -77,11 +84,7 @@ def bench(
             _LOG.warning("%s", note)
     print(f"\nRun:    {folder.path}")
     if not no_report:
-        from autotune.analysis.summarise import summarise
-        from autotune.report.html import write_report
-
-        write_report(summarise(folder), folder.report_path)
-        print(f"Report: {folder.report_path}")
+        print(f"Report: {write_run_report(folder.path)}")
     if stop.reason in ("SIGINT", "SIGTERM"):
         raise typer.Exit(128 + signal.Signals[stop.reason])
     if not stop.reason and not any(m.time_us for m in measurements):

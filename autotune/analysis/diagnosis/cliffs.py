@@ -1,6 +1,7 @@
 """Sizes at which the time leaves the course that the other sizes set."""
 
 import math
+import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from autotune.core.units import format_size, format_time_us
 
 # Times the expected time: where bandwidth falls too, and where it does not.
 _STEP, _STEP_WITHOUT_FALL = 1.75, 3.0
+# Among rough times a step has to be this many of their usual bends, up to a limit.
+_BENDS, _STEP_WHEN_ROUGH, _BENDS_NEEDED = 4, 2.5, 6
 _SLOWER_THAN_LARGER = 2.0
 _SAG = 2.0
 _LEAST_LOSS_US = 5.0
@@ -85,13 +88,21 @@ def _steps(times_us: Mapping[int, float]) -> Iterator[Cliff]:
     """A healthy time grows as its neighbours' do, and never faster than the size."""
     steps = list(pairwise(times_us))
     powers = [math.log(times_us[b] / times_us[a]) / math.log1p((b - a) / a) for a, b in steps]
+    least = _least_step([math.log(times_us[b] / times_us[a]) for a, b in steps])
     for index, (small, large) in enumerate(steps):
         before = powers[index - 1] if index else 0.0
         after = powers[index + 1] if index + 1 < len(steps) else 1.0
         growth = times_us[large] / times_us[small]
         factor = growth / (large / small) ** min(max(before, after, 0.0), 1.0)
-        if factor >= (_STEP if growth > large / small else _STEP_WITHOUT_FALL):
+        if factor >= (least if growth > large / small else _STEP_WITHOUT_FALL):
             yield Cliff(bytes=large, beside_bytes=small, factor=factor)
+
+
+def _least_step(log_growths: Sequence[float]) -> float:
+    bends = [abs(after - before) for before, after in pairwise(log_growths)]
+    if len(bends) < _BENDS_NEEDED:
+        return _STEP
+    return max(_STEP, math.exp(min(_BENDS * statistics.median(bends), math.log(_STEP_WHEN_ROUGH))))
 
 
 def _peaks(times_us: Mapping[int, float]) -> Iterator[Cliff]:
@@ -124,8 +135,8 @@ def _line(curve: Curve, cliff: Cliff, names_logs: bool) -> str:
         f"{format_time_us(curve.median_us[size])} at {format_size(size)}"
         for size in (cliff.bytes, cliff.beside_bytes)
     )
-    logs = f", in {first_names(curve.sources, 1)}" if names_logs and curve.sources else ""
-    return f"{curve}{logs}: {here}, against {beside}."
+    logs = f" ({first_names(curve.sources, 1)})" if names_logs and curve.sources else ""
+    return f"{curve}: {here}, against {beside}{logs}."
 
 
 def _cases(found: Sequence[tuple[Curve, Cliff]]) -> list[dict[str, object]]:

@@ -71,7 +71,7 @@ def _slow_runs(curves: Sequence[Curve]) -> list[_SlowRun]:
     rivals: dict[Series, list[Curve]] = defaultdict(list)
     for curve in curves:
         rivals[curve.series].append(curve)
-    found = []
+    found: list[_SlowRun] = []
     for group in rivals.values():
         times_us: dict[int, list[float]] = defaultdict(list)
         for curve in group:
@@ -96,9 +96,9 @@ def _judge(curve: Curve, good_us: Mapping[int, float]) -> _SlowRun | None:
         if ratios and (slowdown := statistics.median_low(ratios.values())) >= limit:
             size = next(size for size in ratios if ratios[size] == slowdown)
             line = (
-                f"{curve.collective} of {format_size(size)} in {first_names(curve.sources, 1)}: "
+                f"{curve.collective} of {format_size(size)}: "
                 f"{format_time_us(curve.fastest_us[size])}, against "
-                f"{format_time_us(good_us[size])} elsewhere."
+                f"{format_time_us(good_us[size])} elsewhere ({first_names(curve.sources, 1)})."
             )
             return _SlowRun(curve=curve, slowdown=slowdown, line=line)
     return None

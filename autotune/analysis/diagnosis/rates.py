@@ -17,6 +17,8 @@ from autotune.core.units import format_size, format_time_us
 # One term governs a size where it is this many times the other.
 _GOVERNS = 4
 _LEAST_SIZES = 4
+# The sizes tried for the knee, where the two terms are equal.
+_KNEES, _KNEE_REACH = 1500, 100
 _POOR_FIT = 0.25
 _LOW_LINK_SHARE = 0.5
 
@@ -47,12 +49,13 @@ def fit(curve: Curve) -> Fit | None:
         return None
     sizes = np.array(list(curve.median_us), dtype=float)
     times_us = np.array(list(curve.median_us.values()))
-    # Dividing by the time makes every size count alike.
-    terms = np.column_stack([1 / times_us, sizes / sizes[-1] / times_us])
-    weights = np.linalg.lstsq(terms, np.ones(len(sizes)))[0]
-    if weights.min() <= 0:
-        weights = np.where(weights > 0, terms.sum(0) / (terms**2).sum(0), 0)
-    latency_us, us_per_byte = float(weights[0]), float(weights[1] / sizes[-1])
+    # Least absolute log errors: every size counts alike, and a few odd ones do not bend the fit.
+    knees = np.geomspace(sizes[0] / _KNEE_REACH, sizes[-1] * _KNEE_REACH, _KNEES)
+    levels = np.log(times_us / (1 + sizes / knees[:, None]))
+    errors = np.abs(levels - np.median(levels, axis=1, keepdims=True))
+    best = errors.sum(axis=1).argmin()
+    latency_us = float(np.exp(np.median(levels[best])))
+    us_per_byte = latency_us / float(knees[best])
     small = [size for size in curve.median_us if latency_us >= _GOVERNS * us_per_byte * size]
     large = [size for size in curve.median_us if us_per_byte * size >= _GOVERNS * latency_us]
     return Fit(
@@ -60,7 +63,7 @@ def fit(curve: Curve) -> Fit | None:
         algorithm_gbs=1e-3 / us_per_byte if len(small) < len(sizes) else None,
         latency_bound_to_bytes=max(small, default=None),
         bandwidth_bound_from_bytes=min(large, default=None),
-        error=float(np.median(np.abs(terms @ weights - 1))),
+        error=float(np.expm1(np.median(errors[best]))),
     )
 
 

@@ -1,5 +1,6 @@
 """Whether a collective keeps its speed as ranks or nodes are added, and where it stops."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from autotune.core.units import format_size, format_time_us
 _LARGE_BYTES, _SMALL_BYTES = 2**20, 2**16
 # Sizes are rounded to whole blocks, which differ by scale.
 _SAME_SIZE = 1.1
-# The least share of its bandwidth that a collective should keep: over one step, and in all.
+# The least share of its bandwidth that a collective should keep: as it doubles, and in all.
 _KEPT_IN_A_STEP, _KEPT_IN_ALL = 0.6, 1 / 3
 # A node's own interconnect is up to ten times as fast as a sound network port.
 _KEPT_ON_LEAVING, _IDLE_LINK_SHARE = 0.1, 0.25
@@ -102,7 +103,9 @@ def _first_break(chain: Sequence[Curve], limit: str, setting: Setting) -> _Break
             tests = [(before, _least_on_leaving(after, setting))]
         else:
             base = next(c for c in chain if limit == "node" or c.scale.nodes > 1)
-            tests = [(before, _KEPT_IN_A_STEP), (base, _KEPT_IN_ALL)]
+            doublings = max(math.log2(after.scale.ranks / before.scale.ranks), 1)
+            least = max(_KEPT_IN_A_STEP**doublings, _KEPT_IN_ALL)
+            tests = [(before, least), (base, _KEPT_IN_ALL)]
         for earlier, least in tests:
             excuse = _excuse(earlier, after, setting)
             if found := _bandwidth_break(earlier, after, limit, least / excuse):
@@ -157,7 +160,6 @@ def _bandwidth_break(before: Curve, after: Curve, limit: str, least: float) -> _
         had = _rate_gbs(before, before.median_us, old)
         has = _rate_gbs(after, after.fastest_us, new)
         is_lower = _bus(after, new) < least * _bus(before, old)
-        # A rate that latency hides says nothing, unless the latency itself is out of bounds.
         if not is_lower or not has or (had and has >= least * had):
             return None
     old, new = large[-1]
@@ -217,7 +219,12 @@ def _efficiencies(chain: Sequence[Curve], limit: str) -> list[dict[str, Any]]:
 def _line(base: Curve, steps: Sequence[Mapping[str, Any]], limit: str) -> str:
     unit = "nodes" if limit == "network" else "ranks"
     shown = [*steps[:2], *steps[-2:]] if len(steps) > 4 else steps
-    figures = ", ".join(f"{step['efficiency']:.0%} on {step[unit]:,} {unit}" for step in shown)
+    sizes = [f" at {format_size(step['bytes'])}" for step in shown]
+    is_ragged = len(set(sizes)) > 1
+    figures = ", ".join(
+        f"{step['efficiency']:.0%} on {step[unit]:,} {unit}{size * is_ragged}"
+        for step, size in zip(shown, sizes, strict=True)
+    ) + sizes[0] * (not is_ragged)
     leaves = (
         limit == "network" and base.scale.nodes == 1 and steps[0]["efficiency"] < _KEPT_IN_A_STEP
     )
