@@ -52,7 +52,7 @@ def test_bandwidth_that_is_lost_gradually_is_a_cliff():
 
 def test_a_rough_curve_needs_a_larger_step():
     def step(size, factor):
-        return factor if size >= 64 * MIB else 1
+        return factor if size == 64 * MIB else 1
 
     def rough(size):
         return 1.15 if size.bit_length() % 2 else 1
