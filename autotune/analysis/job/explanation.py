@@ -11,6 +11,7 @@ from autotune.analysis.job.verdict import Verdict, verdict
 from autotune.analysis.job.volume import SizeClass, Traffic, Volume
 from autotune.workloads.card import Card
 from autotune.workloads.model import Workload
+from autotune.workloads.uncollected import uncollected
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +43,7 @@ class Explanation:
         return asdict(self) | dict.fromkeys(reasons) | {"unknown": reasons}
 
 
+@uncollected()
 def explain(workload: Workload, card: Card | None = None) -> Explanation:
     schedule = schedule_of(workload)
     ranks = [timing.rank_timing(timeline) for timeline in schedule.timelines] if schedule else []

@@ -11,6 +11,7 @@ from autotune.analysis.job.speedups import Effect, Speedups
 from autotune.core.errors import InputError
 from autotune.core.units import format_size, format_time_us
 from autotune.workloads.model import Call, Operation, Workload
+from autotune.workloads.uncollected import uncollected
 from autotune.workloads.weights import call_weights, guessed_latency_us
 
 # A call this small is taken to be all latency.
@@ -55,6 +56,7 @@ class Projection:
     notes: list[str]
 
 
+@uncollected()
 def project(
     workload: Workload,
     speedups: Speedups | None = None,

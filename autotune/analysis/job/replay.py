@@ -78,8 +78,10 @@ def _run(timeline: Timeline, transfer: Transfer, max_delay_us: float) -> _Rank:
             traced_ready, ready = issued, issued + host_shift
         previous = last_in_lane.get(operation.lane)
         for other in after if previous is None or previous in after else (*after, previous):
-            traced_ready = max(traced_ready, items[other].end_us)
-            ready = max(ready, ends[other])
+            if items[other].end_us > traced_ready:
+                traced_ready = items[other].end_us
+            if ends[other] > ready:
+                ready = ends[other]
         if ready == -math.inf:
             traced_ready, ready = traced_start, traced_start + host_shift
 

@@ -1,6 +1,5 @@
 """From a profiler trace to one rank's calls, timeline, and notes on what the trace lacks."""
 
-import gc
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -16,6 +15,7 @@ from autotune.workloads.kineto.host_graph import host_operations
 from autotune.workloads.kineto.metadata import whole_number
 from autotune.workloads.kineto.stream import EventStream
 from autotune.workloads.model import Call, Operation, RankTrace, Usage
+from autotune.workloads.uncollected import uncollected
 
 _HOST_BACKENDS = ("mpi", "gloo")
 
@@ -25,14 +25,8 @@ def read_kineto(path: Path, stream: IO[bytes], ranks: int | None = None) -> list
 
     `ranks` sizes an all-gather of which an old trace records only one rank's block.
     """
-    # Millions of objects and no cycles: collecting would only walk them again and again.
-    was_collecting = gc.isenabled()
-    gc.disable()
-    try:
+    with uncollected():
         return [_read(path, stream, ranks)]
-    finally:
-        if was_collecting:
-            gc.enable()
 
 
 def _read(path: Path, stream: IO[bytes], ranks: int | None) -> RankTrace:
