@@ -8,12 +8,25 @@ import typer
 RunArgument = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]
 
 
-def report(path: RunArgument) -> None:
-    """Build a run's report.html again from its measurements."""
+def report(
+    path: RunArgument,
+    format_name: Annotated[
+        str | None,
+        typer.Option(
+            "--format",
+            metavar="html|png|svg|pdf|csv",
+            help="The page, figures or tables. By default, what --out ends in, or html.",
+        ),
+    ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="PATH", help="A folder for all files, or a file for the main one."),
+    ] = None,
+) -> None:
+    """Build a run's report again from its measurements, or its figures or tables."""
     from autotune.analysis.summarise import summarise
-    from autotune.report.html import write_report
+    from autotune.report.saving import save
     from autotune.store.folder import RunFolder
 
-    folder = RunFolder(path)
-    write_report(summarise(folder), folder.report_path)
-    print(folder.report_path)
+    for written in save(summarise(RunFolder(path)), format_name, out):
+        print(written)

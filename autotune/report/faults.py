@@ -8,6 +8,7 @@ from autotune.core.config import Config
 from autotune.core.errors import plural
 from autotune.core.measurement import Measurement, Status
 from autotune.core.units import format_size
+from autotune.store.folder import Source
 
 _WORDS = {Status.WRONG: "wrong results", Status.CRASHED: "crashed", Status.HUNG: "hung"}
 
@@ -27,7 +28,18 @@ def faults(summary: Summary) -> list[Fault]:
     for fault in sorted(summary.faults, key=lambda m: (m.status is not Status.WRONG, m.cell)):
         groups[fault.status, fault.cell.collective, fault.config, fault.env].append(fault)
     kept = Config(summary.profile.env)
-    return [_fault(group, kept) for group in groups.values()]
+    died = [_failed_run(source) for source in summary.sources if source.failure]
+    return [*(_fault(group, kept) for group in groups.values()), *died]
+
+
+def _failed_run(source: Source) -> Fault:
+    return Fault(
+        what="failed run",
+        collective=source.collective or "",
+        config="",
+        where=source.name,
+        details=(source.failure,),
+    )
 
 
 def _fault(group: list[Measurement], kept: Config) -> Fault:
@@ -39,10 +51,13 @@ def _fault(group: list[Measurement], kept: Config) -> Fault:
     span = format_size(sizes[0])
     if len(sizes) > 1:
         span = f"{len(sizes)} sizes from {span} to {format_size(sizes[-1])}"
+    where = f"{span}, {first.cell.scale if len(scales) == 1 else plural(len(scales), 'scale')}"
+    if logs := sorted({fault.source for fault in group if fault.source}):
+        where += f", in {logs[0] if len(logs) == 1 else plural(len(logs), 'log')}"
     return Fault(
         what=_WORDS.get(first.status, first.status.value),
         collective=first.cell.collective,
         config=first.config.label() + under,
-        where=f"{span}, {first.cell.scale if len(scales) == 1 else plural(len(scales), 'scale')}",
+        where=where,
         details=tuple(dict.fromkeys(fault.detail for fault in group if fault.detail)),
     )

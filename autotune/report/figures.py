@@ -1,86 +1,113 @@
-"""The heatmaps as one picture, for papers and READMEs."""
+"""Heatmaps, regime maps and curves as pictures, for papers and READMEs."""
 
-from collections.abc import Callable
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from pathlib import Path
 
-import vl_convert
+from markupsafe import Markup
 
 from autotune.analysis.summary import Summary
-from autotune.core.errors import InputError, not_known
-from autotune.core.files import write_atomically
-from autotune.report.charts import CONFIG, Spec, legend_chart, tile_chart, tile_width
+from autotune.report.curves import band_note, curve_key, curves
+from autotune.report.drawing import Drawing, flow, label, stack, text_width
 from autotune.report.grid import OVERSUBSCRIBED_MARK, Grid, any_oversubscribed, grids
-from autotune.report.swatch import INK, MUTED, WHITE, ratio_legend, swatch, symbol_legend
+from autotune.report.regimes import Regimes, has_regimes, regime_legend
+from autotune.report.swatch import MUTED, WHITE, ratio_legend, swatch, symbol_legend
 from autotune.report.text import printable, shorten
-from autotune.report.verdict import verdict
+from autotune.report.tiles import key_entry, tile_chart, tile_width
+from autotune.report.verdict import ratio_name, verdict
 
-_RENDERERS: dict[str, Callable[..., str | bytes]] = {
-    ".png": partial(vl_convert.vegalite_to_png, scale=2),
-    ".svg": vl_convert.vegalite_to_svg,
-    ".pdf": vl_convert.vegalite_to_pdf,
-}
-_TARGET_WIDTH = 1200
-_ROW_LABEL_WIDTH = 100
-_MAX_LINE_CHARS = 160
+_WIDTH, _MARGIN = 1200, 20
+_MIN_TEXT_WIDTH = 640
+_MAX_LINE_CHARS = 240
 
 
-def save_heatmaps(summary: Summary, path: Path) -> None:
-    """Write a PNG, SVG or PDF, as the suffix says. The run's caveats are part of the picture."""
-    render = _RENDERERS.get(path.suffix.lower())
-    if render is None:
-        raise InputError(f"{path}: {not_known('suffix', path.suffix, _RENDERERS)}")
+def figures(summary: Summary) -> Iterator[tuple[str, Drawing]]:
+    """Each figure under its file's stem, the main one first. Each carries the run's caveats."""
     all_grids = grids(summary)
-    if not all_grids:
-        raise InputError(f"{summary.folder} has no cells to draw. Tune again to measure some.")
-    spec = {
-        "title": _title(summary),
-        "vconcat": [_panels(all_grids), _legend(all_grids)],
-        "spacing": 22,
-        "padding": 20,
-        "background": WHITE,
-        "config": CONFIG,
+    sheet = partial(_sheet, summary, _caveats(summary))
+    if all_grids and summary.compares:
+        yield "heatmaps", sheet(ratio_name(summary), *_heatmaps(summary, all_grids))
+    if has_regimes(summary):
+        yield "regimes", sheet("What wins where", *_regimes(summary, all_grids))
+    for grid in all_grids:
+        panels = [
+            _titled(row.label, flow(pair, _WIDTH, (8, 0)))
+            for row in grid.rows
+            if (pair := curves(summary, row))
+        ]
+        if panels:
+            title = f"Latency and bus bandwidth of {grid.collective}"
+            key = [*curve_key(summary), label(band_note(summary), colour=MUTED)]
+            yield f"curves-{grid.collective}", sheet(title, panels, key)
+
+
+def render(figure: Drawing, format_name: str) -> str | bytes:
+    import vl_convert
+
+    renderers: dict[str, Callable[[str], str | bytes]] = {
+        "svg": str,
+        "png": partial(vl_convert.svg_to_png, scale=2),
+        "pdf": vl_convert.svg_to_pdf,
     }
-    write_atomically(path, render(spec, allowed_base_urls=[]))
+    return renderers[format_name](str(figure.svg))
 
 
-def _title(summary: Summary) -> Spec:
-    result, system = verdict(summary), summary.system
-    library = system.fingerprint.get("library", system.backend)
-    lines = [f"Tuned time / default time on {system.name}, {library}"]
-    for label, caveat in result.caveats.items():
-        marked = label == "oversubscribed" and any_oversubscribed(summary)
-        lines.append(f"{OVERSUBSCRIBED_MARK} {caveat}" if marked else caveat)
-    return {
-        "text": result.headline,
-        "subtitle": [shorten(printable(line), _MAX_LINE_CHARS) for line in lines],
-        "anchor": "start",
-        "color": INK,
-        "fontSize": 20,
-        "offset": 20,
-        "subtitleColor": MUTED,
-        "subtitleFontSize": 13,
-        "subtitleLineHeight": 18,
-        "subtitlePadding": 8,
-    }
-
-
-def _panels(all_grids: list[Grid]) -> Spec:
-    width = tile_width(all_grids)
-    panel_width = _ROW_LABEL_WIDTH + width * max(len(grid.columns) for grid in all_grids)
-    title = {"anchor": "start", "frame": "group", "color": INK, "fontSize": 14}
-    return {
-        "concat": [
-            tile_chart(grid, swatch, width) | {"title": title | {"text": grid.collective}}
-            for grid in all_grids
-        ],
-        "columns": max(_TARGET_WIDTH // panel_width, 1),
-        "spacing": {"row": 18, "column": 32},
-    }
-
-
-def _legend(all_grids: list[Grid]) -> Spec:
+def _heatmaps(summary: Summary, all_grids: list[Grid]) -> tuple[list[Drawing], list[Drawing]]:
+    width, look = tile_width(all_grids), partial(swatch, basis=summary.basis)
     results = [result for grid in all_grids for result in grid.results]
-    *ramp, last = ratio_legend(results)
-    entries = [*((look, "") for look in ramp), (last, "below 1 is faster")]
-    return legend_chart(entries + symbol_legend(results), width=38)
+    key = [key_entry(ratio_legend(results), "below 1 is faster")]
+    key += [key_entry([look], words) for look, words in symbol_legend(results, summary.basis)]
+    return [_titled(grid.collective, tile_chart(grid, look, width)) for grid in all_grids], key
+
+
+def _regimes(summary: Summary, all_grids: list[Grid]) -> tuple[list[Drawing], list[Drawing]]:
+    panels = []
+    for grid in all_grids:
+        regimes = Regimes(grid, summary.basis)
+        chart = tile_chart(grid, regimes.swatch, tile_width(all_grids))
+        winners = [
+            key_entry([look], shorten(config.label(), _MAX_LINE_CHARS), 26)
+            for config, look in regimes.winners.items()
+        ]
+        key = flow(winners, chart.width, (14, 0))
+        panels.append(_titled(grid.collective, stack([chart, key], 4)))
+    return panels, [key_entry([look], words) for look, words in regime_legend(summary, all_grids)]
+
+
+def _titled(title: str, panel: Drawing) -> Drawing:
+    return stack([label(title, 14, bold=True), panel], 4)
+
+
+def _caveats(summary: Summary) -> list[str]:
+    return [
+        f"{OVERSUBSCRIBED_MARK} {caveat}"
+        if name == "oversubscribed" and any_oversubscribed(summary)
+        else caveat
+        for name, caveat in verdict(summary).caveats.items()
+    ]
+
+
+def _sheet(
+    summary: Summary,
+    caveats: list[str],
+    title: str,
+    panels: Sequence[Drawing],
+    key: Sequence[Drawing],
+) -> Drawing:
+    widest = max(panel.width for panel in panels)
+    body = flow([Drawing(p.body, widest, p.height) for p in panels], _WIDTH, (32, 18))
+    width, system = max(body.width, _MIN_TEXT_WIDTH), summary.system
+    origin = f"{system.name}, {system.fingerprint.get('library', system.backend)}"
+    notes = [
+        label(line, 13, MUTED)
+        for note in (origin, *caveats)
+        for line in textwrap.wrap(
+            shorten(printable(note).replace("`", ""), _MAX_LINE_CHARS),
+            width // text_width("n", 13),
+        )
+    ]
+    heading = stack([label(title, 20, bold=True), *notes], 2)
+    whole = stack([heading, body, flow(key, width, (22, 4))], 18)
+    size = (whole.width + 2 * _MARGIN, whole.height + 2 * _MARGIN)
+    paper = Markup('<rect width="{}" height="{}" fill="{}"/>').format(*size, WHITE)
+    return Drawing(paper + whole.at(_MARGIN, _MARGIN), *size)

@@ -3,10 +3,10 @@
 from collections import Counter
 from string import ascii_uppercase
 
-from autotune.analysis.summary import CellResult, Outcome
+from autotune.analysis.summary import Basis, CellResult, Outcome, Summary
 from autotune.core.config import Config
 from autotune.report.grid import Grid
-from autotune.report.swatch import SYMBOLS, Swatch
+from autotune.report.swatch import SYMBOLS, Swatch, mark_legend, marked, symbol_legend
 
 # Paul Tol's "light" scheme, made for labelled cells and colour-blind readers.
 _COLOURS = ("#77aadd", "#ee8866", "#eedd88", "#44bb99", "#ffaabb", "#99ddff", "#bbcc33", "#aaaa00")
@@ -16,7 +16,8 @@ _UNKNOWN = (Outcome.FAILED, Outcome.NOT_MEASURED)
 class Regimes:
     """One collective's winners, the most widespread first."""
 
-    def __init__(self, grid: Grid) -> None:
+    def __init__(self, grid: Grid, basis: Basis) -> None:
+        self._basis = basis
         wins = Counter(r.config for r in grid.results if r.config and r.outcome not in _UNKNOWN)
         families: dict[object, list[Config]] = {}
         for config, _ in wins.most_common():
@@ -31,7 +32,23 @@ class Regimes:
     def swatch(self, result: CellResult) -> Swatch:
         if result.outcome in _UNKNOWN:
             return SYMBOLS[result.outcome]
-        return self.winners.get(result.config, SYMBOLS[Outcome.DEFAULT_KEPT])
+        if result.config not in self.winners:
+            return SYMBOLS[Outcome.DEFAULT_KEPT]
+        return marked(self.winners[result.config], result.basis(self._basis))
+
+
+def has_regimes(summary: Summary) -> bool:
+    """Without any per-call choice, the map would only say that the default wins everywhere."""
+    return any(result.config for result in summary.cells)
+
+
+def regime_legend(summary: Summary, all_grids: list[Grid]) -> list[tuple[Swatch, str]]:
+    results = [result for grid in all_grids for result in grid.results]
+    return [
+        *mark_legend([result for result in results if result.config], summary.basis),
+        (SYMBOLS[Outcome.DEFAULT_KEPT], "the library's own choice"),
+        *symbol_legend([result for result in results if result.outcome in _UNKNOWN]),
+    ]
 
 
 def _letters(index: int) -> str:

@@ -1,10 +1,10 @@
 """How a cell looks. Each outcome has its own symbol, so that colour is never the only cue."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from autotune.analysis.knob_effects import Effect
-from autotune.analysis.summary import CellResult, Outcome
+from autotune.analysis.summary import Basis, CellResult, Outcome
 
 INK = "#1b2430"
 MUTED = "#5c6775"
@@ -25,6 +25,8 @@ class Swatch:
     ink: str = INK
     hollow: bool = False
     """Drawn as a dashed outline, because there is nothing in it."""
+    mark: str = ""
+    """Follows any figure that was not measured and confirmed here."""
 
 
 SYMBOLS = {
@@ -39,15 +41,29 @@ MEANINGS = {
     Outcome.FAILED: "default failed",
     Outcome.NOT_MEASURED: "not measured",
 }
+_NO_RIVAL = Swatch(text="-", fill=_NEUTRAL, ink=MUTED)
+MARKS = {Basis.REPLAYED: "r", Basis.UNCONFIRMED: "?", Basis.PREDICTED: "p"}
+_MARK_MEANINGS = {
+    Basis.REPLAYED: "replayed, not measured live",
+    Basis.UNCONFIRMED: "unconfirmed",
+    Basis.PREDICTED: "predicted, never measured",
+}
 
 
-def swatch(result: CellResult) -> Swatch:
+def swatch(result: CellResult, basis: Basis = Basis.MEASURED) -> Swatch:
     """The cell's tuned time over its default time, or the reason why there is no such figure."""
     if result.outcome in SYMBOLS:
-        return SYMBOLS[result.outcome]
-    if result.gain is None:
+        return _NO_RIVAL if _has_no_rival(result, basis) else SYMBOLS[result.outcome]
+    if result.ratio is None:
         return Swatch(text="<1" if result.outcome is Outcome.FASTER else ">1", fill=_NEUTRAL)
-    return ratio_swatch(1 / result.gain.speedup)
+    return marked(ratio_swatch(result.ratio), result.basis(basis))
+
+
+def marked(look: Swatch, basis: Basis) -> Swatch:
+    """A prediction gets no colour, which would make it look like a result."""
+    if basis is Basis.PREDICTED:
+        look = replace(SYMBOLS[Outcome.NOT_MEASURED], text=look.text)
+    return replace(look, mark=MARKS.get(basis, ""))
 
 
 def ratio_swatch(ratio: float) -> Swatch:
@@ -64,21 +80,40 @@ def effect_swatch(effect: Effect | None) -> Swatch:
     """A launch knob's unconfirmed effect, coloured only where it stands out from the noise."""
     if effect is None:
         return SYMBOLS[Outcome.NOT_MEASURED]
+    mark = MARKS[Basis.UNCONFIRMED]
     if effect.is_clear:
-        return ratio_swatch(effect.ratio)
-    return Swatch(text=_format_ratio(effect.ratio), fill=WHITE, ink=MUTED)
+        return replace(ratio_swatch(effect.ratio), mark=mark)
+    return Swatch(text=_format_ratio(effect.ratio), fill=WHITE, ink=MUTED, mark=mark)
 
 
 def ratio_legend(results: list[CellResult]) -> list[Swatch]:
     """Samples of the colour scale. The slower half is left out where no cell uses it."""
-    slower = any(r.outcome not in SYMBOLS and r.gain and r.gain.speedup < 1 for r in results)
+    slower = any(r.outcome not in SYMBOLS and (r.ratio or 1) > 1 for r in results)
     ratios = (0.25, 0.5, 0.7, 0.9, 1.0, *((1.1, 1.5, 2.0) if slower else ()))
     return [ratio_swatch(ratio) for ratio in ratios]
 
 
-def symbol_legend(results: list[CellResult]) -> list[tuple[Swatch, str]]:
-    present = {result.outcome for result in results}
-    return [(SYMBOLS[outcome], MEANINGS[outcome]) for outcome in SYMBOLS if outcome in present]
+def symbol_legend(
+    results: list[CellResult], basis: Basis = Basis.MEASURED
+) -> list[tuple[Swatch, str]]:
+    present = {swatch(result, basis) for result in results if result.outcome in SYMBOLS}
+    meanings = {_NO_RIVAL: "only the default was logged"}
+    meanings |= {look: MEANINGS[outcome] for outcome, look in SYMBOLS.items()}
+    symbols = [(look, meaning) for look, meaning in meanings.items() if look in present]
+    return [*mark_legend(results, basis), *symbols]
+
+
+def mark_legend(results: list[CellResult], basis: Basis) -> list[tuple[Swatch, str]]:
+    present = {result.basis(basis) for result in results if result.outcome not in SYMBOLS}
+    return [
+        (marked(Swatch(text="", fill=_NEUTRAL), each), meaning)
+        for each, meaning in _MARK_MEANINGS.items()
+        if each in present
+    ]
+
+
+def _has_no_rival(result: CellResult, basis: Basis) -> bool:
+    return basis is Basis.IMPORTED and result.outcome is Outcome.DEFAULT_KEPT
 
 
 def _format_ratio(ratio: float) -> str:

@@ -10,27 +10,31 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from autotune.analysis.summary import Outcome, Summary
-from autotune.core.units import format_size
+from autotune.analysis.summary import Basis, Outcome, Summary
+from autotune.core.units import format_size, format_time_us
 from autotune.report.faults import faults
 from autotune.report.grid import OVERSUBSCRIBED_MARK, Grid, any_oversubscribed, grids
-from autotune.report.swatch import SYMBOLS, Swatch, swatch, symbol_legend
+from autotune.report.health import format_gbs, reaches
+from autotune.report.swatch import MUTED, SYMBOLS, Swatch, swatch, symbol_legend
 from autotune.report.text import printable, shorten
-from autotune.report.verdict import Verdict, verdict
+from autotune.report.verdict import Verdict, ratio_name, verdict
 
 _INDENT = "  "
 _MIN_CELL_WIDTH = 5
-_MAX_FAULTS = 5
+_MAX_FAULTS, _MAX_ALARMS = 5, 3
+_SHOWN_AS_FAULTS = ("wrong_results", "failed_run")
 _MAX_DETAIL_CHARS = 120
 
 
 def print_summary(summary: Summary, console: Console) -> None:
     """Print the grid, then the verdict, which so stays on screen however long the grid is."""
     all_grids = grids(summary)
-    if all_grids:
-        console.print(Text("Tuned time / default time (below 1 is faster)", style="bold"))
+    if not summary.compares:
+        _print_reaches(summary, console)
+    elif all_grids:
+        console.print(Text(f"{ratio_name(summary)} (below 1 is faster)", style="bold"))
         for _, alike in groupby(all_grids, key=lambda grid: grid.columns):
-            for line in _grid_lines(list(alike), console.width):
+            for line in _grid_lines(list(alike), summary.basis, console.width):
                 console.print(line)
         console.print()
         if legend := list(_legend_lines(summary, all_grids, console.width)):
@@ -38,11 +42,29 @@ def print_summary(summary: Summary, console: Console) -> None:
     _print_verdict(summary, verdict(summary), console)
 
 
-def _grid_lines(alike: list[Grid], width: int) -> Iterator[Text]:
+def _print_reaches(summary: Summary, console: Console) -> None:
+    table = Table("Collective", "Scale", box=None, pad_edge=False)
+    for heading in ("Latency", "at", "Peak bus bw", "at"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    for reach in reaches(summary):
+        cell = reach.peak
+        mark = OVERSUBSCRIBED_MARK if summary.is_oversubscribed(cell.scale) else ""
+        latency = format_time_us(reach.latency_us), format_size(reach.smallest.bytes)
+        peak = format_gbs(reach.peak_gbs), format_size(cell.bytes)
+        table.add_row(*map(Text, (cell.collective, f"{cell.scale}{mark}", *latency, *peak)))
+    if table.rows:
+        console.print(table, "")
+
+
+def _grid_lines(alike: list[Grid], basis: Basis, width: int) -> Iterator[Text]:
     """Grids with the same sizes share a header. Sizes that do not fit go in further blocks."""
     headers = [label.split() for label in alike[0].columns]
     label_width = len(_INDENT) + max(len(row.label) for grid in alike for row in grid.rows)
-    cell_width = max(_MIN_CELL_WIDTH, *(len(number) + 1 for number, _ in headers))
+    texts = [_symbol(swatch(result, basis)) for grid in alike for result in grid.results]
+    longest = max(map(len, [*texts, *(number for number, _ in headers)]))
+    cell_width = max(_MIN_CELL_WIDTH, longest + 1)
+    if longest >= _MIN_CELL_WIDTH:  # Such text leaves no space at the start of its tile.
+        label_width += 1
     if label_width + len(headers) * (cell_width + 1) <= width:
         cell_width += 1
     for block in _blocks(len(headers), (width - label_width) // cell_width):
@@ -53,7 +75,7 @@ def _grid_lines(alike: list[Grid], width: int) -> Iterator[Text]:
         for grid in alike:
             yield Text(printable(grid.collective), style="bold")
             for row in grid.rows:
-                tiles = (_tile(swatch(result), cell_width) for result in row.results[block])
+                tiles = (_tile(swatch(r, basis), cell_width) for r in row.results[block])
                 yield Text.assemble(f"{_INDENT}{row.label}".ljust(label_width), *tiles)
 
 
@@ -74,21 +96,23 @@ def _tile(look: Swatch, width: int) -> Text:
 
 
 def _symbol(look: Swatch) -> str:
-    return look.text or "."
+    return look.text + look.mark or "."
 
 
 def _style(look: Swatch) -> str:
     if look == SYMBOLS[Outcome.FAILED]:
         return "bold reverse red"
     # Pale tiles would outshine the gains on a dark terminal.
-    return "dim" if look in SYMBOLS.values() else f"{look.ink} on {look.fill}"
+    return "dim" if look.ink == MUTED else f"{look.ink} on {look.fill}"
 
 
 def _legend_lines(summary: Summary, all_grids: list[Grid], width: int) -> Iterator[Text]:
     """Wrap between entries, so that no symbol is parted from its meaning."""
     entries = [
         Text.assemble("(", (_symbol(look), _style(look)), f") {meaning}")
-        for look, meaning in symbol_legend([r for grid in all_grids for r in grid.results])
+        for look, meaning in symbol_legend(
+            [r for grid in all_grids for r in grid.results], summary.basis
+        )
     ]
     if any_oversubscribed(summary):
         entries.append(Text(f"({OVERSUBSCRIBED_MARK}) oversubscribed"))
@@ -105,9 +129,11 @@ def _legend_lines(summary: Summary, all_grids: list[Grid], width: int) -> Iterat
 def _print_verdict(summary: Summary, result: Verdict, console: Console) -> None:
     console.print(Text(result.headline, style="bold blue" if result.is_gain else "bold"))
     lines = [(heading, answer, "") for heading, answer in result.facts.items()]
+    lines = [line for line in lines if line[0] != "Health"]  # The alarms follow in full.
     lines += [("Knobs tried", line, "") for line in _knob_lines(summary)]
     lines += [("Caveat", caveat, "yellow") for caveat in result.caveats.values()]
     lines += [("Note", note, "") for note in summary.notes]
+    lines += [("Problem", alarm, "yellow") for alarm in _alarm_lines(summary)]
     lines += [("Failed", fault, "red") for fault in _fault_lines(summary)]
     table = Table.grid(padding=(0, 2))
     table.add_column(style="bold", no_wrap=True)
@@ -116,7 +142,7 @@ def _print_verdict(summary: Summary, result: Verdict, console: Console) -> None:
         table.add_row(Text(heading), Text(printable(text)), style=style)
     console.print(table)
     if result.command:
-        console.print(Text("\nUse it:", style="bold"))
+        console.print(Text(f"\n{result.purpose}:", style="bold"))
         # A hard line break would spoil the command for copying.
         console.print(Text(_INDENT + printable(result.command)), soft_wrap=True)
 
@@ -138,10 +164,20 @@ def _knob_lines(summary: Summary) -> Iterator[str]:
         )
 
 
+def _alarm_lines(summary: Summary) -> Iterator[str]:
+    alarms = [alarm for alarm in summary.alarms if alarm.kind not in _SHOWN_AS_FAULTS]
+    yield from (alarm.message for alarm in alarms[:_MAX_ALARMS])
+    if len(alarms) > _MAX_ALARMS:
+        yield f"{len(alarms) - _MAX_ALARMS:,} more: `autotune diagnose` lists them all."
+
+
 def _fault_lines(summary: Summary) -> Iterator[str]:
     found = faults(summary)
     for fault in found[:_MAX_FAULTS]:
         detail = f" {shorten(fault.details[0], _MAX_DETAIL_CHARS)}" if fault.details else ""
-        yield f"{fault.collective} ({fault.config}): {fault.what} at {fault.where}.{detail}"
+        if fault.config:
+            yield f"{fault.collective} ({fault.config}): {fault.what} at {fault.where}.{detail}"
+        else:
+            yield f"{fault.where} ended early.{detail}"
     if len(found) > _MAX_FAULTS:
         yield f"{len(found) - _MAX_FAULTS:,} more are in the report."

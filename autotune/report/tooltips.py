@@ -3,10 +3,13 @@
 from functools import lru_cache
 from typing import TypedDict
 
-from autotune.analysis.summary import CellResult, Outcome, Summary
+from autotune.analysis.diagnosis.tails import Tail
+from autotune.analysis.summary import CellResult, Summary
+from autotune.core.bandwidth import bus_gbs
 from autotune.core.config import Config
 from autotune.core.errors import plural
 from autotune.core.units import format_size, format_time_us
+from autotune.report.health import format_gbs
 from autotune.report.swatch import MEANINGS
 from autotune.report.text import printable, shorten
 
@@ -22,27 +25,58 @@ class Tooltip(TypedDict):
 
 
 def tooltip(summary: Summary, result: CellResult) -> Tooltip:
-    cell, gain = result.cell, result.gain
+    cell, config = result.cell, result.rival[0] if result.rival else result.config
+    others = [(other, ratio) for other, ratio in result.tried if other != config]
     facts = {}
     if format_size(cell.bytes) != f"{cell.bytes} B" and cell.bytes % 1024:
         facts["Exact size"] = f"{cell.bytes:,} B"
-    if result.outcome not in (Outcome.FAILED, Outcome.NOT_MEASURED):
-        facts["Configuration"] = _label(result.config)
-    if result.default_us is not None:
-        facts["Default"] = format_time_us(result.default_us)
-    if gain is not None:
-        if result.tuned_us is not None:
-            facts["Tuned"] = format_time_us(result.tuned_us)
-        facts["Speedup"] = f"{gain.speedup:.2f}x in {plural(gain.launches, 'launch')}"
-        facts["95% interval"] = f"{gain.low:.2f} to {gain.high:.2f}"
-    others = [(config, ratio) for config, ratio in result.tried if config != result.config]
+    if config or (result.has_time and summary.kind == "tune"):
+        facts["Configuration"] = _label(config)
     shared = " (oversubscribed)" if summary.is_oversubscribed(cell.scale) else ""
     return Tooltip(
         title=f"{printable(cell)}{shared}",
-        outcome=MEANINGS.get(result.outcome, result.outcome.value).capitalize(),
-        facts=facts,
-        tried=[(_label(config), f"{ratio:.2f}") for config, ratio in others[:_RUNNERS_UP]],
+        outcome=_outcome(summary, result),
+        facts=facts | _figures(result) | _tail(summary.tails.get(cell)),
+        tried=[(_label(other), f"{ratio:.2f}") for other, ratio in others[:_RUNNERS_UP]],
     )
+
+
+def _outcome(summary: Summary, result: CellResult) -> str:
+    if result.predicted:
+        return "Predicted, never measured"
+    if result.rival:
+        return "Imported, unconfirmed" if result.default_us else "Imported, with no default"
+    if result.has_time and summary.kind != "tune":
+        return summary.basis.capitalize()
+    words = MEANINGS.get(result.outcome, result.outcome.value).capitalize()
+    return f"{words}, {summary.basis}" if result.has_time else words
+
+
+def _figures(result: CellResult) -> dict[str, str]:
+    def timed(time_us: float) -> str:
+        return f"{format_time_us(time_us)}, {format_gbs(bus_gbs(result.cell, time_us))} bus"
+
+    facts = {"Default": timed(result.default_us)} if result.default_us else {}
+    if gain := result.gain:
+        if result.tuned_us:
+            facts["Tuned"] = timed(result.tuned_us)
+        facts["Speedup"] = f"{gain.speedup:.2f}x in {plural(gain.launches, 'launch')}"
+        facts["95% interval"] = f"{gain.low:.2f} to {gain.high:.2f}"
+    elif result.predicted:
+        facts["Speedup"] = str(result.predicted)
+    elif result.rival:
+        facts["With it"] = timed(result.rival[1])
+        if result.ratio:
+            facts["Speedup"] = f"{1 / result.ratio:.2f}x, with no interval"
+    return facts
+
+
+def _tail(tail: Tail | None) -> dict[str, str]:
+    if tail is None or tail.p95_us is None:
+        return {}
+    times_us = {"P50": tail.p50_us, "P95": tail.p95_us, "P99": tail.p99_us}
+    known = (f"{name} {format_time_us(time_us)}" for name, time_us in times_us.items() if time_us)
+    return {"Default's tail": ", ".join(known)}
 
 
 @lru_cache(maxsize=1024)

@@ -2,17 +2,23 @@
 
 import shlex
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import geometric_mean
 
-from autotune.analysis.summary import CellResult, Outcome, Summary
+from autotune.analysis.summary import Basis, CellResult, Outcome, Summary
 from autotune.core.errors import plural
 from autotune.core.measurement import Gain
 from autotune.core.system import CAVEATS
-from autotune.core.units import format_duration, format_size
+from autotune.core.units import format_duration, format_size, format_time_us
 from autotune.report.grid import any_oversubscribed, collective_order
+from autotune.report.health import format_gbs, reaches
 
 _MAX_PLACES = 3
+_CAVEATS_WITHOUT_GAINS = {
+    "imported": "Imported from other benchmarks' logs. Nothing was measured here.",
+    "oversubscribed": "Oversubscribed scales have more ranks than cores, so their times show "
+    "the scheduler as much as the network.",
+}
 _CHANGED = (Outcome.FASTER, Outcome.SLOWER)
 
 
@@ -25,9 +31,96 @@ class Verdict:
     """None when the profile would change nothing."""
     caveats: dict[str, str]
     is_gain: bool
+    purpose: str = "Use it"
+    """What the command is for."""
 
 
 def verdict(summary: Summary) -> Verdict:
+    if summary.kind == "tune":
+        found = _tuning(summary)
+    else:
+        found = _sweep(summary) if summary.compares else _health(summary)
+    facts = {heading: answer for heading, answer in found.facts.items() if answer}
+    replayed = " (replayed)" if summary.basis is Basis.REPLAYED else ""
+    return replace(found, headline=found.headline + replayed, facts=facts)
+
+
+def ratio_name(summary: Summary) -> str:
+    if summary.kind == "tune":
+        replayed = ", replayed" if summary.basis is Basis.REPLAYED else ""
+        return f"Tuned time / default time{replayed}"
+    return "Best labelled time / default time, unconfirmed"
+
+
+def _health(summary: Summary) -> Verdict:
+    found, alarms = reaches(summary), summary.alarms
+    has_failed = summary.faults or any(source.failure for source in summary.sources)
+    facts = {"Health": alarms[0].message if alarms else ""}
+    if alarms[1:]:
+        facts["Health"] += f" And {len(alarms) - 1:,} more."
+    headline = f"{plural(len(alarms), 'problem')} found" if alarms else "No problem found"
+    if has_failed and not alarms:
+        headline = "Some measurements failed"
+    if found:
+        fastest = max(found, key=lambda reach: reach.peak_gbs)
+        quickest = min(found, key=lambda reach: reach.latency_us)
+        rate = format_gbs(fastest.peak_gbs)
+        headline += f"; bus bandwidth peaks at {rate}"
+        facts["Bus bandwidth"] = f"Up to {rate}, for {fastest.peak}."
+        tests = Counter((source.collective, source.ranks) for source in summary.sources)
+        if tests[fastest.peak.collective, fastest.peak.ranks] > 1:
+            facts["Bus bandwidth"] += " That is the median of the logs."
+        facts["Latency"] = f"From {format_time_us(quickest.latency_us)}, for {quickest.smallest}."
+    elif any(result.rival for result in summary.cells):
+        headline = headline if alarms else "No default to compare with"
+        facts["Next"] = "Every log is labelled. Import one of the default with them to compare."
+    elif not alarms:
+        headline = "No cell was measured"
+    facts |= {"Read": _read(summary), "Cost": _cost(summary)}
+    return Verdict(
+        headline=headline, facts=facts, command=None, caveats=_caveats(summary), is_gain=False
+    )
+
+
+def _sweep(summary: Summary) -> Verdict:
+    compared = [result for result in summary.cells if result.ratio]
+    faster = [result for result in compared if result.config]
+    speedups = {result.cell: 1 / (result.ratio or 1) for result in faster}
+    headline, facts = "Unconfirmed: no labelled configuration beat the default", {}
+    if faster:
+        best, average = max(speedups, key=speedups.__getitem__), " on average" * bool(faster[1:])
+        headline = (
+            f"Unconfirmed: {geometric_mean(speedups.values()):.2f}x faster{average} "
+            f"in {len(faster):,} of {plural(len(compared), 'cell')}"
+        )
+        facts["How much"] = f"Up to {speedups[best]:.2f}x in the logs, for {best}."
+        facts["Where"] = f"Looks faster in {_places(faster)}."
+    facts["How sure"] = (
+        "Not sure. Launches differ by themselves, and the best of several noisy times flatters."
+    )
+    facts["Read"] = _read(summary)
+    can_verify = summary.profile.rules or summary.profile.env
+    return Verdict(
+        headline=headline,
+        facts=facts,
+        command=f"autotune verify {_profile_argument(summary)}" if can_verify else None,
+        purpose="Confirm it",
+        caveats=_caveats(summary),
+        is_gain=False,
+    )
+
+
+def _read(summary: Summary) -> str:
+    if not summary.sources:
+        return ""
+    files = {source.file for source in summary.sources}
+    failed = sum(bool(source.failure) for source in summary.sources)
+    return f"{plural(len(summary.cells), 'cell')} from {plural(len(files), 'file')}." + (
+        f" {plural(failed, 'run')} ended early." if failed else ""
+    )
+
+
+def _tuning(summary: Summary) -> Verdict:
     measured = [result for result in summary.cells if result.has_time]
     faster = [result for result in measured if result.outcome is Outcome.FASTER]
     deploys = bool(summary.profile.rules or summary.profile.env)
@@ -40,7 +133,7 @@ def verdict(summary: Summary) -> Verdict:
     }
     return Verdict(
         headline=_headline(summary, measured, faster),
-        facts={heading: answer for heading, answer in facts.items() if answer},
+        facts=facts,
         command=_command(summary) if deploys else None,
         caveats=_caveats(summary),
         is_gain=bool(faster or (measured and summary.profile.env_gain)),
@@ -85,25 +178,28 @@ def _how_much(summary: Summary, measured: list[CellResult], faster: list[CellRes
     best, cell = max(gains, key=lambda pair: pair[0].speedup)
     sentences = [f"Up to {best}, for {cell}."]
     if len(measured) > 1:
-        overall = overall_speedup(summary)
-        sentences.append(
-            f"The geometric mean over all {len(measured):,} measured cells is {overall:.2f}x."
-        )
+        cells, overall = f"{len(measured):,} {summary.basis} cells", overall_speedup(summary)
+        sentences.append(f"The geometric mean over all {cells} is {overall:.2f}x.")
     return " ".join(sentences)
 
 
-def _where(summary: Summary, faster: list[CellResult]) -> str:
+def _places(faster: list[CellResult]) -> str:
     wins = Counter(result.cell.collective for result in faster)
     names = sorted(wins, key=lambda name: (-wins[name], collective_order(name)))
     places = ", ".join(f"{name} ({plural(wins[name], 'cell')})" for name in names[:_MAX_PLACES])
     if names[_MAX_PLACES:]:
         places += f" and {plural(len(names) - _MAX_PLACES, 'more collective')}"
+    return places
+
+
+def _where(summary: Summary, faster: list[CellResult]) -> str:
     counts = Counter(result.outcome for result in summary.cells)
     wordings = {
         Outcome.SLOWER: "Slower in {}.",
         Outcome.DEFAULT_KEPT: "Default kept in {}.",
         Outcome.UNAFFECTED: f"Unaffected in {{}}{_unaffected_sizes(summary)}.",
         Outcome.FAILED: "The default failed in {}.",
+        Outcome.PREDICTED: "Only predicted in {}.",
         Outcome.NOT_MEASURED: "Nothing measured in {}.",
     }
     rest = [
@@ -111,7 +207,7 @@ def _where(summary: Summary, faster: list[CellResult]) -> str:
         for outcome, wording in wordings.items()
         if counts[outcome]
     ]
-    return " ".join([f"Faster in {places}.", *rest] if faster else rest)
+    return " ".join([f"Faster in {_places(faster)}.", *rest] if faster else rest)
 
 
 def _unaffected_sizes(summary: Summary) -> str:
@@ -127,13 +223,14 @@ def _unaffected_sizes(summary: Summary) -> str:
 def _how_sure(summary: Summary) -> str:
     rules = summary.profile.rules
     gains: list[Gain] = [rule.gain for rule in rules if rule.gain]
+    launch = "simulated launch" if summary.basis is Basis.REPLAYED else "fresh launch"
     sentences = []
     if gains:
         launches = [gain.launches for gain in gains]
         least = "at least " if min(launches) < max(launches) else ""
         sentences.append(
             f"{plural(len(gains), 'rule')} beat the default in {least}"
-            f"{plural(min(launches), 'fresh launch')}. Figures and their 95% intervals come "
+            f"{plural(min(launches), launch)}. Figures and their 95% intervals come "
             "from those launches alone."
         )
     if env_gain := summary.profile.env_gain:
@@ -152,7 +249,7 @@ def _how_sure(summary: Summary) -> str:
 
 def _cost(summary: Summary) -> str:
     cost = summary.profile.cost
-    if cost is None:
+    if cost is None or summary.kind == "import":
         return ""
     clock = "simulated time" if "replayed" in _labels(summary) else "measuring"
     return (
@@ -170,12 +267,16 @@ def _launch_settings(summary: Summary) -> str:
     return f"{settings}. With {means}, {gain} in the cells that were expected to gain."
 
 
-def _command(summary: Summary) -> str:
+def _profile_argument(summary: Summary) -> str:
     path = str(summary.profile.path or summary.folder / "profile.json")
     if path.startswith("-"):  # It would be read as an option.
         path = f"./{path}"
+    return shlex.quote(path)
+
+
+def _command(summary: Summary) -> str:
     launcher = "torchrun" if summary.profile.backend == "nccl" else "mpiexec"
-    return f"autotune run {shlex.quote(path)} -- {launcher} ..."
+    return f"autotune run {_profile_argument(summary)} -- {launcher} ..."
 
 
 def _labels(summary: Summary) -> list[str]:
@@ -184,4 +285,5 @@ def _labels(summary: Summary) -> list[str]:
 
 
 def _caveats(summary: Summary) -> dict[str, str]:
-    return {label: CAVEATS.get(label, label) for label in _labels(summary)}
+    wordings = CAVEATS if summary.compares else CAVEATS | _CAVEATS_WITHOUT_GAINS
+    return {label: wordings.get(label, label) for label in _labels(summary)}

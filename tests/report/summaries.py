@@ -4,12 +4,16 @@ import random
 from dataclasses import replace
 from pathlib import Path
 
+from autotune.analysis.diagnosis.tails import Tail
+from autotune.analysis.findings import Finding
 from autotune.analysis.summary import CellResult, Outcome, Summary
 from autotune.core.cell import COLLECTIVES, Cell, Scale, nearest_cell
 from autotune.core.config import Config
-from autotune.core.measurement import Gain, Measurement, Status
+from autotune.core.measurement import Gain, Measurement, Phase, Status
 from autotune.core.system import System
-from autotune.profile.model import Cost, Profile, Rule
+from autotune.profile.model import Cost, PredictedGain, Profile, Rule
+from autotune.store import journal
+from autotune.store.folder import Record, RunFolder, Source
 
 RING = Config({"algorithm": "ring"})
 CONFIGS = [
@@ -78,14 +82,49 @@ def every_outcome():
     )
 
 
+def predicted(size):
+    guess = PredictedGain(speedup=1.25, low=0.9, high=2.0)
+    return result(size, Outcome.PREDICTED, config=RING, predicted=guess)
+
+
+def unconfirmed(size):
+    return result(size, Outcome.UNCONFIRMED, default_us=10.0, config=RING, rival=(RING, 4.0))
+
+
+def logged(size, time_us, config=None, *, ranks=2, **rest):
+    cell = result(size, ranks=ranks).cell
+    rest = {"phase": Phase.IMPORTED, "launch": 1, "source": "a.log"} | rest
+    return Measurement(cell=cell, config=config or Config(), time_us=time_us, **rest)
+
+
+def run_folder(path, measurements, kind="import", **rest):
+    labels = ("imported",) if kind == "import" else ()
+    system = System(name="demo", backend="nccl", fingerprint={"library": "nccl"}, labels=labels)
+    cells = sorted({m.cell for m in measurements})
+    folder = RunFolder(path)
+    path.mkdir(exist_ok=True)
+    folder.write_record(
+        Record(started="", kind=kind, spec={}, system=system, cells=cells, finished=True, **rest)
+    )
+    journal.append(folder.journal_path, measurements)
+    return folder
+
+
 def hostile():
     """Markup in every field that a user or a library writes."""
     config = Config({"algorithm": HOSTILE})
     text = f"{HOSTILE}\x1b[2J\udcff"
     cell = faster(config=config, tried=((Config({HOSTILE: text}), 0.9),))
     fault = Measurement(cell=cell.cell, config=config, status=Status.WRONG, detail=text)
-    run = summary(cell, faults=(fault,), notes=(text,))
-    system = replace(run.system, name=text, fingerprint={"library": text}, metadata={text: [text]})
+    finding = Finding(kind="cliff", message=text, evidence=text, advice=f"`{text}`")
+    source = Source(name=text, file=text, failure=text)
+    run = summary(cell, faults=(fault,), notes=(text,), findings=(finding,), sources=(source,))
+    system = replace(
+        run.system,
+        name=text,
+        fingerprint={"library": text},
+        metadata={text: {text: [{text: text}]}},
+    )
     profile = replace(run.profile, env={"X": text}, path=Path(text))
     return replace(run, system=system, profile=profile)
 
@@ -102,12 +141,18 @@ def sweep(collectives, sizes, scales, holes=0.0):
                     continue
                 cell = nearest_cell(collective, scale, size, 4)
                 tried = tuple((config, rng.uniform(0.8, 2)) for config in rng.sample(CONFIGS, 5))
-                base = result(default_us=5 + size / 900, tried=tried)
+                time_us = 5 + size / 900
+                band_us = (0.9 * time_us, 1.2 * time_us)
+                base = result(default_us=time_us, default_band_us=band_us, tried=tried)
                 if winner:
                     speedup = 1.05 + rng.expovariate(2.5)
                     base = replace(base, outcome=Outcome.FASTER, config=winner, gain=gain(speedup))
                 cells[cell] = replace(base, cell=cell)
-    return summary(*cells.values(), noise=0.021)
+    tails = {
+        cell: Tail(p50_us=r.default_us, p95_us=2 * r.default_us, p99_us=None, jitter=0.1, n=150)
+        for cell, r in cells.items()
+    }
+    return summary(*cells.values(), noise=0.021, tails=tails)
 
 
 def typical():

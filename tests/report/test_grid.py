@@ -3,7 +3,7 @@ import pytest
 from autotune.analysis.summary import Outcome
 from autotune.report.grid import grids
 from autotune.report.swatch import ratio_swatch, swatch
-from tests.report.summaries import every_outcome, largest, result, summary
+from tests.report.summaries import every_outcome, largest, predicted, result, summary, unconfirmed
 
 
 def grid_of(*sizes_and_ranks, collective="allgather"):
@@ -47,8 +47,9 @@ def test_a_ragged_sweep_shows_each_cell_once_in_no_more_columns_than_sizes():
 
 
 def test_outcomes_differ_without_colour():
-    looks = {r.outcome: swatch(r) for r in every_outcome().cells}
-    assert len({look.text for look in looks.values()}) == len(Outcome)
+    results = [*every_outcome().cells, predicted(1), unconfirmed(2)]
+    looks = {r.outcome: swatch(r) for r in results}
+    assert len({look.text + look.mark for look in looks.values()}) == len(Outcome)
 
 
 def test_no_change_is_neutral_and_extremes_fit_a_tile():

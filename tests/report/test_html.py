@@ -5,15 +5,19 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from autotune.analysis.knob_effects import Effect, KnobEffects, KnobRow
+from autotune.analysis.summarise import summarise
 from autotune.analysis.summary import Outcome
 from autotune.analysis.timeline import Moment
 from autotune.core.config import Config
 from autotune.core.measurement import Measurement, Status
 from autotune.core.system import CAVEATS
 from autotune.profile.model import PredictedGain
+from autotune.report import html
 from autotune.report.html import write_report
+from autotune.report.sections import SECTIONS, Section
+from autotune.store.folder import Source
 from tests.report import summaries
-from tests.report.summaries import HOSTILE
+from tests.report.summaries import HOSTILE, RING, logged, run_folder
 
 OFFLINE_FLAGS = [
     "--disable-background-networking",
@@ -62,8 +66,6 @@ def tooltip_at(page, section, tile):
 
 def test_the_verdict_leads_with_its_caveats(open_report):
     page = open_report(summaries.every_outcome())
-    order = page.eval_on_selector_all("section", "all => all.map(section => section.id)")
-    assert order == ["verdict", "heatmaps", "regimes", "rules", "faults", "machine"]
     text = page.inner_text("#verdict")
     for expected in ("2.00x faster", CAVEATS["loopback"], "1.2%", "ran out early", "-- mpiexec"):
         assert expected in text
@@ -98,7 +100,7 @@ def test_tiles_line_up_with_their_axes(open_report):
 def test_users_text_stays_text(open_report):
     page = open_report(summaries.hostile())
     assert tooltip_at(page, "heatmaps", 0).count(HOSTILE) == 3
-    for part in ("header", "#verdict", "#regimes", "#rules", "#faults", "#machine"):
+    for part in ("header", "#verdict", "#regimes", "#findings", "#rules", "#faults", "#machine"):
         assert HOSTILE in page.inner_text(part)
     assert HOSTILE in page.title()
     assert page.locator("img").count() == 0
@@ -120,8 +122,11 @@ def test_a_run_without_gains_says_so(open_report, cells, headline):
 
 def test_the_largest_report_is_small_and_fits_the_window(open_report, tmp_path):
     page = open_report(summaries.largest())
-    assert (tmp_path / "report.html").stat().st_size < 3_000_000
+    assert (tmp_path / "report.html").stat().st_size < 5_000_000
     assert page.locator("#heatmaps svg").count() == page.locator("#regimes svg").count() == 9
+    assert page.locator("#curves [data-scale]:not([hidden]) svg").count() == 18
+    order = "verdict heatmaps regimes curves tails findings rules faults machine"
+    assert " ".join(sections_of(page)) == order
     too_wide = "all => all.filter(part => part.scrollWidth > part.clientWidth).length"
     assert page.eval_on_selector_all("html, .chart", too_wide) == 0
 
@@ -143,7 +148,7 @@ def test_what_is_not_confirmed_says_so(open_report):
     expected = {
         "#heatmaps svg": ["unaffected"],
         "#knobs": ["unconfirmed", f"RAILS={HOSTILE}", "0.48"],
-        "#timeline svg": ["search: 2.50x, unconfirmed", "confirmed: 2.00x"],
+        "#timeline": ["search: 2.50x, unconfirmed", "confirmed: 2.00x"],
         "#rules": ["predicted 1.40x (0.90 to 2.00), never measured"],
         "#verdict": ["Predicted, never measured: 1 rule"],
         "#faults": [f"default under trial launch settings RAILS={HOSTILE}"],
@@ -151,3 +156,70 @@ def test_what_is_not_confirmed_says_so(open_report):
     for selector, texts in expected.items():
         for text in texts:
             assert text in page.locator(selector).text_content()
+
+
+def sections_of(page):
+    return page.eval_on_selector_all("section", "all => all.map(section => section.id)")
+
+
+def test_curves_show_one_scale_at_a_time_with_the_cells_tooltips(open_report):
+    page = open_report(
+        summaries.summary(
+            summaries.faster(1024), summaries.faster(4096), summaries.faster(4096, 4, ranks=4)
+        )
+    )
+    page.locator('#curves [data-tile="1"]:visible').first.hover()
+    assert "4 KiB, 2 ranks" in page.inner_text("#tooltip")
+    page.locator("#curves label", has_text="4 ranks").click()
+    page.locator("#curves [data-tile]:visible").first.hover()
+    for expected in ("4 KiB, 4 ranks", "Faster, measured", "20 µs, 0.307 GB/s bus"):
+        assert expected in page.inner_text("#tooltip")
+
+
+def test_replayed_and_predicted_figures_are_marked(open_report):
+    cells = summaries.faster(1024), summaries.predicted(2048)
+    page = open_report(summaries.summary(*cells, labels=("replayed",)))
+    assert page.locator("#heatmaps svg text").all_text_contents()[:2] == ["0.50r", "0.80p"]
+    assert page.locator("#regimes svg text").all_text_contents()[:2] == ["Ar", "Ap"]
+    assert "replayed" in page.locator("#curves .chart svg").first.text_content()
+    assert "Faster, replayed" in tooltip_at(page, "heatmaps", 0)
+    assert "Predicted, never measured" in tooltip_at(page, "heatmaps", 1)
+
+
+def test_an_imported_sweep_is_unconfirmed_everywhere(open_report, tmp_path):
+    rows = [logged(64, 10), logged(64, 4, RING), logged(128, 10), logged(128, 20, RING)]
+    page = open_report(summarise(run_folder(tmp_path / "run", rows)))
+    assert page.inner_text("h1") == "Unconfirmed: 2.50x faster in 1 of 2 cells"
+    assert page.locator("#heatmaps svg text").all_text_contents()[:2] == ["0.40?", "2.00?"]
+    assert page.locator("#regimes svg text").all_text_contents()[:2] == ["A?", "="]
+    assert page.locator("#curves .chart [stroke-dasharray]").count() == 2
+    assert "Imported, unconfirmed" in tooltip_at(page, "heatmaps", 0)
+
+
+def test_a_health_check_has_no_tuning_sections(open_report, tmp_path):
+    died = Source(name="b.log", file="b.log", failure="network error")
+    folder = run_folder(tmp_path / "run", [logged(64, 10), logged(10**6, 50)], sources=[died])
+    page = open_report(summarise(folder))
+    assert sections_of(page) == ["verdict", "curves", "findings", "faults", "machine"]
+    assert page.inner_text("h1") == "1 problem found; bus bandwidth peaks at 20 GB/s"
+    assert "network error" in page.inner_text("#faults")
+
+
+def test_nested_facts_about_the_machine_read_as_lists_and_tables(open_report):
+    pairs = [{"hosts": ["a", "b"], "latency_us": 1.23456}]
+    metadata = {"placement": {"node_a": 8}, "rdma": [], "screen": {"pairs": pairs}}
+    run = summaries.every_outcome()
+    page = open_report(replace(run, system=replace(run.system, metadata=metadata)))
+    assert page.locator("#machine td").all_inner_texts() == ["a, b", "1.23"]
+    text = page.inner_text("#machine")
+    assert "node_a" in text
+    assert not set(text) & set("{}[]")
+
+
+def test_a_section_that_shows_a_file_is_there_only_with_it(tmp_path, monkeypatch):
+    extra = Section("faults", "From a file", lambda *_: {"faults": []}, file="extra.json")
+    monkeypatch.setattr(html, "SECTIONS", (*SECTIONS, extra))
+    run = replace(summaries.summary(), folder=tmp_path)
+    assert "From a file" not in html.report_page(run)
+    (tmp_path / "extra.json").touch()
+    assert "From a file" in html.report_page(run)

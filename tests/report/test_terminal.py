@@ -47,7 +47,7 @@ def test_more_sizes_wrap_and_none_is_lost(width):
 
 def test_users_text_is_neither_markup_nor_an_escape_sequence():
     text = printed(summaries.hostile(), width=400)
-    assert text.count(summaries.HOSTILE) == 5
+    assert text.count(summaries.HOSTILE) == 8
     assert "\x1b" not in text
 
 
@@ -58,6 +58,6 @@ def test_one_broken_algorithm_is_one_fault():
     assert "allreduce (ring): hung at 3 sizes from 64 B to 1 KiB" in text
 
 
-def test_the_terminal_does_not_wait_for_the_charting_libraries():
-    code = "import sys, autotune.report.terminal; sys.exit('altair' in sys.modules)"
+def test_the_terminal_does_not_wait_for_the_page_s_libraries():
+    code = "import sys, autotune.report.terminal; sys.exit('jinja2' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

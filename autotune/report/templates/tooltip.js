@@ -21,7 +21,7 @@ function fill({ title, outcome, facts, tried }) {
   );
   if (tried.length) {
     box.append(
-      element("p", "unconfirmed", "Runners-up in the search (unconfirmed), time / default"),
+      element("p", "unconfirmed", "Runners-up (unconfirmed), time / default"),
       pairs("pairs tried", tried),
     );
   }

@@ -1,0 +1,50 @@
+"""Write a run as a page, as figures or as tables."""
+
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+from autotune.analysis.summary import Summary
+from autotune.core.errors import InputError, not_known
+from autotune.core.files import write_atomically
+from autotune.report.figures import figures, render
+from autotune.report.html import report_page
+from autotune.report.tables import tables
+
+# Where in the run folder each format goes, unless the user says.
+_FOLDERS = {"html": "", "png": "figures", "svg": "figures", "pdf": "figures", "csv": "tables"}
+
+
+def save(summary: Summary, format_name: str | None = None, out: Path | None = None) -> list[Path]:
+    """`out` is a folder for all of a format's files, or a file for the main one alone."""
+    suffix = out.suffix[1:].lower() if out and not out.is_dir() else ""
+    chosen = (format_name or (suffix if suffix in _FOLDERS else "html")).lower()
+    if chosen not in _FOLDERS:
+        raise InputError(f"--format: {not_known('format', chosen, _FOLDERS)}")
+    if out and suffix != chosen and (suffix.isalpha() or out.is_file()):
+        raise InputError(f"--out {out} is no .{chosen} file. Name one, or give a folder.")
+    place, is_one_file = out or summary.folder / _FOLDERS[chosen], suffix == chosen
+    files = {
+        place if is_one_file else place / f"{stem}.{chosen}": content
+        for stem, content in islice(_contents(summary, chosen), 1 if is_one_file else None)
+    }
+    if not files:
+        raise InputError(f"{summary.folder} has no times to show. Measure or import some first.")
+    for path, content in files.items():
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(path, content)
+        except OSError as error:
+            raise InputError(
+                f"cannot write {path}: {error.strerror}. Choose another place with --out."
+            ) from None
+    return list(files)
+
+
+def _contents(summary: Summary, format_name: str) -> Iterator[tuple[str, str | bytes]]:
+    if format_name == "html":
+        yield "report", report_page(summary)
+    elif format_name == "csv":
+        yield from tables(summary)
+    else:
+        yield from ((stem, render(figure, format_name)) for stem, figure in figures(summary))

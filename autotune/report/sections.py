@@ -1,0 +1,176 @@
+"""The report's sections, in their order.
+
+A section is a template in `templates/sections/` and a function that gives its variables. To add
+one, write both and list it in `SECTIONS`. One that shows another file of the run folder names it
+as `file` and reads it from `summary.folder`: runs without that file then leave it out.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from autotune.analysis.summary import Summary
+from autotune.core.cell import Scale
+from autotune.profile.model import in_order
+from autotune.report.curves import band_note, curve_key, curves
+from autotune.report.faults import faults
+from autotune.report.grid import Grid, collective_order
+from autotune.report.health import longest_tails, reaches
+from autotune.report.regimes import Regimes, has_regimes, regime_legend
+from autotune.report.scaling import scaling, scaling_plot
+from autotune.report.swatch import effect_swatch, ratio_legend, swatch, symbol_legend
+from autotune.report.tiles import tile_chart, tile_width
+from autotune.report.timeline import timeline_chart
+
+Variables = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Section:
+    name: str
+    """Its anchor and its template."""
+    title: str
+    variables: Callable[[Summary, list[Grid]], Variables | None]
+    """Gives None to leave the section out."""
+    file: str = ""
+
+    def data(self, summary: Summary, all_grids: list[Grid]) -> Variables | None:
+        if self.file and not (summary.folder / self.file).exists():
+            return None
+        return self.variables(summary, all_grids)
+
+
+def _heatmaps(summary: Summary, all_grids: list[Grid]) -> Variables | None:
+    if not all_grids or not summary.compares:
+        return None
+    width, look = tile_width(all_grids), partial(swatch, basis=summary.basis)
+    results = [result for grid in all_grids for result in grid.results]
+    return {
+        "panels": [(grid, tile_chart(grid, look, width)) for grid in all_grids],
+        "ratios": ratio_legend(results),
+        "symbols": symbol_legend(results, summary.basis),
+    }
+
+
+def _regimes(summary: Summary, all_grids: list[Grid]) -> Variables | None:
+    if not has_regimes(summary):
+        return None
+    panels = []
+    for grid in all_grids:
+        regimes = Regimes(grid, summary.basis)
+        chart = tile_chart(grid, regimes.swatch, tile_width(all_grids))
+        panels.append((grid, chart, regimes.winners))
+    return {"panels": panels, "symbols": regime_legend(summary, all_grids)}
+
+
+def _curves(summary: Summary, all_grids: list[Grid]) -> Variables | None:
+    """A dozen scales in one plot cannot be read, so the page shows one scale at a time."""
+    panels: dict[Scale, list[Variables]] = defaultdict(list)
+    labels: dict[Scale, str] = {}
+    interest: dict[Scale, int] = defaultdict(int)
+    ends = {reach.peak.series: reach for reach in reaches(summary)}
+    for number, grid in enumerate(all_grids):
+        for index, row in enumerate(grid.rows):
+            if plots := curves(summary, row, index * len(grid.columns)):
+                cell = row.results[0].cell
+                panel = {"grid": number, "name": grid.collective, "plots": plots}
+                panels[cell.scale].append(panel | {"reach": ends.get(cell.series)})
+                labels[cell.scale] = row.label
+                interest[cell.scale] += sum(
+                    bool(r.default_us) + bool(r.ratio) for r in row.results
+                )
+    if not panels:
+        return None
+    first = max(panels, key=lambda scale: (interest[scale], scale))
+    return {
+        "scales": [(labels[scale], panels[scale], scale == first) for scale in sorted(panels)],
+        "key": curve_key(summary),
+        "note": band_note(summary),
+    }
+
+
+def _tails(summary: Summary, all_grids: list[Grid]) -> Variables | None:
+    tails = longest_tails(summary)
+    scalings = [(n, found) for n, grid in enumerate(all_grids) if (found := scaling(grid))]
+    if not tails and not scalings:
+        return None
+    top = max([2, *((tail.p99_us or 0) / tail.p50_us for _, tail, _ in tails)])
+    return {
+        "tails": tails,
+        "percent": partial(_percent, top=max([top, *(ratio for _, _, ratio in tails)])),
+        "scalings": [found for _, found in scalings],
+        "is_tuned": any(found.results[-1].is_changed for _, found in scalings),
+        "plots": [(n, s, scaling_plot(summary, s)) for n, s in scalings if len(s.results) > 2],
+        "key": curve_key(summary),
+    }
+
+
+def _findings(summary: Summary, all_grids: list[Grid]) -> Variables | None:
+    if not summary.findings and not any(result.has_time for result in summary.cells):
+        return None
+    return {"descriptions": [finding for finding in summary.findings if not finding.is_alarm]}
+
+
+def _rules(summary: Summary, all_grids: list[Grid]) -> Variables | None:
+    rules = sorted(in_order(summary.profile.rules), key=lambda r: collective_order(r.collective))
+    if not rules and summary.kind != "tune":
+        return None
+    top = max([1.1, *(rule.gain.speedup * 1.15 for rule in rules if rule.gain)])
+    return {"rules": rules, "percent": partial(_percent, top=top)}
+
+
+def _percent(ratio: float, top: float) -> float:
+    """A place on the bars' shared logarithmic axis, which starts at 1."""
+    return round(100 * math.log(min(max(ratio, 1), top), top), 1)
+
+
+def _knobs(summary: Summary, all_grids: list[Grid]) -> Variables | None:
+    effects = summary.knob_effects
+    return {"effects": effects, "swatch": effect_swatch} if effects else None
+
+
+def _timeline(summary: Summary, all_grids: list[Grid]) -> Variables | None:
+    return {"chart": timeline_chart(summary)} if summary.timeline else None
+
+
+def _faults(summary: Summary, all_grids: list[Grid]) -> Variables:
+    return {"faults": faults(summary)}
+
+
+def _machine(summary: Summary, all_grids: list[Grid]) -> Variables:
+    system = summary.system
+    basics: dict[str, object] = {"name": system.name, "backend": system.backend}
+    if system.cores_per_node is not None:
+        basics["cores per node"] = system.cores_per_node
+    basics["run folder"] = summary.folder
+    nested = {key: value for key, value in system.metadata.items() if isinstance(value, dict)}
+    has_profile = summary.kind == "tune" or summary.profile.rules
+    stack = (
+        "The profile holds while these stay the same" if has_profile else "Library and hardware"
+    )
+    groups: dict[str, Mapping[str, object]] = {
+        "System": basics,
+        stack: system.fingerprint,
+        "For the record": {k: v for k, v in system.metadata.items() if k not in nested},
+        **{_HEADINGS.get(key, key): value for key, value in nested.items()},
+    }
+    return {"groups": {heading: facts for heading, facts in groups.items() if facts}}
+
+
+_HEADINGS = {"placement": "Ranks on each host", "screen": "Node screen"}
+
+SECTIONS = (
+    Section("heatmaps", "Default versus best", _heatmaps),
+    Section("regimes", "What wins where", _regimes),
+    Section("curves", "Latency and bandwidth", _curves),
+    Section("tails", "Tails and scaling", _tails),
+    Section("findings", "Findings", _findings),
+    Section("rules", "Rules", _rules),
+    Section("knobs", "Launch knobs", _knobs),
+    Section("timeline", "Gain over time", _timeline),
+    Section("faults", "What failed", _faults),
+    Section("machine", "The machine", _machine),
+)

@@ -1,0 +1,97 @@
+"""A run as CSV tables. Every figure has a column beside it that says what it rests on."""
+
+from collections.abc import Iterator
+
+from autotune.analysis.summary import Basis, CellResult, Summary
+from autotune.core.bandwidth import algorithm_gbs, bus_gbs
+from autotune.core.table import write_rows
+from autotune.profile.model import Rule, in_order
+from autotune.report.faults import faults
+from autotune.report.text import printable
+
+_Row = dict[str, object]
+
+
+def tables(summary: Summary) -> Iterator[tuple[str, str]]:
+    """Each table that has rows, under its file's stem, the main one first."""
+    results = sorted(summary.cells, key=lambda result: result.cell)
+    with_tuned = summary.compares or any(result.rival for result in results)
+    all_rows: dict[str, list[_Row]] = {
+        "cells": [_cell(summary, result, with_tuned) for result in results],
+        "rules": [_rule(summary, rule) for rule in in_order(summary.profile.rules)],
+        "findings": [
+            {
+                "kind": finding.kind,
+                "alarm": "yes" if finding.is_alarm else "no",
+                "message": finding.message,
+                "evidence": finding.evidence,
+                "advice": finding.advice,
+                "basis": summary.basis,
+            }
+            for finding in summary.findings
+        ],
+        "faults": [vars(f) | {"details": " | ".join(f.details)} for f in faults(summary)],
+    }
+    for name, rows in all_rows.items():
+        if rows:
+            yield name, write_rows(list(rows[0]), (list(map(_field, r.values())) for r in rows))
+
+
+def _cell(summary: Summary, result: CellResult, with_tuned: bool) -> _Row:
+    cell, default_us, ratio = result.cell, result.default_us, result.ratio
+    tail, gain = summary.tails.get(cell), result.gain or result.predicted
+    row: _Row = {
+        "collective": cell.collective,
+        "nodes": cell.nodes,
+        "ranks": cell.ranks,
+        "bytes": cell.bytes,
+        "default_basis": default_us and summary.basis,
+        "default_us": default_us,
+        "default_algbw_gbs": default_us and algorithm_gbs(cell, default_us),
+        "default_busbw_gbs": default_us and bus_gbs(cell, default_us),
+        "default_p50_us": tail and tail.p50_us,
+        "default_p95_us": tail and tail.p95_us,
+        "default_p99_us": tail and tail.p99_us,
+        "default_jitter": tail and tail.jitter,
+    }
+    if with_tuned:
+        tuned_us = result.tuned_us
+        has_figure = bool(tuned_us or ratio)
+        row |= {
+            "outcome": result.outcome,
+            "config": str(result.rival[0] if result.rival else result.config) * has_figure,
+            "tuned_basis": result.basis(summary.basis) if has_figure else None,
+            "tuned_us": tuned_us,
+            "tuned_busbw_gbs": tuned_us and bus_gbs(cell, tuned_us),
+            "speedup": ratio and 1 / ratio,
+            "speedup_low": gain and gain.low,
+            "speedup_high": gain and gain.high,
+            "launches": result.gain and result.gain.launches,
+        }
+    shared = ["oversubscribed"] * summary.is_oversubscribed(cell.scale)
+    labels = [label for label in summary.system.labels if label != "oversubscribed"]
+    return row | {"system": summary.system.name, "caveats": " ".join(labels + shared)}
+
+
+def _rule(summary: Summary, rule: Rule) -> _Row:
+    gain = rule.gain or rule.predicted
+    basis = summary.basis if rule.gain else Basis.PREDICTED if gain else Basis.UNCONFIRMED
+    return {
+        "collective": rule.collective,
+        "nodes": rule.nodes,
+        "ranks": rule.ranks,
+        "min_bytes": rule.min_bytes,
+        "max_bytes": rule.max_bytes,
+        "config": str(rule.config),
+        "basis": basis,
+        "speedup": gain and gain.speedup,
+        "speedup_low": gain and gain.low,
+        "speedup_high": gain and gain.high,
+        "launches": rule.gain and rule.gain.launches,
+    }
+
+
+def _field(value: object) -> object:
+    if isinstance(value, float):
+        return float(f"{value:.6g}")
+    return printable(value) if isinstance(value, str) else value
