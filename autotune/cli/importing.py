@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from autotune.cli import runs
 from autotune.cli.output import print_table
 from autotune.core.cell import MAX_RANKS, parse_collective
 from autotune.core.errors import plural
 from autotune.core.units import format_size_range
+from autotune.profile.targets import NO_TARGET
 
 if TYPE_CHECKING:
     from autotune.importers.model import BenchmarkRun
@@ -63,8 +63,17 @@ def import_logs(
     _print_runs(imported)
     _print_outcome(imported, shlex.quote(str(out)))
     if not no_report:
-        print("Report: ", end="")
-        runs.report(out)
+        _write_report(out)
+
+
+def _write_report(out: Path) -> None:
+    from autotune.analysis.summarise import summarise
+    from autotune.report.html import write_report
+    from autotune.store.folder import RunFolder
+
+    folder = RunFolder(out)
+    write_report(summarise(folder), folder.report_path)
+    print(f"Report: {folder.report_path}")
 
 
 def _print_runs(imported: "Imported") -> None:
@@ -113,6 +122,6 @@ def _print_outcome(imported: "Imported", out: str) -> None:
         print(f"{plural(wrong, 'row')} had wrong data.")
     if rules := imported.profile.rules:
         print(f"The profile has {plural(len(rules), 'rule')}, unconfirmed: autotune show {out}")
-        if imported.profile.backend != "other":
+        if imported.profile.backend != NO_TARGET:
             print(f"Confirm them on the cluster: autotune verify {out} --prune confirmed.json")
     print(f"See what the times say: autotune diagnose {out}")

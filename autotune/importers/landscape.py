@@ -9,12 +9,12 @@ from autotune.core.landscape import read_landscape
 from autotune.core.measurement import Measurement, Phase, Status
 from autotune.importers.model import BenchmarkRun, Hints, Reader
 
-_HEADER_WITHIN_CHARS = 20_000
+_HEADER_WITHIN_CHARS, _HEADER_WITHIN_LINES = 20_000, 20
 _COLUMNS = (re.compile(r"\btime[ _-]us\b", re.I), re.compile(r"\bcollective\b", re.I))
 
 
 def _recognises(text: str) -> bool:
-    lines = text[:_HEADER_WITHIN_CHARS].split("\n")
+    lines = text[:_HEADER_WITHIN_CHARS].split("\n")[:_HEADER_WITHIN_LINES]
     return any(all(column.search(line) for column in _COLUMNS) for line in lines)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from autotune.core.cell import MAX_RANKS, Scale
-from autotune.core.config import Config
+from autotune.core.config import DEFAULT, Config
 from autotune.core.errors import InputError, plural
 from autotune.core.measurement import Measurement
 
@@ -32,6 +32,7 @@ class BenchmarkRun:
     ranks: int | None = None
     hosts: tuple[str, ...] = ()
     device: str = ""
+    config: Config = DEFAULT
     measurements: list[Measurement] = field(default_factory=list)
     zero_size_rows: int = 0
     failure: str = ""

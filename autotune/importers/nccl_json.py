@@ -161,8 +161,8 @@ def _row(data: Any, table: Table) -> Row | None:
     return Row(
         size=result.size,
         elements=result.count,
-        dtype=result.type.strip(),
-        redop=result.redop.strip(),
+        dtype=result.type.strip().lower(),
+        redop=result.redop.strip().lower(),
         root=result.root,
         time_us=half.time or half.cpu_time,
         algbw=half.alg_bw,

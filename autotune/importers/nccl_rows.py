@@ -16,10 +16,13 @@ DEVICE = re.compile(
     r"(?:\s+\d+\s+\[[^\]]*\]([^#]*))?",
     re.IGNORECASE,
 )
-_VALUE = re.compile(r"-?(?:\d+\.?\d*(?:e[-+]?\d+)?|inf|nan)|n/a", re.IGNORECASE)
+_VALUES = re.compile(r"(?:\s*+(?:-?(?:\d++\.?\d*+(?:e[-+]?\d+)?|inf|nan)|n/a)(?!\S))*+", re.I)
 # A row is printed in pieces, and each ends with the root or with the data check.
 _END_OF_PIECE = re.compile(r"N/A|-1|\de[-+]\d\d|0(?!\.)|\d+(?![\d.])")
-_NCCL_LINE = re.compile(r":\d+:\d+ \[-?\d+\] (?:\S+ )?NCCL (INFO|WARN|TRACE|CALL) ?")
+# Other libraries start their messages with a bracket.
+_GLUED = re.compile(rf"\s*({_END_OF_PIECE.pattern})\[")
+_SENDER = re.compile(r":\d+:\d+ \[-?\d+\](?: \S+)?$")
+_LEVELS = ("INFO", "WARN", "TRACE", "CALL")
 
 
 class Layout(NamedTuple):
@@ -50,21 +53,19 @@ class OpenRow:
     def __init__(self, start: re.Match[str], layout: Layout, line: int) -> None:
         self.line = line
         self._start, self._layout = start, layout
-        self._values: list[str] = []
-        self.extend(start.string[start.end() :])
+        self._values = _leading_values(start.string[start.end() :])
 
     @property
     def is_whole(self) -> bool:
         layout = self._layout
         return len(self._values) >= layout.has_root + layout.half * layout.halves
 
-    def extend(self, text: str) -> None:
-        for word in text.split():
-            if not _VALUE.fullmatch(word):
-                if self._values and (glued := _END_OF_PIECE.match(word)) and "[" in word:
-                    self._values.append(glued[0])
-                return
-            self._values.append(word)
+    def resume(self, line: str) -> bool:
+        """Take a later line if it is the next piece, not a message that starts with a count."""
+        values = _leading_values(line)
+        if is_piece := len(values) >= 3:
+            self._values += values
+        return is_piece
 
     def finish(self) -> Row | None:
         """None if too little of it is there, or it makes no sense."""
@@ -91,28 +92,40 @@ class OpenRow:
         return row if (is_timed or not row.size) and row.size <= MAX_BYTES else None
 
 
-def split_off_nccl(lines: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """Each line as the benchmark's part and NCCL's, such as `INFO Launch mode Parallel`.
+def _leading_values(text: str) -> list[str]:
+    found = _VALUES.match(text)
+    assert found
+    glued = _GLUED.match(text, found.end())
+    return found[0].split() + ([glued[1]] if glued else [])
+
+
+def split_off_nccl(lines: Sequence[str]) -> Iterator[tuple[int, str, str]]:
+    """Each line's number, the benchmark's part, and NCCL's, such as `INFO Launch mode Parallel`.
 
     NCCL's part starts with a host name, straight after a number, and may itself start with digits.
     """
     hosts: set[str] = set()
-    for line in lines:
-        found = "NCCL " in line and _NCCL_LINE.search(line)
+    senders: set[str] = set()
+    for number, line in enumerate(lines, start=1):
+        sender, mark, message = line.partition(" NCCL ")
+        if sender in senders:  # Most lines of a debug log are NCCL's alone.
+            yield number, "", message
+            continue
+        found = mark and message.startswith(_LEVELS) and _SENDER.search(sender)
         if not found:
             if "Pid" in line and (device := DEVICE.search(line)):
                 hosts.add(device[3])
-            yield line, ""
+            yield number, line, ""
             continue
-        before, message = line[: found.start()], f"{found[1]} {line[found.end() :]}"
-        own, _, word = before.rpartition(" ")
+        own, _, word = sender[: found.start()].rpartition(" ")
         if own.endswith("]"):  # NCCL's timestamp, which stands before the host.
             own = own.rpartition("[")[0]
         elif not own.strip():
             hosts.add(word)
+            senders.add(sender)
         else:
             own = f"{own} {_without_host(word, hosts)}"
-        yield own, message
+        yield number, own, message
 
 
 def _without_host(word: str, hosts: set[str]) -> str:

@@ -72,6 +72,7 @@ def to_run(table: Table, hints: Hints) -> BenchmarkRun:
         if not run.failure:
             raise InputError("it has no row with a size above zero. Run it with a larger -e.")
         run.collective = run.collective or hints.collective
+        run.config = _config(table.variables, run.collective or "", hints, run.notes)
         return run
     blocks = blocks_of(rows)
     scale = settle_scale(
@@ -83,13 +84,13 @@ def to_run(table: Table, hints: Hints) -> BenchmarkRun:
         run.notes.append(f"it names {run.collective}, so --collective was not used.")
     run.ranks = scale.ranks
     _check_ranks(run.collective, scale, rows, run.notes)
-    config = _config(table.variables, run.collective, hints, run.notes)
+    run.config = _config(table.variables, run.collective, hints, run.notes)
     for row in rows:
         if time_us := _time_us(row, table):
             cell = Cell(
                 collective=run.collective, nodes=scale.nodes, ranks=scale.ranks, bytes=row.size
             )
-            run.measurements.append(_measurement(row, cell, config, time_us, table))
+            run.measurements.append(_measurement(row, cell, run.config, time_us, table))
     _add_remarks(run, table, rows)
     return run
 

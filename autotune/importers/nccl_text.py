@@ -98,13 +98,14 @@ class _Log:
                 test.row = OpenRow(start, test.layout, number)
             elif line[0] in "#sS" and self._take_heading(number, line):
                 pass
-            elif (row := self.tests and self.tests[-1].row) and not row.is_whole:
-                row.extend(line)
-                self._take_remark(number, line)
-            elif not line[0].isdigit() or "Test " in line:
+            elif not self._resumes_row(line) or "Test " in line:
                 self._take_remark(number, line)
         if from_nccl:
             self._take_nccl(from_nccl)
+
+    def _resumes_row(self, line: str) -> bool:
+        row = self.tests[-1].row if self.tests else None
+        return row is not None and not row.is_whole and row.resume(line)
 
     def _enter(self, stage: int, number: int) -> _Test:
         """A heading that the current test is already past starts the next one."""
@@ -199,7 +200,7 @@ def _note_heading(test: _Test, found: re.Match[str]) -> None:
 
 def _read(text: str, path: Path, hints: Hints) -> Iterator[BenchmarkRun | InputError]:
     log = _Log()
-    for number, (line, from_nccl) in enumerate(split_off_nccl(clean_lines(text)), start=1):
+    for number, line, from_nccl in split_off_nccl(clean_lines(text)):
         log.take(number, line, from_nccl)
     for test in log.tests:
         try:

@@ -88,6 +88,7 @@ def _run(test: _Test, hints: Hints) -> BenchmarkRun:
     run = BenchmarkRun(
         library=test.library,
         ranks=hints.ranks,
+        config=hints.config or DEFAULT,
         zero_size_rows=len(test.rows) - len(rows),
         failure=test.failure or ("" if test.rows else "the log stops before any row"),
         notes=unread_rows_note(test.damaged),
@@ -107,7 +108,7 @@ def _run(test: _Test, hints: Hints) -> BenchmarkRun:
                 cell=Cell(
                     collective=collective, nodes=scale.nodes, ranks=scale.ranks, bytes=whole
                 ),
-                config=hints.config or DEFAULT,
+                config=run.config,
                 status=Status.WRONG if is_wrong else Status.OK,
                 detail="validation failed" if is_wrong else "",
                 time_us=time_us,

@@ -30,7 +30,5 @@ def read_file(path: Path, hints: Hints) -> list[BenchmarkRun | InputError]:
             found += reader.read(text, path, hints)
             if reader.is_whole_file:
                 break
-    kinds = [reader.name for reader in READERS.values()]
-    return found or [
-        InputError(f"{path} is not {', '.join(kinds[:-1])} or {kinds[-1]}. Check the path.")
-    ]
+    kinds = "; ".join(reader.name for reader in READERS.values())
+    return found or [InputError(f"{path} is no benchmark log. Give one of these: {kinds}.")]

@@ -22,6 +22,8 @@ def suggest_rules(
     margin: float,
 ) -> tuple[tuple[Rule, ...], list[str]]:
     """Rules and notes. `died` has the collectives and configurations of runs that failed."""
+    if not any(m.config for m in measurements):
+        return (), []
     banned = died | {(m.cell.collective, m.config) for m in measurements if m.status.is_fault}
     log_ratios: dict[Pair, list[float]] = defaultdict(list)
     for c in Comparisons().add(m for m in measurements if m.status is Status.OK).candidates:
@@ -40,7 +42,7 @@ def suggest_rules(
         else:
             choices[cell] = config
     notes = [_refusals_note(refused)] if refused else []
-    if not log_ratios and any(m.config for m in measurements):
+    if not log_ratios:
         notes.append(
             "No size has both a default and another configuration, so nothing could be compared. "
             "Add a log of the default, or label one as FILE=default."

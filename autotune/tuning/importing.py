@@ -45,9 +45,7 @@ def import_files(files: Mapping[Path, Hints], out: Path, library: str | None = N
     measurements = _number(runs)
     system = _system(list(runs.values()), out, library)
     margin = Spec().margin
-    died = {
-        (m.cell.collective, m.config) for r in runs.values() if r.failure for m in r.measurements
-    }
+    died = {(run.collective or "", run.config) for run in runs.values() if run.failure}
     rules, rule_notes = suggest_rules(measurements, died, system.backend, margin)
     warnings = [
         *(f"Not imported: {refusal}" for refusal in refusals),
