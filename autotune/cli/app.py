@@ -27,6 +27,7 @@ from autotune.cli import (
     trace,
     traffic,
     tune,
+    ui,
     verify,
     whatif,
     workload,
@@ -63,6 +64,7 @@ def _listed_only() -> None:
 app.command()(init.init)
 app.command()(tune.tune)
 app.command()(plan.plan)
+app.command()(ui.ui)
 app.command("run", help=run.SUMMARY)(_listed_only)
 app.command()(status.status)
 app.command()(profiles.show)

@@ -7,7 +7,9 @@ from pathlib import Path
 
 from autotune.backends.registry import backend_for
 from autotune.core.cell import Cell, Scale
+from autotune.core.errors import plural
 from autotune.core.spec import Spec
+from autotune.core.units import format_duration, format_size
 from autotune.launchers.cluster import Cluster
 from autotune.launchers.registry import launcher_for
 from autotune.search.costs import Costs
@@ -98,3 +100,26 @@ def plan_for(spec: Spec, cluster: Cluster, out: Path) -> Plan:
         launch_knobs_need_s=launch_knobs.least_budget_s(round_s),
         notes=backend.notes,
     )
+
+
+def describe(found: Plan) -> list[str]:
+    """What fits and what does not, in sentences."""
+    searches = plural(found.schedule.search_rounds, "launch")
+    confirmations = found.schedule.confirm_rounds
+    lines = [f"At each scale: up to {searches} to search and {confirmations} to confirm."]
+    if names := ", ".join(found.launch_knobs):
+        if found.launch_knobs_need_s <= found.budget_s:
+            lines.append(f"Launch knobs, where they matter on your transport: {names}.")
+        else:
+            need = format_duration(found.launch_knobs_need_s)
+            lines.append(f"Dropped: launch knobs ({names}). They need a budget of about {need}.")
+    if dropped := [str(scale.scale) for scale in found.scales if scale.is_dropped]:
+        lines.append(f"Dropped: {'; '.join(dropped)}. Their launches alone would use the budget.")
+    if found.too_dear:
+        smallest = format_size(min(cell.bytes for cell in found.too_dear))
+        lines.append(
+            f"Likely out of reach: {plural(len(found.too_dear), 'cell')}, from {smallest} up."
+        )
+    if not any(line.startswith(("Dropped", "Likely")) for line in lines):
+        lines.append("Nothing is dropped.")
+    return lines + found.notes

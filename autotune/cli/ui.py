@@ -1,0 +1,29 @@
+"""`autotune ui`."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from autotune.cli.options import new_run_folder, option
+from autotune.core.errors import InputError
+
+
+def ui(
+    path: Annotated[
+        Path | None, typer.Argument(metavar="[DIR]", help="A run folder to watch or browse.")
+    ] = None,
+    cluster: Annotated[Path | None, option("FILE", "How to launch. Default: here.")] = None,
+    spec: Annotated[Path | None, option("FILE", "A spec file to fill the form from.")] = None,
+) -> None:
+    """Set up a run, watch it and browse its results, in the terminal."""
+    if not (sys.stdin.isatty() and sys.stdout.isatty()) or os.environ.get("TERM") == "dumb":
+        raise InputError(
+            "ui needs an interactive terminal. Over SSH, use ssh -t. "
+            "In a script, use autotune plan, tune, status and show."
+        )
+    from autotune.tui.app import run_ui
+
+    raise typer.Exit(run_ui(path, cluster, spec, new_run_folder))

@@ -1,0 +1,189 @@
+"""A run folder: watched while it fills, and browsed afterwards."""
+
+import asyncio
+import os
+import time
+from pathlib import Path
+from typing import ClassVar
+
+from rich.console import RenderableType
+from rich.text import Text
+from textual import work
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import VerticalScroll
+from textual.screen import Screen
+from textual.widgets import DataTable, Footer, Static, TabbedContent, TabPane
+
+from autotune.analysis.summary import Basis, Summary
+from autotune.core.units import format_size_range
+from autotune.launchers import slurm
+from autotune.profile.model import Rule, in_order
+from autotune.report.text import printable
+from autotune.report.verdict import verdict
+from autotune.tui.dialogs import Question
+from autotune.tui.heatmap import Heatmap, legend
+from autotune.tui.tuner import Tuner
+from autotune.tui.watching import View, Watch
+from autotune.tui.wording import cell_evidence, facts, plain, rule_evidence, run_verdict
+
+# Ranks on this machine feel every look, so looks are seldom, and more so if they are dear.
+_LEAST_PAUSE_S = 2.0
+_MOST_PAUSE_S = 30.0
+_PROCESSOR_SHARE = 0.02
+_TICK_S = 0.25
+_NOT_YET = "Nothing counts until it is confirmed in fresh launches, at the end of the run."
+
+
+class RunScreen(Screen[None]):
+    AUTO_FOCUS = "Heatmap"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        *(
+            Binding(str(number), f"show('{name}')", show=False)
+            for number, name in enumerate(("cells", "rules", "verdict", "output"), 1)
+        ),
+        Binding("x", "stop", "Stop the run"),
+        Binding("o", "app.open", "Open a run"),
+        Binding("escape", "back", "Back"),
+        Binding("q", "app.quit", "Quit"),
+    ]
+
+    def __init__(self, path: Path, tuner: Tuner | None = None) -> None:
+        super().__init__()
+        self.path, self._tuner = path, tuner
+        self.view = View(state="reading", is_active=True)
+        self._rules: list[Rule] = []
+
+    def compose(self) -> ComposeResult:
+        yield Static(plain(f"autotune: {self.path}"), id="title", classes="title")
+        yield Static("Reading...", id="state")
+        with TabbedContent():
+            with TabPane("1 Cells", id="cells"):
+                yield Heatmap()
+                yield Static(id="legend")
+                with VerticalScroll(classes="evidence"):
+                    yield Static(id="cell-evidence")
+            with TabPane("2 Rules", id="rules"):
+                yield Static(id="rules-note")
+                yield DataTable(id="rule-table", cursor_type="row")
+                with VerticalScroll(classes="evidence"):
+                    yield Static(id="rule-evidence")
+            with TabPane("3 Verdict", id="verdict"), VerticalScroll():
+                yield Static(_NOT_YET, id="verdict-text")
+            if self._tuner:
+                with TabPane("4 Output", id="output"), VerticalScroll():
+                    yield Static(id="output-text")
+        yield Footer()
+
+    def on_mount(self) -> None:
+        self._follow()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        is_running = bool(self._tuner and self._tuner.is_running)
+        if action == "stop":
+            return is_running or bool(self.view.job_id)
+        return not (is_running and action == "back")
+
+    def action_show(self, name: str) -> None:
+        for pane in self.query(f"TabPane#{name}"):
+            self.set_focus(None)  # A focused table would bring its own pane back.
+            self.query_one(TabbedContent).active = name
+            self.call_after_refresh(pane.query("DataTable, VerticalScroll").first().focus)
+
+    def action_back(self) -> None:
+        self.dismiss()
+
+    def action_stop(self) -> None:
+        kept = "What is measured is kept, and the run can be continued."
+        if job_id := self.view.job_id:
+            question = Question(f"Cancel job {job_id}? {kept}", lambda: self._cancel(job_id))
+            self.app.push_screen(question)
+        elif self._tuner:
+            self.app.push_screen(Question(f"Stop the run? {kept}", self._tuner.stop))
+
+    @work
+    async def _cancel(self, job_id: str) -> None:
+        try:
+            await asyncio.to_thread(slurm.ask, ["scancel", job_id], os.environ)
+        except slurm.RefusedError as error:
+            self.notify(printable(error), severity="error", markup=False)
+        else:
+            self.notify(printable(f"Slurm is ending job {job_id}."), markup=False)
+
+    @work
+    async def _follow(self) -> None:
+        watch = Watch(self.path, self._tuner)
+        while self.view.is_active:
+            before, began_s = self._tuner_state(), time.process_time()
+            self._show(await asyncio.to_thread(watch.look))
+            pause_s = (time.process_time() - began_s) / _PROCESSOR_SHARE
+            until = time.monotonic() + min(max(pause_s, _LEAST_PAUSE_S), _MOST_PAUSE_S)
+            while self.view.is_active and time.monotonic() < until:
+                await asyncio.sleep(_TICK_S)
+                if self._tuner_state() != before:
+                    break
+
+    def _tuner_state(self) -> object:
+        return self._tuner and (self._tuner.is_running, self._tuner.was_stopped)
+
+    def _show(self, view: View) -> None:
+        self.view, summary = view, view.summary
+        self.refresh_bindings()
+        detail = view.detail
+        if summary and not view.is_active:
+            detail = detail or verdict(summary).headline
+        state = plain(view.state[0].upper() + view.state[1:] + ". ", "bold") + plain(detail)
+        self._write("state", state)
+        if self._tuner:
+            self._write("output-text", Text("\n").join(map(plain, self._tuner.output())))
+        if summary is None:
+            if not view.is_active:
+                self._write("verdict-text", facts([("Continue it", view.resume_with or "-")]))
+            return
+        basis = "" if summary.basis is Basis.MEASURED else f", {summary.basis}"
+        self._write("title", plain(f"autotune ({summary.system.backend}{basis}): {self.path}"))
+        self.query_one(Heatmap).show(summary)
+        self._write("legend", legend(summary))
+        self._show_cell()
+        if view.is_active:
+            self._write("rules-note", _NOT_YET)
+        else:
+            self._show_rules(summary)
+            self._write("verdict-text", run_verdict(summary, view.resume_with))
+
+    def _show_rules(self, summary: Summary) -> None:
+        self._rules = in_order(summary.profile.rules)
+        notes = [f"For the whole job: {k}={v}" for k, v in summary.profile.env.items()]
+        notes += [] if self._rules else ["No rules: the library's own choice is kept."]
+        self._write("rules-note", Text("\n").join(map(plain, notes)))
+        self.query_one("#rules-note").display = bool(notes)
+        table = self.query_one("#rule-table", DataTable)
+        for part in self.query("#rules > DataTable, #rules > .evidence"):
+            part.display = bool(self._rules)
+        if self._rules:
+            table.add_columns("collective", "nodes/ranks", "sizes", "speedup", "configuration")
+        for rule in self._rules:
+            unmeasured = "predicted" if rule.predicted else "unconfirmed"
+            row = (
+                rule.collective,
+                f"{rule.nodes}/{rule.ranks}",
+                format_size_range(rule.min_bytes, rule.max_bytes),
+                f"{rule.gain.speedup:.2f}x" if rule.gain else unmeasured,
+                rule.config.label(),
+            )
+            table.add_row(*map(plain, row))
+
+    def on_data_table_cell_highlighted(self) -> None:
+        self._show_cell()
+
+    def on_data_table_row_highlighted(self, event: DataTable.RowHighlighted) -> None:
+        if self._rules:
+            self._write("rule-evidence", rule_evidence(self._rules[event.cursor_row]))
+
+    def _show_cell(self) -> None:
+        summary, result = self.view.summary, self.query_one(Heatmap).chosen
+        evidence = cell_evidence(summary, result) if summary and result else "Not in this run."
+        self._write("cell-evidence", evidence)
+
+    def _write(self, name: str, content: RenderableType) -> None:
+        self.query_one(f"#{name}", Static).update(content)

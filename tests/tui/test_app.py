@@ -1,0 +1,164 @@
+"""The interface at 80 by 24, by keyboard alone."""
+
+import asyncio
+import functools
+import json
+import time
+from pathlib import Path
+
+import pytest
+from textual.widgets import Input
+
+from autotune.core.spec import build_spec
+from autotune.tui.app import AutotuneApp
+from autotune.tuning.status import read_status
+from tests.support.cli import assert_refused, invoke
+from tests.support.landscapes import write_landscape
+from tests.support.mpi import open_mpi, processes_naming
+
+OUT = Path("[red]run")
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def piloted(test):
+    @functools.wraps(test)
+    def run(**fixtures):
+        asyncio.run(test(**fixtures))
+
+    return run
+
+
+def start(path=None, cluster=None, spec=None, out=OUT):
+    return AutotuneApp(path, cluster, spec, lambda: out).run_test(
+        size=(80, 24), notifications=True
+    )
+
+
+def screen(pilot):
+    return "\n".join(strip.text for strip in pilot.app.screen._compositor.render_strips())
+
+
+async def shows(pilot, *words):
+    deadline = time.monotonic() + 120
+    while not all(word in screen(pilot) for word in words):
+        assert time.monotonic() < deadline, screen(pilot)
+        await asyncio.sleep(0.05)
+    return screen(pilot)
+
+
+def fill(pilot, **fields):
+    for key, text in fields.items():
+        pilot.app.screen.query_one(f"#{key}", Input).value = text
+
+
+def test_it_refuses_without_a_terminal():
+    assert_refused(invoke("ui"), "terminal", "ssh -t")
+
+
+@piloted
+async def test_errors_stand_beside_their_fields_as_text():
+    async with start() as pilot:
+        fill(pilot, collectives="[/b]", budget="soon")
+        await pilot.press("ctrl+r")
+        rows = {row[2:14].strip(): row for row in (await shows(pilot, "! ")).splitlines()}
+        assert '! collective "[/b]"' in rows["Collectives"]
+        assert '! "soon" is not' in rows["Budget"]
+        assert pilot.app.focused.id == "collectives"
+
+        fill(pilot, collectives="", budget="", out="taken")
+        Path("taken").write_text("mine")
+        await pilot.press("ctrl+r")
+        rows = {row[2:14].strip(): row for row in (await shows(pilot, "is a file")).splitlines()}
+        assert "! taken is a file" in rows["Run folder"]
+        assert "!" not in rows["Budget"]
+
+
+@piloted
+async def test_saving_keeps_other_keys_and_asks_before_replacing():
+    path, mine = Path("mine.yaml"), "margin: 5%\nbudget: 10m\nranks: 2\n"
+    path.write_text(mine)
+    async with start(spec=path) as pilot:
+        await shows(pilot, "10m", "Kept from mine.yaml: margin")
+        fill(pilot, ranks="", sizes="1KiB")
+        await pilot.press("ctrl+s", "enter")
+        await shows(pilot, "mine.yaml exists")
+        await pilot.press("enter", "n")
+        assert path.read_text() == mine
+        await pilot.press("ctrl+s", "enter", "y")
+        await shows(pilot, "Saved mine.yaml")
+    spec = build_spec(path, {}, str)
+    assert (spec.margin, spec.budget, spec.ranks, spec.sizes) == (0.05, 600, [], "1KiB")
+
+
+@piloted
+async def test_a_whole_replayed_run():
+    ratios = {"ring": lambda cell: 0.5 if cell.bytes > 64 else 2}
+    write_landscape(Path("l.csv"), ratios, sizes=(64, 2**16, 2**18))
+    async with start() as pilot:
+        await pilot.press("enter", "end", "enter")
+        await shows(pilot, "Landscape")
+        await pilot.press("tab", *"l.csv", "enter")
+        await shows(pilot, "4 ranks on 1 node", "Nothing is dropped", "[red]run")
+        assert not OUT.exists()
+        await pilot.press("r")
+        text = await shows(
+            pilot,
+            "Finished.",
+            "in 2 of 3 cells",
+            "(0.80r) confirmed in a replay",
+            "replayed): [red]run",
+        )
+        row = next(row for row in text.splitlines() if row.startswith("allreduce"))
+        kept, *gains = row.split()[2:]
+        assert kept == "▸="
+        assert [float(gain.removesuffix("r")) for gain in gains] == pytest.approx(
+            [0.5, 0.5], abs=0.06
+        )
+        await pilot.press("right")
+        await shows(pilot, "allreduce of 64 KiB", "95% interval", "ring")
+        await pilot.press("2")
+        await shows(pilot, "fresh launches", "Measured at")
+        await pilot.press("3")
+        await shows(pilot, "simulated time", "autotune run")
+        await pilot.press("4")
+        await shows(pilot, "Tuned time / default time")
+        await pilot.press("escape")
+        await shows(pilot, "what to tune")
+
+
+@piloted
+async def test_imported_times_are_never_shown_as_confirmed():
+    write_landscape(Path("l.csv"), {"ring": 0.5}, sizes=(64, 1024))
+    assert invoke("import", "l.csv", "--out", "logs").returncode == 0
+    async with start(Path("logs")) as pilot:
+        await shows(pilot, "▸0.50? 0.50?", "NOT confirmed", "imported")
+        await pilot.press("o", *"no", "enter")
+        await shows(pilot, "! no is not a run folder")
+
+
+@piloted
+async def test_quitting_a_live_run_asks_and_leaves_no_rank(tmp_path):
+    Path("cluster.json").write_text(json.dumps(open_mpi().cluster()))
+    Path("s.yaml").write_text(
+        "backend: openmpi\ncollectives: allreduce\nranks: 2\nknobs: algorithm\nbudget: 10m\n"
+    )
+    out = tmp_path / "live"
+    async with start(cluster=Path("cluster.json"), spec=Path("s.yaml"), out=out) as pilot:
+        await pilot.press("ctrl+r")
+        await shows(pilot, "2 ranks on 1 node")
+        await pilot.press("r")
+        await shows(pilot, "Running.", "NOT confirmed")
+        await pilot.press("q", "n")
+        assert pilot.app.tuner.is_running and not pilot.app.tuner.was_stopped
+        await pilot.press("q")
+        await shows(pilot, "Stop the run and quit?")
+        await pilot.press("y")
+        while pilot.app.tuner.is_running:
+            await asyncio.sleep(0.05)
+    assert pilot.app.tuner.exit_status == 143
+    assert processes_naming(out) == []
+    assert read_status(out).state == "stopped"
