@@ -87,6 +87,8 @@ def group_of(args: Mapping[str, Any]) -> str | None:
 def whole_number(value: object, limit: int = MAX_BYTES // 16) -> int | None:
     if isinstance(value, str) and value.isdecimal() and len(value) < 20:
         value = int(value)
+    elif isinstance(value, float) and value.is_integer():
+        value = int(value)
     return value if type(value) is int and 0 <= value <= limit else None
 
 

@@ -104,6 +104,11 @@ def test_dependencies_cross_streams_only_where_there_is_a_wait():
     assert operations[4].blocks_host
 
 
+def test_whole_numbers_may_have_a_point():
+    trace = Trace(backend="mpi").blocking(0, 9, 64.0, ranks=2.0)
+    assert counts(read(trace)) == {("allreduce", 2, 64): 1}
+
+
 def test_between_host_collectives_is_compute():
     found = read(Trace(backend="mpi").step(0, 100).blocking(30, 70, 64))
     assert found.calls == {Call("allreduce", 2, 64, dtype="float32"): (1, 40)}
