@@ -12,9 +12,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from autotune.analysis.phases import PHASES
 from autotune.analysis.summary import Summary
+from autotune.analysis.traffic.counting import TRAFFIC
 from autotune.core.cell import Scale
 from autotune.profile.model import in_order
+from autotune.report import why_slow
 from autotune.report.curves import band_note, curve_key, curves
 from autotune.report.faults import faults
 from autotune.report.grid import Grid, collective_order
@@ -171,6 +174,8 @@ SECTIONS = (
     Section("rules", "Rules", _rules),
     Section("knobs", "Launch knobs", _knobs),
     Section("timeline", "Gain over time", _timeline),
+    Section("phases", "Phases", why_slow.phases, PHASES.file_name),
+    Section("traffic", "Traffic", why_slow.traffic, TRAFFIC.file_name),
     Section("faults", "What failed", _faults),
     Section("machine", "The machine", _machine),
 )

@@ -82,7 +82,7 @@ def read_status(path: Path) -> RunStatus:
         state, detail = "running", tuner
     elif record and record.finished:
         state = "finished"
-    elif _ended_in_order(folder):
+    elif _ended_in_order(folder) or (record and record.kind == "bench" and _saved_last(folder)):
         state = "stopped"
     else:
         state, detail = "died", _last_line(log) if log else None
@@ -127,7 +127,9 @@ def _next_command(state: State, path: Path, origin: dict[str, Any]) -> str:
     if state in ("queued", "running"):
         return f"autotune status {quoted} --wait"
     if state == "finished":
-        return f"autotune show {quoted}"
+        return (
+            f"autotune {'show' if RunFolder(path).profile_path.exists() else 'diagnose'} {quoted}"
+        )
     if not origin:
         return f"autotune tune <the same options> --out {quoted}"
     move = f"cd {shlex.quote(str(origin['cwd']))} && " * (origin["cwd"] != str(Path.cwd()))
@@ -178,6 +180,11 @@ def _changed_s(path: Path) -> float:
 def _ended_in_order(folder: RunFolder) -> bool:
     """A tuner writes the profile after its last measurement."""
     return _changed_s(folder.profile_path) >= max(_changed_s(folder.journal_path), 1)
+
+
+def _saved_last(folder: RunFolder) -> bool:
+    """A benchmark has no profile, and ends in good order by saving its record."""
+    return _changed_s(folder.record_path) >= _changed_s(folder.journal_path)
 
 
 def _journal_summary(path: Path) -> tuple[int, dict[str, Any]]:

@@ -8,6 +8,7 @@ from autotune.analysis.traffic.counting import count_traffic
 from autotune.analysis.traffic.placement import Placement, expand_hosts, load_placement
 from autotune.worker.schedules import SCHEDULES
 from tests.support.cli import assert_refused, invoke
+from tests.support.landscapes import write_landscape
 
 ALL = [(collective, name) for collective, names in SCHEDULES.items() for name in names]
 PLACED = "rank,node,group\n0,a,1\n1,a,1\n2,b,1\n3,c,2\n"
@@ -122,3 +123,15 @@ def test_a_wrong_placement_is_named(placed, text, words):
 def test_a_wrong_request_is_named(tmp_path, arguments, words):
     (tmp_path / "t.conf").write_text(TOPOLOGY)
     assert_refused(invoke("traffic", *arguments.split(), "--topology", tmp_path / "t.conf"), words)
+
+
+def test_traffic_joins_a_runs_report_and_names_stay_text(tmp_path, placed):
+    placed.write_text(PLACED.replace("c,2", "c,<b>far"))
+    run, landscape = tmp_path / "run", write_landscape(tmp_path / "l.csv", {"ring": 2})
+    invoke("tune", "--replay", landscape, "--no-report", "--out", run)
+    for name in ("ring", "rabenseifner", "ring"):
+        traffic("allreduce", "--algorithm", name, "--placement", placed, "--out", run)
+    page = (run / "report.html").read_text()
+
+    assert page.count("allreduce by ring, 4 ranks") == page.count("allreduce by rabenseifner") == 1
+    assert "&lt;b&gt;far" in page and "<b>far" not in page

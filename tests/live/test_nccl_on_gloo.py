@@ -16,10 +16,8 @@ from autotune.core.spec import Spec
 from autotune.launchers.cluster import Cluster
 from autotune.profile.document import load_profile
 from autotune.store.folder import RunFolder
-from tests.support.cli import ROOT, assert_refused, autotune, invoke
-
-LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo"}
-PRETEND = {"PYTHONPATH": f"{ROOT / 'tests/support/pretend_nccl'}:{ROOT}", **LOOPBACK}
+from tests.support.cli import assert_refused, autotune, invoke
+from tests.support.gloo import LOOPBACK, PRETEND
 
 
 def nccl(tmp_path, cluster=None, **settings):

@@ -1,0 +1,55 @@
+"""What every backend must do, with real ranks where it is live."""
+
+import math
+from contextlib import closing
+
+import pytest
+
+from autotune.backends.base import Batch, Trial
+from autotune.backends.registry import BACKENDS, backend_for
+from autotune.core.measurement import Status
+from autotune.core.spec import BACKEND_NAMES, Spec
+from autotune.launchers.cluster import Cluster
+from autotune.profile.model import Rule
+from autotune.profile.targets import TARGETS
+from tests.support.gloo import PRETEND
+from tests.support.landscapes import write_landscape
+from tests.support.mpi import open_mpi
+from tests.support.mpich import installed_mpich
+
+SETUPS = {
+    "openmpi": lambda _: ({"backend": "openmpi"}, open_mpi().cluster()),
+    "mpich": lambda _: ({"backend": "mpich"}, installed_mpich().cluster()),
+    "nccl": lambda _: ({"backend": "nccl", "device": "cpu"}, {"env": PRETEND}),
+    "replay": lambda folder: (
+        {"replay": write_landscape(folder / "l.csv", {"rabenseifner": 2}, ranks=[2])},
+        {},
+    ),
+}
+
+
+def test_every_backend_can_be_named_deployed_and_tested():
+    assert set(BACKENDS) == set(BACKEND_NAMES) == set(TARGETS) == set(SETUPS) - {"replay"}
+
+
+@pytest.mark.parametrize("name", SETUPS)
+def test_a_backend_times_what_it_offers_and_offers_what_it_can_deploy(tmp_path, name):
+    settings, cluster = SETUPS[name](tmp_path)
+    spec = Spec(**settings, collectives="allreduce", sizes="4KiB", ranks=2)
+    with closing(backend_for(spec, Cluster(**cluster), tmp_path / "work")) as backend:
+        (cell,) = backend.cells()
+        assert not (tmp_path / "work").exists(), "nothing is written before `open`"
+        system, started_s = backend.open(), backend.clock_s()
+        offered = backend.candidates(cell)
+        trial = Trial(cell=cell, candidates=tuple(offered[:2]), control=True)
+        batch = Batch(scale=cell.scale, trials=[trial], seconds_left=lambda: math.inf)
+        (results,) = backend.launch(batch)
+
+    assert system.fingerprint["library"]
+    assert 0 < len(offered) == len(set(offered)) <= backend.most_candidates(cell)
+    assert [(m.config, m.control) for m in results] == trial.arms()
+    assert all(m.status is Status.OK and m.time_us > 0 for m in results)
+    assert 0 < sum(m.cost_s for m in results) <= backend.clock_s() - started_s + 1e-9
+    for config in offered:
+        place = {"nodes": cell.nodes, "ranks": cell.ranks, "min_bytes": 4096, "max_bytes": 4096}
+        TARGETS[system.backend].check(Rule(collective="allreduce", config=config, **place))

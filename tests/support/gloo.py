@@ -1,0 +1,7 @@
+"""Variables for torch ranks without a GPU."""
+
+from tests.support.cli import ROOT
+
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo"}
+# gloo's allreduce then asks the plugin, as NCCL's would.
+PRETEND = {"PYTHONPATH": f"{ROOT / 'tests/support/pretend_nccl'}:{ROOT}", **LOOPBACK}

@@ -1,0 +1,42 @@
+"""The manual's links lead somewhere, and its commands and options exist."""
+
+import re
+
+import pytest
+import typer
+
+from autotune.cli import run
+from autotune.cli.app import app
+from tests.support.cli import ROOT
+
+FOLDERS = ("docs", "examples", "models", "profiles")
+PAGES = [ROOT / "README.md", *(page for name in FOLDERS for page in (ROOT / name).rglob("*.md"))]
+COMMANDS = typer.main.get_command(app).commands
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def options_of(name):
+    if name == "run":
+        return set(re.findall(r"--[\w-]+", run._parser().format_help()))
+    return {"--help", *(option for param in COMMANDS[name].params for option in param.opts)}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_a_page_names_only_what_exists(page):
+    text = page.read_text()
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        assert not anchor or anchor in anchors(linked), f"{target}#{anchor}"
+    for name, rest in re.findall(r"(?:^|`|&& )autotune ([a-z]+) ([^`\n&|#]*)", text, re.MULTILINE):
+        if name in COMMANDS:
+            assert set(re.findall(r"--[\w-]+", rest.split(" -- ")[0])) <= options_of(name), rest
+
+
+def test_every_command_is_in_the_reference():
+    reference = (ROOT / "docs" / "commands.md").read_text()
+    assert [name for name in COMMANDS if f"autotune {name}" not in reference] == []
