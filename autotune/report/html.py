@@ -24,7 +24,7 @@ def write_report(summary: Summary, path: Path) -> None:
 def report_page(summary: Summary) -> str:
     all_grids = grids(summary)
     sections = [(section, section.data(summary, all_grids)) for section in SECTIONS]
-    template = _environment().get_template("report.html.j2")
+    template = page_environment().get_template("report.html.j2")
     return template.render(
         summary=summary,
         verdict=verdict(summary),
@@ -34,7 +34,7 @@ def report_page(summary: Summary) -> str:
     )
 
 
-def _environment() -> jinja2.Environment:
+def page_environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("autotune.report"),
         autoescape=True,

@@ -26,7 +26,7 @@ _FOREIGN = {
 def _read_kineto(source: Source) -> list[RankTrace]:
     from autotune.workloads.kineto import read_kineto
 
-    return read_kineto(source.path, source.stream)
+    return read_kineto(source.path, source.stream, source.ranks)
 
 
 # In order of how much they tell: of a job's files, the first kind that has sizes is read.
