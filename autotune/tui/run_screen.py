@@ -16,6 +16,7 @@ from textual.screen import Screen
 from textual.widgets import DataTable, Footer, Static, TabbedContent, TabPane
 
 from autotune.analysis.summary import Basis, Summary
+from autotune.core.errors import InputError
 from autotune.core.units import format_size_range
 from autotune.launchers import slurm
 from autotune.profile.model import Rule, in_order
@@ -105,7 +106,7 @@ class RunScreen(Screen[None]):
     async def _cancel(self, job_id: str) -> None:
         try:
             await asyncio.to_thread(slurm.ask, ["scancel", job_id], os.environ)
-        except slurm.RefusedError as error:
+        except InputError as error:
             self.notify(printable(error), severity="error", markup=False)
         else:
             self.notify(printable(f"Slurm is ending job {job_id}."), markup=False)
@@ -129,7 +130,7 @@ class RunScreen(Screen[None]):
     def _show(self, view: View) -> None:
         self.view, summary = view, view.summary
         self.refresh_bindings()
-        detail = view.detail
+        detail = view.detail or ("" if summary or view.is_active else "Nothing was measured.")
         if summary and not view.is_active:
             detail = detail or verdict(summary).headline
         state = plain(view.state[0].upper() + view.state[1:] + ". ", "bold") + plain(detail)
@@ -177,8 +178,8 @@ class RunScreen(Screen[None]):
         self._show_cell()
 
     def on_data_table_row_highlighted(self, event: DataTable.RowHighlighted) -> None:
-        if self._rules:
-            self._write("rule-evidence", rule_evidence(self._rules[event.cursor_row]))
+        if self._rules and (summary := self.view.summary):
+            self._write("rule-evidence", rule_evidence(summary, self._rules[event.cursor_row]))
 
     def _show_cell(self) -> None:
         summary, result = self.view.summary, self.query_one(Heatmap).chosen

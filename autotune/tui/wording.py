@@ -6,7 +6,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from autotune.analysis.summary import CellResult, Outcome, Summary
+from autotune.analysis.summary import Basis, CellResult, Outcome, Summary
 from autotune.core.errors import plural
 from autotune.core.units import format_size, format_time_us
 from autotune.profile.model import Rule
@@ -48,14 +48,15 @@ def cell_evidence(summary: Summary, result: CellResult) -> RenderableType:
     return Group(plain(f"{tip['title']}: {outcome}", "bold"), facts(rows))
 
 
-def rule_evidence(rule: Rule) -> RenderableType:
+def rule_evidence(summary: Summary, rule: Rule) -> RenderableType:
     rows = [
         ("Configuration", rule.config.label()),
         ("Bytes", f"{rule.min_bytes:,} to {rule.max_bytes:,}"),
     ]
     if rule.gain:
+        launch = "simulated launch" if summary.basis is Basis.REPLAYED else "fresh launch"
         rows += [
-            ("Speedup (95%)", f"{rule.gain} in {plural(rule.gain.launches, 'fresh launch')}"),
+            ("Speedup (95%)", f"{rule.gain} in {plural(rule.gain.launches, launch)}"),
             ("Measured at", ", ".join(map(format_size, rule.measured_bytes))),
         ]
     else:

@@ -121,7 +121,7 @@ async def test_a_whole_replayed_run():
         await pilot.press("right")
         await shows(pilot, "allreduce of 64 KiB", "95% interval", "ring")
         await pilot.press("2")
-        await shows(pilot, "fresh launches", "Measured at")
+        await shows(pilot, "simulated launches", "Measured at")
         await pilot.press("3")
         await shows(pilot, "simulated time", "autotune run")
         await pilot.press("4")
@@ -162,3 +162,28 @@ async def test_quitting_a_live_run_asks_and_leaves_no_rank(tmp_path):
     assert pilot.app.tuner.exit_status == 143
     assert processes_naming(out) == []
     assert read_status(out).state == "stopped"
+
+
+@piloted
+async def test_a_submitted_job_is_followed_and_can_be_cancelled(tmp_path, monkeypatch):
+    scripts = {
+        "sbatch": "echo 77",
+        "squeue": f"echo 'PENDING|Priority||{tmp_path / 'job'}'",
+        "scancel": f'echo "$@" > {tmp_path / "cancelled"}',
+    }
+    for name, line in scripts.items():
+        Path(name).write_text(f"#!/bin/sh\n{line}\n")
+        Path(name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    Path("c.yaml").write_text("launcher: slurm\nranks_per_node: 2\n")
+    async with start(cluster=Path("c.yaml"), out=Path("job")) as pilot:
+        await pilot.press("ctrl+r")
+        await shows(pilot, "! a submitted job")
+        assert pilot.app.focused.id == "nodes"
+        await pilot.press("2", "enter")
+        await shows(pilot, "4 ranks on 2 nodes")
+        await pilot.press("r")
+        await shows(pilot, "Queued as job 77")
+        await pilot.press("x", "y")
+        await shows(pilot, "Slurm is ending job 77")
+    assert Path("cancelled").read_text() == "77\n"
