@@ -88,6 +88,8 @@ class Backend(ABC):
     def __init__(self) -> None:
         self.notes: list[str] = []
         """What the user should know about choices made for them."""
+        self.is_stopped: Callable[[], bool] = lambda: False
+        """Asked during `open`, whose launch no budget ends."""
 
     @abstractmethod
     def open(self) -> System:

@@ -1,19 +1,20 @@
-"""What all live backends share: plans for the worker, and its answers as measurements."""
+"""What all live backends share: cells, knobs, and the worker's answers as measurements."""
 
 import logging
 import math
-import os
 import socket
-import statistics
 import time
 from abc import abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
 from autotune.backends import grid, remote
-from autotune.backends.base import Backend, Batch, BrokenLaunchError, Demand, Forecast, Trial
+from autotune.backends.base import Backend, Batch, BrokenLaunchError, Demand, Forecast
+from autotune.backends.conversation import Conversation, Request
+from autotune.backends.open_knobs import OpenKnobs
 from autotune.core.cell import Cell, Scale, nearest_cell
 from autotune.core.config import Config
 from autotune.core.environment import for_the_record
@@ -25,14 +26,11 @@ from autotune.core.spec import Spec
 from autotune.core.system import System
 from autotune.core.version import VERSION
 from autotune.launchers.base import Job, Launcher
-from autotune.profile.command import settings_in
 from autotune.profile.deployment import deploy
-from autotune.profile.targets import TARGETS
 from autotune.worker import library as settings
 from autotune.worker.effort import effort_for
 
 _LOG = logging.getLogger(__name__)
-_START_LIMIT_S = 300.0
 _CHECK_BYTES_PER_S = 2e9
 _BLOCK_OVERHEAD_US = 60
 _ONLY_BETWEEN_NODES = frozenset({"network", "han", "infiniband", "sockets"})
@@ -46,6 +44,7 @@ class LiveBackend(Backend):
     other_collectives: ClassVar[tuple[str, ...]] = ("sendrecv",)
     default_sizes = grid.DEFAULT_SIZES
     element_bytes = 4
+    in_host_memory = True
 
     def __init__(self, spec: Spec, launcher: Launcher, work: Path) -> None:
         super().__init__()
@@ -61,8 +60,8 @@ class LiveBackend(Backend):
             raise InputError(f"{spec.space}: {error}") from None
         self.facts: dict[str, Any] = {}
         self.library = ""
-        self._overheads_s: dict[Scale, list[float]] = defaultdict(list)
-        self._launches = 0
+        self._knobs = OpenKnobs(self.space, spec, launcher)
+        self._conversation = Conversation(spec, launcher, self.work)
         self._adopted: list[Cell] = []
         known = (*self.collectives, *self.other_collectives)
         if unknown := [name for name in spec.collectives if name not in known]:
@@ -97,31 +96,14 @@ class LiveBackend(Backend):
         """What this run uses, in the words of a launch knob's `when`."""
 
     def candidates(self, cell: Cell) -> list[Config]:
-        return [config for config in self.offered(cell) if all(map(self._is_open, config))]
+        return [config for config in self.offered(cell) if self._knobs.allow(config)]
 
     def launch_knobs(self) -> list[LaunchKnob]:
         features = self.features() | (
             {"network"} if any(s.nodes > 1 for s in self.scales()) else set()
         )
-        return [
-            k for k in self._open_knobs() if k.is_in(self.library) and features.issuperset(k.when)
-        ]
-
-    def _open_knobs(self) -> list[LaunchKnob]:
-        pinned = self._site_variables()
-        return [k for k in self.space.launch if self._is_open(k.name) and k.name not in pinned]
-
-    def _is_open(self, knob: str) -> bool:
-        named = {name.lower() for name in self.spec.knobs}
-        # NCCL's algorithm and protocol are one choice.
-        named |= {"algorithm", "protocol"} if named & {"algorithm", "protocol"} else set()
-        locked = {name.lower() for name in self.launcher.cluster.locked}
-        return knob.lower() not in locked and (not named or knob.lower() in named)
-
-    def _site_variables(self) -> set[str]:
-        site = self.launcher.site
-        in_options = settings_in(["mpiexec", *self.launcher.cluster.launcher_args])
-        return {*site, *in_options, *TARGETS[self.name].configured(site)}
+        knobs = self._knobs.launch_knobs()
+        return [k for k in knobs if k.is_in(self.library) and features.issuperset(k.when)]
 
     def _note_skipped_knobs(self) -> None:
         usable = {knob.name.lower() for knob in self.launch_knobs()}
@@ -133,7 +115,7 @@ class LiveBackend(Backend):
                 f"Skipped {', '.join(skipped)}: {self.library} lacks it, it cannot matter here, "
                 "or the site has fixed it."
             )
-        elif pinned := [k.name for k in self.space.launch if k.name in self._site_variables()]:
+        elif pinned := self._knobs.pinned():
             self.notes.append(f"The site sets {', '.join(pinned)}, so that was not searched.")
 
     def resize(self, cell: Cell, size: int) -> Cell | None:
@@ -213,7 +195,7 @@ class LiveBackend(Backend):
         entries = self.space.per_call.get(cell.collective, [])
         allowed = (entry for entry in entries if self.spec.assume_commutative or not entry.hazards)
         configs = (c for entry in allowed for c in entry.configs(cell, self.element_bytes))
-        return sum(all(map(self._is_open, config)) for config in configs)
+        return sum(map(self._knobs.allow, configs))
 
     def forecast(self, scale: Scale) -> Forecast:
         self.write_files()
@@ -221,7 +203,7 @@ class LiveBackend(Backend):
             Batch(scale=scale, trials=[], seconds_left=lambda: 0), self.work / "plan.json"
         )
         across = _ONLY_BETWEEN_NODES if scale.nodes == 1 else frozenset()
-        knobs = [k.name for k in self._open_knobs() if not across.intersection(k.when)]
+        knobs = [k.name for k in self._knobs.launch_knobs() if not across.intersection(k.when)]
         # A few seconds on one machine, growing to half a minute on a thousand ranks.
         launch_s = (6 if job.uses_torch else 2) + (
             0.7 * math.sqrt(job.scale.ranks) if job.scale.nodes > 1 else 0
@@ -233,16 +215,23 @@ class LiveBackend(Backend):
         scales, hosts = self.scales(), []
         # The widest launch shows the transport between nodes, and lets all of them be screened.
         scale = max(scales, key=lambda scale: (scale.nodes, -scale.ranks))
+        probe = Batch(
+            scale=scale,
+            trials=[],
+            seconds_left=lambda: -math.inf if self.is_stopped() else math.inf,
+        )
         try:
-            for event in self._events(
-                Batch(scale=scale, trials=[], seconds_left=lambda: math.inf)
-            ):
+            for event in self._events(probe):
                 if event["event"] == "hello":
                     self.library, hosts = event["reports"][0]["report"]["library"], event["hosts"]
                 elif event["event"] == "facts":
                     self.facts = event
         except BrokenLaunchError as broken:
-            raise self.explain_failed_start(scale, broken.detail) from None
+            hint = ". If it only starts slowly, give a larger --budget."
+            detail = broken.detail + hint * (broken.status is Status.HUNG)
+            raise self.explain_failed_start(scale, detail) from None
+        if not self.facts:
+            raise AutotuneError("stopped during the first launch, so nothing was measured.")
         cores = self.launcher.cores_per_node()
         oversubscribed = cores is not None and any(s.ranks > s.nodes * cores for s in scales)
         fingerprint = {"library": self.library, **self.fingerprint()}
@@ -284,11 +273,11 @@ class LiveBackend(Backend):
         return (effort.rounds * block_us + 2 * call_us) / 1e6 + size / _CHECK_BYTES_PER_S
 
     def launch_cost_s(self, scale: Scale) -> float:
-        if seen := self._overheads_s.get(scale):
-            return statistics.median(seen)
-        return 1.2 * max(
-            (statistics.median(seen) for seen in self._overheads_s.values()), default=0
-        )
+        return self._conversation.overhead_s(scale)
+
+    def connect_s(self, scale: Scale) -> float:
+        """How long a configuration's first call may take to set up its connections."""
+        return 0.0
 
     def launch(self, batch: Batch) -> Iterator[list[Measurement]]:
         for event in self._events(batch):
@@ -314,69 +303,19 @@ class LiveBackend(Backend):
         return Job(library=self.name, scale=batch.scale, arguments=arguments, env=env)
 
     def _events(self, batch: Batch) -> Iterator[remote.Event]:
-        self._launches += 1
-        plan_path = self.work / f"plan-{os.getpid()}-{self._launches}.json"
-        job = self.job(batch, plan_path)
-        command = self.launcher.command(job)
-        ours = [Path(v) for v in job.env.values() if v.startswith(f"{self.work}/")]
-        files = [path for path in ours if path.is_file()]
-        expected = remote.expected_report({**self.launcher.cluster.env, **job.env}, files)
-        # Launchers put their own folders in front of these.
-        expected = {k: v for k, v in expected.items() if k not in ("PATH", "LD_LIBRARY_PATH")}
-        remote.write_plan(plan_path, self._plan(batch, job, expected))
-        started, measuring_s = time.monotonic(), 0.0
-        trial: Trial | None = None
-        arm: int | None = None
-
-        def patience_s() -> float:
-            return self._hang_s(trial) if trial else self._start_limit_s(job.scale)
-
-        try:
-            env, log_path = self.launcher.environment(job), plan_path.with_suffix(".log")
-            for event in remote.watch(command, env, log_path, patience_s, batch.seconds_left):
-                if event["event"] == "hello":
-                    library = {"library": self.library} if self.library else {}
-                    remote.check_hello(event, job.scale, library | expected)
-                elif event["event"] == "running":
-                    trial, arm = batch.trials[event["trial"]], event["arm"]
-                elif event["event"] == "results":
-                    arm = None
-                    measuring_s += sum(result["cost_s"] for result in event["arms"])
-                yield event
-        except BrokenLaunchError as broken:
-            broken.cell = trial.cell if trial else None
-            broken.config = trial.arms()[arm][0] if trial and arm is not None else None
-            raise
-        finally:
-            plan_path.unlink(missing_ok=True)
-        if batch.seconds_left() > 0:
-            self._overheads_s[batch.scale].append(time.monotonic() - started - measuring_s)
-
-    def _plan(self, batch: Batch, job: Job, expected: Mapping[str, str]) -> dict[str, Any]:
-        return {
-            "ranks": job.scale.ranks,
-            "nodes": job.scale.nodes,
-            "probe": not self.facts,
-            "options": self.options(batch),
-            "seed": batch.seed,
-            "seconds": min(batch.seconds_left() - self.launch_cost_s(batch.scale), 1e9),
-            "hang_s": _START_LIMIT_S,
-            "thorough": batch.thorough,
-            "under_load": self.spec.under_load,
-            "keep": self.spec.keep,
-            "check_env": [name for name in expected if not name.startswith("/")],
-            "check_files": [name for name in expected if name.startswith("/")],
-            "trials": [
-                {
-                    "collective": trial.cell.collective,
-                    "bytes": trial.cell.bytes,
-                    "careful": trial.careful,
-                    "hang_s": self._hang_s(trial),
-                    "settings": [self._arm(batch, trial.cell, *arm) for arm in trial.arms()],
-                }
-                for trial in batch.trials
-            ],
-        }
+        plan_path = self._conversation.next_plan_path()
+        request = Request(
+            batch=batch,
+            job=self.job(batch, plan_path),
+            plan_path=plan_path,
+            library=self.library if self.facts else "",
+            options=self.options(batch),
+            setting=partial(self._arm, batch),
+            launch_s=self.launch_cost_s(batch.scale),
+            connect_s=self.connect_s(batch.scale),
+            in_host_memory=self.in_host_memory,
+        )
+        return self._conversation.events(request)
 
     def _arm(self, batch: Batch, cell: Cell, config: Config, control: bool) -> dict[str, Any]:
         if not config:
@@ -384,14 +323,6 @@ class LiveBackend(Backend):
         if "reference" in config:
             return dict(config)
         return settings.DEPLOYED if batch.deployed else self.setting(cell, config)
-
-    def _hang_s(self, trial: Trial) -> float:
-        """Long enough for a slow candidate, and short enough that a hang cannot eat the budget."""
-        return min(max(self.spec.budget / 20, 3.0), 60.0) + 5 * trial.expected_s
-
-    def _start_limit_s(self, scale: Scale) -> float:
-        known_s = self.launch_cost_s(scale)
-        return max(30.0, 10 * known_s) if known_s else _START_LIMIT_S
 
     def _measurement(
         self, cell: Cell, config: Config, control: bool, result: Mapping[str, Any]

@@ -26,6 +26,7 @@ from autotune.profile.nccl import ALGORITHMS, MIN_VERSION, PROTOCOLS, RULED_COLL
 from autotune.profile.targets import TARGETS
 
 _MOST_SHARING = 16
+_LEAST_CONNECT_S = 20.0
 _INSTALL_TORCH = 'Use the Python of your training job, or install torch: pip install "torch>=2.4"'
 
 
@@ -60,6 +61,7 @@ class Nccl(LiveBackend):
     def __init__(self, spec: Spec, launcher: Launcher, work: Path) -> None:
         super().__init__(spec, launcher, work)
         self.element_bytes = DTYPE_BYTES[spec.dtype]
+        self.in_host_memory = spec.device == "cpu"
         if spec.share_gpu or spec.device == "cpu":
             self.default_sizes = grid.DEFAULT_SIZES
         self._resources = ExitStack()
@@ -174,6 +176,10 @@ class Nccl(LiveBackend):
             cores_per_node=None,
             metadata={**system.metadata, **details},
         )
+
+    def connect_s(self, scale: Scale) -> float:
+        """NCCL connects each algorithm on its first use, which can take as long as a launch."""
+        return max(_LEAST_CONNECT_S, self.launch_cost_s(scale)) * (self.spec.device == "gpu")
 
     def uses_sockets(self) -> bool:
         return bool(self.facts["network"] == "Socket")

@@ -62,7 +62,7 @@ def watch(
                 if event["event"] == "hello":
                     process.note_descendants()
                 elif event["event"] == "done":
-                    process.wait(_EXIT_S)
+                    process.wait(min(_EXIT_S, max(seconds_left(), 0) + _OVERRUN_S))
                     return
                 yield event
                 heard_at = time.monotonic()

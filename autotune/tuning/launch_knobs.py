@@ -12,7 +12,7 @@ from autotune.backends.base import Trial
 from autotune.core.cell import Cell
 from autotune.core.config import DEFAULT, Config
 from autotune.core.errors import plural
-from autotune.core.measurement import Gain, Pair, Phase
+from autotune.core.measurement import Gain, Measurement, Pair, Phase, Status
 from autotune.core.spec import Spec
 from autotune.core.units import format_duration
 from autotune.profile.model import Profile, Rule
@@ -40,6 +40,11 @@ class Deployed:
 def least_budget_s(one_round_s: float) -> float:
     """The budget from which launch knobs are searched, with room for a round being misjudged."""
     return 1.3 * _LEAST_ROUNDS * one_round_s / _SHARE
+
+
+def without_faults(rules: Sequence[Rule], measurements: Sequence[Measurement]) -> list[Rule]:
+    failed = {(m.cell.collective, m.config) for m in measurements if m.status.is_fault}
+    return [rule for rule in rules if (rule.collective, rule.config) not in failed]
 
 
 class LaunchKnobs:
@@ -72,7 +77,10 @@ class LaunchKnobs:
         if "winner" not in self._checkpoint:
             pair_s = 2 * round_s(session, thorough=True)
             series = 1 + self._has_per_call + bool(unlocking)
-            pairs = int(_SHARE_FOR_PAIRS * session.seconds_left(until_s) / (series * pair_s))
+            left_s = session.seconds_left(until_s)
+            if session.stop.reason:
+                return DEFAULT
+            pairs = int(_SHARE_FOR_PAIRS * left_s / (series * pair_s))
             pairs = self._checkpoint["pairs"] = min(max(pairs, _LEAST_PAIRS), _MOST_PAIRS)
             winner = survey(
                 session, self._spec, knobs, self._weights, until_s - series * pairs * pair_s
@@ -128,11 +136,9 @@ class LaunchKnobs:
             self._run_pairs("with rules", env, rules)
         evidence = Evidence(paired(self._session.measurements, env))
         # Where the environment is there to let rules work, a rule that merely draws level stays.
-        keeps_all = any(
-            k.unlocks_rules and k.name in env for k in self._session.backend.launch_knobs()
-        )
+        keeps_all = self.unlocks_rules(env)
         proven = []
-        for rule in rules:
+        for rule in without_faults(rules, self._session.measurements):
             pairs = [(cell, rule.config) for cell in rule.measured_cells()]
             if all(evidence.launches(pair) >= _LEAST_PAIRS for pair in pairs) and (
                 keeps_all or evidence.is_confirmed(pairs, self._spec.margin)
@@ -140,6 +146,18 @@ class LaunchKnobs:
                 proven.append(replace(rule, gain=evidence.gain(pairs)))
         gain = self._judge(env, proven)
         return Deployed(env=env, env_gain=gain, rules=proven) if gain else Deployed()
+
+    def unlocks_rules(self, env: Config) -> bool:
+        return any(k.unlocks_rules and k.name in env for k in self._session.backend.launch_knobs())
+
+    def fault_under(self, env: Config) -> Measurement | None:
+        """A failure of the default under an environment, or wrong data under a part of it."""
+        for m in self._session.measurements:
+            if m.status.is_fault and m.env and not m.config:
+                is_part = m.env.items() <= env.items()
+                if m.env == env or (is_part and m.status is Status.WRONG):
+                    return m
+        return None
 
     def _passes(self, env: Config, rules: Sequence[Rule]) -> bool:
         self._run_pairs(f"screen {env}", env, rules)
@@ -197,11 +215,16 @@ class LaunchKnobs:
     def _objection(
         self, env: Config, evidence: Evidence, pairs: Sequence[Pair], expected: Sequence[Pair]
     ) -> str | None:
-        faults = (m for m in self._session.measurements if m.env == env and m.status.is_fault)
-        if fault := next((m for m in faults if not m.config), None):
+        if fault := self.fault_under(env):
             return f"{fault.cell} failed under it ({fault.status})"
         if not pairs:
             return "there was no time to confirm it"
+        # It applies to every cell, and the one that ran out of time may be the one it slows.
+        measurements = self._session.measurements
+        too_large = {m.cell for m in measurements if _cannot_run_untouched(m)}
+        if unseen := set(self._session.record.cells) - too_large - {cell for cell, _ in pairs}:
+            count = plural(len(unseen), "cell")
+            return f"there was no time to confirm it in {count}, such as {min(unseen)}"
         if not self._spec.allow_slower:
             others = [pair for pair in pairs if pair not in expected]
             slower = clearly_slower(evidence, pairs)
@@ -217,3 +240,7 @@ class LaunchKnobs:
         if overall <= 0 or not evidence.is_confirmed(expected, self._spec.margin):
             return "its gain did not hold in fresh launches"
         return None
+
+
+def _cannot_run_untouched(m: Measurement) -> bool:
+    return m.status is Status.UNAVAILABLE and not m.config and not m.env

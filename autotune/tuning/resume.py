@@ -64,9 +64,10 @@ def check_same_system(record: Record, system: System, out: Path) -> None:
 
 def reopen(record: Record, spec: Spec) -> bool:
     """Let a finished run search on, if it now has more time than it had."""
-    if spec.budget <= record.checkpoint["budget_s"]:
+    # Without its measurements the run could only lose the rules that it has.
+    if spec.budget <= record.checkpoint["budget_s"] or spec.keep == "none":
         return False
-    record.finished = False
+    record.finished, record.checkpoint["reopened"] = False, True
     record.notes = [note for note in record.notes if not note.startswith("The budget ")]
     for key in ("searched", "search", "per_call_s"):
         record.checkpoint.pop(key, None)

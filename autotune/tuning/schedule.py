@@ -19,9 +19,9 @@ class Schedule:
     confirm_rounds: int
 
 
-def schedule_for(seconds: float, round_overhead_s: float) -> Schedule:
-    """As many rounds as leave most of the time for measuring."""
-    most = MOST_SEARCH_ROUNDS + MOST_CONFIRM_ROUNDS
+def schedule_for(seconds: float, round_overhead_s: float, other_rounds: int = 0) -> Schedule:
+    """As many rounds as leave most of the time for measuring. `other_rounds` count to the most."""
+    most = MOST_SEARCH_ROUNDS + MOST_CONFIRM_ROUNDS - other_rounds
     affordable = _SHARE_FOR_LAUNCHING * seconds / round_overhead_s if round_overhead_s else most
     rounds = min(max(round(affordable), LEAST_CONFIRM_ROUNDS + 1), most)
     confirm_rounds = min(max((rounds + 1) // 2, LEAST_CONFIRM_ROUNDS), MOST_CONFIRM_ROUNDS)

@@ -32,9 +32,10 @@ class Search:
         """Measure, and give the choices that deserve confirmation. `progress` is checkpointed."""
         session, overhead_s = self._session, self._overhead_s
         rounds = schedule.search_rounds + schedule.confirm_rounds
-        measuring_s = progress.setdefault(
-            "measuring_s", session.seconds_left() - rounds * overhead_s
-        )
+        left_s = session.seconds_left()
+        if session.stop.reason:
+            return []
+        measuring_s = progress.setdefault("measuring_s", left_s - rounds * overhead_s)
         for number in range(progress.get("rounds", 0), schedule.search_rounds):
             choices, rounds_left = self.choices(), schedule.search_rounds - number
             if number >= schedule.search_rounds / 2:
@@ -62,6 +63,8 @@ class Search:
     def run_round(self, spare_s: float, rounds_left: int = 1, reserve_s: float = 0.0) -> bool:
         """Spend one round's share of the spare time, and say whether the search goes on."""
         session, state = self._session, self._state
+        if spare_s <= 0:
+            return False
         state.seconds_left = spare_s + reserve_s
         chosen = self._strategy.propose(state, spare_s / rounds_left, spare_s)
         if not chosen:

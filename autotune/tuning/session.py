@@ -10,7 +10,7 @@ from autotune.backends.base import Backend, Batch, BrokenLaunchError, Trial
 from autotune.core.cell import Cell, Scale
 from autotune.core.config import DEFAULT, Config
 from autotune.core.errors import AutotuneError
-from autotune.core.measurement import Measurement, Phase
+from autotune.core.measurement import Measurement, Phase, Status
 from autotune.profile.model import Profile
 from autotune.search.costs import Costs
 from autotune.store import journal
@@ -164,6 +164,8 @@ class Session:
                     )
                     return
                 if broken.cell in pending:
+                    if batch.deployed:
+                        _blame_the_rule(broken, pending[broken.cell])
                     self._set_aside(phase, batch.env, broken, pending)
                     continue
                 if broken.cell:  # It broke between two trials, so the launch itself works.
@@ -201,6 +203,8 @@ class Session:
         journal.append(self.folder.journal_path, results)
         for result in results:
             result.raw = None
+            if result.status is Status.UNAVAILABLE and result.detail and not result.config:
+                self.note(f"{result.cell} was not measured: {result.detail}.")
         self.measurements += results
         self.costs.add(results)
         self._show(phase)
@@ -214,6 +218,13 @@ class Session:
                 measurements=self.stored(),
             )
         )
+
+
+def _blame_the_rule(broken: BrokenLaunchError, trial: Trial) -> None:
+    """A rule that hangs only now and then would pass a second try, and ship."""
+    if broken.config is None and len(trial.candidates) == 1:
+        broken.config = trial.candidates[0]
+        broken.detail += ", while it took turns with the default"
 
 
 def _fault(cell: Cell, broken: BrokenLaunchError) -> Measurement:

@@ -9,13 +9,13 @@ from autotune.core.config import Config
 from autotune.core.errors import plural
 from autotune.core.measurement import Measurement, Phase
 from autotune.core.spec import Spec
-from autotune.profile.document import save_profile
+from autotune.profile.document import load_profile, save_profile
 from autotune.profile.model import Cost, Profile
 from autotune.search.registry import STRATEGIES
 from autotune.search.state import SearchState
 from autotune.tuning.confirming import Confirmation
 from autotune.tuning.edges import EDGE_WEIGHT
-from autotune.tuning.launch_knobs import Deployed, LaunchKnobs
+from autotune.tuning.launch_knobs import Deployed, LaunchKnobs, without_faults
 from autotune.tuning.proposal import Choice
 from autotune.tuning.schedule import Schedule, scales_that_fit, schedule_for
 from autotune.tuning.searching import Search
@@ -36,17 +36,19 @@ class Stages:
     def run(self) -> Profile:
         session, record = self.session, self.session.record
         self._drop_scales_that_do_not_fit()
-        has_per_call = any(session.candidates(record.cells).values())
+        candidates = session.candidates(record.cells).values()
+        has_per_call = any(candidates)
         knobs = LaunchKnobs(session, self.spec, self.weights, has_per_call)
         env = knobs.choose(self._quick_search)
         session.reserved_s = knobs.reserve_s(env)
         state = self._state(env)
-        seconds = (
-            record.checkpoint.setdefault("per_call_s", session.seconds_left())
-            if not session.stop.reason
-            else 0
-        )
-        schedule = schedule_for(seconds, session.launch_cost_s(list(state.candidates())))
+        seconds = max(session.seconds_left(), 0.0)
+        if not session.stop.reason:
+            seconds = record.checkpoint.setdefault("per_call_s", seconds)
+        # The quick search takes a round, and so do cells that have only a default to measure.
+        other_rounds = knobs.unlocks_rules(env) + (not all(candidates))
+        overhead_s = session.launch_cost_s(list(state.candidates()))
+        schedule = schedule_for(seconds, overhead_s, other_rounds)
         confirmation = Confirmation(
             session, state, self._choices(state, schedule), margin=self.spec.margin
         )
@@ -59,7 +61,21 @@ class Stages:
             self._note_what_the_budget_left(state, confirmation.unsettled())
             for advice in session.backend.advice(deployed.env):
                 session.note(advice)
+        elif record.checkpoint.get("reopened"):
+            deployed = self._finished_before(knobs) or deployed
         return self._write(deployed)
+
+    def _finished_before(self, knobs: LaunchKnobs) -> Deployed | None:
+        """A run that is stopped in its extra time keeps its result, less what has since failed."""
+        path = self.session.folder.profile_path
+        if not path.exists():
+            return None
+        before = load_profile(path)
+        env = Config(before.env)
+        if env and knobs.fault_under(env):
+            return None
+        rules = without_faults(before.rules, self.session.measurements)
+        return Deployed(env=env, env_gain=before.env_gain, rules=rules)
 
     def _drop_scales_that_do_not_fit(self) -> None:
         """Better confirmed rules at some scales than an unconfirmed search at all."""

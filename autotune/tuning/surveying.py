@@ -47,6 +47,8 @@ def survey(
     journal.drop_torn_line(path)
     study = LaunchStudy(path, knobs, spec.seed)
     affordable = session.seconds_left(until_s) / round_s(session) - 1
+    if session.stop.reason:
+        return DEFAULT
     planned = checkpoint.setdefault(
         "planned_trials", min(int(0.8 * affordable), _TRIALS_PER_KNOB * len(knobs))
     )

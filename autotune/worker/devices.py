@@ -13,8 +13,8 @@ import torch
 from autotune.worker import machine
 from autotune.worker.load import Overlap, host_load
 
-# Longer than torch takes to enqueue a collective, at any clock rate of today's GPUs.
-_ENQUEUE_CYCLES = 100_000
+# 125 us at 2 GHz. It has to outlast torch enqueuing one call, or a batched send and receive.
+_ENQUEUE_CYCLES = 250_000
 _SIDE = 2048
 
 

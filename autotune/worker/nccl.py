@@ -15,7 +15,7 @@ import torch.distributed as dist
 
 from autotune.worker import data
 from autotune.worker.devices import Cpu, Gpu
-from autotune.worker.library import DEPLOYED, Setting, Times, UnavailableError
+from autotune.worker.library import DEFAULT, DEPLOYED, Setting, Times, UnavailableError
 from autotune.worker.torch_transport import TorchTransport, exchange
 
 # The names of (rank, ranks, rank on the node) under torchrun, Open MPI, MPICH and Slurm. An inner
@@ -89,14 +89,21 @@ class Torch:
             members = [list(range(first, self.size, count)) for first in range(count)]
             groups = [dist.new_group(ranks, timeout=_TIMEOUT) for ranks in members]
             self.members, self.group = members[self.rank % count], groups[self.rank % count]
+        self._connect(self.group)
+
+    def _connect(self, group: Any) -> None:
+        """torch makes a communicator in its first call, which must not look like a hang."""
+        self.plugin.switch(DEFAULT)
+        dist.all_reduce(torch.zeros(1, device=self.device.device), group=group)
+        self.device.wait()
 
     def facts(self) -> dict[str, Any]:
         # torch lets two ranks talk alone only in a group that has already made a collective call.
-        dist.all_reduce(torch.zeros(1, device=self.device.device))
+        self._connect(dist.group.WORLD)
         offered = {}
         for collective in self._probed:
             operation = self.prepare(collective, 1024 * len(self.members))
-            operation.select({"use": "default"})
+            operation.select(DEFAULT)
             operation.is_correct()
             offered[collective] = operation.ran().get("offered", 0)
         log = Path(os.environ.get("NCCL_DEBUG_FILE", "").replace("%p", str(os.getpid())))
@@ -110,7 +117,10 @@ class Torch:
         }
 
     def prepare(self, collective: str, size: int) -> TorchOperation:
-        return TorchOperation(self, collective, size)
+        try:
+            return TorchOperation(self, collective, size)
+        except torch.cuda.OutOfMemoryError:
+            raise MemoryError from None
 
     def transport(self) -> TorchTransport:
         return TorchTransport(self.device, self.dtype, self.members, self.group, self.side)

@@ -19,7 +19,6 @@ from autotune.worker.trial import Trial
 
 
 def run_plan(library: Library, plan: dict[str, Any]) -> None:
-    started = time.monotonic()
     _introduce(library, plan)
     if library.size != plan["ranks"]:
         return
@@ -29,6 +28,8 @@ def run_plan(library: Library, plan: dict[str, Any]) -> None:
         facts["screen"] = screen(library, plan["nodes"]) if plan["nodes"] > 1 else {}
         if library.rank == 0:
             events.emit("facts", **facts, machine=machine.describe())
+    # The tuner has already taken a launch's set-up off the plan's time.
+    started = time.monotonic()
     shuffler = random.Random(plan["seed"])
     gc.disable()  # A collection would land in somebody's sample.
     for number, request in enumerate(plan["trials"]):

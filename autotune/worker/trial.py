@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import random
 import signal
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +19,9 @@ from autotune.worker.reference import WithReferences
 
 # How many times slower than the default a candidate must be to go after one round, two, three.
 _CLEARLY_SLOW = (3.0, 1.6, 1.3)
+# A rank holds what it sends, receives and expects, and the library may take a copy too.
+_COPIES = 4
+_ALWAYS_FITS_BYTES = 2**20
 
 
 @dataclass
@@ -57,7 +62,11 @@ class Trial:
         default = self._arms[0]
         self._announce(default)
         cell = self._request["collective"], self._request["bytes"]
-        operation = self._library.prepare(*cell)
+        operation = self._prepare(*cell)
+        if operation is None:
+            default.status, default.detail = "unavailable", "its buffers do not fit in memory"
+            self._report([default])
+            return
         if any("reference" in arm.setting for arm in self._arms):
             operation = self._references = WithReferences(self._library, operation, *cell)
         self._check(operation, default)
@@ -79,6 +88,19 @@ class Trial:
             checked.append(arm)
         self._race(operation, [arm for arm in checked if arm.status == "ok"], call_us, shuffler)
         self._report(checked)
+
+    def _prepare(self, collective: str, size: int) -> Operation | None:
+        """None on all ranks if any of them lacks the memory."""
+        if size <= _ALWAYS_FITS_BYTES:
+            return self._library.prepare(collective, size)
+        # The kernel would grant too much, and later kill some process on the node for it.
+        on_node = _COPIES * size * self._plan["ranks"] // self._plan["nodes"]
+        if self._plan["in_host_memory"] and self._anywhere(on_node > _available_bytes()):
+            return None
+        operation = None
+        with suppress(MemoryError):
+            operation = self._library.prepare(collective, size)
+        return None if self._anywhere(operation is None) else operation
 
     def _check(self, operation: Operation, arm: _Arm) -> None:
         wrong = unavailable = False
@@ -166,3 +188,11 @@ class Trial:
 
     def _anywhere(self, condition: bool) -> bool:
         return bool(self._library.slowest(np.array([float(condition)]))[0])
+
+
+def _available_bytes() -> float:
+    with suppress(OSError), open("/proc/meminfo") as file:
+        for line in file:
+            if line.startswith("MemAvailable:"):
+                return 1024 * int(line.split()[1])
+    return math.inf

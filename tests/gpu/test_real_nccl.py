@@ -9,7 +9,6 @@ import pytest
 
 from autotune.backends.nccl import visible_gpus
 from autotune.backends.shared_gpu import LOOPBACK_ENV, private_mps
-from autotune.core.measurement import Status
 from autotune.profile.document import load_profile
 from autotune.store.folder import RunFolder
 from tests.support.cli import ROOT, autotune
@@ -89,7 +88,7 @@ def test_tuning_records_what_nccl_ran(tuned):
 
     assert load_profile(tuned).labels == ("loopback",)
     assert {m.cell.ranks for m in timed if m.config} == {2, 4}
-    assert not [m for m in measurements if m.status in (Status.WRONG, Status.CRASHED)]
+    assert not [m for m in measurements if m.status.is_fault]
     assert all(m.ran == m.config if m.config else m.ran for m in timed)
 
 

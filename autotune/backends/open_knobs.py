@@ -1,0 +1,36 @@
+"""Which knobs may be searched: those that the spec asks for and the site has left open."""
+
+from autotune.core.config import Config
+from autotune.core.space import LaunchKnob, Space
+from autotune.core.spec import Spec
+from autotune.launchers.base import Launcher
+from autotune.profile.command import settings_in
+from autotune.profile.targets import TARGETS
+
+
+class OpenKnobs:
+    def __init__(self, space: Space, spec: Spec, launcher: Launcher) -> None:
+        self._space, self._launcher = space, launcher
+        self._named = {name.lower() for name in spec.knobs}
+        # NCCL's algorithm and protocol are one choice.
+        if self._named & {"algorithm", "protocol"}:
+            self._named |= {"algorithm", "protocol"}
+        self._locked = {name.lower() for name in launcher.cluster.locked}
+
+    def allow(self, config: Config) -> bool:
+        return all(map(self._is_open, config))
+
+    def launch_knobs(self) -> list[LaunchKnob]:
+        pinned = self.pinned()
+        return [k for k in self._space.launch if self._is_open(k.name) and k.name not in pinned]
+
+    def pinned(self) -> list[str]:
+        """The launch knobs that the site sets itself."""
+        site = self._launcher.site
+        in_options = settings_in(["mpiexec", *self._launcher.cluster.launcher_args])
+        variables = {*site, *in_options, *TARGETS[self._space.library].configured(site)}
+        return [knob.name for knob in self._space.launch if knob.name in variables]
+
+    def _is_open(self, knob: str) -> bool:
+        name = knob.lower()
+        return name not in self._locked and (not self._named or name in self._named)

@@ -1,0 +1,85 @@
+"""Launches that start slowly, are stopped at once, or are asked for more memory than there is."""
+
+import math
+import sys
+import time
+
+import psutil
+import pytest
+
+from autotune.backends.base import Batch, Trial
+from autotune.backends.registry import backend_for
+from autotune.core.cell import Cell
+from autotune.core.errors import AutotuneError
+from autotune.core.measurement import Status
+from autotune.core.spec import Spec
+from autotune.launchers.cluster import Cluster
+
+# As with NCCL, a process's first sum takes long: longer than the 3 s that make a hang here.
+SLOW_TO_CONNECT = """
+import os, time
+if "RANK" in os.environ:
+    import torch.distributed as dist
+    real, delays = dist.all_reduce, [4]
+    def all_reduce(tensor, op=dist.ReduceOp.SUM, group=None):
+        if op == dist.ReduceOp.SUM and delays and "NCCL_DEBUG_FILE" not in os.environ:
+            time.sleep(delays.pop())
+        return real(tensor, op, group)
+    dist.all_reduce = all_reduce
+"""
+
+
+@pytest.fixture
+def backend(tmp_path):
+    return backend_for(Spec(backend="openmpi", ranks=2, sizes="1KiB"), Cluster(), tmp_path)
+
+
+def never_start(backend, monkeypatch):
+    stuck = [sys.executable, "-c", "import time; time.sleep(600)"]
+    monkeypatch.setattr(backend.launcher, "command", lambda job: stuck)
+
+
+def test_a_stop_ends_the_first_launch(backend, monkeypatch):
+    never_start(backend, monkeypatch)
+    backend.is_stopped = lambda: True
+    before = psutil.Process().children()
+
+    with pytest.raises(AutotuneError, match="stopped during the first launch"):
+        backend.open()
+    assert psutil.Process().children() == before
+
+
+def test_a_launch_that_is_cut_off_while_starting_raises_the_estimate(backend, monkeypatch):
+    backend.open()
+    cell = backend.cells()[0]
+    believed_s = backend.launch_cost_s(cell.scale)
+    never_start(backend, monkeypatch)
+    end = time.monotonic() + believed_s
+    batch = Batch(
+        scale=cell.scale, trials=[Trial(cell=cell)], seconds_left=lambda: end - time.monotonic()
+    )
+
+    assert list(backend.launch(batch)) == []
+    assert believed_s < backend.launch_cost_s(cell.scale) <= 2 * believed_s
+
+
+def test_a_cell_too_large_for_memory_is_left_out_and_the_launch_goes_on(backend):
+    backend.open()
+    small = backend.cells()[0]
+    huge = Cell(collective="allreduce", nodes=1, ranks=2, bytes=2**50)
+    trials = [Trial(cell=huge), Trial(cell=small)]
+    batch = Batch(scale=small.scale, trials=trials, seconds_left=lambda: math.inf)
+
+    assert [m.status for (m,) in backend.launch(batch)] == [Status.UNAVAILABLE, Status.OK]
+
+
+def test_making_a_communicator_is_not_taken_for_a_hang(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(SLOW_TO_CONNECT)
+    cluster = Cluster(env={"PYTHONPATH": str(tmp_path), "GLOO_SOCKET_IFNAME": "lo"})
+    spec = Spec(backend="nccl", device="cpu", ranks=2, sizes="1KiB", collectives="allreduce")
+    backend = backend_for(spec, cluster, tmp_path / "work")
+    backend.open()
+    (cell,) = backend.cells()
+    batch = Batch(scale=cell.scale, trials=[Trial(cell=cell)], seconds_left=lambda: math.inf)
+
+    assert [m.status for (m,) in backend.launch(batch)] == [Status.OK]
