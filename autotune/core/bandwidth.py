@@ -18,3 +18,9 @@ def algorithm_gbs(cell: Cell, time_us: float) -> float:
 def bus_gbs(cell: Cell, time_us: float) -> float:
     """The rate on one rank's link, which compares with the hardware's whatever the ranks."""
     return algorithm_gbs(cell, time_us) * bus_factor(cell.collective, cell.ranks)
+
+
+def format_gbs(rate: float) -> str:
+    if rate >= 999.5:
+        return f"{rate:,.0f} GB/s"
+    return f"{rate:.3g} GB/s" if rate >= 0.1 else f"{rate * 1e3:.3g} MB/s"

@@ -41,12 +41,6 @@ def longest_tails(summary: Summary) -> list[tuple[Cell, Tail, float]]:
     return [longest[name] for name in sorted(longest, key=collective_order)]
 
 
-def format_gbs(rate: float) -> str:
-    if rate >= 999.5:
-        return f"{rate:,.0f} GB/s"
-    return f"{rate:.3g} GB/s" if rate >= 0.1 else f"{rate * 1e3:.3g} MB/s"
-
-
 def _reach(times_us: dict[Cell, float]) -> Reach:
     # An empty call often returns without sending anything.
     smallest = min(times_us, key=lambda cell: (not cell.bytes, cell.bytes))

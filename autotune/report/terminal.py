@@ -11,10 +11,11 @@ from rich.table import Table
 from rich.text import Text
 
 from autotune.analysis.summary import Basis, Outcome, Summary
+from autotune.core.bandwidth import format_gbs
 from autotune.core.units import format_size, format_time_us
 from autotune.report.faults import faults
 from autotune.report.grid import OVERSUBSCRIBED_MARK, Grid, any_oversubscribed, grids
-from autotune.report.health import format_gbs, reaches
+from autotune.report.health import reaches
 from autotune.report.swatch import MUTED, SYMBOLS, Swatch, swatch, symbol_legend
 from autotune.report.text import printable, shorten
 from autotune.report.verdict import Verdict, ratio_name, verdict

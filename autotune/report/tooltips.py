@@ -5,11 +5,10 @@ from typing import TypedDict
 
 from autotune.analysis.diagnosis.tails import Tail
 from autotune.analysis.summary import CellResult, Summary
-from autotune.core.bandwidth import bus_gbs
+from autotune.core.bandwidth import bus_gbs, format_gbs
 from autotune.core.config import Config
 from autotune.core.errors import plural
 from autotune.core.units import format_size, format_time_us
-from autotune.report.health import format_gbs
 from autotune.report.swatch import MEANINGS
 from autotune.report.text import printable, shorten
 

@@ -3,10 +3,11 @@
 import math
 import statistics
 
+from autotune.core.bandwidth import bus_factor
 from autotune.workloads.model import Call, Workload
 
 # A plain cluster. Only the ratio matters: a step costs as much as sending 50 kB.
-STEP_LATENCY_US = 5.0
+_STEP_LATENCY_US = 5.0
 _BYTES_PER_US = 10_000.0
 
 
@@ -24,15 +25,8 @@ def call_weights(workload: Workload) -> dict[Call, float]:
     return {call: time / total for call, time in times.items()}
 
 
-def bus_factor(collective: str, ranks: int) -> float:
-    """What nccl-tests multiplies the buffer by, to get the bytes through the busiest link."""
-    if collective in ("broadcast", "reduce", "sendrecv"):
-        return 1.0
-    return (ranks - 1) / ranks * (2 if collective == "allreduce" else 1)
-
-
 def guessed_latency_us(ranks: int | None) -> float:
-    return STEP_LATENCY_US * math.ceil(math.log2(max(ranks or 2, 2)))
+    return _STEP_LATENCY_US * math.ceil(math.log2(max(ranks or 2, 2)))
 
 
 def _guess_us(call: Call) -> float:

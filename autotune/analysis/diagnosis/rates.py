@@ -8,9 +8,8 @@ import numpy as np
 
 from autotune.analysis.diagnosis.curves import Curve, widest
 from autotune.analysis.diagnosis.setting import Setting
-from autotune.analysis.diagnosis.wording import format_gbs
 from autotune.analysis.findings import Finding
-from autotune.core.bandwidth import algorithm_gbs, bus_factor, bus_gbs
+from autotune.core.bandwidth import algorithm_gbs, bus_factor, bus_gbs, format_gbs
 from autotune.core.cell import Cell
 from autotune.core.units import format_size, format_time_us
 

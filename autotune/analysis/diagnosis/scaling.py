@@ -10,9 +10,9 @@ from typing import Any
 from autotune.analysis.diagnosis.curves import Curve
 from autotune.analysis.diagnosis.rates import link_share
 from autotune.analysis.diagnosis.setting import Setting
-from autotune.analysis.diagnosis.wording import first_lines, format_gbs
+from autotune.analysis.diagnosis.wording import first_lines
 from autotune.analysis.findings import Finding
-from autotune.core.bandwidth import bus_factor, bus_gbs
+from autotune.core.bandwidth import bus_factor, bus_gbs, format_gbs
 from autotune.core.units import format_size, format_time_us
 
 _LARGE_BYTES, _SMALL_BYTES = 2**20, 2**16

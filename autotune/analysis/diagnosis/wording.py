@@ -14,9 +14,3 @@ def first_names(names: Iterable[str], most: int = 3) -> str:
     if len(distinct) > most + 1:
         distinct = [*distinct[:most], f"{len(distinct) - most:,} more"]
     return " and ".join(filter(None, [", ".join(distinct[:-1]), *distinct[-1:]]))
-
-
-def format_gbs(rate: float) -> str:
-    if rate < 0.1:
-        return f"{rate * 1e3:.3g} MB/s"
-    return f"{rate:,.0f} GB/s" if rate >= 999.5 else f"{rate:.3g} GB/s"

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from autotune.analysis.job.schedule import Schedule
+from autotune.core.bandwidth import bus_factor
 from autotune.workloads.model import Call, Workload
-from autotune.workloads.weights import bus_factor, call_weights
+from autotune.workloads.weights import call_weights
 
 _Key = TypeVar("_Key", bound=Hashable)
 
