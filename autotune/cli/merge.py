@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from autotune.core.errors import plural
-from autotune.core.new_file import write_new
+from autotune.core.files import write_new
 from autotune.profile import merging
 from autotune.profile.document import load_profile, to_json
 

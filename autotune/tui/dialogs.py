@@ -12,8 +12,7 @@ from textual.screen import ModalScreen
 from textual.widgets import Input, Static
 
 from autotune.core.errors import InputError
-from autotune.core.files import write_atomically
-from autotune.core.new_file import write_new
+from autotune.core.files import write_atomically, write_new
 from autotune.core.spec import Spec
 from autotune.report.text import printable
 from autotune.tui.request import spec_text, typed_path

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from autotune.core.errors import InputError
-from autotune.core.new_file import write_new
+from autotune.core.files import write_new
 from autotune.core.spec import Spec, build_spec
 from autotune.core.userfile import validate
 from autotune.launchers.cluster import load_cluster

@@ -10,7 +10,7 @@ from typing import Any
 
 from autotune.core.environment import for_the_record, shown
 from autotune.core.errors import InputError
-from autotune.core.new_file import check_is_new
+from autotune.core.files import check_is_new
 from autotune.profile.command import settings_in
 from autotune.profile.document import to_json
 from autotune.tuning.comparing.job import Outcome, Trial

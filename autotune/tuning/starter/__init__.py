@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from autotune.core.new_file import check_is_new, write_new
+from autotune.core.files import check_is_new, write_new
 from autotune.tuning.starter.detection import detect
 from autotune.tuning.starter.draft import Draft
 from autotune.tuning.starter.pico import convert
