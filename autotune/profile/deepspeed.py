@@ -4,7 +4,6 @@ It passes on only names that start with NCCL, UCX and a few more, plus the lines
 environment file, which win (deepspeed/launcher/runner.py, read at 0.20.3).
 """
 
-import hashlib
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -13,6 +12,7 @@ from pathlib import Path
 from autotune.core.errors import InputError
 from autotune.core.files import read_text, write_atomically
 from autotune.profile.command_line import read_launch
+from autotune.profile.digest import digest
 
 ENV_FILE = "DS_ENV_FILE"
 _DEFAULT_HOSTFILE = "/job/hostfile"
@@ -70,7 +70,7 @@ def forwarding_file(
     text = "".join(f"{name}={value}\n" for name, value in lines.items())
     # People keep tokens in that file, so the copy is private and not beside a shared profile.
     folder = Path(site.get("XDG_CACHE_HOME") or Path.home() / ".cache", "autotune", "deepspeed")
-    path = folder.absolute() / f"{hashlib.sha256(text.encode()).hexdigest()[:16]}.env"
+    path = folder.absolute() / f"{digest(text.encode())}.env"
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_atomically(path, text)

@@ -1,6 +1,5 @@
 """Turning a profile into the environment of one job."""
 
-import hashlib
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -10,6 +9,7 @@ from pathlib import Path
 from autotune.core.errors import InputError, plural
 from autotune.core.files import write_atomically
 from autotune.core.system import CAVEATS
+from autotune.profile.digest import digest
 from autotune.profile.model import Profile, Rule, prediction_warnings
 from autotune.profile.target import Environment, Target
 from autotune.profile.targets import target_of
@@ -149,9 +149,8 @@ def _places(profile: Profile, folder: Path | None) -> list[Path]:
 
 def _store(files: Mapping[str, bytes], places: Sequence[Path]) -> Path:
     """Name the folder by its content, so that a running job's files never change."""
-    digest = hashlib.sha256(b"\0".join(files.values())).hexdigest()[:16]
     for place in places:
-        folder = place / digest
+        folder = place / digest(*files.values())
         try:
             folder.mkdir(parents=True, exist_ok=True)
             for name, content in files.items():

@@ -1,6 +1,5 @@
 """What every export format takes and gives."""
 
-import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
@@ -38,7 +37,3 @@ class Exporter:
 def library_version(profile: Profile) -> tuple[int, ...]:
     """Empty where the fingerprint does not say."""
     return version_tuple(profile.fingerprint.get("library", ""))
-
-
-def digest(*contents: bytes) -> str:
-    return hashlib.sha256(b"\0".join(contents)).hexdigest()[:16]

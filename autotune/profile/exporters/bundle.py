@@ -3,8 +3,9 @@
 import shlex
 
 from autotune.profile import mpich, nccl, openmpi
+from autotune.profile.digest import digest
 from autotune.profile.document import FILE_NAME, to_json
-from autotune.profile.exporters.base import Export, Request, digest
+from autotune.profile.exporters.base import Export, Request
 from autotune.profile.exporters.nccl_variables import CHOICES
 from autotune.profile.exporters.payload import Payload, payload_of
 

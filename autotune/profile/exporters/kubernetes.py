@@ -7,7 +7,8 @@ import textwrap
 
 from autotune.core.errors import InputError
 from autotune.profile import nccl, openmpi
-from autotune.profile.exporters.base import Export, Request, digest
+from autotune.profile.digest import digest
+from autotune.profile.exporters.base import Export, Request
 from autotune.profile.exporters.payload import Payload, payload_of
 
 MOUNT = "/opt/autotune"
