@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autotune.analysis.verdicts import Standing
+from autotune.analysis.verify.judge import Standing
 from autotune.backends.base import BrokenLaunchError
 from autotune.core.cell import BLOCKED, Cell
 from autotune.core.config import Config

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from autotune.analysis.paired import Change, RunPair, paired_change
+from autotune.analysis.job.paired_runs import Change, RunPair, paired_change
 from autotune.core.environment import shown
 from autotune.core.errors import InputError
 from autotune.profile import deepspeed

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from autotune.analysis.paired import CONFIDENCE
+from autotune.analysis.job.paired_runs import CONFIDENCE
 from autotune.tuning.comparing.job import Outcome, Trial
 from autotune.tuning.comparing.variations import Scaling, scaling
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
-from autotune.analysis.paired import Reading
+from autotune.analysis.job.paired_runs import Reading
 from autotune.core.errors import AutotuneError, InputError
 from autotune.core.units import format_duration
 from autotune.launchers.process import LaunchProcess

@@ -10,8 +10,8 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from autotune.analysis.verdicts import Standing, Verdict
-from autotune.analysis.verification import Verification
+from autotune.analysis.verify.judge import Standing, Verdict
+from autotune.analysis.verify.result import Verification
 from autotune.core.errors import InputError
 from autotune.core.files import write_atomically
 from autotune.core.spec import NCCL_ONLY, Spec

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from autotune.analysis.verdicts import LEAST_LAUNCHES, LEAST_PAIRS, Judge, Standing, Verdict
+from autotune.analysis.verify.judge import LEAST_LAUNCHES, LEAST_PAIRS, Judge, Standing, Verdict
 from autotune.backends.base import Trial
 from autotune.core.cell import Cell, Scale
 from autotune.core.config import DEFAULT, Config

@@ -7,7 +7,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from autotune.analysis.regression import TimeChange, Trend, default_times, time_changes
+from autotune.analysis.diff.default_times import TimeChange, Trend, default_times, time_changes
 from autotune.core.cell import Cell
 from autotune.core.config import DEFAULT, Config
 from autotune.core.errors import InputError, plural

@@ -4,7 +4,7 @@ import random
 import pytest
 from scipy import stats
 
-from autotune.analysis.paired import Reading, RunPair, paired_change
+from autotune.analysis.job.paired_runs import Reading, RunPair, paired_change
 
 
 def pairs_of(values, resolution=0.0):

@@ -7,8 +7,8 @@ from dataclasses import replace
 import pytest
 from hypothesis import given
 
-from autotune.analysis.difference import rule_changes
-from autotune.analysis.regression import Trend, time_changes
+from autotune.analysis.diff.default_times import Trend, time_changes
+from autotune.analysis.diff.difference import rule_changes
 from autotune.core.cell import Cell
 from autotune.core.config import DEFAULT, Config
 from autotune.core.landscape import load_landscape

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from autotune.analysis.verdicts import Standing, Verdict
+from autotune.analysis.verify.judge import Standing, Verdict
 from autotune.core.system import System
 from autotune.profile.model import Cost, Profile, Rule
 

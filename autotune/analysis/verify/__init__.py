@@ -1,0 +1,1 @@
+"""Judge a profile that was measured again. `tuning.verifying` does the measuring."""
