@@ -1,6 +1,7 @@
 """The `autotune` command's list of subcommands."""
 
 import logging
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -9,8 +10,8 @@ from autotune import __version__
 from autotune.cli import (
     audit,
     bench,
-    diagnose,
     compare,
+    diagnose,
     diff,
     doctor,
     export,
@@ -21,8 +22,8 @@ from autotune.cli import (
     plan,
     predict,
     profiles,
+    report,
     run,
-    runs,
     status,
     trace,
     traffic,
@@ -58,34 +59,51 @@ def _options(
 
 
 def _listed_only() -> None:
+    # `main` hands `run` to a parser of its own, before Typer is loaded.
     raise InputError("put `run` first: autotune run PROFILE -- COMMAND...")
 
 
-app.command()(init.init)
-app.command()(tune.tune)
-app.command()(plan.plan)
-app.command()(ui.ui)
-app.command("run", help=run.SUMMARY)(_listed_only)
-app.command()(status.status)
-app.command()(profiles.show)
-app.command()(profiles.explain)
-app.command()(export.export)
-app.command("import")(importing.import_logs)
-app.command()(runs.report)
-app.command()(bench.bench)
-app.command()(diagnose.diagnose)
-app.command()(verify.verify)
-app.command()(diff.diff)
-app.command()(merge.merge)
-app.command()(predict.predict)
-app.command()(trace.trace)
-app.command()(compare.compare)
-app.command()(phases.phases)
-app.command()(traffic.traffic)
-app.command()(workload.workload)
-app.command()(whatif.whatif)
-app.command()(doctor.doctor)
-app.command()(audit.audit)
+_PANELS: dict[str, dict[str, Callable[..., None]]] = {
+    "Tune": {
+        "doctor": doctor.doctor,
+        "init": init.init,
+        "plan": plan.plan,
+        "tune": tune.tune,
+        "status": status.status,
+        "ui": ui.ui,
+    },
+    "Read the result": {
+        "show": profiles.show,
+        "explain": profiles.explain,
+        "report": report.report,
+        "predict": predict.predict,
+    },
+    "Use a profile": {
+        "run": _listed_only,
+        "export": export.export,
+        "audit": audit.audit,
+        "verify": verify.verify,
+        "merge": merge.merge,
+    },
+    "Tune for a job": {
+        "trace": trace.trace,
+        "workload": workload.workload,
+        "whatif": whatif.whatif,
+        "compare": compare.compare,
+    },
+    "Examine a machine": {
+        "bench": bench.bench,
+        "import": importing.import_logs,
+        "diagnose": diagnose.diagnose,
+        "diff": diff.diff,
+        "phases": phases.phases,
+        "traffic": traffic.traffic,
+    },
+}
+for _panel, _commands in _PANELS.items():
+    for _name, _function in _commands.items():
+        _help = run.SUMMARY if _name == "run" else None
+        app.command(_name, help=_help, rich_help_panel=_panel)(_function)
 
 
 def _spread_lists(arguments: list[str]) -> list[str]:

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from autotune.cli.options import JsonOption
 from autotune.cli.output import print_table
 from autotune.core.errors import plural
 from autotune.core.units import format_size_range
@@ -22,7 +23,7 @@ def audit(
         Path | None,
         typer.Option("--profile", metavar="PROFILE", help="The profile that the job should have."),
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Say whether all ranks of an NCCL job loaded the same rules, and which rules fired."""
     found = read_audit(folder, load_profile(profile) if profile else None)

@@ -4,16 +4,26 @@ import logging
 import signal
 import time
 from collections.abc import Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 import typer
 
-from autotune.cli.diagnose import CheckOption, print_findings
+from autotune.cli.diagnose import print_findings
 from autotune.cli.options import (
-    flag,
+    BackendOption,
+    BudgetOption,
+    CheckOption,
+    ClusterOption,
+    CollectivesOption,
+    NodeCountsOption,
+    NoReportOption,
+    OutOption,
+    RankCountsOption,
+    ReplayOption,
+    ShareGpuOption,
+    SizesOption,
+    SpecArgument,
     new_run_folder,
-    option,
     spec_from,
     stopped_by_signals,
     write_run_report,
@@ -32,21 +42,19 @@ _REPORT_S = 1.5
 
 
 def bench(
-    spec: Annotated[Path | None, typer.Argument(help="A spec file. Options override it.")] = None,
-    cluster: Annotated[Path | None, option("FILE", "How to launch. Default: here.")] = None,
-    backend: Annotated[
-        str | None, option("NAME", "nccl, openmpi or mpich. Default: what is found.")
-    ] = None,
-    replay: Annotated[Path | None, option("CSV", "Answer from a landscape.")] = None,
-    collectives: Annotated[str | None, option("A,B", "Default: all.")] = None,
-    sizes: Annotated[str | None, option("SIZES", "32B:16MiB or 1KiB,3MiB.")] = None,
-    ranks: Annotated[str | None, option("N,N", "Ranks in all.")] = None,
-    nodes: Annotated[str | None, option("N,N", "Node counts.")] = None,
-    budget: Annotated[str | None, option("TIME", "The most to take. Default: 60s.")] = None,
-    share_gpu: Annotated[bool, flag("--share-gpu", "NCCL: all ranks on one GPU.")] = False,
+    spec: SpecArgument = None,
+    cluster: ClusterOption = None,
+    backend: BackendOption = None,
+    replay: ReplayOption = None,
+    collectives: CollectivesOption = None,
+    sizes: SizesOption = None,
+    ranks: RankCountsOption = None,
+    nodes: NodeCountsOption = None,
+    budget: BudgetOption = None,
+    share_gpu: ShareGpuOption = False,
     check: CheckOption = False,
-    no_report: Annotated[bool, flag("--no-report", "Write no report.html.")] = False,
-    out: Annotated[Path | None, option("DIR", "The run folder. Default: runs/<time>.")] = None,
+    no_report: NoReportOption = False,
+    out: OutOption = None,
 ) -> None:
     """Measure the default alone, and say whether the machine is healthy."""
     options = dict(locals())

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from autotune.cli.options import JsonOption, ProfileArgument
 from autotune.cli.output import print_table
 from autotune.core.errors import InputError, plural
-from autotune.core.new_file import check_is_new
+from autotune.core.files import check_is_new
 from autotune.core.units import parse_duration_s
 from autotune.profile.document import load_profile
 
@@ -23,9 +24,7 @@ _ANSWERS = {True: "yes", False: "no", None: "not known"}
 
 
 def compare(
-    profile: Annotated[
-        Path, typer.Argument(metavar="PROFILE", help="A profile.json, or its run folder.")
-    ],
+    profile: ProfileArgument,
     command: Annotated[
         list[str], typer.Argument(metavar="-- COMMAND...", help="The job, with its launcher.")
     ],
@@ -55,7 +54,7 @@ def compare(
     card: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The workload card for --bundle.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Run a job with and without a profile in alternating pairs, and report the change."""
     from autotune.tuning.comparing import job

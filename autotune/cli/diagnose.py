@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from autotune.cli.options import CheckOption, JsonOption, RunArgument
 from autotune.cli.output import console
-from autotune.cli.runs import RunArgument
 from autotune.core.errors import InputError, plural
 from autotune.core.system import CAVEATS
 
@@ -18,12 +18,10 @@ if TYPE_CHECKING:
     from autotune.analysis.findings import Finding
     from autotune.store.folder import Record
 
-CheckOption = Annotated[bool, typer.Option("--check", help="Exit with status 1 on an alarm.")]
-
 
 def diagnose(
     path: RunArgument,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: JsonOption = False,
     link_gbps: Annotated[
         float | None,
         typer.Option(metavar="N", help="A node's network rate in Gb/s, all ports together."),

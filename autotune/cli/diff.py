@@ -9,23 +9,24 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from autotune.cli.options import JsonOption
 from autotune.cli.output import print_table
 from autotune.core.errors import plural
 from autotune.core.units import format_size, format_size_range, format_time_us
 from autotune.report.text import printable
 
 if TYPE_CHECKING:
-    from autotune.analysis.difference import RuleChange
-    from autotune.analysis.regression import TimeChange
+    from autotune.analysis.diff.default_times import TimeChange
+    from autotune.analysis.diff.difference import RuleChange
 
 
 def diff(
     first: Annotated[Path, typer.Argument(metavar="A", help="The earlier run or profile.")],
     second: Annotated[Path, typer.Argument(metavar="B", help="The later one.")],
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Compare two runs, and fail if the default has clearly become slower."""
-    from autotune.analysis.difference import difference
+    from autotune.analysis.diff.difference import difference
 
     found = difference(first, second)
     if as_json:
@@ -67,7 +68,7 @@ def _print_rules(changes: Sequence["RuleChange"]) -> None:
 
 
 def _print_times(changes: Sequence["TimeChange"]) -> None:
-    from autotune.analysis.regression import Trend
+    from autotune.analysis.diff.default_times import Trend
 
     counts, reaches = Counter(c.trend for c in changes), [c.reach for c in changes if c.reach]
     if not reaches:

@@ -16,7 +16,10 @@ _FORMATS = (*exporters.EXPORTERS, "landscape", "chakra", "workload")
 
 
 def export(
-    paths: Annotated[list[Path], typer.Argument(metavar="PROFILE|DIR|FILE...")],
+    paths: Annotated[
+        list[Path],
+        typer.Argument(metavar="PROFILE|DIR|FILE...", help="A profile, a run folder, or traces."),
+    ],
     format_name: Annotated[
         str, typer.Option("--format", metavar="NAME", help=", ".join(_FORMATS))
     ],
@@ -29,7 +32,7 @@ def export(
     ] = None,
     nodes: Annotated[
         int | None,
-        typer.Option(min=1, metavar="N", help="Open MPI, workloads: the job's node count."),
+        typer.Option(min=1, metavar="N", help="MPI, workloads: the job's node count."),
     ] = None,
     ranks: Annotated[
         int | None,
@@ -72,7 +75,12 @@ def _export_tuning(
     if name == "landscape":
         from autotune.store.folder import RunFolder
 
-        table = RunFolder(path.parent if path.is_file() else path).landscape().to_csv()
+        folder = RunFolder(path.parent if path.is_file() else path)
+        if path.is_file() and not folder.journal_path.exists():
+            raise InputError(
+                f"{path} has no measurements beside it. For --format {name}, give a run folder."
+            )
+        table = folder.landscape().to_csv()
         exported = Export(files={"landscape.csv": table.encode()})
     else:
         profile = load_profile(path)

@@ -1,11 +1,11 @@
-"""What the commands that measure have in common."""
+"""Arguments, options and steps that several commands share."""
 
 import signal
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -20,6 +20,33 @@ def option(metavar: str, text: str, panel: str | None = None) -> Any:
 
 def flag(name: str, text: str, panel: str | None = None) -> Any:
     return typer.Option(name, help=text, rich_help_panel=panel)
+
+
+WHAT, HOW, NCCL = "What to measure", "How to search", "NCCL"
+
+ProfileArgument = Annotated[
+    Path, typer.Argument(metavar="PROFILE", help="A profile.json, or its run folder.")
+]
+RunArgument = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]
+SpecArgument = Annotated[
+    Path | None, typer.Argument(metavar="[SPEC]", help="A spec file. Options override it.")
+]
+JsonOption = Annotated[bool, flag("--json", "Print one JSON object.")]
+CheckOption = Annotated[bool, flag("--check", "Exit with status 1 on an alarm.")]
+ClusterOption = Annotated[Path | None, option("FILE", "How to launch. Default: this machine.")]
+OutOption = Annotated[Path | None, option("DIR", "The run folder. Default: runs/<time>.")]
+NoReportOption = Annotated[bool, flag("--no-report", "Write no report.html.")]
+BudgetOption = Annotated[str | None, option("TIME", "The time limit: 90s, 10m, 2h. Default: 60s.")]
+BackendOption = Annotated[
+    str | None, option("NAME", "nccl, openmpi or mpich. Default: what is found.", WHAT)
+]
+ReplayOption = Annotated[Path | None, option("CSV", "Answer from recorded times.", WHAT)]
+CollectivesOption = Annotated[str | None, option("A,B", "Default: all.", WHAT)]
+SizesOption = Annotated[str | None, option("SIZES", "32B:16MiB or 1KiB,3MiB.", WHAT)]
+RankCountsOption = Annotated[str | None, option("N,N", "Rank counts, over all nodes.", WHAT)]
+NodeCountsOption = Annotated[str | None, option("N,N", "Node counts.", WHAT)]
+ShareGpuOption = Annotated[bool, flag("--share-gpu", "All ranks on one GPU.", NCCL)]
+DeviceOption = Annotated[str | None, option("NAME", "gpu, or cpu to rehearse on gloo.", NCCL)]
 
 
 def spec_from(options: Mapping[str, Any]) -> "Spec":

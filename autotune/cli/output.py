@@ -1,20 +1,33 @@
 """Results go to standard output, and progress and warnings to standard error."""
 
 import logging
+import re
 import shutil
 import sys
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
 
+class _Trimming(Console):
+    """Rich pads table rows with spaces, which wrap in a narrower window and litter logs."""
+
+    def print(self, *objects: Any, **options: Any) -> None:
+        with self.capture() as captured:
+            super().print(*objects, **options)
+        self.file.write(re.sub(r"(?<! ) +\n", "\n", captured.get()))
+        self.file.flush()
+
+
 def console(*, stderr: bool = False) -> Console:
     """A console that takes users' text literally, and does not squeeze what goes into a pipe."""
     stream = sys.stderr if stderr else sys.stdout
     width = None if stream.isatty() else shutil.get_terminal_size((120, 24)).columns
-    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, width=width)
+    kind = Console if stderr else _Trimming
+    return kind(stderr=stderr, markup=False, highlight=False, emoji=False, width=width)
 
 
 def print_table(

@@ -8,7 +8,22 @@ from typing import Annotated
 
 import typer
 
-from autotune.cli.options import flag, new_run_folder, option, spec_from, write_run_report
+from autotune.cli.options import (
+    WHAT,
+    BackendOption,
+    ClusterOption,
+    DeviceOption,
+    JsonOption,
+    NodeCountsOption,
+    NoReportOption,
+    RankCountsOption,
+    ShareGpuOption,
+    flag,
+    new_run_folder,
+    option,
+    spec_from,
+    write_run_report,
+)
 from autotune.cli.output import console
 from autotune.core.system import CAVEATS
 
@@ -17,18 +32,20 @@ def phases(
     collective: Annotated[
         str, typer.Argument(help="allreduce, allgather, reduce_scatter or broadcast.")
     ],
-    algorithm: Annotated[str | None, option("A,B", "Default: all of the collective's.")] = None,
-    sizes: Annotated[str | None, option("SIZES", "Default: 1KiB:16MiB.")] = None,
-    ranks: Annotated[str | None, option("N,N", "Ranks in all.")] = None,
-    nodes: Annotated[str | None, option("N,N", "Node counts.")] = None,
-    backend: Annotated[str | None, option("NAME", "nccl, openmpi or mpich.")] = None,
-    cluster: Annotated[Path | None, option("FILE", "How to launch. Default: here.")] = None,
-    share_gpu: Annotated[bool, flag("--share-gpu", "All ranks on one GPU.")] = False,
-    device: Annotated[str | None, option("NAME", "gpu, or cpu for torch on gloo.")] = None,
+    algorithm: Annotated[
+        str | None, option("A,B", "Default: all of the collective's.", WHAT)
+    ] = None,
+    sizes: Annotated[str | None, option("SIZES", "Default: 1KiB:16MiB.", WHAT)] = None,
+    ranks: RankCountsOption = None,
+    nodes: NodeCountsOption = None,
+    backend: BackendOption = None,
+    cluster: ClusterOption = None,
+    share_gpu: ShareGpuOption = False,
+    device: DeviceOption = None,
     out: Annotated[Path | None, option("DIR", "A run folder to add to, or a new one.")] = None,
     regions: Annotated[bool, flag("--regions", "List every phase, round and step.")] = False,
-    no_report: Annotated[bool, flag("--no-report", "Write no report.html.")] = False,
-    as_json: Annotated[bool, flag("--json", "Print one JSON object.")] = False,
+    no_report: NoReportOption = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Split a reference algorithm's time into communication, reduction and data movement."""
     options = {**locals(), "spec": None, "collectives": [collective]}

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from autotune.cli.options import JsonOption, RunArgument
 from autotune.cli.output import print_table
-from autotune.cli.runs import RunArgument
 from autotune.core.cell import MAX_RANKS, parse_collective
 from autotune.core.errors import InputError
 from autotune.core.system import CAVEATS
@@ -29,7 +29,7 @@ def predict(
     nodes: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Default: laid out as in the run.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: JsonOption = False,
     add_rule: Annotated[
         bool, typer.Option("--add-rule", help="Copy the profile to --out, with a predicted rule.")
     ] = False,

@@ -1,10 +1,10 @@
 """Commands that read a profile: `show` and `explain`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from autotune.cli.options import ProfileArgument
 from autotune.cli.output import print_table
 from autotune.core.cell import Cell, parse_collective
 from autotune.core.errors import InputError, plural
@@ -12,10 +12,6 @@ from autotune.core.system import CAVEATS
 from autotune.core.units import format_duration, format_size, format_size_range, parse_size
 from autotune.profile.document import load_profile
 from autotune.profile.model import Profile, Rule, in_order
-
-ProfileArgument = Annotated[
-    Path, typer.Argument(metavar="PROFILE", help="A profile.json, or its run folder.")
-]
 
 
 def show(path: ProfileArgument) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from autotune.cli.runs import RunArgument
+from autotune.cli.options import JsonOption, RunArgument
 from autotune.core.errors import plural
 from autotune.core.units import format_duration
 
@@ -22,7 +22,7 @@ _MEANINGS = {
 
 def status(
     path: RunArgument,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: JsonOption = False,
     wait: Annotated[bool, typer.Option("--wait", help="Wait until the run has ended.")] = False,
 ) -> None:
     """Say whether a run is queued, running, finished, stopped or has died."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from autotune.cli.options import flag, option, write_run_report
+from autotune.cli.options import JsonOption, option, write_run_report
 from autotune.cli.output import print_table
 from autotune.core.cell import parse_collective
 from autotune.core.errors import InputError, plural
@@ -32,7 +32,7 @@ def traffic(
         int, typer.Option(min=0, max=8, metavar="N", help="Groups are this far above the leaves.")
     ] = 0,
     out: Annotated[Path | None, option("DIR", "A run folder whose report should show it.")] = None,
-    as_json: Annotated[bool, flag("--json", "Print one JSON object.")] = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Split an algorithm's bytes into those within a node, within a group and between groups."""
     from autotune.analysis.traffic.counting import TRAFFIC, count_traffic

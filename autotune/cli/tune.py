@@ -7,73 +7,87 @@ from typing import Annotated
 
 import typer
 
-from autotune.cli.options import flag, new_run_folder, option, spec_from, stopped_by_signals
+from autotune.cli.options import (
+    HOW,
+    NCCL,
+    WHAT,
+    BackendOption,
+    BudgetOption,
+    ClusterOption,
+    CollectivesOption,
+    DeviceOption,
+    NodeCountsOption,
+    NoReportOption,
+    OutOption,
+    RankCountsOption,
+    ReplayOption,
+    ShareGpuOption,
+    SizesOption,
+    SpecArgument,
+    flag,
+    new_run_folder,
+    option,
+    spec_from,
+    stopped_by_signals,
+)
 from autotune.cli.origin import arguments_for, noting_origin, submit_to_queue
 from autotune.cli.output import console
 from autotune.core.errors import AutotuneError
 
-
 _REPORT_S = 1.5
 
 
-_WHAT, _HOW, _NCCL = "What to tune", "How to search", "NCCL"
-
-
 def tune(
-    spec: Annotated[Path | None, typer.Argument(help="A spec file. Options override it.")] = None,
-    cluster: Annotated[Path | None, option("FILE", "How to launch. Default: here.")] = None,
-    out: Annotated[Path | None, option("DIR", "The run folder. Default: runs/<time>.")] = None,
-    no_report: Annotated[bool, flag("--no-report", "Write no report.html.")] = False,
-    backend: Annotated[
-        str | None, option("NAME", "nccl, openmpi or mpich. Default: what is found.", _WHAT)
-    ] = None,
-    replay: Annotated[Path | None, option("CSV", "Answer from a landscape.", _WHAT)] = None,
-    collectives: Annotated[str | None, option("A,B", "Default: all.", _WHAT)] = None,
-    sizes: Annotated[str | None, option("SIZES", "32B:16MiB or 1KiB,3MiB.", _WHAT)] = None,
-    ranks: Annotated[str | None, option("N,N", "Ranks in all.", _WHAT)] = None,
-    nodes: Annotated[str | None, option("N,N", "Node counts.", _WHAT)] = None,
+    spec: SpecArgument = None,
+    cluster: ClusterOption = None,
+    out: OutOption = None,
+    no_report: NoReportOption = False,
+    backend: BackendOption = None,
+    replay: ReplayOption = None,
+    collectives: CollectivesOption = None,
+    sizes: SizesOption = None,
+    ranks: RankCountsOption = None,
+    nodes: NodeCountsOption = None,
     workload: Annotated[
-        list[Path] | None, option("FILE...", "Tune what these traces send.", _WHAT)
+        list[Path] | None, option("FILE...", "Tune what these traces send.", WHAT)
     ] = None,
     under_load: Annotated[
-        bool, flag("--under-load", "Time beside concurrent compute.", _WHAT)
+        bool, flag("--under-load", "Time beside concurrent compute.", WHAT)
     ] = False,
-    space: Annotated[Path | None, option("FILE", "Your own search space.", _WHAT)] = None,
+    space: Annotated[Path | None, option("FILE", "Your own search space.", WHAT)] = None,
     assume_commutative: Annotated[
-        bool, flag("--assume-commutative", "Allow algorithms that need it.", _WHAT)
+        bool, flag("--assume-commutative", "Allow algorithms that need it.", WHAT)
     ] = False,
     assume_matching_counts: Annotated[
-        bool, flag("--assume-matching-counts", "Allow gather and scatter rules.", _WHAT)
+        bool, flag("--assume-matching-counts", "Allow gather and scatter rules.", WHAT)
     ] = False,
     keep_reductions: Annotated[
-        bool, flag("--keep-reductions", "Leave reducing collectives alone.", _WHAT)
+        bool, flag("--keep-reductions", "Leave reducing collectives alone.", WHAT)
     ] = False,
-    budget: Annotated[str | None, option("TIME", "90s, 10m or 2h. Default: 60s.", _HOW)] = None,
+    budget: BudgetOption = None,
     strategy: Annotated[
-        str | None, option("NAME", "model, tpe, random or exhaustive.", _HOW)
+        str | None, option("NAME", "model, tpe, random or exhaustive.", HOW)
     ] = None,
-    knobs: Annotated[str | None, option("A,B", "Search only these knobs.", _HOW)] = None,
+    knobs: Annotated[str | None, option("A,B", "Search only these knobs.", HOW)] = None,
     start_from: Annotated[
         Path | None,
         typer.Option(
-            "--from", metavar="DIR", help="Start from an earlier run.", rich_help_panel=_HOW
+            "--from", metavar="DIR", help="Start from an earlier run.", rich_help_panel=HOW
         ),
     ] = None,
     allow_slower: Annotated[
-        bool, flag("--allow-slower", "Let launch knobs slow some cells.", _HOW)
+        bool, flag("--allow-slower", "Let launch knobs slow some cells.", HOW)
     ] = False,
-    margin: Annotated[str | None, option("SHARE", "The least gain. Default: 3%.", _HOW)] = None,
-    seed: Annotated[str | None, option("N", "Default: 0.", _HOW)] = None,
+    margin: Annotated[str | None, option("SHARE", "The least gain. Default: 3%.", HOW)] = None,
+    seed: Annotated[str | None, option("N", "Default: 0.", HOW)] = None,
     keep: Annotated[
-        str | None, option("LEVEL", "Raw data: full, statistics, minimal, summary, none.", _HOW)
+        str | None, option("LEVEL", "Raw data: full, statistics, minimal, summary, none.", HOW)
     ] = None,
-    dtype: Annotated[str | None, option("TYPE", "Default: float32.", _NCCL)] = None,
-    max_channels: Annotated[str | None, option("N", "Cap the SMs that rules take.", _NCCL)] = None,
-    shapes: Annotated[str | None, option("A,B", "job, node, rail. Default: job.", _NCCL)] = None,
-    share_gpu: Annotated[bool, flag("--share-gpu", "All ranks on one GPU.", _NCCL)] = False,
-    device: Annotated[
-        str | None, option("NAME", "gpu, or cpu to rehearse on gloo.", _NCCL)
-    ] = None,
+    dtype: Annotated[str | None, option("TYPE", "Default: float32.", NCCL)] = None,
+    max_channels: Annotated[str | None, option("N", "Cap the SMs that rules take.", NCCL)] = None,
+    shapes: Annotated[str | None, option("A,B", "job, node, rail. Default: job.", NCCL)] = None,
+    share_gpu: ShareGpuOption = False,
+    device: DeviceOption = None,
 ) -> None:
     """Measure, search and confirm, then write a profile and a report."""
     options = dict(locals())

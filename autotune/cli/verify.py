@@ -9,18 +9,25 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from autotune.cli.options import flag, option, stopped_by_signals
+from autotune.cli.options import (
+    BudgetOption,
+    ClusterOption,
+    JsonOption,
+    ProfileArgument,
+    flag,
+    option,
+    stopped_by_signals,
+)
 from autotune.cli.output import print_table
-from autotune.cli.profiles import ProfileArgument
 from autotune.core.errors import AutotuneError, plural
-from autotune.core.new_file import check_is_new, write_new
+from autotune.core.files import check_is_new, write_new
 from autotune.core.system import CAVEATS
 from autotune.core.units import format_duration, format_size_range
 from autotune.profile.document import load_profile, to_json
 from autotune.report.text import printable, shorten
 
 if TYPE_CHECKING:
-    from autotune.analysis.verification import Verification
+    from autotune.analysis.verify.result import Verification
 
 _NCCL = "NCCL (default: as tuned)"
 _MAX_DETAIL_CHARS = 300
@@ -28,13 +35,13 @@ _MAX_DETAIL_CHARS = 300
 
 def verify(
     path: ProfileArgument,
-    cluster: Annotated[Path | None, option("FILE", "How to launch. Default: here.")] = None,
-    budget: Annotated[str | None, option("TIME", "90s, 10m or 2h. Default: 60s.")] = None,
-    replay: Annotated[Path | None, option("CSV", "Answer from a landscape.")] = None,
+    cluster: ClusterOption = None,
+    budget: BudgetOption = None,
+    replay: Annotated[Path | None, option("CSV", "Answer from recorded times.")] = None,
     prune: Annotated[Path | None, option("FILE", "Write a profile without the losers.")] = None,
     out: Annotated[Path | None, option("DIR", "Keep the measurements there.")] = None,
     seed: Annotated[str | None, option("N", "Default: 0.")] = None,
-    as_json: Annotated[bool, flag("--json", "Print one JSON object.")] = False,
+    as_json: JsonOption = False,
     dtype: Annotated[str | None, option("TYPE", "The element type.", _NCCL)] = None,
     share_gpu: Annotated[bool, flag("--share-gpu", "All ranks on one GPU.", _NCCL)] = False,
     device: Annotated[str | None, option("NAME", "gpu, or cpu for gloo.", _NCCL)] = None,

@@ -7,8 +7,9 @@ from typing import Annotated
 
 import typer
 
+from autotune.cli.options import JsonOption
 from autotune.cli.output import console
-from autotune.cli.workload import JsonOption, NodesOption, RanksOption, RanksPerNodeOption
+from autotune.cli.workload import NodesOption, RanksOption, RanksPerNodeOption
 from autotune.core.errors import InputError
 
 

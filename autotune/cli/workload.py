@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from autotune.cli.options import JsonOption
 from autotune.cli.output import console
 
 RanksOption = Annotated[
@@ -16,7 +17,6 @@ NodesOption = Annotated[int | None, typer.Option(metavar="N", help="The whole jo
 RanksPerNodeOption = Annotated[
     int | None, typer.Option(metavar="N", help="How many of a group's ranks share a node.")
 ]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 
 def workload(

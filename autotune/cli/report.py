@@ -1,11 +1,11 @@
-"""Commands that read a run folder."""
+"""`autotune report`."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-RunArgument = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]
+from autotune.cli.options import RunArgument
 
 
 def report(
