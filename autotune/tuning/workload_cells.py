@@ -30,6 +30,9 @@ def weighted_cells(backend: Backend, spec: Spec, cluster: Cluster) -> dict[Cell,
     )
     shares = call_weights(workload)
     calls = [c for c in workload.calls if c.collective in (spec.collectives or [c.collective])]
+    if uneven := sorted({call.name for call in calls if call.is_uneven}):
+        backend.notes.append(f"Left out {', '.join(uneven)}: MPI's v variants follow no rule.")
+        calls = [call for call in calls if not call.is_uneven]
     demands = [
         Demand(
             call.collective, call.ranks, call.nodes, call.bytes, call.dtype, shares.get(call, 0)

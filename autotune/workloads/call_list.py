@@ -17,7 +17,7 @@ from autotune.core.units import parse_size
 from autotune.core.userfile import read_yaml
 from autotune.workloads.dtypes import dtype_name
 from autotune.workloads.merging import added
-from autotune.workloads.model import Call, RankTrace, Usage, Workload
+from autotune.workloads.model import UNEVEN, Call, RankTrace, Usage, Workload
 from autotune.workloads.reader import NoWorkloadError, Reader, Source
 
 FORMAT = "list"
@@ -84,12 +84,14 @@ def _entry(row: Row) -> tuple[Call, Usage]:
     dtype = dtype_name(row.text("dtype"))
     if _says(row, "dtype") and not dtype:
         raise row.error("dtype", "one of torch's types, such as bfloat16")
+    name = row.text("collective")
+    is_uneven = name.lower() in UNEVEN
     try:
-        collective = parse_collective(row.text("collective"))
+        collective = parse_collective(name[:-1] if is_uneven else name)
     except InputError as error:
         raise InputError(f"{row.place}: {error}") from None
     count, time_us = row.whole("count"), _time_us(row)
-    call = Call(collective, ranks, _size(row), nodes, dtype)
+    call = Call(collective, ranks, _size(row), nodes, dtype, is_uneven)
     return call, Usage(count, None if time_us is None else time_us * count)
 
 
@@ -145,7 +147,7 @@ def write_list(workload: Workload) -> str:
     lines = ["# bytes: the whole buffer. count: one rank's calls. time_us: one call.", "calls:"]
     for call, usage in workload.calls.items():
         fields = {
-            "collective": call.collective,
+            "collective": call.name,
             "ranks": call.ranks or _UNKNOWN,
             "nodes": call.nodes or _UNKNOWN,
             "bytes": _UNKNOWN if call.bytes is None else call.bytes,

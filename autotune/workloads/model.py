@@ -17,6 +17,15 @@ class Call(NamedTuple):
     nodes: int | None = None
     dtype: str | None = None
     """In torch's words, such as `bfloat16`."""
+    is_uneven: bool = False
+    """One of MPI's `v` variants. It has algorithms of its own, which no rule chooses."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.collective}v" if self.is_uneven else self.collective
+
+
+UNEVEN = ("allgatherv", "alltoallv", "gatherv", "scatterv")
 
 
 class Usage(NamedTuple):

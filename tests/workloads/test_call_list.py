@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from autotune.core.cell import COLLECTIVES
 from autotune.core.errors import InputError
 from autotune.workloads.call_list import write_list
-from autotune.workloads.model import Call, Usage, Workload
+from autotune.workloads.model import UNEVEN, Call, Usage, Workload
 from autotune.workloads.reading import read_workload
 from tests.support.workload_files import saved
 
@@ -53,7 +53,8 @@ CALLS = st.builds(
     st.none() | st.integers(0, 2**50),
     st.sampled_from([None, 1, 2]),
     st.sampled_from([None, "bfloat16"]),
-)
+    st.booleans(),
+).filter(lambda call: call.name in (*COLLECTIVES, *UNEVEN))
 USAGES = st.integers(1, 10**6).flatmap(lambda n: st.sampled_from([Usage(n), Usage(n, n * 1.5)]))
 
 

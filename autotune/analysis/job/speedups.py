@@ -34,7 +34,7 @@ class Speedups:
         if profile.env and not cells:
             self.notes.append(
                 f"The profile's launch settings ({', '.join(profile.env)}) are left out: their "
-                "gain at each size is in the run folder. Give that folder instead."
+                "gain at each size is in the run's measurements. Give a run folder that has them."
             )
         self._series: dict[tuple[str, int, int], list[CellResult]] = defaultdict(list)
         for result in sorted(cells, key=lambda result: result.cell):
@@ -43,6 +43,8 @@ class Speedups:
         self._layouts = {*self._series, *(rule.series for rule in profile.rules)}
 
     def effect(self, call: Call) -> Effect:
+        if call.is_uneven:
+            return _uncovered(f"{call.name} follows no rule")
         if call.ranks is None or call.bytes is None:
             return _uncovered("size unknown" if call.ranks else "group size unknown: give --ranks")
         layouts = {
@@ -93,7 +95,8 @@ def _confirmed(result: CellResult) -> Gain | None:
 def load_speedups(path: Path) -> Speedups:
     profile = load_profile(path)
     folder = RunFolder(path if path.is_dir() else path.parent)
-    if not folder.has_run() or not (path.is_dir() or _needs_run(profile, folder)):
+    has_times = folder.has_run() and folder.journal_path.exists()  # Not after `--keep none`.
+    if not has_times or not (path.is_dir() or _needs_run(profile, folder)):
         return Speedups(profile)
 
     from autotune.analysis.summarise import summarise  # Slow to import.

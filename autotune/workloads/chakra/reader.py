@@ -135,6 +135,7 @@ def _describe(
         size * blocks if isinstance(size, int) and size >= 0 and blocks else None,
         _whole(attributes.get("pg_nodes")),
         dtype_name(str(attributes.get("dtype"))),
+        bool(attributes.get("is_uneven")),
     )
 
 

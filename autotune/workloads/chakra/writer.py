@@ -117,6 +117,7 @@ def _type_and_attributes(operation: Operation) -> tuple[NodeType, dict[str, Valu
         "pg_size": call.ranks,
         "pg_nodes": call.nodes,
         "dtype": call.dtype,
+        "is_uneven": 1 if call.is_uneven else None,
     }
     if call.collective not in schema.COLLECTIVES:
         return NodeType.RECEIVE if operation.name == RECEIVE else NodeType.SEND, attributes

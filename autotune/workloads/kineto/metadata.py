@@ -8,7 +8,7 @@ from typing import Any
 from autotune.core.cell import MAX_RANKS
 from autotune.core.units import MAX_BYTES
 from autotune.workloads.dtypes import dtype_bytes, dtype_name
-from autotune.workloads.model import Call
+from autotune.workloads.model import UNEVEN, Call
 
 # By prefix, longest match first.
 _COLLECTIVES = {
@@ -58,7 +58,8 @@ def described_call(args: Mapping[str, Any]) -> Call | None:
         # Only one rank's block is recorded, as on the ranks that are not the root.
         elements = elements * ranks if ranks else None
     size = elements * width if elements is not None and width else None
-    return Call(collective, ranks, size, dtype=dtype)
+    is_uneven = args["Collective name"] in UNEVEN
+    return Call(collective, ranks, size, dtype=dtype, is_uneven=is_uneven)
 
 
 def shaped_call(
@@ -85,9 +86,9 @@ def group_of(args: Mapping[str, Any]) -> str | None:
 
 
 def whole_number(value: object, limit: int = MAX_BYTES // 16) -> int | None:
-    if isinstance(value, str) and value.isdecimal() and len(value) < 20:
-        value = int(value)
-    elif isinstance(value, float) and value.is_integer():
+    if (isinstance(value, str) and value.isdecimal() and len(value) < 20) or (
+        isinstance(value, float) and value.is_integer()
+    ):
         value = int(value)
     return value if type(value) is int and 0 <= value <= limit else None
 
