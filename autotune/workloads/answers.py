@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from autotune.core.cell import MAX_RANKS
 from autotune.core.errors import InputError, plural
-from autotune.workloads.merging import added
+from autotune.workloads.merging import restate
 from autotune.workloads.model import Call, RankTrace, Usage
 
 
@@ -31,13 +31,7 @@ class Answers:
         largest = max((c.ranks or self.ranks or 0 for t in traces for c in t.calls), default=0)
         for trace in traces:
             job_ranks = trace.world_size or largest
-            filled = {call: self._filled(call, job_ranks) for call in trace.calls}
-            if all(call == new for call, new in filled.items()):
-                continue
-            trace.calls = added((filled[call], usage) for call, usage in trace.calls.items())
-            for operation in trace.operations:
-                if operation.call:
-                    operation.call = filled.get(operation.call, operation.call)
+            restate(trace, {call: self._filled(call, job_ranks) for call in trace.calls})
 
     def _filled(self, call: Call, job_ranks: int) -> Call:
         ranks = call.ranks or self.ranks

@@ -1,7 +1,7 @@
 """From the calls of many ranks and files to one rank's calls over the whole input."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from autotune.workloads.model import Call, Operation, RankTrace, Usage
@@ -22,6 +22,16 @@ def added(entries: Iterable[tuple[Call, Usage]]) -> dict[Call, Usage]:
 
 def counted(operations: Iterable[Operation]) -> dict[Call, Usage]:
     return added((each.call, Usage(1, each.duration_us)) for each in operations if each.call)
+
+
+def restate(trace: RankTrace, better: Mapping[Call, Call]) -> None:
+    """Replace each of a trace's calls by one of which more is known."""
+    if all(better[call] == call for call in trace.calls):
+        return
+    trace.calls = added((better[call], usage) for call, usage in trace.calls.items())
+    for operation in trace.operations:
+        if operation.call:
+            operation.call = better.get(operation.call, operation.call)
 
 
 def without_copies(traces: Iterable[RankTrace], notes: list[str]) -> list[RankTrace]:

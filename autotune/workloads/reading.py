@@ -7,6 +7,7 @@ from pathlib import Path
 
 from autotune.core.errors import InputError, plural
 from autotune.workloads.answers import Answers, open_questions
+from autotune.workloads.hosts import count_nodes
 from autotune.workloads.merging import one_ranks_calls, without_copies
 from autotune.workloads.model import RankTrace, Workload
 from autotune.workloads.reader import NoWorkloadError, Source
@@ -30,6 +31,7 @@ def read_workload(
     traces = without_copies(files.read_best_kind(ranks, notes), notes)
     traces.sort(key=lambda trace: (trace.rank is None, trace.rank or 0))
     answers.fill(traces)
+    count_nodes(traces)  # After the user's word: a container can have any host name.
     calls = one_ranks_calls(traces, notes)
     notes += [note for t in traces for note in t.notes if not (ranks and "--ranks" in note)]
     notes += open_questions(calls, answers, notes)
