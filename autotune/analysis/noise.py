@@ -61,11 +61,11 @@ class Noise:
 
 
 def unpooled_gain(cells: Sequence[dict[int, float]]) -> Gain:
-    """A plain t interval over launches, for a number of launches that was fixed beforehand."""
+    """A plain t interval over launches, at 97% so that it may be looked at twice."""
     by_launch = launch_means(cells)
     spread = float(np.var(by_launch, ddof=1)) if len(by_launch) > 1 else math.inf
     return _interval(
-        cells, max(spread, _LEAST_VARIANCE) / len(by_launch), len(by_launch) - 1, 0.975
+        cells, max(spread, _LEAST_VARIANCE) / len(by_launch), len(by_launch) - 1, 0.985
     )
 
 

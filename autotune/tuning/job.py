@@ -81,6 +81,7 @@ def opened_run(
                 yield None
                 return
         on_progress(Progress(phase="start", spent_s=0, budget_s=spec.budget, measurements=0))
+        backend.is_stopped = lambda: bool(stop and stop.reason)
         session = _open_session(backend, folder, record, kind, spec, cells)
         session.stop, session.on_progress = stop or Stop(), on_progress
         _fit_into_allocation(session)

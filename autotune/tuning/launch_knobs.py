@@ -161,7 +161,18 @@ class LaunchKnobs:
 
     def _passes(self, env: Config, rules: Sequence[Rule]) -> bool:
         self._run_pairs(f"screen {env}", env, rules)
+        if self._deserves_a_second_look(env, rules):
+            self._run_pairs(f"screen {env} again", env, rules)
         return self._judge(env, rules) is not None
+
+    def _deserves_a_second_look(self, env: Config, rules: Sequence[Rule]) -> bool:
+        """Whether it looks like a gain that only noise keeps in doubt, and there is time."""
+        evidence, _, expected = self._evidence(env, rules)
+        needed_s = 2 * self._checkpoint["pairs"] * round_s(self._session, thorough=True)
+        if not expected or needed_s > _SHARE_FOR_PAIRS * self._session.seconds_left():
+            return False
+        gain = evidence.gain(expected)
+        return gain.low <= 1 and gain.speedup >= 1 + 2 * self._spec.margin
 
     def _run_pairs(self, name: str, env: Config, rules: Sequence[Rule]) -> None:
         session = self._session
@@ -189,28 +200,32 @@ class LaunchKnobs:
     def _judge(self, env: Config, rules: Sequence[Rule]) -> Gain | None:
         """The gain in the cells where one was expected, unless something speaks against it."""
         session = self._session
-        evidence = Evidence(paired(session.measurements, env))
-        choices = {cell: rule.config for rule in rules for cell in rule.measured_cells()}
-        everything = ((cell, choices.get(cell, DEFAULT)) for cell in session.record.cells)
-        pairs = [pair for pair in everything if evidence.launches(pair) >= _LEAST_PAIRS]
-        expected = self._expected_to_gain(env, pairs)
+        evidence, pairs, expected = self._evidence(env, rules)
         if objection := self._objection(env, evidence, pairs, expected):
             if not session.stop.reason:
                 session.note(f"{env.label()} was not kept: {objection}.")
             return None
         return evidence.gain(expected)
 
+    def _evidence(
+        self, env: Config, rules: Sequence[Rule]
+    ) -> tuple[Evidence, list[Pair], list[Pair]]:
+        """The paired launches, what they measured often enough, and which of that should gain."""
+        evidence = Evidence(paired(self._session.measurements, env))
+        choices = {cell: rule.config for rule in rules for cell in rule.measured_cells()}
+        everything = ((cell, choices.get(cell, DEFAULT)) for cell in self._session.record.cells)
+        pairs = [pair for pair in everything if evidence.launches(pair) >= _LEAST_PAIRS]
+        return evidence, pairs, self._expected_to_gain(env, pairs)
+
     def _expected_to_gain(self, env: Config, pairs: Sequence[Pair]) -> list[Pair]:
         """Named before the fresh launches, so that luck in those cannot pick them."""
         seen = Survey(self._session.measurements)
         ratios = seen.log_ratios(env if env in seen.envs else Config(self._checkpoint["winner"]))
         least = math.log1p(self._spec.margin)
-        expected = [
-            (c, config)
-            for c, config in pairs
-            if config or -ratios.get(c, 0) > least + 3 * seen.spread(c)
-        ]
-        return expected or list(pairs)
+        clarity = {c: (-ratios.get(c, 0) - least) / max(seen.spread(c), 1e-3) for c, _ in pairs}
+        # In a noisy survey no gain stands out by three spreads, and the clearest have to do.
+        bar = min(3, 0.7 * max(clarity.values(), default=0))
+        return [(c, config) for c, config in pairs if config or clarity[c] >= bar] or list(pairs)
 
     def _objection(
         self, env: Config, evidence: Evidence, pairs: Sequence[Pair], expected: Sequence[Pair]

@@ -1,5 +1,6 @@
 """The search for per-call configurations: rounds, until confirmation needs the rest."""
 
+from itertools import accumulate
 from typing import Any
 
 from autotune.backends.base import Trial
@@ -69,7 +70,7 @@ class Search:
         chosen = self._strategy.propose(state, spare_s / rounds_left, spare_s)
         if not chosen:
             return False
-        trials = self._trials(chosen)
+        trials = self._trials(chosen | ({} if state.tried else self._untunable(chosen, spare_s)))
         # A round whose costs were guessed badly may overrun, but it leaves some for the others.
         allowed_s = min(spare_s, 2 * max(spare_s / rounds_left, sum(t.expected_s for t in trials)))
         until_s = session.spent_s() + self._overhead_s + allowed_s
@@ -107,6 +108,17 @@ class Search:
             if total_s + (cost_s := launches * proposal.cost_s(self._state, choice)) <= most_s:
                 total_s += cost_s
         return total_s
+
+    def _untunable(self, chosen: Round, spare_s: float) -> Round:
+        """Cells with only a default ride along in the first launches, for a tenth of the time."""
+        tunable, seconds = self._state.candidates(), self._state.costs.seconds
+        scales = {cell.scale for cell in chosen}
+        cells = (c for c in self._session.record.cells if c not in tunable and c.scale in scales)
+        riders = sorted(cells, key=seconds)
+        totals_s = accumulate(map(seconds, riders))
+        return {
+            c: [] for c, total_s in zip(riders, totals_s, strict=True) if total_s <= spare_s / 10
+        }
 
     def _trials(self, chosen: Round) -> list[Trial]:
         """Cheapest first, so that a launch which runs out of time loses the least."""

@@ -57,3 +57,12 @@ def test_keep_none_leaves_the_profile_and_says_why_there_is_no_more(tmp_path):
     assert autotune.load_profile(out).rules
     assert not (out / "measurements.jsonl").exists()
     assert_refused(invoke("report", out), "--keep none")
+
+
+def test_a_cell_with_nothing_to_tune_is_measured_in_the_first_launch(tmp_path):
+    backend = Formula(halving, algorithms=["fast"])
+    plain, offered = backend.cells()[0], backend.candidates
+    backend.candidates = lambda cell: [] if cell == plain else offered(cell)
+    tune(tmp_path, backend, budget="15s")
+
+    assert [m.launch for m in RunFolder(tmp_path).read_measurements() if m.cell == plain] == [1]

@@ -59,12 +59,12 @@ def test_launch_to_launch_luck_earns_no_knob(tmp_path):
     kept = [
         tune(
             tmp_path / str(seed),
-            Formula(lambda *_: 1, knobs=[IDLE, RAILS], launch_sigma=0.25),
+            Formula(lambda *_: 1, knobs=[{"name": "K", "values": ["1"]}], launch_sigma=0.25),
             seed=seed,
         ).env
-        for seed in range(20)
+        for seed in range(80)
     ]
-    assert sum(map(bool, kept)) <= 1
+    assert sum(map(bool, kept)) <= 0.04 * len(kept)
 
 
 def test_a_knob_that_slows_a_cell_needs_permission(tmp_path):
@@ -122,3 +122,11 @@ def test_a_run_stopped_in_any_stage_resumes_to_the_same_result(tmp_path, stop_at
     assert profile.env == {"RAILS": "4"}
     assert [rule.config["algorithm"] for rule in profile.rules] == ["fast"]
     assert profile.cost.measured_s <= 300
+
+
+def test_a_real_gain_is_seldom_lost_on_a_noisy_machine(tmp_path):
+    kept = [
+        tune(tmp_path / str(seed), Formula(rails, knobs=[RAILS], launch_sigma=0.25), seed=seed).env
+        for seed in range(10)
+    ]
+    assert kept.count({"RAILS": "4"}) >= 8
