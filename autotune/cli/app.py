@@ -33,6 +33,7 @@ from autotune.cli import (
     whatif,
     workload,
 )
+from autotune.cli.options import flag
 from autotune.cli.output import WarningPrinter
 from autotune.core.errors import InputError
 
@@ -47,7 +48,7 @@ app = typer.Typer(
 @app.callback(invoke_without_command=True)
 def _options(
     context: typer.Context,
-    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+    version: Annotated[bool, flag("--version", "Print the version.")] = False,
 ) -> None:
     """Tune NCCL and MPI collectives once, then wrap launches with the confirmed profile."""
     if version:
@@ -128,5 +129,7 @@ def dispatch(arguments: list[str]) -> int:
         if not hasattr(error, "format_message"):
             raise
         command = getattr(getattr(error, "ctx", None), "command_path", "autotune")
-        raise InputError(f"{error.format_message().rstrip('.')}. See: {command} --help") from None
+        message = error.format_message().rstrip(".")
+        stop = "" if message.endswith("?") else "."
+        raise InputError(f"{message}{stop} See: {command} --help") from None
     return outcome if isinstance(outcome, int) else 0

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from autotune.cli.options import JsonOption, ProfileArgument
+from autotune.cli.options import JsonOption, ProfileArgument, flag
 from autotune.cli.output import print_table
 from autotune.core.errors import InputError, plural
 from autotune.core.files import check_is_new
@@ -26,7 +26,7 @@ _ANSWERS = {True: "yes", False: "no", None: "not known"}
 def compare(
     profile: ProfileArgument,
     command: Annotated[
-        list[str], typer.Argument(metavar="-- COMMAND...", help="The job, with its launcher.")
+        list[str], typer.Argument(metavar="-- COMMAND", help="The job, with its launcher.")
     ],
     pairs: Annotated[
         int, typer.Option(min=2, max=1000, metavar="N", help="Pairs of runs for each setting.")
@@ -36,7 +36,7 @@ def compare(
         typer.Option(metavar="REGEX", help="Read its first group's last match, not wall time."),
     ] = None,
     higher_is_better: Annotated[
-        bool, typer.Option("--higher-is-better", help="The metric is a throughput.")
+        bool, flag("--higher-is-better", "The metric is a throughput.")
     ] = False,
     vary: Annotated[
         list[str] | None,

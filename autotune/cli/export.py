@@ -18,7 +18,7 @@ _FORMATS = (*exporters.EXPORTERS, "landscape", "chakra", "workload")
 def export(
     paths: Annotated[
         list[Path],
-        typer.Argument(metavar="PROFILE|DIR|FILE...", help="A profile, a run folder, or traces."),
+        typer.Argument(metavar="PROFILE|DIR|FILE", help="A profile, a run folder, or traces."),
     ],
     format_name: Annotated[
         str, typer.Option("--format", metavar="NAME", help=", ".join(_FORMATS))

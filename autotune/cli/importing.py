@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from autotune.cli.options import flag
 from autotune.cli.output import print_table
 from autotune.core.cell import MAX_RANKS, parse_collective
 from autotune.core.errors import plural
@@ -24,7 +25,7 @@ def import_logs(
     files: Annotated[
         list[str],
         typer.Argument(
-            metavar="FILE...",
+            metavar="FILE",
             help="Logs, folders or patterns. Label one as tree.log=algorithm=tree.",
         ),
     ],
@@ -47,7 +48,7 @@ def import_logs(
     library: Annotated[
         str | None, typer.Option(metavar="NAME", help="What they timed, such as openmpi-5.0.7.")
     ] = None,
-    no_report: Annotated[bool, typer.Option("--no-report", help="Skip report.html.")] = False,
+    no_report: Annotated[bool, flag("--no-report", "Skip report.html.")] = False,
 ) -> None:
     """Make a run folder from nccl-tests, rccl-tests or OSU output, or from a landscape."""
     from autotune.importers.arguments import labelled_files, with_label

@@ -12,7 +12,7 @@ from autotune.report.text import printable
 def init(
     descriptors: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="[PICO_FILE]...", help="PICO descriptors to convert."),
+        typer.Argument(metavar="PICO_FILE", help="PICO descriptors to convert."),
     ] = None,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write.")] = Path(),
 ) -> None:

@@ -13,7 +13,7 @@ from autotune.profile.document import load_profile, to_json
 
 def merge(
     paths: Annotated[
-        list[Path], typer.Argument(metavar="PROFILE...", help="Profiles, or their run folders.")
+        list[Path], typer.Argument(metavar="PROFILE", help="Profiles, or their run folders.")
     ],
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A new file. Default: standard output.")

@@ -19,7 +19,8 @@ def option(metavar: str, text: str, panel: str | None = None) -> Any:
 
 
 def flag(name: str, text: str, panel: str | None = None) -> Any:
-    return typer.Option(name, help=text, rich_help_panel=panel)
+    # Without a metavar of its own, Typer shows a flag as if it took a <bool>.
+    return typer.Option(name, metavar="", help=text, rich_help_panel=panel)
 
 
 WHAT, HOW, NCCL = "What to measure", "How to search", "NCCL"
@@ -29,7 +30,7 @@ ProfileArgument = Annotated[
 ]
 RunArgument = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]
 SpecArgument = Annotated[
-    Path | None, typer.Argument(metavar="[SPEC]", help="A spec file. Options override it.")
+    Path | None, typer.Argument(metavar="SPEC", help="A spec file. Options override it.")
 ]
 JsonOption = Annotated[bool, flag("--json", "Print one JSON object.")]
 CheckOption = Annotated[bool, flag("--check", "Exit with status 1 on an alarm.")]

@@ -30,7 +30,10 @@ from autotune.core.system import CAVEATS
 
 def phases(
     collective: Annotated[
-        str, typer.Argument(help="allreduce, allgather, reduce_scatter or broadcast.")
+        str,
+        typer.Argument(
+            metavar="COLLECTIVE", help="allreduce, allgather, reduce_scatter or broadcast."
+        ),
     ],
     algorithm: Annotated[
         str | None, option("A,B", "Default: all of the collective's.", WHAT)

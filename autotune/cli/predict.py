@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from autotune.cli.options import JsonOption, RunArgument
+from autotune.cli.options import JsonOption, RunArgument, flag
 from autotune.cli.output import print_table
 from autotune.core.cell import MAX_RANKS, parse_collective
 from autotune.core.errors import InputError
@@ -23,15 +23,15 @@ _SHOWN = 5
 
 def predict(
     path: RunArgument,
-    collective: str,
-    size: Annotated[str, typer.Argument(help="The whole buffer, such as 64KiB.")],
+    collective: Annotated[str, typer.Argument(metavar="COLLECTIVE", help="Such as allreduce.")],
+    size: Annotated[str, typer.Argument(metavar="SIZE", help="The whole buffer, such as 64KiB.")],
     ranks: Annotated[int, typer.Option(min=2, max=MAX_RANKS, metavar="N", help="Ranks in all.")],
     nodes: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Default: laid out as in the run.")
     ] = None,
     as_json: JsonOption = False,
     add_rule: Annotated[
-        bool, typer.Option("--add-rule", help="Copy the profile to --out, with a predicted rule.")
+        bool, flag("--add-rule", "Copy the profile to --out, with a predicted rule.")
     ] = False,
     out: Annotated[
         Path | None, typer.Option(metavar="NEW_PROFILE", help="A file that does not exist yet.")

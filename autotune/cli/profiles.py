@@ -56,8 +56,8 @@ def _print_context(profile: Profile) -> None:
 
 def explain(
     path: ProfileArgument,
-    collective: str,
-    size: Annotated[str, typer.Argument(help="The whole buffer, such as 64KiB.")],
+    collective: Annotated[str, typer.Argument(metavar="COLLECTIVE", help="Such as allreduce.")],
+    size: Annotated[str, typer.Argument(metavar="SIZE", help="The whole buffer, such as 64KiB.")],
     ranks: Annotated[int, typer.Option(min=1, metavar="N", help="Ranks in all.")],
     nodes: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Default: as tuned for those ranks.")

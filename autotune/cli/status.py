@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from autotune.cli.options import JsonOption, RunArgument
+from autotune.cli.options import JsonOption, RunArgument, flag
 from autotune.core.errors import plural
 from autotune.core.units import format_duration
 
@@ -23,7 +23,7 @@ _MEANINGS = {
 def status(
     path: RunArgument,
     as_json: JsonOption = False,
-    wait: Annotated[bool, typer.Option("--wait", help="Wait until the run has ended.")] = False,
+    wait: Annotated[bool, flag("--wait", "Wait until the run has ended.")] = False,
 ) -> None:
     """Say whether a run is queued, running, finished, stopped or has died."""
     from autotune.tuning.status import read_status, wait_for_end
@@ -42,11 +42,12 @@ def _print_change(now: "RunStatus") -> None:
 
 
 def _progress(now: "RunStatus") -> str | None:
+    count = plural(now.measurements, "measurement") if now.measurements else None
     if now.budget_s is None:
-        return now.phase
+        return count or now.phase
     spent = f"{format_duration(now.spent_s)} of {format_duration(now.budget_s)}"
     phase = now.phase if now.state != "finished" else None
-    return ", ".join(filter(None, (phase, spent, plural(now.measurements, "measurement"))))
+    return ", ".join(filter(None, (phase, spent, count)))
 
 
 def _print(now: "RunStatus") -> None:

@@ -13,7 +13,7 @@ from autotune.core.errors import plural
 
 def trace(
     command: Annotated[
-        list[str], typer.Argument(metavar="-- COMMAND...", help="The job, with its launcher.")
+        list[str], typer.Argument(metavar="-- COMMAND", help="The job, with its launcher.")
     ],
     out: Annotated[
         Path | None,

@@ -21,7 +21,10 @@ _BAR_WIDTH = 40
 
 def traffic(
     collective: Annotated[
-        str, typer.Argument(help="allreduce, allgather, reduce_scatter or broadcast.")
+        str,
+        typer.Argument(
+            metavar="COLLECTIVE", help="allreduce, allgather, reduce_scatter or broadcast."
+        ),
     ],
     algorithm: Annotated[str, option("NAME", "Such as ring or binomial_halving.")],
     placement: Annotated[Path | None, option("FILE", "A CSV of rank,node,group.")] = None,

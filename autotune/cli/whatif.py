@@ -16,9 +16,7 @@ from autotune.core.errors import InputError
 def whatif(
     paths: Annotated[
         list[Path],
-        typer.Argument(
-            metavar="WORKLOAD... [PROFILE|DIR]", help="Traces, then a profile or a run folder."
-        ),
+        typer.Argument(metavar="PATH", help="Traces, then a profile or a run folder."),
     ],
     bandwidth: Annotated[
         float, typer.Option(metavar="X", help="Multiply the bandwidth: 2 doubles it.")

@@ -21,7 +21,7 @@ RanksPerNodeOption = Annotated[
 
 def workload(
     files: Annotated[
-        list[Path], typer.Argument(metavar="FILE...", help="Traces, logs, lists or folders.")
+        list[Path], typer.Argument(metavar="FILE", help="Traces, logs, lists or folders.")
     ],
     as_json: JsonOption = False,
     ranks: RanksOption = None,

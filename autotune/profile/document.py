@@ -32,6 +32,11 @@ _NOTE_KEYS = ("$schema", "comment")
 def load_profile(path: str | os.PathLike[str]) -> Profile:
     """Read and check a profile, given its file or the run folder that holds it."""
     file = Path(path) / FILE_NAME if os.path.isdir(path) else Path(path)
+    if not file.exists() and os.path.isfile(os.path.join(path, "run.json")):
+        raise InputError(
+            f"{path} is a run without a profile: a bench writes none, and a tune only when it "
+            f"ends. See how it stands with: autotune status {path}"
+        )
     text = read_text(file, "profile", _MAX_FILE_BYTES)
     try:
         profile = replace(_profile(json.loads(text, object_pairs_hook=_object)), path=file)

@@ -93,7 +93,7 @@ def read_status(path: Path) -> RunStatus:
         log=str(log) if log and log.exists() else None,
         phase=last.get("phase", "start") if state == "running" else last.get("phase"),
         spent_s=round(max(record.spent_s if record else 0.0, last.get("at_s", 0.0)), 1),
-        budget_s=_budget_s(record) if record else None,
+        budget_s=_budget_s(record) if record and record.kind != "import" else None,
         measurements=count,
         next=_next_command(state, path, origin),
     )
