@@ -136,3 +136,11 @@ def test_names_in_any_case_and_text_that_is_safe_to_print(tmp_path):
     profile = load_profile(write(tmp_path, sample))
     assert (profile.backend, profile.rules[0].config) == ("openmpi", {"algorithm": "ring"})
     assert profile.fingerprint == {"cpu": "a  b"}
+
+
+def test_the_example_profile_loads_and_fits_the_schema():
+    path = ROOT / "profiles" / "h100-loopback-replayed.json"
+    VALIDATOR.validate(json.loads(path.read_text()))
+    profile = load_profile(path)
+    assert "replayed" in profile.labels
+    assert profile.lookup("allreduce", "64KiB", ranks=4, nodes=4).gain.low > 1
