@@ -76,7 +76,7 @@ def runs(tmp_path_factory):
     landscape = load_landscape(folder / "b.csv")
     largest = landscape.times[max(landscape.times)]
     largest[DEFAULT] = replace(largest[DEFAULT], time_us=3 * largest[DEFAULT].time_us)
-    (folder / "b.csv").write_text(landscape.to_csv())
+    (folder / "b.csv").write_text(replace(landscape, rows=()).to_csv())
     for seed, name in enumerate("ab"):
         options = ("--seed", seed, "--strategy", "exhaustive", "--no-report")
         invoke("tune", "--replay", folder / f"{name}.csv", "--out", folder / name, *options)
