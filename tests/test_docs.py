@@ -34,7 +34,9 @@ def test_a_page_names_only_what_exists(page):
         assert not anchor or anchor in anchors(linked), f"{target}#{anchor}"
     for name, rest in re.findall(r"(?:^|`|&& )autotune ([a-z]+) ([^`\n&|#]*)", text, re.MULTILINE):
         if name in COMMANDS:
-            assert set(re.findall(r"--[\w-]+", f" {rest}".split(" -- ")[0])) <= options_of(name), rest
+            assert set(re.findall(r"--[\w-]+", f" {rest}".split(" -- ")[0])) <= options_of(name), (
+                rest
+            )
 
 
 def test_every_command_is_in_the_reference():

@@ -49,7 +49,7 @@ def drop_torn_line(path: Path) -> None:
 
 def read(path: Path, *, with_raw: bool = False) -> Iterator[Measurement]:
     with path.open("rb") as file:
-        yield from _parse(path, enumerate(file, start=1), with_raw)
+        yield from parse_lines(path, enumerate(file, start=1), with_raw)
 
 
 def read_recent(path: Path) -> tuple[list[Measurement], int]:
@@ -75,10 +75,11 @@ def read_recent(path: Path) -> tuple[list[Measurement], int]:
                 defaults = (*(defaults if b'"control"' in pair else ()), (number, text))
             latest[pair].append((*defaults, (number, text)))
     lines = dict(chain(kept, *chain.from_iterable(latest.values())))
-    return list(_parse(path, sorted(lines.items()), False)), number
+    return list(parse_lines(path, sorted(lines.items()), False)), number
 
 
-def _parse(path: Path, lines: Iterable[_Line], with_raw: bool) -> Iterator[Measurement]:
+def parse_lines(path: Path, lines: Iterable[_Line], with_raw: bool) -> Iterator[Measurement]:
+    """Measurements from numbered lines of the journal at `path`."""
     # A million lines name only a few thousand cells and configurations.
     config_of = cache(Config.parse)
     cell_of = cache(lambda c, n, r, b: Cell(collective=c, nodes=n, ranks=r, bytes=b))

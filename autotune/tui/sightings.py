@@ -27,7 +27,7 @@ class Sightings:
         self._banned: set[tuple[str, Config]] = set()
 
     def read_on(self) -> None:
-        new = journal._parse(self._path, self._new_lines(), with_raw=False)
+        new = journal.parse_lines(self._path, self._new_lines(), with_raw=False)
         for _, launch in groupby(new, key=lambda m: m.launch):
             self._add(list(launch))
 

@@ -53,6 +53,7 @@ def verify(
         result = _unmeasured(profile, plan)
         if plan.backend and (plan.rules or plan.env):
             with folder.locked(), closing(plan.backend):
+                plan.backend.is_stopped = lambda: bool(stop and stop.reason)
                 session = _open_session(plan, spec, folder)
                 session.stop, session.on_progress = stop or Stop(), on_progress
                 result = _measure(result, plan, spec, session)
