@@ -14,6 +14,8 @@ PARTS = ("communication", "reduction", "data movement")
 # Beyond this share of the reference's time, Python is what a comparison would measure.
 _TOLERABLE_OVERHEAD = 0.1
 _CLEAR_DIFFERENCE = 1.25
+# Tagged and untagged calls do the same work, so a larger gap between them is noise.
+_TOLERABLE_MISMATCH = 0.2
 # What the libraries call an algorithm, where that is not our name for it.
 _LIBRARY_NAMES = {
     ("allreduce", "rabenseifner"): ("reduce_scatter_allgather",),
@@ -46,6 +48,8 @@ class Breakdown:
     def verdict(self) -> str:
         if not self.is_comparable:
             return "Python dominates"
+        if abs(sum(self.parts_us.values()) / self.untagged_us - 1) > _TOLERABLE_MISMATCH:
+            return "too noisy to tell"
         if self.library_us and self.library_us > _CLEAR_DIFFERENCE * self.untagged_us:
             return "poor implementation"
         best_us = min(self.untagged_us, self.library_us or self.untagged_us)

@@ -40,7 +40,7 @@ def summarise(folder: RunFolder) -> Summary:
         profile=profile,
         cells=(),
         faults=faults,
-        is_conclusive=record.finished and not record.unconfirmed,
+        is_conclusive=record.finished and not record.unconfirmed and not record.is_thin,
         notes=(*([] if record.finished else [_UNFINISHED.format(record.kind)]), *record.notes),
         findings=tuple(diagnose(record, measurements)),
         tails=tails(valid),

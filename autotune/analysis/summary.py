@@ -100,7 +100,7 @@ class Summary:
     """The median difference between the default and its control, as a fraction."""
     notes: tuple[str, ...] = ()
     is_conclusive: bool = True
-    """False if the run stopped early or left possible gains unconfirmed."""
+    """False if the run stopped early, tried little, or left possible gains unconfirmed."""
     knob_effects: KnobEffects | None = None
     """From the survey of launch knobs. Unconfirmed."""
     timeline: tuple[Moment, ...] = ()

@@ -13,7 +13,7 @@ from autotune.core.errors import InputError
 
 def ui(
     path: Annotated[
-        Path | None, typer.Argument(metavar="[DIR]", help="A run folder to watch or browse.")
+        Path | None, typer.Argument(metavar="DIR", help="A run folder to watch or browse.")
     ] = None,
     cluster: Annotated[Path | None, option("FILE", "How to launch. Default: here.")] = None,
     spec: Annotated[Path | None, option("FILE", "A spec file to fill the form from.")] = None,

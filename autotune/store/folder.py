@@ -58,6 +58,8 @@ class Record:
     """Decisions that a resumed run must not take again."""
     unconfirmed: int = 0
     """Possible gains that the budget left no time to confirm."""
+    is_thin: bool = False
+    """The search tried too few candidates to say that the default is best."""
     cells: list[Cell]
     edge_cells: list[Cell] = field(default_factory=list)
     """Sizes that the search added to find where a rule should end."""

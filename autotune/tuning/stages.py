@@ -21,6 +21,8 @@ from autotune.tuning.schedule import Schedule, scales_that_fit, schedule_for
 from autotune.tuning.searching import Search
 from autotune.tuning.session import Session
 
+_THIN_SHARE = 0.25
+
 
 @dataclass(kw_only=True)
 class Stages:
@@ -159,6 +161,11 @@ class Stages:
             *([f"{plural(unsettled, 'possible gain')} unconfirmed"] if unsettled else []),
         ]
         session.record.unconfirmed = unsettled
+        tried = len({(c.cell, c.config) for c in state.comparisons.candidates})
+        # A search that ends with time to spare has found nothing else worth trying.
+        is_cut_short = session.seconds_left() < session.budget_s / 2
+        offered = sum(map(len, state.candidates().values()))
+        session.record.is_thin = not tried or (is_cut_short and tried < _THIN_SHARE * offered)
         if parts:
             session.note(f"The budget left {' and '.join(parts)}. A larger --budget reaches more.")
 

@@ -28,11 +28,12 @@ def trial(cell, default_us, library_us, reference_us):
 @pytest.mark.parametrize(
     ("times_us", "verdict"),
     [
-        ((1000, 3000, 1000), "poor implementation"),
-        ((1000, 3000, 3000), "poor algorithm here"),
-        ((3000, 1000, 1100), "beats the default"),
-        ((1000, 1000, 1100), "on a par"),
+        ((100, 300, 100), "poor implementation"),
+        ((30, 100, 100), "poor algorithm here"),
+        ((300, 100, 110), "beats the default"),
+        ((100, 100, 110), "on a par"),
         ((10, 300, 90), "Python dominates"),
+        ((100, 900, 300), "too noisy to tell"),
     ],
 )
 def test_a_poor_algorithm_is_told_from_a_poor_implementation(times_us, verdict):

@@ -66,3 +66,12 @@ def test_a_cell_with_nothing_to_tune_is_measured_in_the_first_launch(tmp_path):
     tune(tmp_path, backend, budget="15s")
 
     assert [m.launch for m in RunFolder(tmp_path).read_measurements() if m.cell == plain] == [1]
+
+
+@pytest.mark.parametrize(("budget", "is_claimed"), [("0.5s", False), ("1m", True)])
+def test_the_default_is_called_best_only_after_a_real_search(tmp_path, budget, is_claimed):
+    path = write_landscape(tmp_path / "l.csv", {f"slow{n}": 2 for n in range(12)})
+    result = invoke(
+        "tune", "--replay", path, "--budget", budget, "--no-report", "--out", tmp_path / "r"
+    )
+    assert ("The default is already best" in result.stdout) == is_claimed
