@@ -2,13 +2,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PLUGIN := autotune/profile/plugin/libnccl-tuner-autotune.so
+# Where Python may not write bytecode, every start of the command would compile it again.
+COMPILE := $(BIN)/python -m compileall -q autotune
 
 .PHONY: quickstart test lint clean
 
 quickstart: $(VENV)/.installed
+	@$(COMPILE)
 	$(BIN)/autotune tune --budget 60s
 
 test: $(VENV)/.installed-dev $(VENV)/.installed-mpich $(PLUGIN)
+	@$(COMPILE)
 	$(BIN)/pytest $(ARGS)
 
 lint: $(VENV)/.installed-dev

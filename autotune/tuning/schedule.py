@@ -8,7 +8,7 @@ from autotune.core.cell import Scale
 MOST_SEARCH_ROUNDS = 7
 MOST_CONFIRM_ROUNDS = 5
 LEAST_CONFIRM_ROUNDS = 2
-_SHARE_FOR_LAUNCHING, _MOST_FOR_LAUNCHING = 0.5, 0.9
+_SHARE_FOR_LAUNCHING, _MOST_FOR_LAUNCHING = 0.55, 0.9
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,11 +20,12 @@ class Schedule:
 
 
 def schedule_for(seconds: float, round_overhead_s: float, other_rounds: int = 0) -> Schedule:
-    """As many rounds as leave most of the time for measuring. `other_rounds` count to the most."""
+    """As many rounds as leave about half the time for measuring. `other_rounds` count too."""
     most = MOST_SEARCH_ROUNDS + MOST_CONFIRM_ROUNDS - other_rounds
     affordable = _SHARE_FOR_LAUNCHING * seconds / round_overhead_s if round_overhead_s else most
     rounds = min(max(round(affordable), LEAST_CONFIRM_ROUNDS + 1), most)
-    confirm_rounds = min(max((rounds + 1) // 2, LEAST_CONFIRM_ROUNDS), MOST_CONFIRM_ROUNDS)
+    # Two launches confirm little on a noisy machine, so a third comes before a second search.
+    confirm_rounds = min(rounds // 2 + 1, MOST_CONFIRM_ROUNDS)
     return Schedule(search_rounds=rounds - confirm_rounds, confirm_rounds=confirm_rounds)
 
 

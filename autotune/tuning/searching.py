@@ -20,6 +20,8 @@ _LARGEST_RESERVE = 0.5
 _EXPECTED_LAUNCHES = 2.5
 # The most extra sizes, in relation to those that were asked for.
 _EDGES_PER_CELL, _LEAST_EDGES = 0.3, 6
+# After one round most apparent changes of winner are noise.
+_ROUNDS_BEFORE_EDGES = 2
 
 
 class Search:
@@ -39,7 +41,7 @@ class Search:
         measuring_s = progress.setdefault("measuring_s", left_s - rounds * overhead_s)
         for number in range(progress.get("rounds", 0), schedule.search_rounds):
             choices, rounds_left = self.choices(), schedule.search_rounds - number
-            if number >= schedule.search_rounds / 2:
+            if number >= max(schedule.search_rounds / 2, _ROUNDS_BEFORE_EDGES):
                 self._add_edges(choices)
             unknown = (rounds_left - 1) / schedule.search_rounds if choices else 1
             reserve_s = max(

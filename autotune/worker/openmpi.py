@@ -20,6 +20,7 @@ from autotune.worker.library import DEPLOYED, Setting, UnavailableError
 from autotune.worker.mpi import ELEMENT_BYTES, Mpi, MpiOperation
 
 _LIBRARY = ctypes.CDLL(MPI.__file__)  # Resolves to the libmpi that mpi4py loaded.
+_PROCESS = ctypes.CDLL(None)
 _USE_RULES = "coll_tuned_use_dynamic_rules"
 _NO_SUCH_ALGORITHM = 99
 
@@ -63,14 +64,37 @@ def _algorithms(variable: str) -> dict[str, int]:
     return offered
 
 
-class _Scatter(MpiOperation):
-    """Called through C, since a rule needs the send count that mpi4py gives only the root."""
+class _Direct(MpiOperation):
+    """Calls the C function on mpi4py's communicator.
+
+    mpi4py's checks add 2 µs to a call that may take 1, which would shrink every small gain. Its
+    scatter also gives only the root the send count, by which Open MPI looks up a rule.
+    """
 
     def _bind(self, comm: MPI.Intracomm) -> tuple[Callable[..., Any], tuple[Any, ...]]:
-        count, kind = c_int(len(self._receive)), c_void_p(MPI.FLOAT.handle)
-        send, receive = c_void_p(self._send.ctypes.data), c_void_p(self._receive.ctypes.data)
-        arguments = (send, count, kind, receive, count, kind, c_int(0), c_void_p(comm.handle))
-        return _LIBRARY.MPI_Scatter, arguments
+        if self._collective == "sendrecv":
+            return super()._bind(comm)
+        pointer: Any = c_void_p.from_param  # Converted once, and not in every call.
+        send, receive = pointer(self._send.ctypes.data), pointer(self._receive.ctypes.data)
+        sent, received = len(self._send), len(self._receive)
+        block = sent // comm.size
+        is_uneven = self._collective == "reduce_scatter"  # It takes a count for each rank.
+        blocks = (c_int * comm.size)(*[block] * comm.size) if is_uneven else None
+        kind, add, root = pointer(MPI.FLOAT.handle), pointer(MPI.SUM.handle), 0
+        name, *arguments = {
+            "allreduce": ("Allreduce", send, receive, sent, kind, add),
+            "reduce": ("Reduce", send, receive, sent, kind, add, root),
+            "reduce_scatter_block": ("Reduce_scatter_block", send, receive, block, kind, add),
+            "reduce_scatter": ("Reduce_scatter", send, receive, blocks, kind, add),
+            "allgather": ("Allgather", send, sent, kind, receive, sent, kind),
+            "gather": ("Gather", send, sent, kind, receive, sent, kind, root),
+            "scatter": ("Scatter", send, received, kind, receive, received, kind, root),
+            "alltoall": ("Alltoall", send, block, kind, receive, block, kind),
+            "broadcast": ("Bcast", receive if comm.rank else send, received, kind, root),
+        }[self._collective]
+        # The process's own symbols come first, so that a preloaded profiling layer sees the call.
+        function = getattr(_PROCESS, f"MPI_{name}", None) or getattr(_LIBRARY, f"MPI_{name}")
+        return function, (*arguments, pointer(comm.handle))
 
 
 class OpenMpi(Mpi):
@@ -83,7 +107,7 @@ class OpenMpi(Mpi):
         return _communicator({_USE_RULES: False})
 
     def prepare(self, collective: str, size: int) -> MpiOperation:
-        return (_Scatter if collective == "scatter" else MpiOperation)(self, collective, size)
+        return _Direct(self, collective, size)
 
     def version(self) -> str:
         text = MPI.Get_library_version()

@@ -19,6 +19,7 @@ from autotune.worker.reference import WithReferences
 
 # How many times slower than the default a candidate must be to go after one round, two, three.
 _CLEARLY_SLOW = (3.0, 1.6, 1.3)
+_REFERENCE_ROUNDS = 45
 # A rank holds what it sends, receives and expects, and the library may take a copy too.
 _COPIES = 4
 _ALWAYS_FITS_BYTES = 2**20
@@ -124,6 +125,9 @@ class Trial:
     ) -> None:
         default, thorough = arms[0], self._plan["thorough"]
         effort = effort_for(call_us, thorough)
+        if any("reference" in arm.setting for arm in arms):
+            # Tagged and untagged calls must agree closely, whatever ran before them.
+            effort = effort._replace(rounds=_REFERENCE_ROUNDS, warm_up=True)
         for round_number in range(effort.rounds):
             # A line of output wakes the launcher, which disturbs the calls that follow. So the
             # tuner is told who is running only when it is looking for the cause of a fault.
