@@ -61,14 +61,6 @@ class LaunchStudy:
             optuna.create_trial(params=params, distributions=self._space, value=value, state=state)
         )
 
-    def winner(self, margin: float, noise: float) -> Config:
-        """Of the environments that are about as good as the best, the one that sets the least."""
-        values = {env: value for env, value in self.results().items() if value is not None}
-        best = min(values.values())
-        tolerance = max(margin, min(3 * noise, -best / 2))
-        near = [env for env, value in values.items() if value <= best + tolerance]
-        return min(near, key=lambda env: (len(env), values[env]))
-
     def _one_at_a_time(self) -> Iterator[Config]:
         """Every knob's last value first, then every knob's first, then those between."""
         orders = [

@@ -19,7 +19,7 @@ from autotune.core.files import read_text, write_atomically
 from autotune.core.landscape import Landscape, landscape_of
 from autotune.core.measurement import Measurement
 from autotune.core.system import System
-from autotune.profile.document import FILE_NAME
+from autotune.profile.document import FILE_NAME, load_profile
 from autotune.store import journal
 
 FORMAT = 1
@@ -59,7 +59,7 @@ class Record:
     unconfirmed: int = 0
     """Possible gains that the budget left no time to confirm."""
     is_thin: bool = False
-    """The search tried too few candidates to say that the default is best."""
+    """The search tried too little, or refused too much, to say that the default is best."""
     cells: list[Cell]
     edge_cells: list[Cell] = field(default_factory=list)
     """Sizes that the search added to find where a rule should end."""
@@ -143,7 +143,7 @@ class RunFolder:
 
     def _under_final_env(self) -> list[Measurement]:
         """A landscape has no place for launch knobs, so it shows the environment that was kept."""
-        env = self.read_record().checkpoint.get("env", {})
+        env = load_profile(self.profile_path).env if self.profile_path.exists() else {}
         return [m for m in self.read_measurements() if m.env == env]
 
     @contextmanager

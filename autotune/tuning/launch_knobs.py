@@ -74,7 +74,7 @@ class LaunchKnobs:
         if not knobs or not self._is_affordable(until_s):
             return DEFAULT
         unlocking = {k.name: k.values[-1] for k in knobs if k.unlocks_rules and self._has_per_call}
-        if "winner" not in self._checkpoint:
+        if "contenders" not in self._checkpoint:
             pair_s = 2 * round_s(session, thorough=True)
             series = 1 + self._has_per_call + bool(unlocking)
             left_s = session.seconds_left(until_s)
@@ -82,30 +82,32 @@ class LaunchKnobs:
                 return DEFAULT
             pairs = int(_SHARE_FOR_PAIRS * left_s / (series * pair_s))
             pairs = self._checkpoint["pairs"] = min(max(pairs, _LEAST_PAIRS), _MOST_PAIRS)
-            winner = survey(
+            found = survey(
                 session, self._spec, knobs, self._weights, until_s - series * pairs * pair_s
             )
             if session.stop.reason:
                 return DEFAULT
-            self._checkpoint["winner"] = dict(winner)
-        winner = Config(self._checkpoint["winner"])
+            # Alone, a knob that unlocks rules may lose. What counts is where the rules take it.
+            rest = ({k: v for k, v in env.items() if k not in unlocking} for env in found)
+            self._checkpoint["contenders"] = [env for env in rest if env]
+        contenders = self._contenders()
         if unlocking:
-            # Alone such a knob may well lose. What counts is where the rules then take it.
-            env = Config({**winner, **unlocking})
+            env = Config({**next(iter(contenders), DEFAULT), **unlocking})
             choices = quick_search(env, 0.2 * session.seconds_left())
             rules = SizeGrid(session.record.all_cells()).rules({c.cell: c.config for c in choices})
             if self._passes(env, rules):
                 return env
-            winner = Config(
-                {name: value for name, value in winner.items() if name not in unlocking}
-            )
-        if winner and self._passes(winner, ()):
-            return winner
-        if not winner:
+        if not contenders:
             session.note(
                 f"No launch knob beat the default: tried {', '.join(k.name for k in knobs)}."
             )
-        return DEFAULT
+        return self._first_to_pass(contenders)
+
+    def _contenders(self) -> list[Config]:
+        return list(dict.fromkeys(map(Config, self._checkpoint.get("contenders", []))))
+
+    def _first_to_pass(self, contenders: Sequence[Config]) -> Config:
+        return next((env for env in contenders if self._passes(env, ())), DEFAULT)
 
     def _is_affordable(self, until_s: float) -> bool:
         session = self._session
@@ -144,8 +146,11 @@ class LaunchKnobs:
                 keeps_all or evidence.is_confirmed(pairs, self._spec.margin)
             ):
                 proven.append(replace(rule, gain=evidence.gain(pairs)))
-        gain = self._judge(env, proven)
-        return Deployed(env=env, env_gain=gain, rules=proven) if gain else Deployed()
+        if gain := self._judge(env, proven):
+            return Deployed(env=env, env_gain=gain, rules=proven)
+        # The rules go with it, but a part of it may still hold.
+        part = self._first_to_pass([c for c in self._contenders() if c.items() < env.items()])
+        return Deployed(env=part, env_gain=self._judge(part, ())) if part else Deployed()
 
     def unlocks_rules(self, env: Config) -> bool:
         return any(k.unlocks_rules and k.name in env for k in self._session.backend.launch_knobs())
@@ -204,6 +209,7 @@ class LaunchKnobs:
         if objection := self._objection(env, evidence, pairs, expected):
             if not session.stop.reason:
                 session.note(f"{env.label()} was not kept: {objection}.")
+                self._checkpoint["env_refused"] = True
             return None
         return evidence.gain(expected)
 
@@ -220,7 +226,8 @@ class LaunchKnobs:
     def _expected_to_gain(self, env: Config, pairs: Sequence[Pair]) -> list[Pair]:
         """Named before the fresh launches, so that luck in those cannot pick them."""
         seen = Survey(self._session.measurements)
-        ratios = seen.log_ratios(env if env in seen.envs else Config(self._checkpoint["winner"]))
+        surveyed = env if env in seen.envs else next(iter(self._contenders()), DEFAULT)
+        ratios = seen.log_ratios(surveyed)
         least = math.log1p(self._spec.margin)
         clarity = {c: (-ratios.get(c, 0) - least) / max(seen.spread(c), 1e-3) for c, _ in pairs}
         # In a noisy survey no gain stands out by three spreads, and the clearest have to do.

@@ -165,7 +165,8 @@ class Stages:
         # A search that ends with time to spare has found nothing else worth trying.
         is_cut_short = session.seconds_left() < session.budget_s / 2
         offered = sum(map(len, state.candidates().values()))
-        session.record.is_thin = not tried or (is_cut_short and tried < _THIN_SHARE * offered)
+        is_sparse = not tried or (is_cut_short and tried < _THIN_SHARE * offered)
+        session.record.is_thin = is_sparse or "env_refused" in session.record.checkpoint
         if parts:
             session.note(f"The budget left {' and '.join(parts)}. A larger --budget reaches more.")
 

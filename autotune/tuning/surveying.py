@@ -16,6 +16,7 @@ from autotune.tuning.session import Session
 _FIRST_BASELINES = 2
 _TRIALS_PER_BASELINE = 4
 _TRIALS_PER_KNOB = 6
+_SHARE_PER_KNOB = 0.15
 
 
 def survey_round(session: Session, env: Config, until_s: float) -> bool:
@@ -40,15 +41,15 @@ def survey(
     knobs: Sequence[LaunchKnob],
     weights: Mapping[Cell, float],
     until_s: float,
-) -> Config:
-    """The most promising environment, which may be the untouched one."""
+) -> list[Config]:
+    """The environments that look better than the untouched one, the most promising first."""
     path, checkpoint = session.folder.study_path, session.record.checkpoint
     path.touch()
     journal.drop_torn_line(path)
     study = LaunchStudy(path, knobs, spec.seed)
     affordable = session.seconds_left(until_s) / round_s(session) - 1
     if session.stop.reason:
-        return DEFAULT
+        return []
     planned = checkpoint.setdefault(
         "planned_trials", min(int(0.8 * affordable), _TRIALS_PER_KNOB * len(knobs))
     )
@@ -70,7 +71,28 @@ def survey(
         study.tell(
             env, _value(Survey(session.measurements), env, weights, spec) if works else None
         )
-    return study.winner(math.log1p(spec.margin), Survey(session.measurements).noise(weights))
+    working = [env for env, value in study.results().items() if env and value is not None]
+    contenders = _contenders(Survey(session.measurements), working, weights, spec)
+    if len(contenders) > 1:
+        # One unlucky launch of the plainest contender must not let needless knobs in.
+        survey_round(session, contenders[-1], session.spent_s() + 3 * round_s(session))
+    return _contenders(Survey(session.measurements), working, weights, spec)
+
+
+def _contenders(
+    seen: Survey, envs: Sequence[Config], weights: Mapping[Cell, float], spec: Spec
+) -> list[Config]:
+    """The winner, and then the best part of each to fall back on."""
+    values = {env: _value(seen, env, weights, spec) or 0.0 for env in envs}
+    best_gain, least = -min(values.values(), default=0.0), math.log1p(spec.margin)
+    # Every knob may cost something that the survey cannot see, so each must earn its place.
+    price = max(least, _SHARE_PER_KNOB * best_gain, min(seen.noise(weights), best_gain / 2))
+    scores = {env: value + price * len(env) for env, value in values.items() if value < -least}
+    contenders: list[Config] = []
+    while scores:
+        contenders.append(min(scores, key=scores.__getitem__))
+        scores = {env: s for env, s in scores.items() if env.items() < contenders[-1].items()}
+    return contenders
 
 
 def _value(seen: Survey, env: Config, weights: Mapping[Cell, float], spec: Spec) -> float | None:

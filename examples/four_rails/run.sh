@@ -7,5 +7,5 @@ set -euo pipefail
 [ $# = 1 ] || { echo "error: give the run folder: $0 OUT" >&2; exit 2; }
 exec "$(dirname "$0")/network.sh" sh -c '
     exec autotune tune --cluster "$FOUR_RAILS_CLUSTER" --backend openmpi --out "$1" \
-        --collectives allreduce,broadcast --sizes 64B,1KiB,16KiB,1MiB,4MiB,8MiB --budget 200s
+        --collectives allreduce,broadcast --sizes 64B,1KiB,1MiB,4MiB,8MiB --budget 200s
 ' run.sh "$1"

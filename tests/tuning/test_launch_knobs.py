@@ -130,3 +130,19 @@ def test_a_real_gain_is_seldom_lost_on_a_noisy_machine(tmp_path):
         for seed in range(10)
     ]
     assert kept.count({"RAILS": "4"}) >= 8
+
+
+def test_a_part_of_a_refused_winner_is_kept(tmp_path):
+    def eager(cell, algorithm, env):
+        """EAGER is quick at middle sizes and costs the smallest a little."""
+        is_eager = "EAGER" in env and (
+            0.2 if 1024 <= cell.bytes < LARGE else 1.09 if cell.bytes < 1024 else 1
+        )
+        return rails(cell, None, env) * (is_eager or 1) if env.get("RAILS") == "4" else 1
+
+    knobs = [RAILS, {"name": "EAGER", "values": ["4"]}]
+    profile = tune(tmp_path, Formula(eager, knobs=knobs, launch_sigma=0.005))
+
+    assert "EAGER=4, RAILS=4 was not kept" in notes(tmp_path)
+    assert profile.env == {"RAILS": "4"}
+    assert profile.env_gain.low > 1.5
