@@ -18,7 +18,7 @@ from autotune.launchers.cluster import Cluster
 @dataclass(frozen=True, kw_only=True)
 class Job:
     library: str
-    """Whose ranks these are: `openmpi` or `nccl`."""
+    """Whose ranks these are: `openmpi`, `mpich` or `nccl`."""
     scale: Scale
     arguments: Sequence[str]
     """What each rank's Python is given."""
@@ -42,7 +42,7 @@ class Launcher(ABC):
         self.python = cluster.python or sys.executable
 
     def hosts(self) -> list[str]:
-        """The nodes in the order in which ranks fill them. None means this machine."""
+        """The nodes in the order in which ranks fill them. Empty means this machine."""
         if named := self.cluster.host_names():
             return named
         uses_allocation = self.cluster.launcher != "local" and slurm.spans_nodes(self.site)

@@ -21,9 +21,9 @@ class Torchrun(Launcher):
             raise InputError(
                 f"torchrun cannot start {job.library} ranks. Choose another launcher."
             )
-        if not self.hosts():
-            return torchrun_command(self, job)
         on_each_node = torchrun_command(self, job)
+        if not self.hosts():
+            return on_each_node
         if self._uses_srun():
             return self._through_srun(job, on_each_node)
         return [

@@ -223,7 +223,7 @@ def _absences(processes: Sequence[Process]) -> Iterator[str]:
 
 
 def _other_rules(processes: Sequence[Process], profile: Profile) -> Iterator[str]:
-    target_of(profile)
+    target_of(profile)  # A replayed profile's rules have not been checked yet.
     expected = rules_hash(profile.rules)
     for value, group in _grouped((p.hashes - {expected}, p) for p in processes).items():
         yield (

@@ -22,7 +22,7 @@ from autotune.profile.targets import NO_TARGET, TARGETS, target_of
 
 FORMAT = 1
 FILE_NAME = "profile.json"
-BACKENDS = ("openmpi", "nccl", "mpich", NO_TARGET)
+BACKENDS = (*TARGETS, NO_TARGET)
 _MAX_FILE_BYTES = 16 * 2**20
 _RULE_KEYS = ("collective", "nodes", "ranks", "min_bytes", "max_bytes", "config")
 _OPTIONAL_KEYS = ("env", "rules", "evidence", "uniform", "fingerprint", "labels", "cost")

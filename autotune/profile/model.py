@@ -105,7 +105,7 @@ class Profile:
         return next((rule for rule in self.rules if rule.covers(cell)), None)
 
 
-def in_order(rules: "tuple[Rule, ...] | list[Rule]") -> list[Rule]:
+def in_order(rules: Iterable[Rule]) -> list[Rule]:
     """Rules by collective, scale and size."""
     return sorted(rules, key=lambda rule: (rule.series, rule.min_bytes))
 

@@ -17,6 +17,7 @@ PROTOCOLS = ("ll", "ll128", "simple")
 RULED_COLLECTIVES = ("broadcast", "reduce", "allgather", "reduce_scatter", "allreduce")
 MAX_CHANNELS = 64
 MIN_VERSION = (2, 22)
+MAX_PLUGIN_PATH_BYTES = 254
 
 PLUGIN_FILE = "libnccl-tuner-autotune.so"
 RULES_FILE = "nccl-rules.conf"
@@ -27,7 +28,6 @@ HASH_VARIABLE = "NCCL_AUTOTUNE_HASH"
 NEXT_VARIABLE = "NCCL_AUTOTUNE_NEXT"
 AUDIT_VARIABLE = "NCCL_AUTOTUNE_AUDIT"
 
-_MAX_PLUGIN_PATH_BYTES = 254
 _REMOTE_LAUNCHER = re.compile(r"(srun|mpiexec|mpirun|deepspeed)(\.\w+)?")
 
 
@@ -41,6 +41,11 @@ def plugin_path() -> Path:
             "--no-cache-dir."
         )
     return path
+
+
+def rejects_paths(version: tuple[int, ...]) -> bool:
+    """Whether this NCCL takes only a name for a plugin, which the loader has to find."""
+    return (2, 27) <= version < (2, 27, 5)
 
 
 def rules_file(rules: Sequence[Rule]) -> str:
@@ -116,8 +121,7 @@ class Nccl(Target):
         """Prefer a path: a forwarded LD_LIBRARY_PATH would replace a container's own."""
         path = folder / PLUGIN_FILE
         version = version_tuple(nccl_installed.nccl_version(self._command, site) or "")
-        rejects_paths = (2, 27) <= version < (2, 27, 5)
-        if not rejects_paths and len(os.fsencode(path)) <= _MAX_PLUGIN_PATH_BYTES:
+        if not rejects_paths(version) and len(os.fsencode(path)) <= MAX_PLUGIN_PATH_BYTES:
             return {TUNER_VARIABLE: str(path)}
         if re.search(r"[:;$]", str(folder)):
             raise InputError(

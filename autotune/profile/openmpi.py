@@ -103,7 +103,7 @@ def rules_file(rules: Sequence[Rule]) -> str:
 
     The sizes that Open MPI looks up are whole buffers for every collective, as ours are.
     """
-    ordered = sorted(in_order(list(rules)), key=lambda r: (TUNED[r.collective].file_id, r.ranks))
+    ordered = sorted(in_order(rules), key=lambda r: (TUNED[r.collective].file_id, r.ranks))
     sections = [(name, list(group)) for name, group in groupby(ordered, lambda r: r.collective)]
     lines = [f"{len(sections)} # collectives"]
     for collective, section in sections:

@@ -168,7 +168,7 @@ def _nccl_rules(payload: Payload) -> str:
         PLUGIN=nccl.PLUGIN_FILE,
         RULES=nccl.RULES_FILE,
         HASH=nccl.rules_hash(payload.rules),
-        LONGEST_PATH="0" if payload.plugin_by_name else "254",
+        LONGEST_PATH="0" if payload.plugin_by_name else str(nccl.MAX_PLUGIN_PATH_BYTES),
     )
 
 

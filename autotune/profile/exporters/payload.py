@@ -53,6 +53,6 @@ def payload_of(request: Request, *, even_if_empty: bool = False) -> Payload:
         env=env,
         rules=rules,
         files=target.files(rules) if rules or even_if_empty else {},
-        plugin_by_name=(2, 27) <= version < (2, 27, 5),
+        plugin_by_name=nccl.rejects_paths(version),
         warnings=warnings,
     )
