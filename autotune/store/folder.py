@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
 from autotune.core.cell import Cell
 from autotune.core.errors import InputError
@@ -83,7 +83,7 @@ class RunFolder:
         self.study_path = path / "optuna-journal.log"
         self.work_path = path / "work"
         """The worker, its plans, deployed rules, and the output of launches that failed."""
-        self._lock_path = path / ".lock"
+        self.lock_path = path / ".lock"
 
     def has_run(self) -> bool:
         return self.record_path.exists()
@@ -107,7 +107,7 @@ class RunFolder:
             if json.loads(text)["format"] > FORMAT:
                 raise InputError(f"{self.path} was written by a newer release. Upgrade autotune.")
             return _RECORD.validate_json(text)
-        except (ValueError, KeyError, TypeError, RecursionError, ValidationError):
+        except (ValueError, KeyError, TypeError, RecursionError):
             raise InputError(f"{self.record_path} is damaged. Restore it from a copy.") from None
 
     def write_record(self, record: Record) -> None:
@@ -151,7 +151,7 @@ class RunFolder:
         """Keep other tuners out. The kernel frees the lock however this process ends."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            lock = self._lock_path.open("a+")
+            lock = self.lock_path.open("a+")
         except OSError as error:
             raise InputError(
                 f"cannot write to {self.path}: {error.strerror}. Choose another --out."
@@ -160,7 +160,7 @@ class RunFolder:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                holder = self._lock_path.read_text().strip() or "another process"
+                holder = self.lock_path.read_text().strip() or "another process"
                 raise InputError(
                     f"another tuner ({holder}) is working in {self.path}. "
                     "Wait for it, or choose another --out."

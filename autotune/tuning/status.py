@@ -25,7 +25,6 @@ from autotune.store.folder import Record, RunFolder
 
 State = Literal["queued", "running", "finished", "stopped", "died"]
 _ORIGIN_FILE = "started-by.json"
-_LOCK_FILE = ".lock"
 _SILENCE_S = 360  # Longer than a launch may take to start.
 _TAIL_BYTES = 2**20
 _MAX_POLL_S = 15.0
@@ -62,7 +61,8 @@ def own_job_id() -> str | None:
 
 
 def has_status(path: Path) -> bool:
-    return any((path / name).exists() for name in (_ORIGIN_FILE, _LOCK_FILE, "run.json"))
+    folder = RunFolder(path)
+    return (path / _ORIGIN_FILE).exists() or folder.lock_path.exists() or folder.has_run()
 
 
 def read_status(path: Path) -> RunStatus:
@@ -138,7 +138,7 @@ def _next_command(state: State, path: Path, origin: dict[str, Any]) -> str:
 
 def _working_tuner(folder: RunFolder, *, trust_silence: bool) -> str | None:
     """Who holds the lock. Taking it to find out would turn away a tuner that is starting."""
-    lock = folder.path / _LOCK_FILE
+    lock = folder.lock_path
     try:
         holder = re.match(r"process (\d+) on (.+)", lock.read_text(errors="replace"))
     except OSError:
