@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from autotune.cli.options import flag
+from autotune.cli.options import flag, write_run_report
 from autotune.cli.output import print_table
 from autotune.core.cell import MAX_RANKS, parse_collective
 from autotune.core.errors import plural
@@ -64,17 +64,7 @@ def import_logs(
     _print_runs(imported)
     _print_outcome(imported, shlex.quote(str(out)))
     if not no_report:
-        _write_report(out)
-
-
-def _write_report(out: Path) -> None:
-    from autotune.analysis.summarise import summarise
-    from autotune.report.html import write_report
-    from autotune.store.folder import RunFolder
-
-    folder = RunFolder(out)
-    write_report(summarise(folder), folder.report_path)
-    print(f"Report: {folder.report_path}")
+        print(f"Report: {write_run_report(out)}")
 
 
 def _print_runs(imported: "Imported") -> None:
