@@ -9,7 +9,6 @@ from autotune.analysis.job.explanation import Explanation
 from autotune.analysis.job.timing import RankTiming
 from autotune.core.errors import InputError
 from autotune.core.files import write_atomically
-from autotune.core.units import format_time_us
 from autotune.report import job_text
 from autotune.report.html import page_environment
 
@@ -39,7 +38,7 @@ def write_job_page(job: Explanation, path: Path) -> None:
     slowest = sorted(job.ranks, key=lambda rank: -rank.compute_us)[:_MAX_RANKS]
     shown = [rank for rank in job.ranks if rank in slowest]
     environment = page_environment()
-    environment.filters |= {"time": format_time_us, "percent": job_text.percent}
+    environment.filters["percent"] = job_text.percent
     page = environment.get_template("job.html.j2").render(
         job=job,
         subject=job_text.subject(job),

@@ -29,6 +29,7 @@ from autotune.report.tiles import tile_chart, tile_width
 from autotune.report.timeline import timeline_chart
 
 Variables = dict[str, Any]
+_HEADINGS = {"placement": "Ranks on each host", "screen": "Node screen"}
 
 
 @dataclass(frozen=True)
@@ -162,8 +163,6 @@ def _machine(summary: Summary, all_grids: list[Grid]) -> Variables:
     }
     return {"groups": {heading: facts for heading, facts in groups.items() if facts}}
 
-
-_HEADINGS = {"placement": "Ranks on each host", "screen": "Node screen"}
 
 SECTIONS = (
     Section("heatmaps", "Default versus best", _heatmaps),

@@ -57,8 +57,8 @@ class Verification:
         if self.env and _is_settled(self.env):
             env_gain = self.env.gain if self.env.standing is Standing.HOLDS else None
         doubted = {r.collective for r, v in self.rules.items() if v.standing is not Standing.HOLDS}
-        before = old.cost or Cost(measured_s=0, launches=0, measurements=0)
-        if ("replayed" in old.labels) != ("replayed" in system.labels):
+        before = old.cost
+        if before is None or ("replayed" in old.labels) != ("replayed" in system.labels):
             before = Cost(measured_s=0, launches=0, measurements=0)
         return Profile(
             backend=old.backend,
