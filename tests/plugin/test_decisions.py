@@ -47,10 +47,11 @@ def test_a_choice_that_is_not_on_offer_changes_nothing(use_rules, abi, config):
         assert comm.call("allreduce", 1024) == UNTOUCHED
 
 
-def test_an_empty_table_stays_empty(use_rules):
+def test_rules_stay_out_of_it_while_nccl_weighs_symmetric_kernels(use_rules):
     use_rules(rule(channels=4))
     with Communicator() as comm:
         assert comm.call("allreduce", 1024, {}) == (None, None, 0, False)
+        assert comm.call("allreduce", 1024, pipelined=0) == UNTOUCHED
 
 
 def test_pat_is_beyond_the_table_of_nccl_2_22(use_rules):

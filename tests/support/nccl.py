@@ -82,13 +82,13 @@ class Communicator:
             )
         _check(status)
 
-    def call(self, collective, size, offered=SOCKETS, *, algorithms=7, registered=0):
+    def call(self, collective, size, offered=SOCKETS, *, algorithms=7, registered=0, pipelined=1):
         """What NCCL would run. `algorithms` is 6 in NCCL 2.22."""
         cells = CELLS[: algorithms * 3]
         before = [float(offered.get(cell, -1)) for cell in cells]
         costs, channels = (c_float * len(cells))(*before), c_int(0)
         function = COLLECTIVE_IDS.get(collective, collective)
-        arguments = (self._context, function, size, 1, costs, algorithms, 3)
+        arguments = (self._context, function, size, pipelined, costs, algorithms, 3)
         if self.abi == 3:
             _check(_CHOOSE_V3(self._slots[2])(*arguments, byref(channels)))
         else:

@@ -45,7 +45,10 @@ static Cell cheapest(const Call *call, int algorithm, int protocol) {
     return best;
 }
 
-static int offers_anything(const Call *call) {
+/* Since 2.31 NCCL also asks while it weighs symmetric kernels: with an empty table or no pipelined
+ * operation, and with one rank's share as the size. The call's own question comes after those. */
+static int is_about_a_call(const Call *call) {
+    if (call->pipelined == 0) return 0;
     for (int cell = 0; cell < call->algorithms * call->protocols; cell++)
         if (call->costs[cell] >= 0) return 1;
     return 0;
@@ -59,7 +62,7 @@ static int decide(const Communicator *comm, const Call *call, const Choice *choi
         cost = offered(call, cell.algorithm, cell.protocol);
         *applied = cost != NULL;
     } else {
-        *applied = choice && offers_anything(call);
+        *applied = choice != NULL;
     }
     if (cost) *cost = 0;
     int status = cost ? SUCCESS : site_tuner_choose(&comm->site, call);
@@ -185,6 +188,7 @@ static int choose_v4(void *context, int collective, size_t bytes, int pipelined,
     /* A caller that carries on after a failed start must not get a default on this rank only. */
     if (!context) return INVALID_USAGE;
     Call call = {collective, bytes, pipelined, registered, costs, algorithms, protocols, channels};
+    if (!is_about_a_call(&call)) return site_tuner_choose(&((Communicator *)context)->site, &call);
     if (__atomic_load_n(&is_controlled, __ATOMIC_ACQUIRE)) return follow_controls(context, &call);
     int applied;
     return follow_rules(context, &call, &applied);
