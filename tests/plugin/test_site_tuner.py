@@ -52,6 +52,12 @@ def test_a_tuner_too_new_for_this_nccl_stays_off(behind):
         assert not comm.call("allreduce", 4096).changed
 
 
+def test_the_site_is_also_asked_while_nccl_weighs_symmetric_kernels(behind):
+    behind()
+    with Communicator(abi=6) as comm:
+        assert comm.call("allreduce", 8, pipelined=0)[:3] == ("tree", "simple", 16)
+
+
 def test_a_v2_answer_counts_only_if_it_is_on_offer(behind):
     path = behind(2, 2)
     with Communicator() as comm:
@@ -87,7 +93,7 @@ import os, sys
 from tests.support.nccl import Communicator
 for case in sys.argv[1:]:
     os.environ["NCCL_AUTOTUNE_NEXT"], os.environ["NCCL_NET_PLUGIN"] = case.split("|")
-    with Communicator() as comm:
+    with Communicator(abi=5) as comm:
         print(comm.call("allreduce", 8).channels)
 """
 

@@ -13,7 +13,7 @@ __asm__(".symver dlopen,dlopen@GLIBC_2.2.5\n.symver dlsym,dlsym@GLIBC_2.2.5");
 __asm__(".symver dlopen,dlopen@GLIBC_2.17\n.symver dlsym,dlsym@GLIBC_2.17");
 #endif
 
-enum { NAME_BYTES = 4096, OLDEST_ABI = 2 };
+enum { NAME_BYTES = 4096, OLDEST_ABI = 2, ABI_OF_2_28 = 5 };
 
 /* Libraries are never closed: a tuner may keep threads and state between communicators. */
 static void *open_library(const char *name) { return dlopen(name, RTLD_NOW | RTLD_LOCAL); }
@@ -40,12 +40,15 @@ static void *open_net_plugin(void) {
     return NULL;
 }
 
-static void *open_site_library(Logger log) {
+static void *open_site_library(const Setup *setup) {
+    Logger log = setup->log;
     const char *name = getenv("NCCL_AUTOTUNE_NEXT");
     int is_named = name && *name;
-    if (is_named && strcasecmp(name, "none") == 0) return NULL;
+    int is_none = is_named && strcasecmp(name, "none") == 0;
+    /* To an older NCCL that is just a missing file, so it goes on to the network plugin. */
+    if (is_none && setup->abi >= ABI_OF_2_28) return NULL;
     void *library = is_named ? open_plugin("tuner", name) : NULL;
-    if (is_named && !library && log)
+    if (is_named && !is_none && !library && log)
         log(LOG_WARN, ~0ul, __FILE__, __LINE__, "autotune: cannot load the site's tuner %s", name);
     if (!is_named || is_ours(library)) library = open_library("libnccl-tuner.so");
     if (!library || is_ours(library)) library = open_net_plugin();
@@ -53,7 +56,7 @@ static void *open_site_library(Logger log) {
 }
 
 int site_tuner_start(SiteTuner *site, const Setup *setup) {
-    void *library = open_site_library(setup->log);
+    void *library = open_site_library(setup);
     /* NCCL calls us through the newest version that it knows, and would load no newer tuner. */
     for (int abi = setup->abi; library && abi >= OLDEST_ABI; abi--) {
         char symbol[32];
