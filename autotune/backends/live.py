@@ -116,7 +116,9 @@ class LiveBackend(Backend):
                 "or the site has fixed it."
             )
         elif pinned := self._knobs.pinned():
-            self.notes.append(f"The site sets {', '.join(pinned)}, so that was not searched.")
+            own = list(dict.fromkeys(pinned.values()))
+            what = "that was" if own == list(pinned) else f"{' and '.join(pinned)} were"
+            self.notes.append(f"The site sets {', '.join(own)}, so {what} not searched.")
 
     def resize(self, cell: Cell, size: int) -> Cell | None:
         return nearest_cell(cell.collective, cell.scale, size, _ALIGNMENT_BYTES)

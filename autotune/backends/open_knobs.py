@@ -24,12 +24,17 @@ class OpenKnobs:
         pinned = self.pinned()
         return [k for k in self._space.launch if self._is_open(k.name) and k.name not in pinned]
 
-    def pinned(self) -> list[str]:
-        """The launch knobs that the site sets itself."""
-        site = self._launcher.site
+    def pinned(self) -> dict[str, str]:
+        """The launch knobs that the site decides itself, each with the variable that does it."""
+        target, site = TARGETS[self._space.library], self._launcher.site
+        in_files = {name: found.value for name, found in target.configured(site).items()}
         in_options = settings_in(["mpiexec", *self._launcher.cluster.launcher_args])
-        variables = {*site, *in_options, *TARGETS[self._space.library].configured(site)}
-        return [knob.name for knob in self._space.launch if knob.name in variables]
+        settings = {**in_files, **site, **in_options}
+        return {
+            knob.name: own
+            for knob in self._space.launch
+            if (own := target.displaced_by(knob.name, {}, settings))
+        }
 
     def _is_open(self, knob: str) -> bool:
         name = knob.lower()

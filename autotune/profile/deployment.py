@@ -11,6 +11,7 @@ from autotune.core.files import write_atomically
 from autotune.core.system import CAVEATS
 from autotune.profile.digest import digest
 from autotune.profile.model import Profile, Rule, prediction_warnings
+from autotune.profile.nccl_variables import unsafe_variables
 from autotune.profile.target import Environment, Target
 from autotune.profile.targets import target_of
 
@@ -67,12 +68,18 @@ def deploy(
         )
     rules = [rule for rule, name in pins if not name]
     for name, value in profile.env.items():
-        if site.get(name, value) == value:
-            deployment.env[name] = value
-        else:
+        if own := target.displaced_by(name, profile.env, site):
+            ours = value if own == name else f"{name}={value}"
             deployment.conflicts.append(
-                f"{already_set(name)} and stays. Unset it to get the profile's {value}."
+                f"{already_set(own)} and stays. Unset it to get the profile's {ours}."
             )
+        else:
+            deployment.env[name] = value
+    deployment.warnings += [
+        f"the profile's {name}={profile.env[name]} is applied, but is not safe: {why}."
+        for name, why in unsafe_variables(profile).items()
+        if name in deployment.env
+    ]
     if rules:
         _add_rules(deployment, target, rules, site, nodes, _places(profile, folder))
     return deployment

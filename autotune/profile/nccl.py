@@ -28,7 +28,7 @@ HASH_VARIABLE = "NCCL_AUTOTUNE_HASH"
 NEXT_VARIABLE = "NCCL_AUTOTUNE_NEXT"
 AUDIT_VARIABLE = "NCCL_AUTOTUNE_AUDIT"
 
-_REMOTE_LAUNCHER = re.compile(r"(srun|mpiexec|mpirun|deepspeed)(\.\w+)?")
+_REMOTE_LAUNCHER = re.compile(r"(srun|mpiexec|mpirun|orterun|prterun|deepspeed|ds)(\.\w+)?")
 
 
 def plugin_path() -> Path:
@@ -131,6 +131,9 @@ class Nccl(Target):
         listed = site.get("LD_LIBRARY_PATH")
         others = [entry for entry in listed.split(":") if entry != str(folder)] if listed else []
         return {TUNER_VARIABLE: PLUGIN_FILE, "LD_LIBRARY_PATH": ":".join([str(folder), *others])}
+
+    def family_of(self, name: str) -> tuple[str, ...]:
+        return nccl_site.family_of(name)
 
     def extends(self, name: str) -> bool:
         ours = (RULES_VARIABLE, HASH_VARIABLE, NEXT_VARIABLE)

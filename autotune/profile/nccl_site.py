@@ -10,6 +10,17 @@ from autotune.profile.target import Environment, Setting
 SYSTEM_CONF = Path("/etc/nccl.conf")
 _MAX_CONF_BYTES = 2**20
 
+CHOICE_VARIABLES = ("NCCL_ALGO", "NCCL_PROTO")
+CHANNEL_VARIABLES = ("NCCL_MIN_CTAS", "NCCL_MAX_CTAS", "NCCL_MIN_NCHANNELS", "NCCL_MAX_NCHANNELS")
+# The variables of a family act together, so a user who sets one has decided them all. Otherwise
+# our NCCL_MIN_CTAS would beat their NCCL_MAX_NCHANNELS, and from NCCL 2.31 our NCCL_ALGO for one
+# collective would fail the others under their NCCL_PROTO.
+FAMILIES = {"an algorithm or protocol": CHOICE_VARIABLES, "a limit on channels": CHANNEL_VARIABLES}
+
+
+def family_of(name: str) -> tuple[str, ...]:
+    return next((family for family in FAMILIES.values() if name in family), ())
+
 
 def conf_settings(site: Environment) -> dict[str, Setting]:
     """What NCCL's configuration files set. The environment goes before them."""

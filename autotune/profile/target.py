@@ -52,6 +52,15 @@ class Target(ABC):
         """The user's own variable that this rule has to give way to, if any."""
         return self.pinned_by(rule.collective, site)
 
+    def family_of(self, name: str) -> tuple[str, ...]:
+        """The variables that decide the same thing as this one, and do not mix safely."""
+        return ()
+
+    def displaced_by(self, name: str, env: Environment, site: Environment) -> str | None:
+        """The user's own variable that one of a profile's `env` has to give way to, if any."""
+        rivals = (other for other in self.family_of(name) if site.get(other))
+        return next((n for n in (name, *rivals) if n in site and site[n] != env.get(n)), None)
+
     def extends(self, name: str) -> bool:
         """Whether `settings` builds on the site's value of a variable, and so may replace it."""
         return False

@@ -108,6 +108,27 @@ def test_the_users_lists_win(site, kept):
     assert all(next(iter(site)) in conflict for conflict in deployment.conflicts)
 
 
+def test_a_family_of_knobs_gives_way_to_the_user_but_not_to_itself():
+    profile = Profile(backend="nccl", env={"NCCL_MIN_CTAS": "4", "NCCL_MAX_CTAS": "8"})
+    assert deploy(profile, profile.env | {"NCCL_MIN_NCHANNELS": ""}, nodes=2).env == profile.env
+
+    deployment = deploy(profile, {"NCCL_MAX_CTAS": "2"}, nodes=2)
+    assert deployment.env == {}
+    assert deployment.conflicts == [
+        f"NCCL_MAX_CTAS=2 is already set and stays. Unset it to get the profile's {ours}."
+        for ours in ("NCCL_MIN_CTAS=4", "8")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("env", "words"), [({"NCCL_PROTO": "^LL"}, "LL128"), ({"NCCL_ALGO": "Tree"}, "can fail")]
+)
+def test_an_unsafe_hand_written_variable_is_applied_with_a_warning(env, words):
+    deployment = deploy(Profile(backend="nccl", env=env), {}, nodes=2)
+    assert deployment.env == env
+    assert [words in warning for warning in deployment.warnings] == [True]
+
+
 @pytest.mark.parametrize("named", [False, True])
 def test_configuration_files_win_too(tmp_path, named):
     text = "#NCCL_PROTO=LL\nNCCL_BUFFSIZE=1024\nNCCL_ALGO=allreduce:ring\nNCCL_TUNER_PLUGIN=ofi\n"

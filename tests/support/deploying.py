@@ -13,6 +13,15 @@ from tests.profile.samples import document, rule, write
 
 AWKWARD = 'it\'s "a" $HOME $(id) `id` [exit] {b \\; # é: *'
 TREE = {"algorithm": "tree", "protocol": "ll"}
+each_rivalry = pytest.mark.parametrize(
+    ("name", "value", "users"),
+    [
+        ("NCCL_MIN_CTAS", "16", {"NCCL_MAX_NCHANNELS": "4"}),
+        ("NCCL_MAX_CTAS", "2", {"NCCL_MIN_NCHANNELS": "8"}),
+        ("NCCL_ALGO", "allreduce:tree", {"NCCL_PROTO": "Simple"}),
+    ],
+    ids=["most channels", "fewest channels", "protocol"],
+)
 
 
 def nccl_document(*rules, **changes):

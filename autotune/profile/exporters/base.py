@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from autotune.core.system import version_tuple
 from autotune.profile.model import Profile
 
 
@@ -32,8 +31,3 @@ class Exporter:
     render: Callable[[Request], Export]
     is_text: bool = True
     """Whether its files can go to standard output, one after the other."""
-
-
-def library_version(profile: Profile) -> tuple[int, ...]:
-    """Empty where the fingerprint does not say."""
-    return version_tuple(profile.fingerprint.get("library", ""))

@@ -6,8 +6,8 @@ from autotune.profile import mpich, nccl, openmpi
 from autotune.profile.digest import digest
 from autotune.profile.document import FILE_NAME, to_json
 from autotune.profile.exporters.base import Export, Request
-from autotune.profile.exporters.nccl_variables import CHOICES
 from autotune.profile.exporters.payload import Payload, payload_of
+from autotune.profile.nccl_site import FAMILIES
 
 # POSIX gives a sourced file no way to learn its own path. bash and zsh have theirs, and every
 # other shell on Linux holds the file open. The first line tells this bundle from any other.
@@ -75,9 +75,9 @@ _NCCL_CONF_FILES = r"""
             case $_autotune_line in "$1="*) _autotune_value=${_autotune_line#*=}; return 0 ;; esac
         done <"$_autotune_path"
     done"""
-_NCCL_CHOICES = """\
-    if _autotune_get NCCL_ALGO || _autotune_get NCCL_PROTO; then
-        echo "autotune: an algorithm or protocol is already set for NCCL, and stays." >&2
+_NCCL_FAMILY = """\
+    if @ANY_IS_SET@; then
+        echo "autotune: @WHAT@ is already set for NCCL, and stays." >&2
     else
 @LINES@    fi
 """
@@ -158,8 +158,12 @@ def bundle(request: Request) -> Export:
 
 def _launch_knobs(env: dict[str, str]) -> str:
     lines = {name: f"    _autotune_set {name} {shlex.quote(v)}\n" for name, v in env.items()}
-    choices = "".join(f"    {lines.pop(name)}" for name in CHOICES.values() if name in lines)
-    return "".join(lines.values()) + (_fill(_NCCL_CHOICES, LINES=choices) if choices else "")
+    families = ""
+    for what, names in FAMILIES.items():
+        if ours := "".join(f"    {lines.pop(name)}" for name in names if name in lines):
+            any_is_set = " || ".join(f"_autotune_get {name}" for name in names)
+            families += _fill(_NCCL_FAMILY, ANY_IS_SET=any_is_set, WHAT=what, LINES=ours)
+    return "".join(lines.values()) + families
 
 
 def _nccl_rules(payload: Payload) -> str:

@@ -9,6 +9,7 @@ from autotune.profile import mpich, nccl
 from autotune.profile.deployment import deploy
 from autotune.profile.exporters.base import Export, Request
 from autotune.profile.exporters.payload import payload_of
+from autotune.profile.nccl_site import family_of
 
 _START = """\
 #%Module1.0
@@ -47,8 +48,13 @@ if {[module-info mode] in {remove unload}} {
             dict set rules NCCL_AUTOTUNE_NEXT $tuner
         }
     }
-    if {"[current NCCL_ALGO][current NCCL_PROTO]" ne ""} {
-        set knobs [dict remove $knobs NCCL_ALGO NCCL_PROTO]
+    dict for {name family} $families {
+        foreach other $family {
+            if {[current $other] ne "" && [dict exists $knobs $name]} {
+                puts stderr "autotune: $other is already set and stays, so $name is left out."
+                dict unset knobs $name
+            }
+        }
     }
     set own AUTOTUNE_MODULE_SET
     dict for {name value} [dict merge $knobs $rules] {
@@ -88,6 +94,8 @@ def modulefile(request: Request) -> Export:
         _table("rules", {name: _quoted(value) for name, value in rules.items()}),
         "\n# The rules apply only while each of these has one of its listed values.",
         _table("guards", guards),
+        "\n# Each of these knobs gives way to any of its listed variables.",
+        _table("families", {n: _tcl_list(*family_of(n)) for n in knobs if family_of(n)}),
     )
     return Export(
         files={"autotune": "".join([_START, *tables, _BODY]).encode()},

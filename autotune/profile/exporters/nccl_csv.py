@@ -2,9 +2,10 @@
 
 from autotune.core.config import Config
 from autotune.core.errors import plural
-from autotune.profile.exporters.base import Export, Request, library_version
+from autotune.profile.exporters.base import Export, Request
 from autotune.profile.model import Profile, in_order
 from autotune.profile.nccl import RULED_COLLECTIVES
+from autotune.profile.nccl_variables import tuned_version
 from autotune.profile.targets import target_of
 
 # That plugin takes "#" only in the first column, and splits a line of over 255 characters.
@@ -62,7 +63,7 @@ def _warnings(profile: Profile, incomplete: int) -> list[str]:
         "NVIDIA's plugin cannot leave a call to NCCL, so calls without a rule are held to ring "
         "and simple, and may be slower. To avoid that: --format bundle"
     ]
-    if (2, 27, 5) <= library_version(profile) < (2, 30, 3):
+    if (2, 27, 5) <= tuned_version(profile) < (2, 30, 3):
         warnings.append(
             f"the example plugin of {profile.fingerprint['library']} crashes on any row. "
             "Build it from the source of 2.30.3 or later."

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from autotune.core.errors import plural
 from autotune.profile import mpich, nccl, openmpi
 from autotune.profile.deployment import rules_for
-from autotune.profile.exporters.base import Request, library_version
-from autotune.profile.exporters.nccl_variables import launch_knobs
+from autotune.profile.exporters.base import Request
 from autotune.profile.model import Rule
+from autotune.profile.nccl_variables import launch_knobs, tuned_version
 from autotune.profile.targets import target_of
 
 
@@ -38,7 +38,7 @@ def payload_of(request: Request, *, even_if_empty: bool = False) -> Payload:
     warnings += target.hazards(rules)
     if profile.rules and not rules and request.nodes:
         warnings.append(f"no rule is for {plural(request.nodes, 'node')}, so none was exported.")
-    version = library_version(profile) if profile.backend == "nccl" else ()
+    version = tuned_version(profile) if profile.backend == "nccl" else ()
     if rules and () < version < nccl.MIN_VERSION:
         warnings.append(
             f"{profile.fingerprint['library']} is too old to load the plugin, which needs 2.22. "

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 
 from autotune.profile.deployment import deploy
 from autotune.profile.exporters.base import Export, Request
-from autotune.profile.exporters.nccl_variables import CHOICES, launch_knobs, uniform_settings
 from autotune.profile.exporters.payload import payload_of
+from autotune.profile.nccl_variables import CHOICES, launch_knobs, uniform_settings
 
 # NCCL cuts a longer value of a configuration file short.
 _MAX_CONF_VALUE_BYTES = 1023
 _UNLESS_CHOSEN = """\
-# Your own choice of algorithm or protocol stays whole. It may be there for safety, and on
+# Your own choice of algorithm or protocol stays whole. It may be there for safety, and from
 # NCCL 2.31 a mix of yours and these would fail other collectives.
 if [ -z "${{NCCL_ALGO-}}${{NCCL_PROTO-}}" ] && ! grep -qsE '^NCCL_(ALGO|PROTO)=' \\
     "${{NCCL_CONF_FILE:-${{HOME-}}/.nccl.conf}}" /etc/nccl.conf; then
@@ -51,7 +51,8 @@ def nccl_conf(request: Request) -> Export:
         lines.append("# Remove NCCL_ALGO and NCCL_PROTO from here if a job sets either itself.")
         left_out.append(
             "a file cannot step aside: a job that sets just one of NCCL_ALGO and NCCL_PROTO gets "
-            "the other from here, and NCCL 2.31 may then fail its calls. Safer: --format env"
+            "the other from here, and from 2.31 NCCL may then fail its calls. "
+            "Safer: --format env"
         )
     for name, value in (knobs | choices).items():
         if not name.startswith("NCCL_"):

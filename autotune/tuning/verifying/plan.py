@@ -110,8 +110,9 @@ def plan_live(profile: Profile, spec: Spec, cluster: Cluster, work: Path) -> Pla
     tuned = record.cells if record else []
     scales = {rule.scale for rule in profile.rules} | {cell.scale for cell in tuned}
     obstacles = {scale: _obstacle(scale, spec, launcher, work) for scale in scales}
-    plan = Plan(env=Config({k: v for k, v in profile.env.items() if k not in site}))
-    if pinned := [name for name in profile.env if name in site]:
+    own = {n: n if n in site else target.displaced_by(n, profile.env, site) for n in profile.env}
+    plan = Plan(env=Config({k: v for k, v in profile.env.items() if not own[k]}))
+    if pinned := dict.fromkeys(filter(None, own.values())):
         plan.env_skipped = f"the site sets {', '.join(pinned)} itself, and that wins"
     for rule in profile.rules:
         most_bytes = _most_bytes(rule, spec, launcher)

@@ -6,7 +6,7 @@ from autotune.profile import nccl, openmpi
 from autotune.profile.document import load_profile
 from tests.profile.samples import write
 from tests.support.cli import assert_refused, invoke
-from tests.support.deploying import AWKWARD, after, nccl_document, needs, sample
+from tests.support.deploying import AWKWARD, after, each_rivalry, nccl_document, needs, sample
 from tests.support.nccl import Communicator
 
 SOURCE = '. "$1/env.sh"'
@@ -54,10 +54,11 @@ def test_the_users_settings_win_and_their_tuner_is_chained(tmp_path, in_file):
     assert env[nccl.TUNER_VARIABLE].endswith(nccl.PLUGIN_FILE)
 
 
-def test_an_algorithm_is_not_mixed_with_the_users_protocol(tmp_path):
-    folder = bundle(tmp_path, nccl_document(env={"NCCL_ALGO": "allreduce:tree"}))
-    assert after(SOURCE, folder)[0]["NCCL_ALGO"] == "allreduce:tree"
-    assert "NCCL_ALGO" not in after(SOURCE, folder, env={"NCCL_PROTO": "Simple"})[0]
+@each_rivalry
+def test_a_knob_is_not_mixed_with_the_users_own_of_its_family(tmp_path, name, value, users):
+    folder = bundle(tmp_path, nccl_document(env={name: value}))
+    assert after(SOURCE, folder)[0][name] == value
+    assert name not in after(SOURCE, folder, env=users)[0]
 
 
 @pytest.mark.parametrize(("value", "applies"), [("1", False), ("yes", False), ("False", True)])

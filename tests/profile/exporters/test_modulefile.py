@@ -3,14 +3,15 @@
 import pytest
 
 from autotune.profile import nccl, nccl_installed, openmpi
-from tests.support.deploying import after, exported, needs, sample
+from tests.support.deploying import after, each_rivalry, exported, needs, sample
 
 LOAD = 'eval "$("$1" sh load "$2")"'
 UNLOAD = 'eval "$("$1" sh unload "$2")"'
 
 
-def changes(folder, backend, script, site):
-    (folder / "autotune").write_text(exported(folder, sample(backend), "modulefile").text())
+def changes(folder, backend, script, site, **fields):
+    module = exported(folder, sample(backend, **fields), "modulefile")
+    (folder / "autotune").write_text(module.text())
     env, _ = after(script, needs("modulecmd"), folder / "autotune", env=site)
     return {k: v for k, v in env.items() if "MODULE" not in k and k != "_LMFILES_"}
 
@@ -25,6 +26,12 @@ def test_the_users_settings_win_and_return(tmp_path, monkeypatch, version):
     assert env.get("LD_LIBRARY_PATH", "").endswith(":/opt/lib") == (version == "2.27.3")
     still_set = "".join(f'\n: "${name}"' for name in site)
     assert changes(tmp_path, "nccl", f"{LOAD}; {UNLOAD}{still_set}", site) == {}
+
+
+@each_rivalry
+def test_a_knob_is_not_mixed_with_the_users_own_of_its_family(tmp_path, name, value, users):
+    assert changes(tmp_path, "nccl", LOAD, {}, env={name: value})[name] == value
+    assert name not in changes(tmp_path, "nccl", LOAD, users, env={name: value})
 
 
 def test_open_mpi(tmp_path):

@@ -1,34 +1,42 @@
 """The part of an NCCL profile that variables can carry safely, with no plugin."""
 
 from autotune.core.config import Config
-from autotune.profile.exporters.base import library_version
+from autotune.core.system import version_tuple
 from autotune.profile.model import Profile
 from autotune.profile.nccl import RULED_COLLECTIVES
-from autotune.profile.nccl_site import allows
+from autotune.profile.nccl_site import CHOICE_VARIABLES, allows
 
-CHOICES = {"algorithm": "NCCL_ALGO", "protocol": "NCCL_PROTO"}
+CHOICES = dict(zip(("algorithm", "protocol"), CHOICE_VARIABLES, strict=True))
 _PER_COLLECTIVE_SINCE = (2, 24)
 _LL128 = "it would switch on LL128 even where NCCL keeps that off to protect the data"
 # aws-ofi-nccl guards unordered fabrics with NCCL_PROTO=simple, but only while that is unset, and
 # its tuner has crashed beside NCCL_ALGO (aws/aws-ofi-nccl#1254).
 _EFA = "on EFA it would displace the network plugin's own safe setting"
-# Seen in vllm-project/vllm#58179, with NCCL_ALGO=allreduce:tree and NCCL_PROTO=Simple.
-_UNEVEN = "NCCL 2.31 fails a collective that only one of NCCL_ALGO and NCCL_PROTO covers"
+# As with NCCL_ALGO=allreduce:tree and NCCL_PROTO=Simple (vllm-project/vllm#58179).
+_UNEVEN = "from 2.31 NCCL fails a collective that only one of NCCL_ALGO and NCCL_PROTO covers"
+
+
+def tuned_version(profile: Profile) -> tuple[int, ...]:
+    """Empty where the fingerprint does not say."""
+    return version_tuple(profile.fingerprint.get("library", ""))
+
+
+def unsafe_variables(profile: Profile) -> dict[str, str]:
+    """The names in a hand-written `env` that may fail a call or corrupt its data, and why."""
+    if profile.backend != "nccl":
+        return {}
+    chosen = {name: value for name, value in profile.env.items() if name in CHOICE_VARIABLES}
+    unsafe = {n: why for n, value in chosen.items() if (why := _why_not_value(profile, n, value))}
+    if len({_covered(value) for name, value in chosen.items() if name not in unsafe}) > 1:
+        unsafe["NCCL_ALGO"] = _UNEVEN
+    return unsafe
 
 
 def launch_knobs(profile: Profile) -> tuple[dict[str, str], list[str]]:
-    """The profile's `env` without what may fail a call or corrupt its data, and warnings."""
-    if profile.backend != "nccl":
-        return dict(profile.env), []
-    env, warnings = {}, []
-    for name, value in profile.env.items():
-        if name in CHOICES.values() and (reason := _why_not_value(profile, name, value)):
-            warnings.append(f"{name}={value} is left out: {reason}.")
-        else:
-            env[name] = value
-    if len({_covered(env[name]) for name in CHOICES.values() if name in env}) > 1:
-        warnings.append(f"NCCL_ALGO={env.pop('NCCL_ALGO')} is left out: {_UNEVEN}.")
-    return env, warnings
+    """The profile's `env` without what is unsafe, and warnings."""
+    unsafe = unsafe_variables(profile)
+    env = {name: value for name, value in profile.env.items() if name not in unsafe}
+    return env, [f"{name}={profile.env[name]} is left out: {why}." for name, why in unsafe.items()]
 
 
 def uniform_settings(profile: Profile) -> tuple[dict[str, str], list[str]]:
@@ -91,7 +99,7 @@ def _why_not_value(profile: Profile, name: str, value: str) -> str | None:
 def _why_not_here(profile: Profile) -> str | None:
     if _is_efa(profile):
         return _EFA
-    if library_version(profile) < _PER_COLLECTIVE_SINCE:
+    if tuned_version(profile) < _PER_COLLECTIVE_SINCE:
         library = profile.fingerprint.get("library", "no version")
         return f"that needs NCCL 2.24 or later, and the profile's fingerprint gives {library}"
     return None

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autotune.profile.exporters.nccl_variables import launch_knobs
 from autotune.profile.model import Profile
+from autotune.profile.nccl_variables import launch_knobs
 from tests.support.deploying import TREE, after, exported, nccl_document
 
 RING = {"algorithm": "ring", "protocol": "simple"}
