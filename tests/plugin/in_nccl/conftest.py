@@ -1,0 +1,126 @@
+"""These tests run once for each NCCL that `make test` has installed. See docs/plugin.md."""
+
+import itertools
+import json
+import os
+import platform
+import subprocess
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pytest
+
+from autotune.core.system import version_tuple
+from autotune.profile.document import save_profile
+from autotune.profile.targets import TARGETS
+from tests.support.cli import BIN, ROOT
+from tests.support.deploying import after
+from tests.support.nccl import CELLS
+from tests.support.tuning_log import log_to
+
+INSTALLED = sorted(Path(sys.prefix).glob("nccl/*"), key=lambda path: version_tuple(path.name))
+
+
+@dataclass
+class Job:
+    statuses: list
+    """What making the communicator returned on each rank."""
+    calls: list
+    """Rank 0's, since only it logs its choices."""
+    stderr: str
+    logs: list
+
+    @property
+    def choices(self):
+        return [call["choice"] and tuple(call["choice"]) for call in self.calls]
+
+    @property
+    def offers(self):
+        masks = (call["seen"][1] for call in self.calls)
+        return [{cell for i, cell in enumerate(CELLS) if mask >> i & 1} for mask in masks]
+
+    @property
+    def blocks(self):
+        return [call["blocks"] for call in self.calls]
+
+
+@dataclass
+class Nccl:
+    version: tuple
+    env: dict
+    folder: Path
+    _numbers: itertools.count = field(default_factory=itertools.count)
+
+    def needs(self, *oldest):
+        if self.version < oldest:
+            pytest.skip(f"needs NCCL {'.'.join(map(str, oldest))}")
+
+    def run(self, profile, *options):
+        """The words that wrap a job in a profile."""
+        path = save_profile(profile, self.folder / "profile.json").path
+        return [BIN / "autotune", "run", path, *options, "--"]
+
+    def without_rules(self):
+        """The plugin as the measuring worker gets it."""
+        target = TARGETS["nccl"]
+        for name, content in target.files([]).items():
+            (self.folder / name).write_bytes(content)
+        return target.settings(self.folder, os.environ | self.env)
+
+    def sourced(self, script):
+        return after('. "$1"', script)[0]
+
+    def job(self, calls, *, nodes=4, ranks=4, env=None, rank_env=None, wrapper=()):
+        """One node has NVSwitch. Between nodes there are sockets."""
+        log = self.folder / f"job{next(self._numbers)}-log"
+        out = log.with_name(log.name.replace("log", "out"))
+        plan = {"nodes": nodes, "ranks": ranks, "calls": calls, "rank_env": rank_env or {}}
+        done = subprocess.run(
+            [*wrapper, sys.executable, "-m", "tests.support.nccl_host.job"],
+            input=json.dumps(plan | {"out": str(out)}),
+            env=os.environ | self.env | log_to(log) | (env or {}),
+            cwd=ROOT,
+            capture_output=True,
+            text=True,
+            timeout=60,
+        )
+        assert done.returncode == 0, done.stderr
+        answers = [json.loads(Path(f"{out}.{rank}").read_text()) for rank in range(ranks)]
+        blocks = [[call["blocks"] for call in a["calls"]] for a in answers if not a["status"]]
+        assert all(each == blocks[0] for each in blocks), "ranks that differ would hang"
+        logs = sorted(self.folder.glob(f"{log.name}.*"))
+        return Job([a["status"] for a in answers], answers[0]["calls"], done.stderr, logs)
+
+
+@pytest.fixture(scope="session")
+def pretend_gpus(tmp_path_factory):
+    if platform.machine() != "x86_64":
+        pytest.skip("the pretend GPUs are for x86-64")
+    path = tmp_path_factory.mktemp("gpus") / "gpus.so"
+    source = ROOT / "tests/support/nccl_host/pretend_gpus.c"
+    flags = ["-shared", "-fPIC", "-Wl,-soname,libnvidia-ml.so.1"]
+    subprocess.run(["cc", *flags, source, "-o", path, "-ldl"], check=True)
+    return path
+
+
+@pytest.fixture(scope="session")
+def vendor_plugin(tmp_path_factory):
+    path, here = tmp_path_factory.mktemp("vendor") / "vendor.so", Path(__file__).parent
+    sources = [here / "net_plugin.c", here.parent / "site_tuner.c"]
+    flags = ["-shared", "-fPIC", "-w", "-DOLDEST=2", "-DNEWEST=6"]
+    subprocess.run(["cc", *flags, *sources, "-o", path], check=True)
+    return path
+
+
+@pytest.fixture(params=INSTALLED, ids=lambda path: path.name)
+def nccl(request, pretend_gpus, tmp_path):
+    env = {
+        "AUTOTUNE_TEST_NCCL": str(request.param / "nvidia/nccl/lib/libnccl.so.2"),
+        "AUTOTUNE_TEST_GPUS": str(pretend_gpus),
+        "PYTHONPATH": str(request.param),
+        "NCCL_SOCKET_IFNAME": "lo",
+        "NCCL_IB_DISABLE": "1",
+        "NCCL_RAS_ENABLE": "0",
+    }
+    return Nccl(version_tuple(request.param.name), env, tmp_path)
