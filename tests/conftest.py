@@ -3,12 +3,34 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.support.nccl_host.environment import build_gpus
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=60
 )
 settings.load_profile("seeded")
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+def pytest_addoption(parser):
+    meaning = "a folder, named by version, that holds NVIDIA's wheel of NCCL; may be repeated"
+    parser.addoption("--nccl", action="append", default=[], type=Path, help=meaning)
+
+
+def pytest_generate_tests(metafunc):
+    if "nccl_wheel" in metafunc.fixturenames:
+        wheels = [path.absolute() for path in metafunc.config.getoption("--nccl")]
+        given = [pytest.param(path, id=path.name) for path in wheels]
+        absent = pytest.mark.skip(reason="needs --nccl, which `make test` passes on x86-64 Linux")
+        metafunc.parametrize(
+            "nccl_wheel", given or [pytest.param(None, marks=absent)], scope="session"
+        )
+
+
+@pytest.fixture(scope="session")
+def pretend_gpus(tmp_path_factory):
+    return build_gpus(tmp_path_factory.mktemp("gpus"))
 
 
 @pytest.fixture(scope="session")

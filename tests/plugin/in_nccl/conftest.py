@@ -1,9 +1,8 @@
-"""These tests run once for each NCCL that `make test` has installed. See docs/plugin.md."""
+"""These tests run once for each `--nccl` that pytest is given. See docs/plugin.md."""
 
 import itertools
 import json
 import os
-import platform
 import subprocess
 import sys
 from dataclasses import dataclass, field
@@ -17,9 +16,8 @@ from autotune.profile.targets import TARGETS
 from tests.support.cli import BIN, ROOT
 from tests.support.deploying import after
 from tests.support.nccl import CELLS
+from tests.support.nccl_host.environment import host_env
 from tests.support.tuning_log import log_to
-
-INSTALLED = sorted(Path(sys.prefix).glob("nccl/*"), key=lambda path: version_tuple(path.name))
 
 
 @dataclass
@@ -94,17 +92,6 @@ class Nccl:
 
 
 @pytest.fixture(scope="session")
-def pretend_gpus(tmp_path_factory):
-    if platform.machine() != "x86_64":
-        pytest.skip("the pretend GPUs are for x86-64")
-    path = tmp_path_factory.mktemp("gpus") / "gpus.so"
-    source = ROOT / "tests/support/nccl_host/pretend_gpus.c"
-    flags = ["-shared", "-fPIC", "-Wl,-soname,libnvidia-ml.so.1"]
-    subprocess.run(["cc", *flags, source, "-o", path, "-ldl"], check=True)
-    return path
-
-
-@pytest.fixture(scope="session")
 def vendor_plugin(tmp_path_factory):
     path, here = tmp_path_factory.mktemp("vendor") / "vendor.so", Path(__file__).parent
     sources = [here / "net_plugin.c", here.parent / "site_tuner.c"]
@@ -113,14 +100,6 @@ def vendor_plugin(tmp_path_factory):
     return path
 
 
-@pytest.fixture(params=INSTALLED, ids=lambda path: path.name)
-def nccl(request, pretend_gpus, tmp_path):
-    env = {
-        "AUTOTUNE_TEST_NCCL": str(request.param / "nvidia/nccl/lib/libnccl.so.2"),
-        "AUTOTUNE_TEST_GPUS": str(pretend_gpus),
-        "PYTHONPATH": str(request.param),
-        "NCCL_SOCKET_IFNAME": "lo",
-        "NCCL_IB_DISABLE": "1",
-        "NCCL_RAS_ENABLE": "0",
-    }
-    return Nccl(version_tuple(request.param.name), env, tmp_path)
+@pytest.fixture
+def nccl(nccl_wheel, pretend_gpus, tmp_path):
+    return Nccl(version_tuple(nccl_wheel.name), host_env(nccl_wheel, pretend_gpus), tmp_path)

@@ -6,11 +6,14 @@ The plan comes as JSON on standard input, and names the files for the answers.
 import ctypes
 import json
 import os
+import signal
 import sys
 from contextlib import suppress
 
 from tests.support.nccl_host import library
 from tests.support.tuning_log import logged_calls
+
+_LIMIT_S = 50
 
 
 def run_rank(plan, rank, shared_id):
@@ -49,6 +52,8 @@ def main():
     library.nccl()
     reading, writing = os.pipe()
     rank = next((rank for rank in range(1, plan["ranks"]) if os.fork() == 0), 0)
+    # A rank whose peer has died would poll for ever, long after its test.
+    signal.alarm(_LIMIT_S)
 
     def shared_id():
         if rank == 0:

@@ -30,8 +30,8 @@ class _UniqueId(ctypes.Structure):
 
 @functools.cache
 def gpus():
-    # Its soname is NVML's, so NCCL gets this copy when it opens that.
-    return ctypes.CDLL(os.environ["AUTOTUNE_TEST_GPUS"])
+    """Preloaded under this name."""
+    return ctypes.CDLL("libnvidia-ml.so.1")
 
 
 @functools.cache
