@@ -4,16 +4,24 @@ BIN := $(VENV)/bin
 PLUGIN := autotune/profile/plugin/libnccl-tuner-autotune.so
 # Where Python may not write bytecode, every start of the command would compile it again.
 COMPILE := $(BIN)/python -m compileall -q autotune
+# The versions of NCCL whose host code the tests run, 400 MB each. See docs/plugin.md.
+NCCL ?= $(if $(findstring Linux x86_64,$(shell uname -sm)),2.31.2)
+EVERY_NCCL := 2.22.3 2.23.4 2.24.3 2.26.5 2.27.3 2.27.7 2.28.9 2.29.7 2.30.7 2.31.2 2.32.7
+NCCL_FOLDERS := $(NCCL:%=$(VENV)/nccl/%)
 
-.PHONY: quickstart test lint clean
+.PHONY: quickstart test test-nccl lint clean
 
 quickstart: $(VENV)/.installed
 	@$(COMPILE)
 	$(BIN)/autotune tune --budget 60s
 
-test: $(VENV)/.installed-dev $(VENV)/.installed-mpich $(PLUGIN)
+test: $(VENV)/.installed-dev $(VENV)/.installed-mpich $(PLUGIN) $(NCCL_FOLDERS)
 	@$(COMPILE)
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest $(NCCL_FOLDERS:%=--nccl=%) $(ARGS)
+
+test-nccl:
+	$(MAKE) test ARGS=tests/plugin/in_nccl NCCL="$(EVERY_NCCL)"
+	$(MAKE) test ARGS="tests/gpu -m rehearsal"
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -38,6 +46,10 @@ $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
 $(VENV)/.installed-mpich: | $(BIN)/python
 	$(BIN)/pip install --quiet --no-deps --ignore-installed --prefix $(VENV)/mpich "mpich>=5.0,<5.1"
 	@touch $@
+
+$(VENV)/nccl/%: | $(BIN)/python
+	$(BIN)/pip install --quiet --no-deps --upgrade --target $@.partial "nvidia-nccl-cu12==$*"
+	@mv $@.partial $@
 
 $(PLUGIN): $(wildcard $(dir $(PLUGIN))*.[ch]) hatch_build.py | $(VENV)/.installed-dev
 	$(BIN)/python hatch_build.py

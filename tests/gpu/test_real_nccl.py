@@ -1,8 +1,7 @@
-"""Real NCCL on one GPU, over loopback. Run with `pytest -m gpu`."""
+"""Tune and train on real NCCL over loopback: on one GPU, and as a rehearsal on pretend ones."""
 
 import json
 import os
-import re
 import sys
 
 import pytest
@@ -12,22 +11,19 @@ from autotune.backends.shared_gpu import LOOPBACK_ENV, private_mps
 from autotune.profile.document import load_profile
 from autotune.store.folder import RunFolder
 from tests.support.cli import ROOT, autotune
+from tests.support.nccl_host.environment import torch_env
+from tests.support.tuning_log import log_to, rules_that_ran
 
-pytestmark = [
-    pytest.mark.gpu,
-    pytest.mark.timeout(540),
-    pytest.mark.skipif(not visible_gpus(os.environ), reason="needs an NVIDIA GPU"),
-]
-FUNCTIONS = {"allreduce": "AllReduce", "allgather": "AllGather", "reduce_scatter": "ReduceScatter"}
-TUNING = re.compile(r"(\w+): (\d+) Bytes -> Algo (\w+) proto (\w+) channel\S+=\{(\d+)\.\.(\d+)\}")
+pytestmark = pytest.mark.timeout(540)
+COLLECTIVES = ("allreduce", "allgather", "reduce_scatter")
 CALL_EACH_SIZE = """
 import json, os, sys
 os.environ["NCCL_HOSTID"] = "loopback-" + os.environ["RANK"]
 import torch, torch.distributed as dist
-torch.cuda.set_device(0)
-dist.init_process_group("nccl")
+device = torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
+dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
 for collective, size in json.loads(sys.argv[1]):
-    whole = torch.ones(size // 4, device="cuda")
+    whole = torch.ones(size // 4, device=device)
     part = whole[: len(whole) // dist.get_world_size()].clone()
     if collective == "allreduce":
         dist.all_reduce(whole)
@@ -35,93 +31,101 @@ for collective, size in json.loads(sys.argv[1]):
         dist.all_gather_into_tensor(whole, part)
     else:
         dist.reduce_scatter_tensor(part, whole)
-    torch.cuda.synchronize()
+    (whole[0] + part[0]).item()  # This waits for the device.
 dist.destroy_process_group()
 """
 
 
-@pytest.fixture(scope="module")
-def mps():
-    with private_mps(os.environ) as env:
-        yield env
-
-
-@pytest.fixture(scope="module")
-def tuned(tmp_path_factory, mps):
-    out = tmp_path_factory.mktemp("gpu") / "run"
-    result = autotune(
-        *("tune", "--share-gpu", "--ranks", "2,4", "--collectives", ",".join(FUNCTIONS)),
-        *("--sizes", "1KiB:4MiB", "--budget", "170s", "--no-report", "--out", out),
-        env=mps,
-        timeout=300,
-    )
-    assert result.returncode == 0, result.stderr
-    return out
-
-
-def choices_logged(profile_path, ranks, program, log, mps):
-    """Run a program under a profile, and pair each call that NCCL logs with its rule."""
-    debug = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "TUNING", "NCCL_DEBUG_FILE": f"{log}.%p"}
+def rules_met(profile_path, ranks, program, log, env):
+    """Run a program under a profile, and hold each call that NCCL logs against its rule."""
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", ranks]
     result = autotune(
         *("run", profile_path, "--", *torchrun, "--master-addr", "127.0.0.1", *program),
-        env={**LOOPBACK_ENV, **debug, **mps},
+        env={**LOOPBACK_ENV, **log_to(log), **env},
     )
     assert result.returncode == 0, result.stderr
-    profile, fired = load_profile(profile_path), set()
-    text = "".join(path.read_text() for path in log.parent.glob(f"{log.name}.*"))
-    for function, size, algorithm, protocol, first, last in TUNING.findall(text):
-        if function not in FUNCTIONS.values():
-            continue
-        # The log gives one rank's share of the other two.
-        whole = int(size) * (1 if function == "AllReduce" else ranks)
-        if rule := profile.lookup(function, whole, ranks=ranks, nodes=ranks):
-            assert (algorithm.lower(), protocol.lower()) == tuple(rule.config.values())[:2], rule
-            assert int(last) - int(first) < rule.config.get("channels", 64), rule
-            fired.add(rule)
-    return fired
+    return rules_that_ran(load_profile(profile_path), log, nodes=ranks, ranks=ranks)
 
 
-def test_tuning_records_what_nccl_ran(tuned):
-    measurements = RunFolder(tuned).read_measurements()
-    timed = [m for m in measurements if m.time_us]
+class Checks:
+    @staticmethod
+    @pytest.fixture(scope="class")
+    def tuned(tmp_path_factory, env):
+        out = tmp_path_factory.mktemp("gpu") / "run"
+        result = autotune(
+            *("tune", "--share-gpu", "--ranks", "2,4", "--collectives", ",".join(COLLECTIVES)),
+            *("--sizes", "1KiB:4MiB", "--budget", "170s", "--no-report", "--out", out),
+            env=env,
+            timeout=300,
+        )
+        assert result.returncode == 0, result.stderr
+        return out
 
-    assert load_profile(tuned).labels == ("loopback",)
-    assert {m.cell.ranks for m in timed if m.config} == {2, 4}
-    assert not [m for m in measurements if m.status.is_fault]
-    assert all(m.ran == m.config if m.config else m.ran for m in timed)
+    def test_tuning_records_what_nccl_ran(self, tuned):
+        measurements = RunFolder(tuned).read_measurements()
+        timed = [m for m in measurements if m.time_us]
+
+        assert load_profile(tuned).labels == ("loopback",)
+        assert {m.cell.ranks for m in timed if m.config} == {2, 4}
+        assert not [m for m in measurements if m.status.is_fault]
+        assert all(m.ran == m.config if m.config else m.ran for m in timed)
+
+    @pytest.mark.parametrize("ranks", [2, 4])
+    def test_nccl_logs_each_tuned_rule(self, tuned, ranks, tmp_path, env):
+        rules = {rule for rule in load_profile(tuned).rules if rule.ranks == ranks}
+        if not rules:
+            pytest.skip("the default was best everywhere at this scale")
+        calls = [(rule.collective, size) for rule in rules for size in rule.measured_bytes]
+        (tmp_path / "calls.py").write_text(CALL_EACH_SIZE)
+        program = [tmp_path / "calls.py", json.dumps(calls)]
+
+        assert rules_met(tuned, ranks, program, tmp_path / "nccl", env) == rules
+
+    @pytest.mark.parametrize("mode", ["ddp", "fsdp"])
+    def test_the_example_trains_under_a_profile(self, tuned, mode, tmp_path, env):
+        example = ROOT / "examples/training/train.py"
+        program = [example, "--mode", mode, "--share-gpu", "--steps", 3]
+        rules_met(tuned, 4, program, tmp_path / "tuned", env)
+
+        # Tuned rules may miss the example's sizes, so these cover them all with unusual choices.
+        everywhere = {"nodes": 4, "ranks": 4, "min_bytes": 0, "max_bytes": 2**40}
+        rules = [
+            {
+                "collective": name,
+                **everywhere,
+                "config": {"algorithm": algorithm, "protocol": "ll", "channels": 1},
+            }
+            for name, algorithm in zip(COLLECTIVES, ("tree", "ring", "ring"), strict=True)
+        ]
+        forced = tmp_path / "profile.json"
+        forced.write_text(json.dumps({"format": 1, "backend": "nccl", "rules": rules}))
+        met = rules_met(forced, 4, program, tmp_path / "forced", env)
+
+        expected = {"allreduce"} if mode == "ddp" else {"allgather", "reduce_scatter"}
+        assert {rule.collective for rule in met} >= expected
 
 
-@pytest.mark.parametrize("ranks", [2, 4])
-def test_nccl_logs_each_tuned_rule(tuned, ranks, tmp_path, mps):
-    rules = {rule for rule in load_profile(tuned).rules if rule.ranks == ranks}
-    if not rules:
-        pytest.skip("the default was best everywhere at this scale")
-    calls = [(rule.collective, size) for rule in rules for size in rule.measured_bytes]
-    (tmp_path / "calls.py").write_text(CALL_EACH_SIZE)
-    program = [tmp_path / "calls.py", json.dumps(calls)]
-
-    assert choices_logged(tuned, ranks, program, tmp_path / "nccl", mps) == rules
+@pytest.mark.gpu
+@pytest.mark.skipif(not visible_gpus(os.environ), reason="needs an NVIDIA GPU")
+class TestOnAGpu(Checks):
+    @staticmethod
+    @pytest.fixture(scope="class")
+    def env():
+        with private_mps(os.environ) as variables:
+            yield variables
 
 
-@pytest.mark.parametrize("mode", ["ddp", "fsdp"])
-def test_the_example_trains_under_a_profile(tuned, mode, tmp_path, mps):
-    program = [ROOT / "examples/training/train.py", "--mode", mode, "--share-gpu"]
-    choices_logged(tuned, 4, program, tmp_path / "tuned", mps)
+@pytest.mark.rehearsal
+class TestOnPretendGpus(Checks):
+    @staticmethod
+    @pytest.fixture(scope="class")
+    def env(nccl_wheel, pretend_gpus):
+        if pytest.importorskip("torch").distributed.is_nccl_available():
+            pytest.skip("needs a torch for the CPU, which brings no NCCL of its own")
+        return torch_env(nccl_wheel, pretend_gpus)
 
-    # Tuned rules may miss the example's sizes, so these cover them all with unusual choices.
-    everywhere = {"nodes": 4, "ranks": 4, "min_bytes": 0, "max_bytes": 2**40}
-    rules = [
-        {
-            "collective": name,
-            **everywhere,
-            "config": {"algorithm": algorithm, "protocol": "ll", "channels": 1},
-        }
-        for name, algorithm in zip(FUNCTIONS, ("tree", "ring", "ring"), strict=True)
-    ]
-    forced = tmp_path / "profile.json"
-    forced.write_text(json.dumps({"format": 1, "backend": "nccl", "rules": rules}))
-    fired = choices_logged(forced, 4, program, tmp_path / "forced", mps)
-
-    expected = {"allreduce"} if mode == "ddp" else {"allgather", "reduce_scatter"}
-    assert {rule.collective for rule in fired} >= expected
+    def test_the_pretend_clocks_winners_are_found(self, tuned):
+        profile = load_profile(tuned)
+        for ranks in (2, 4):
+            rules = [profile.lookup("allreduce", 2**k, ranks=ranks, nodes=ranks) for k in (10, 22)]
+            assert [rule.config["protocol"] for rule in rules] == ["simple", "ll"]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tests.support.nccl import CELLS
 
-FUNCTIONS = {
+_FUNCTIONS = {
     "allreduce": "AllReduce",
     "allgather": "AllGather",
     "reduce_scatter": "ReduceScatter",
@@ -32,7 +32,7 @@ def log_to(path):
 
 
 def logged_calls(text, ranks):
-    collectives = {function: name for name, function in FUNCTIONS.items()}
+    collectives = {function: name for name, function in _FUNCTIONS.items()}
     for function, size, algorithm, protocol, first, last in _LINE.findall(text):
         collective = collectives.get(function)
         if algorithm.isdigit():
@@ -54,6 +54,6 @@ def rules_that_ran(profile, log, *, nodes, ranks):
         if rule:
             choice = rule.config["algorithm"], rule.config["protocol"]
             assert (call.algorithm, call.protocol) == choice, rule
-            assert call.channels <= (rule.config.get("channels") or 64), rule
+            assert (call.channels or 1) <= (rule.config.get("channels") or 64), rule
             met.add(rule)
     return met
