@@ -9,11 +9,12 @@ from threadpoolctl import threadpool_limits
 
 from autotune.core.cell import Cell
 from autotune.core.comparison import Comparisons
+from autotune.core.conditions import DTYPE_BYTES
 from autotune.core.config import DEFAULT, Config
 from autotune.core.errors import InputError
 from autotune.core.measurement import Measurement, Status
 from autotune.core.space import load_space
-from autotune.core.spec import BACKEND_NAMES, DTYPE_BYTES, Spec
+from autotune.core.spec import BACKEND_NAMES, Spec
 from autotune.core.units import format_size
 from autotune.model.cache import fitted_model
 from autotune.profile.document import load_profile
@@ -138,7 +139,7 @@ def is_legal(config: Config, cell: Cell, record: Record) -> bool:
         knob: [value if isinstance(value := config.get(knob), int) else 0]
         for knob in ("segment_bytes", "fanout", "channels")
     }
-    element_bytes = DTYPE_BYTES[record.spec.get("dtype", Spec().dtype)]
+    element_bytes = DTYPE_BYTES[record.conditions().get("dtype", Spec().dtype)]
     return not entries or any(
         any(entry.model_copy(update=values).configs(cell, element_bytes))
         for entry in entries

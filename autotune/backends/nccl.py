@@ -15,11 +15,12 @@ from autotune.backends.base import Batch, Demand
 from autotune.backends.live import LiveBackend
 from autotune.backends.shared_gpu import LOOPBACK_ENV, private_mps
 from autotune.core.cell import Cell, Scale
+from autotune.core.conditions import DTYPE_BYTES
 from autotune.core.config import Config
 from autotune.core.errors import AutotuneError, InputError, not_known, plural
 from autotune.core.files import write_atomically
 from autotune.core.space import LaunchKnob
-from autotune.core.spec import DTYPE_BYTES, Spec
+from autotune.core.spec import Spec
 from autotune.core.system import System, version_tuple
 from autotune.launchers.base import Job, Launcher
 from autotune.profile.nccl import ALGORITHMS, MIN_VERSION, PROTOCOLS, RULED_COLLECTIVES

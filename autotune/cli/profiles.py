@@ -1,6 +1,7 @@
 """Commands that read a profile: `show` and `explain`."""
 
-from typing import Annotated
+from collections.abc import Mapping
+from typing import Annotated, Any
 
 import typer
 
@@ -20,6 +21,8 @@ def show(path: ProfileArgument) -> None:
     print(f"Profile for {profile.backend}: {plural(len(profile.rules), 'rule')}")
     if profile.fingerprint:
         print("Tuned with", ", ".join(f"{k} {v}" for k, v in profile.fingerprint.items()))
+    if timed := _conditions_in_words(profile.conditions):
+        print("Timed", timed)
     if cost := profile.cost:
         counts = f"{plural(cost.launches, 'launch')}, {plural(cost.measurements, 'measurement')}"
         print(f"Cost: {format_duration(cost.measured_s)}, {counts}")
@@ -43,6 +46,16 @@ def show(path: ProfileArgument) -> None:
         ),
         right=("nodes", "ranks"),
     )
+
+
+def _conditions_in_words(conditions: Mapping[str, Any]) -> str:
+    dtype, shapes, under_load = map(conditions.get, ("dtype", "shapes", "under_load"))
+    parts = (
+        dtype and f"with {dtype}",
+        under_load and "under load",
+        shapes and f"in the shapes {', '.join(shapes)}",
+    )
+    return ", ".join(filter(None, parts))
 
 
 def _print_context(profile: Profile) -> None:

@@ -4,6 +4,7 @@ import json
 import shlex
 import signal
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -59,6 +60,8 @@ def verify(
     given = {key: value for key, value in given.items() if value is not None}
     settings = tuned_settings(profile, site) | given | ({"share_gpu": True} if share_gpu else {})
     spec = build_spec(None, settings, lambda key: f"--{key.replace('_', '-')}")
+    if dtype:  # A pruned profile's evidence is then for this type.
+        profile = replace(profile, conditions={**profile.conditions, "dtype": spec.dtype})
     if prune:
         check_is_new(prune, "--prune")
     with stopped_by_signals(stop), show_progress(simulated=bool(replay)) as on_progress:

@@ -7,21 +7,12 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from autotune.core.cell import MAX_RANKS
+from autotune.core.conditions import DTYPE_BYTES, SHAPES
 from autotune.core.space import Collective
 from autotune.core.units import Sizes, parse_duration_s
 from autotune.core.userfile import UserModel, as_list, checked_by, load_model, one_of, validate
 
 BACKEND_NAMES = ("openmpi", "nccl", "mpich")
-DTYPE_BYTES = {
-    "float32": 4,
-    "bfloat16": 2,
-    "float16": 2,
-    "float64": 8,
-    "int8": 1,
-    "int32": 4,
-    "int64": 8,
-}
-SHAPES = ("job", "node", "rail")
 NCCL_ONLY = ("dtype", "max_channels", "shapes", "share_gpu", "device")
 STRATEGY_NAMES = ("model", "tpe", "random", "exhaustive")
 KEEP_LEVELS = ("full", "statistics", "minimal", "summary", "none")

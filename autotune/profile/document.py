@@ -4,13 +4,14 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import asdict, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from autotune.core.cell import MAX_RANKS, parse_collective
+from autotune.core.conditions import CONDITIONS, DTYPE_BYTES, SHAPES
 from autotune.core.config import Config, Value
 from autotune.core.errors import InputError, not_known
 from autotune.core.files import read_text, write_atomically
@@ -25,7 +26,10 @@ FILE_NAME = "profile.json"
 BACKENDS = (*TARGETS, NO_TARGET)
 _MAX_FILE_BYTES = 16 * 2**20
 _RULE_KEYS = ("collective", "nodes", "ranks", "min_bytes", "max_bytes", "config")
-_OPTIONAL_KEYS = ("env", "rules", "evidence", "uniform", "fingerprint", "labels", "cost")
+_OPTIONAL_KEYS = (
+    *("env", "rules", "evidence", "uniform"),
+    *("fingerprint", "conditions", "labels", "cost"),
+)
 _NOTE_KEYS = ("$schema", "comment")
 
 
@@ -66,6 +70,7 @@ def to_json(profile: Profile) -> str:
         "backend": profile.backend,
         "labels": list(profile.labels),
         "fingerprint": dict(profile.fingerprint),
+        "conditions": dict(profile.conditions) or None,
         "cost": profile.cost and asdict(profile.cost),
         "env": dict(profile.env),
         "evidence": profile.env_gain and asdict(profile.env_gain),
@@ -99,13 +104,8 @@ def _profile(document: Any) -> Profile:
     if _whole(document, "format", 1, MAX_BYTES) > FORMAT:
         raise InputError(f"format {document['format']} is newer than this release. Upgrade it.")
     _check_keys(document, ("format", "backend"), _OPTIONAL_KEYS)
-    backend = _typed(document, "backend", str, "text").strip().lower()
-    if backend not in BACKENDS:
-        raise InputError(not_known("backend", backend, BACKENDS))
-    labels = tuple(_typed(document, "labels", list, "a list") or ())
-    for label in labels:
-        if not isinstance(label, str) or label not in CAVEATS:
-            raise InputError(not_known("label", label, CAVEATS))
+    backend = _known("backend", _typed(document, "backend", str, "text"), BACKENDS)
+    labels = _typed(document, "labels", list, "a list") or ()
     uniform = _typed(document, "uniform", dict, "an object") or {}
     fingerprint = _typed(document, "fingerprint", dict, "an object") or {}
     return Profile(
@@ -118,9 +118,27 @@ def _profile(document: Any) -> Profile:
             parse_collective(c): _config(_typed(uniform, c, dict, "an object") or {})
             for c in uniform
         },
-        labels=labels,
+        conditions=_conditions(_typed(document, "conditions", dict, "an object") or {}),
+        labels=tuple(_known("label", label, CAVEATS) for label in labels),
         cost=_cost(_typed(document, "cost", dict, "an object")),
     )
+
+
+def _conditions(document: dict[str, Any]) -> dict[str, Any]:
+    _check_keys(document, (), CONDITIONS)
+    dtype, shapes = document.get("dtype"), _typed(document, "shapes", list, "a list") or ()
+    conditions = {
+        "dtype": None if dtype is None else _known("dtype", dtype, DTYPE_BYTES),
+        "shapes": [_known("shape", shape, SHAPES) for shape in shapes],
+        "under_load": _typed(document, "under_load", bool, "true or false"),
+    }
+    return {key: value for key, value in conditions.items() if value}
+
+
+def _known(kind: str, given: Any, names: Collection[str]) -> str:
+    if isinstance(given, str) and (name := given.strip().lower()) in names:
+        return name
+    raise InputError(not_known(kind, given, names))
 
 
 def _rules(documents: list[Any]) -> tuple[Rule, ...]:

@@ -1,9 +1,10 @@
 """Joining profiles that were tuned apart, such as one for each scale."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
+from typing import Any
 
 from autotune.core.errors import InputError
 from autotune.profile.model import Cost, Profile, Rule, in_order
@@ -27,15 +28,16 @@ def merge(profiles: Sequence[Profile]) -> Profile:
         env=first.env,
         # The same variables were proved at each scale, and the least gain speaks for all.
         env_gain=min(gains, key=lambda gain: gain.low) if len(gains) == len(distinct) else None,
-        uniform={
-            collective: config
-            for collective, config in first.uniform.items()
-            if all(p.uniform.get(collective) == config for p in distinct)
-        },
+        uniform=_common([p.uniform for p in distinct]),
+        conditions=_common([p.conditions for p in distinct]),
         fingerprint={key: value for p in distinct for key, value in p.fingerprint.items()},
         labels=tuple(dict.fromkeys(label for p in distinct for label in p.labels)),
         cost=total if costs else None,
     )
+
+
+def _common(mappings: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    return {k: v for k, v in mappings[0].items() if all(m.get(k) == v for m in mappings)}
 
 
 def _check_alike(a: Profile, b: Profile) -> None:

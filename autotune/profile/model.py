@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from autotune.core.cell import Cell, Scale, parse_collective
 from autotune.core.config import Config
@@ -84,6 +85,8 @@ class Profile:
     Sites that allow no plugin can deploy these, and nothing finer.
     """
     fingerprint: Mapping[str, str] = field(default_factory=dict)
+    conditions: Mapping[str, Any] = field(default_factory=dict)
+    """How the calls were timed, as keys of a spec: `dtype`, `shapes` and `under_load`."""
     labels: tuple[str, ...] = ()
     cost: Cost | None = None
     path: Path | None = field(default=None, compare=False)

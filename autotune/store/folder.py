@@ -14,6 +14,7 @@ from typing import Any, Literal
 from pydantic import TypeAdapter
 
 from autotune.core.cell import Cell
+from autotune.core.conditions import CONDITIONS
 from autotune.core.errors import InputError
 from autotune.core.files import read_text, write_atomically
 from autotune.core.landscape import Landscape, landscape_of
@@ -68,6 +69,11 @@ class Record:
 
     def all_cells(self) -> list[Cell]:
         return self.cells + self.edge_cells
+
+    def conditions(self) -> dict[str, Any]:
+        """The system knows the element type also where a workload chose it, and not the spec."""
+        known = {**self.spec, **self.system.metadata}
+        return {key: known[key] for key in CONDITIONS if key in known}
 
 
 _RECORD = TypeAdapter(Record)

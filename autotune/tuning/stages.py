@@ -181,6 +181,7 @@ class Stages:
                 (m for m in session.measurements if m.env == deployed.env), deployed.rules
             ),
             fingerprint=system.fingerprint,
+            conditions={} if self.spec.replay else session.record.conditions(),
             labels=system.labels,
             cost=Cost(
                 measured_s=round(session.spent_s(), 3),

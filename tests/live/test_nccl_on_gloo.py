@@ -6,16 +6,19 @@ from contextlib import closing
 
 import pytest
 
-from autotune.backends.base import Batch, Trial
+from autotune.backends.base import Batch, Demand, Trial
+from autotune.backends.open_knobs import OpenKnobs
 from autotune.backends.registry import backend_for
 from autotune.backends.shared_gpu import private_mps
 from autotune.core.cell import Scale
 from autotune.core.config import Config
 from autotune.core.measurement import Status
+from autotune.core.space import load_space
 from autotune.core.spec import Spec
 from autotune.launchers.cluster import Cluster
+from autotune.launchers.registry import launcher_for
 from autotune.profile.document import load_profile
-from autotune.store.folder import RunFolder
+from autotune.store.folder import Record, RunFolder
 from tests.support.cli import assert_refused, autotune, invoke
 from tests.support.gloo import LOOPBACK, PRETEND
 
@@ -66,16 +69,8 @@ def test_a_whole_run_switches_confirms_and_records_what_ran(tmp_path):
     out = tmp_path / "run"
     result = autotune(
         *("tune", "--cluster", cluster, "--out", out, "--no-report", "--share-gpu"),
-        *(
-            "--device",
-            "cpu",
-            "--ranks",
-            2,
-            "--collectives",
-            "allreduce",
-            "--sizes",
-            "256,1KiB,32KiB",
-        ),
+        *("--device", "cpu", "--ranks", 2, "--dtype", "float16"),
+        *("--collectives", "allreduce", "--sizes", "256,1KiB,32KiB"),
         *("--max-channels", 1, "--strategy", "exhaustive", "--budget", "150s", "--margin", "30%"),
     )
     assert result.returncode == 0, result.stderr
@@ -84,10 +79,28 @@ def test_a_whole_run_switches_confirms_and_records_what_ran(tmp_path):
 
     assert (rule.nodes, rule.ranks, rule.measured_bytes) == (2, 2, (256, 1024))
     assert rule.config == {"algorithm": "tree", "protocol": "ll", "channels": 1}
-    assert profile.labels == ("loopback",)
+    assert (profile.labels, profile.conditions) == (("loopback",), {"dtype": "float16"})
+    assert "Timed with float16" in invoke("show", out).stdout
     assert {m.status for m in measurements} == {Status.OK}, "only what is on offer is tried"
     for m in measurements:
         assert m.ran == (m.config or {"algorithm": "ring", "protocol": "simple"})
+
+
+def test_the_type_that_a_workload_chose_is_a_condition_of_the_run(tmp_path):
+    with closing(nccl(tmp_path, ranks=2)) as backend:
+        cells = list(backend.adopt([Demand("allreduce", 2, 1, 1002, "bfloat16", 1.0)]))
+        record = Record(started="", spec={"under_load": True}, system=backend.open(), cells=cells)
+
+    assert record.conditions() == {"dtype": "bfloat16", "under_load": True}
+
+
+def test_a_sites_limit_on_channels_keeps_the_cta_knobs_out_of_the_search():
+    def searched(**env):
+        knobs = OpenKnobs(load_space("nccl"), Spec(), launcher_for(Cluster(env=env)))
+        return {knob.name for knob in knobs.launch_knobs()}
+
+    lost = searched() - searched(NCCL_MAX_NCHANNELS="4")
+    assert lost == {"NCCL_MIN_CTAS", "NCCL_MAX_CTAS"}
 
 
 def test_only_offered_choices_within_the_cap_are_candidates(tmp_path):

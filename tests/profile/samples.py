@@ -65,6 +65,7 @@ def profiles(draw):
         env=draw(st.sampled_from([{}, {"UCX_TLS": "é 'x'"}])),
         env_gain=draw(st.sampled_from([None, Gain(**EVIDENCE)])),
         fingerprint={"library": "openmpi-5.0.11"},
+        conditions=draw(st.sampled_from([{}, {"under_load": True}])),
         labels=draw(st.sampled_from([(), ("oversubscribed",)])),
         cost=draw(st.sampled_from([None, Cost(measured_s=1.5, launches=3, measurements=9)])),
     )

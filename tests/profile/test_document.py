@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 
 from autotune.core.cell import COLLECTIVES
+from autotune.core.conditions import CONDITIONS, DTYPE_BYTES, SHAPES
 from autotune.core.errors import InputError
 from autotune.core.system import CAVEATS
 from autotune.profile.document import BACKENDS, load_profile, save_profile
@@ -25,6 +26,7 @@ NCCL = document(
     ),
     backend="nccl",
     env={"NCCL_BUFFSIZE": "8388608"},
+    conditions={"dtype": "bfloat16", "shapes": ["job", "rail"], "under_load": True},
 )
 GOOD = [
     NCCL,
@@ -54,6 +56,12 @@ BAD = [
     (document(rules={}), "must be a list"),
     (document(labels=["fast"]), 'label "fast"'),
     (document(fingerprint="x"), "must be an object"),
+    (document(conditions={"dtype": "bfloat"}), 'Did you mean "bfloat16"'),
+    (document(conditions={"dtype": ["int8"]}), "dtype"),
+    (document(conditions={"shapes": "rail"}), "must be a list"),
+    (document(conditions={"shapes": ["rails"]}), 'Did you mean "rail"'),
+    (document(conditions={"under_load": "no"}), "true or false"),
+    (document(conditions={"budget": 5}), 'key "budget"'),
     (document(env={"A;B": "1"}), "no variable name"),
     (document(env={"A": "1\n2"}), "one line"),
     (document(env={"A": True}), "one line"),
@@ -91,6 +99,10 @@ def test_the_schema_is_valid_and_knows_our_names():
     assert SCHEMA["properties"]["backend"]["enum"] == list(BACKENDS)
     assert SCHEMA["properties"]["labels"]["items"]["enum"] == list(CAVEATS)
     assert SCHEMA["$defs"]["rule"]["properties"]["collective"]["enum"] == list(COLLECTIVES)
+    conditions = SCHEMA["properties"]["conditions"]["properties"]
+    assert tuple(conditions) == CONDITIONS
+    assert conditions["dtype"]["enum"] == list(DTYPE_BYTES)
+    assert conditions["shapes"]["items"]["enum"] == list(SHAPES)
 
 
 @given(profile=profiles())
@@ -131,11 +143,15 @@ def test_names_in_any_case_and_text_that_is_safe_to_print(tmp_path):
     sample = document(
         rule(config={"Algorithm": "Ring "}),
         backend=" OpenMPI",
+        labels=["Loopback"],
+        conditions={"dtype": "BFloat16", "shapes": [" Rail"], "under_load": False},
         fingerprint={"cpu": "a\x1b\ud800b"},
     )
     profile = load_profile(write(tmp_path, sample))
     assert (profile.backend, profile.rules[0].config) == ("openmpi", {"algorithm": "ring"})
     assert profile.fingerprint == {"cpu": "a  b"}
+    assert profile.labels == ("loopback",)
+    assert profile.conditions == {"dtype": "bfloat16", "shapes": ["rail"]}
 
 
 def test_the_example_profile_loads_and_fits_the_schema():

@@ -22,6 +22,7 @@ SMALL = Profile(
     env_gain=GAIN,
     uniform={"allreduce": TREE, "allgather": RING},
     fingerprint={"library": "nccl-2.28.9"},
+    conditions={"dtype": "bfloat16", "under_load": True},
     cost=Cost(measured_s=60, launches=10, measurements=500),
 )
 LARGE = replace(
@@ -29,6 +30,7 @@ LARGE = replace(
     rules=(replace(RULE, nodes=2, ranks=16),),
     env_gain=replace(GAIN, low=1.1),
     uniform={"allreduce": TREE},
+    conditions={"dtype": "bfloat16"},
     labels=("loopback",),
 )
 

@@ -79,6 +79,16 @@ def test_an_unchecked_rule_keeps_its_evidence_on_the_same_system(tmp_path):
     assert not list((tmp_path / "cache" / "autotune").iterdir())
 
 
+def test_a_pruned_profile_names_the_conditions_of_its_new_evidence(tmp_path):
+    landscape = write_landscape(tmp_path / "l.csv", {"ring": 0.7}, library="nccl-2.28.9")
+    tuned = {"dtype": "bfloat16", "under_load": True}
+    profile = Profile(backend="nccl", rules=(rule("ring", 0, 1024),), conditions=tuned)
+    path = save_profile(profile, tmp_path / "p.json").path
+    invoke("verify", path, "--replay", landscape, "--dtype=int8", "--prune", tmp_path / "new.json")
+
+    assert load_profile(tmp_path / "new.json").conditions == tuned | {"dtype": "int8"}
+
+
 def test_a_gain_at_most_sizes_does_not_hide_a_loss_at_one(tmp_path):
     ratios = {"ring": lambda cell: 2.0 if cell.bytes == SIZES[-1] else 0.5}
     result = replayed(tmp_path, [rule("ring", 0, MAX_BYTES)], ratios)
@@ -196,9 +206,11 @@ def test_a_live_plan_skips_what_this_machine_cannot_reach(tmp_path):
 def test_a_loopback_nccl_profile_is_laid_out_on_one_gpu(tmp_path):
     config = Config({"algorithm": "tree", "protocol": "ll"})
     posed = replace(rule("tree", 6, nodes=4, measured_bytes=(6,)), config=config)
-    profile = Profile(backend="nccl", rules=(posed,), labels=("loopback",))
+    conditions = {"dtype": "bfloat16", "under_load": True}
+    profile = Profile(backend="nccl", rules=(posed,), labels=("loopback",), conditions=conditions)
     site = Cluster(env={"CUDA_VISIBLE_DEVICES": "0"})
-    spec = Spec(**tuned_settings(profile, site), dtype="bfloat16")
+    spec = Spec(**tuned_settings(profile, site))
+    assert spec.under_load
 
     cell = Cell(collective="allreduce", nodes=4, ranks=4, bytes=6)
     assert plan_live(profile, spec, site, tmp_path).rules == {posed: [(cell, config)]}

@@ -68,6 +68,7 @@ class Verification:
             # These rest on the default's own choices at sizes that were not measured again.
             uniform={c: u for c, u in old.uniform.items() if is_same and c not in doubted},
             fingerprint=system.fingerprint,
+            conditions=old.conditions,
             labels=system.labels,
             cost=Cost(
                 measured_s=round(before.measured_s + self.cost.measured_s, 3),

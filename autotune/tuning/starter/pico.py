@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from autotune.core.cell import parse_collective
+from autotune.core.conditions import DTYPE_BYTES
 from autotune.core.environment import shown
 from autotune.core.errors import InputError
-from autotune.core.spec import DTYPE_BYTES, KEEP_LEVELS
+from autotune.core.spec import KEEP_LEVELS
 from autotune.core.units import format_size, parse_size
 from autotune.core.userfile import read_yaml
 from autotune.tuning.starter.descriptor import Part

@@ -12,10 +12,11 @@ from autotune.backends.base import Backend
 from autotune.backends.grid import MAX_LIVE_BYTES
 from autotune.backends.registry import backend_for
 from autotune.core.cell import Cell, Scale
+from autotune.core.conditions import DTYPE_BYTES
 from autotune.core.config import Config
 from autotune.core.errors import InputError, plural
 from autotune.core.measurement import Pair
-from autotune.core.spec import DTYPE_BYTES, Spec
+from autotune.core.spec import Spec
 from autotune.core.units import format_size
 from autotune.launchers.base import Launcher
 from autotune.launchers.cluster import Cluster
@@ -25,7 +26,7 @@ from autotune.profile.targets import target_of
 from autotune.store.folder import Record, RunFolder
 from autotune.tuning.verifying.sizes import live_cells, recorded_cells, spread
 
-_INHERITED = ("dtype", "shapes", "share_gpu", "device", "under_load", "margin")
+_INHERITED = ("share_gpu", "device", "margin")
 _MOST_RANKS_PER_CORE = 4
 # A rank holds what it sends, receives and expects, and the library has buffers of its own.
 _BUFFERS = 8
@@ -64,7 +65,7 @@ def tuned_settings(profile: Profile, cluster: Cluster) -> dict[str, Any]:
         settings["share_gpu"] = posed and not cluster.loopback and cluster.launcher == "local"
     if record and not {"replayed", "imported"} & {*profile.labels}:
         settings = {key: record.spec[key] for key in _INHERITED if key in record.spec}
-    return settings
+    return {**settings, **profile.conditions}
 
 
 def plan_replay(profile: Profile, spec: Spec, work: Path) -> Plan:
