@@ -14,6 +14,8 @@ LOOPBACK_ENV = {
 }
 _CONTROL = "nvidia-cuda-mps-control"
 _LIMIT_S = 20
+# Its input ends when we do, by `kill -9` too, so the daemon never outlives the tuner.
+_KEEPER = 'read -r _; echo quit | "$0"'
 
 
 @contextlib.contextmanager
@@ -28,21 +30,30 @@ def private_mps(site: Mapping[str, str]) -> Iterator[dict[str, str]]:
     control = shutil.which(_CONTROL, path=site.get("PATH"))
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         env = {"CUDA_MPS_PIPE_DIRECTORY": folder, "CUDA_MPS_LOG_DIRECTORY": folder}
-        if control is None or not _tell([control, "-d"], "", {**site, **env}):
+        if control is None or not _start_daemon(control, {**site, **env}):
             yield {}
             return
+        keeper = subprocess.Popen(
+            ["/bin/sh", "-c", _KEEPER, control],
+            env={**site, **env},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,  # Ctrl-C is for the tuner.
+        )
         try:
             yield env
         finally:
-            _tell([control], "quit\n", {**site, **env})
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                keeper.communicate(timeout=_LIMIT_S)
 
 
-def _tell(command: list[str], text: str, env: Mapping[str, str]) -> bool:
+def _start_daemon(control: str, env: Mapping[str, str]) -> bool:
     # The daemon would hold a pipe open for as long as it lives.
     quiet = subprocess.DEVNULL
     try:
         done = subprocess.run(
-            command, input=text, text=True, env=env, stdout=quiet, stderr=quiet, timeout=_LIMIT_S
+            [control, "-d"], env=env, stdin=quiet, stdout=quiet, stderr=quiet, timeout=_LIMIT_S
         )
     except (OSError, subprocess.TimeoutExpired):
         return False

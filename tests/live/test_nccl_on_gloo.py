@@ -2,6 +2,10 @@
 
 import json
 import math
+import os
+import subprocess
+import sys
+import time
 from contextlib import closing
 
 import pytest
@@ -21,6 +25,13 @@ from autotune.profile.document import load_profile
 from autotune.store.folder import Record, RunFolder
 from tests.support.cli import assert_refused, autotune, invoke
 from tests.support.gloo import LOOPBACK, PRETEND
+
+KILLED_UNDER_MPS = """
+import os, sys
+from autotune.backends.shared_gpu import private_mps
+with private_mps({"PATH": sys.argv[1]}):
+    os.kill(os.getpid(), 9)
+"""
 
 
 def nccl(tmp_path, cluster=None, **settings):
@@ -140,13 +151,30 @@ def test_what_cannot_work_is_refused_at_once(tmp_path, monkeypatch, gpus, argume
     assert not (tmp_path / "run").exists()
 
 
-def test_a_private_mps_daemon_is_started_and_stopped(tmp_path):
+@pytest.fixture
+def mps_calls(tmp_path):
+    """What an MPS control program in `tmp_path` has been told."""
     control = tmp_path / "nvidia-cuda-mps-control"
     control.write_text(
         f'#!/bin/sh\necho "$1 $(/bin/cat) $CUDA_MPS_PIPE_DIRECTORY" >> {tmp_path}/calls\n'
     )
     control.chmod(0o755)
+    return lambda: (tmp_path / "calls").read_text().splitlines()
+
+
+def test_a_private_mps_daemon_is_started_and_stopped(tmp_path, mps_calls):
     with private_mps({"PATH": str(tmp_path)}) as env:
         pipe = env["CUDA_MPS_PIPE_DIRECTORY"]
+        assert mps_calls() == [f"-d  {pipe}"]
 
-    assert (tmp_path / "calls").read_text().splitlines() == [f"-d  {pipe}", f" quit {pipe}"]
+    assert mps_calls()[1:] == [f" quit {pipe}"]
+
+
+def test_the_daemon_is_stopped_when_the_tuner_is_killed(tmp_path, mps_calls):
+    tuner = [sys.executable, "-c", KILLED_UNDER_MPS, tmp_path]
+    assert subprocess.run(tuner, env=os.environ | {"TMPDIR": str(tmp_path)}).returncode == -9
+
+    deadline = time.monotonic() + 30
+    while len(mps_calls()) < 2 and time.monotonic() < deadline:
+        time.sleep(0.02)
+    assert [call.split()[0] for call in mps_calls()] == ["-d", "quit"]
