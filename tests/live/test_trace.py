@@ -32,6 +32,15 @@ for _ in range(3):
     dist.all_reduce(torch.ones(100))
 sys.exit(5) if dist.get_rank() else time.sleep(60)
 """
+ONLY_GATHERS = """
+import glob, torch, torch.distributed as dist
+dist.init_process_group("gloo")
+gather = getattr(dist, "all_gather_single", None) or dist.all_gather_into_tensor
+for _ in range(1100):
+    gather(torch.ones(2), torch.ones(1))
+dist.destroy_process_group()
+print("threads:", *(open(path).read() for path in glob.glob("/proc/self/task/*/comm")))
+"""
 
 
 def counts(*paths):
@@ -107,6 +116,15 @@ def test_a_failing_torch_job_with_no_optimizer_is_traced_on_every_rank(tmp_path)
     assert done.returncode == 1 and "no step times" in done.stderr
     for rank in (0, 1):
         assert counts(tmp_path / "trace" / f"rank{rank}.json") == {("allreduce", 2, 400): 3}
+
+
+def test_a_sharded_job_with_no_optimizer_is_cut_short_and_ends_cleanly(tmp_path):
+    (tmp_path / "job.py").write_text(ONLY_GATHERS)
+    done = autotune("trace", "--", *torchrun("job.py"), cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert counts(tmp_path / "trace" / "rank0.json") == {("allgather", 2, 8): 1000}
+    # Threads that outlive their group abort the exit now and then.
+    assert "threads:" in done.stdout and "gloo" not in done.stdout
 
 
 def test_a_job_that_is_not_python_gives_nccls_log(tmp_path):

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import functools
+import importlib
 import json
 import os
 import signal
@@ -15,7 +17,7 @@ from . import warn
 
 _COLLECTIVES = (
     "all_reduce all_gather all_gather_into_tensor reduce_scatter reduce_scatter_tensor broadcast "
-    "reduce all_to_all all_to_all_single gather scatter"
+    "reduce all_to_all all_to_all_single gather scatter all_gather_single reduce_scatter_single"
 )
 _STEP = "ProfilerStep#"
 
@@ -217,6 +219,10 @@ def attach(c10d: Any, folder: Path, settings: dict[str, Any]) -> None:
             if os.environ.get(name) == ours:
                 del os.environ[name]
                 os.environ.update({} if theirs is None else {name: theirs})
+        # The profiler imports this later. Its default arguments would then keep the group alive,
+        # and the group's threads can abort the job's exit.
+        with contextlib.suppress(Exception):
+            importlib.import_module("torch.distributed.nn")
         result = join(*args, **named)
         if not tracers:
             tracers.append(_Tracer(torch, folder, settings))
