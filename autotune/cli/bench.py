@@ -2,7 +2,6 @@
 
 import logging
 import signal
-import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -23,12 +22,9 @@ from autotune.cli.options import (
     ShareGpuOption,
     SizesOption,
     SpecArgument,
-    new_run_folder,
-    spec_from,
-    stopped_by_signals,
     write_run_report,
 )
-from autotune.cli.origin import arguments_for, noting_origin, submit_to_queue
+from autotune.cli.origin import run_or_submit
 from autotune.cli.output import print_table
 from autotune.core.bandwidth import algorithm_gbs, bus_gbs
 from autotune.core.errors import AutotuneError
@@ -38,7 +34,6 @@ if TYPE_CHECKING:
     from autotune.core.measurement import Measurement
 
 _LOG = logging.getLogger(__name__)
-_REPORT_S = 1.5
 
 
 def bench(
@@ -57,32 +52,11 @@ def bench(
     out: OutOption = None,
 ) -> None:
     """Measure the default alone, and say whether the machine is healthy."""
-    options = dict(locals())
-    started = time.monotonic()
-    chosen = spec_from(options)
-    from autotune.analysis.diagnosis import diagnose
-    from autotune.cli.progress import show_progress
-    from autotune.launchers.cluster import load_cluster
-    from autotune.store.folder import RunFolder
-    from autotune.tuning.bench import run_bench
-    from autotune.tuning.session import Stop
-    from autotune.tuning.submission import needs_submission
-
-    folder = RunFolder(out or new_run_folder())
-    site, arguments = load_cluster(cluster), arguments_for("bench", options | {"out": folder.path})
-    if needs_submission(chosen, site, folder.path, "bench"):
-        submit_to_queue(chosen, site, folder.path, arguments)
+    if (ended := run_or_submit("bench", dict(locals()))) is None:
         return
-    stop = Stop()
-    with stopped_by_signals(stop), show_progress(simulated=bool(chosen.replay)) as on_progress:
-        run_bench(
-            chosen,
-            site,
-            folder.path,
-            stop=stop,
-            on_progress=noting_origin(on_progress, folder.path, arguments),
-            outside_s=time.monotonic() - started + _REPORT_S * (not no_report),
-        )
+    from autotune.analysis.diagnosis import diagnose
+
+    folder, stop = ended
     record, measurements = folder.read_record(), folder.read_measurements(with_raw=True)
     if findings := diagnose(record, measurements):
         _print_times(measurements)

@@ -1,19 +1,57 @@
-"""The command line of a measuring command, kept so that Slurm or the user can run it again."""
+"""Running a measuring command, here or by Slurm, and keeping the line that runs it again."""
 
 import shlex
+import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
+from autotune.cli.options import new_run_folder, spec_from, stopped_by_signals
 from autotune.core.errors import plural
 from autotune.core.units import format_duration
 
 if TYPE_CHECKING:
     from autotune.core.spec import Spec
     from autotune.launchers.cluster import Cluster
-    from autotune.tuning.session import Progress
+    from autotune.store.folder import RunFolder
+    from autotune.tuning.session import Progress, Stop
+
+
+_REPORT_S = 1.5
+
+
+def run_or_submit(
+    command: Literal["tune", "bench"], options: Mapping[str, Any]
+) -> tuple["RunFolder", "Stop"] | None:
+    """Measure into the run folder. Gives None where that is left to a job in Slurm's queue."""
+    started = time.monotonic()
+    spec = spec_from(options)
+    from autotune.cli.progress import show_progress
+    from autotune.launchers.cluster import load_cluster
+    from autotune.store.folder import RunFolder
+    from autotune.tuning.bench import run_bench
+    from autotune.tuning.job import run_job
+    from autotune.tuning.session import Stop
+    from autotune.tuning.submission import needs_submission
+
+    out, cluster = options["out"] or new_run_folder(), load_cluster(options["cluster"])
+    arguments = arguments_for(command, {**options, "out": out})
+    if needs_submission(spec, cluster, out, command):
+        _submit_to_queue(spec, cluster, out, arguments)
+        return None
+    run, stop = run_job if command == "tune" else run_bench, Stop()
+    with stopped_by_signals(stop), show_progress(simulated=bool(spec.replay)) as on_progress:
+        run(
+            spec,
+            cluster,
+            out,
+            stop=stop,
+            on_progress=_noting_origin(on_progress, out, arguments),
+            outside_s=time.monotonic() - started + _REPORT_S * (not options["no_report"]),
+        )
+    return RunFolder(out), stop
 
 
 def arguments_for(command: str, options: Mapping[str, Any]) -> list[str]:
@@ -27,7 +65,7 @@ def arguments_for(command: str, options: Mapping[str, Any]) -> list[str]:
     return [*words, "--", str(options["spec"])] if options["spec"] else words
 
 
-def submit_to_queue(spec: "Spec", cluster: "Cluster", out: Path, arguments: list[str]) -> None:
+def _submit_to_queue(spec: "Spec", cluster: "Cluster", out: Path, arguments: list[str]) -> None:
     from autotune.tuning.submission import submit
 
     job = submit(spec, cluster, out, arguments)
@@ -36,7 +74,7 @@ def submit_to_queue(spec: "Spec", cluster: "Cluster", out: Path, arguments: list
     print(f"Follow it with: autotune status {shlex.quote(str(out))}")
 
 
-def noting_origin(
+def _noting_origin(
     on_progress: Callable[["Progress"], None], out: Path, arguments: list[str]
 ) -> Callable[["Progress"], None]:
     """By the first progress the folder is ours, so `status` can be told how to continue it."""

@@ -1,7 +1,6 @@
 """`autotune tune`."""
 
 import signal
-import time
 from pathlib import Path
 from typing import Annotated
 
@@ -25,16 +24,11 @@ from autotune.cli.options import (
     SizesOption,
     SpecArgument,
     flag,
-    new_run_folder,
     option,
-    spec_from,
-    stopped_by_signals,
 )
-from autotune.cli.origin import arguments_for, noting_origin, submit_to_queue
+from autotune.cli.origin import run_or_submit
 from autotune.cli.output import console
 from autotune.core.errors import AutotuneError
-
-_REPORT_S = 1.5
 
 
 def tune(
@@ -90,33 +84,12 @@ def tune(
     device: DeviceOption = None,
 ) -> None:
     """Measure, search and confirm, then write a profile and a report."""
-    options = dict(locals())
-    started = time.monotonic()
-    chosen = spec_from(options)
-    from autotune.analysis.summarise import summarise
-    from autotune.cli.progress import show_progress
-    from autotune.launchers.cluster import load_cluster
-    from autotune.report.terminal import print_summary
-    from autotune.store.folder import RunFolder
-    from autotune.tuning.job import run_job
-    from autotune.tuning.session import Stop
-    from autotune.tuning.submission import needs_submission
-
-    folder = RunFolder(out or new_run_folder())
-    site, arguments = load_cluster(cluster), arguments_for("tune", options | {"out": folder.path})
-    if needs_submission(chosen, site, folder.path):
-        submit_to_queue(chosen, site, folder.path, arguments)
+    if (ended := run_or_submit("tune", dict(locals()))) is None:
         return
-    stop = Stop()
-    with stopped_by_signals(stop), show_progress(simulated=bool(chosen.replay)) as on_progress:
-        run_job(
-            chosen,
-            site,
-            folder.path,
-            stop=stop,
-            on_progress=noting_origin(on_progress, folder.path, arguments),
-            outside_s=time.monotonic() - started + _REPORT_S * (not no_report),
-        )
+    from autotune.analysis.summarise import summarise
+    from autotune.report.terminal import print_summary
+
+    folder, stop = ended
     summary = summarise(folder)
     print_summary(summary, console())
     print(f"\nProfile: {folder.profile_path}")
