@@ -2,10 +2,17 @@
 
 import codecs
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from autotune.core.errors import InputError
 from autotune.core.units import format_size
+
+
+def user_cache(env: Mapping[str, str] = os.environ) -> Path:
+    # A relative path would lead into the current folder, and XDG says to ignore one.
+    chosen = Path(env.get("XDG_CACHE_HOME", ""))
+    return (chosen if chosen.is_absolute() else Path.home() / ".cache") / "autotune"
 
 
 def read_text(path: Path, kind: str, max_bytes: int) -> str:

@@ -14,7 +14,7 @@ from pathlib import Path
 import joblib
 
 from autotune.core.comparison import Comparisons
-from autotune.core.files import write_atomically
+from autotune.core.files import user_cache, write_atomically
 from autotune.model.cost_model import CostModel
 
 _DISTRIBUTIONS = ("collective-autotune", "scikit-learn", "numpy")
@@ -36,9 +36,7 @@ def fitted_model(comparisons: Comparisons) -> CostModel:
 
 
 def _folder() -> Path:
-    # A relative path would lead into the current folder, and XDG says to ignore one.
-    chosen = Path(os.environ.get("XDG_CACHE_HOME", ""))
-    return (chosen if chosen.is_absolute() else Path.home() / ".cache") / "autotune" / "models"
+    return user_cache() / "models"
 
 
 def _seal(path: Path, pickled: bytes) -> bytes:

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from autotune.core.errors import InputError
-from autotune.core.files import read_text, write_atomically
+from autotune.core.files import read_text, user_cache, write_atomically
 from autotune.profile.command_line import read_launch
 from autotune.profile.digest import digest
 
@@ -69,8 +69,8 @@ def forwarding_file(
     lines = {**_own_lines(command, site), **env}
     text = "".join(f"{name}={value}\n" for name, value in lines.items())
     # People keep tokens in that file, so the copy is private and not beside a shared profile.
-    folder = Path(site.get("XDG_CACHE_HOME") or Path.home() / ".cache", "autotune", "deepspeed")
-    path = folder.absolute() / f"{digest(text.encode())}.env"
+    folder = user_cache(site) / "deepspeed"
+    path = folder / f"{digest(text.encode())}.env"
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_atomically(path, text)

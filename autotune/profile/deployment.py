@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from autotune.core.errors import InputError, plural
-from autotune.core.files import write_atomically
+from autotune.core.files import user_cache, write_atomically
 from autotune.core.system import CAVEATS
 from autotune.profile.digest import digest
 from autotune.profile.model import Profile, Rule, prediction_warnings
@@ -150,7 +150,7 @@ def _places(profile: Profile, folder: Path | None) -> list[Path]:
     """Every node must see the files, so they go beside the profile or else under the home."""
     if chosen := folder or os.environ.get("AUTOTUNE_CACHE"):
         return [Path(chosen).absolute()]
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "autotune"
+    cache = user_cache()
     return [profile.path.resolve().parent / ".autotune", cache] if profile.path else [cache]
 
 

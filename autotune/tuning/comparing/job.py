@@ -11,6 +11,7 @@ from pathlib import Path
 from autotune.analysis.job.paired_runs import Change, RunPair, paired_change
 from autotune.core.environment import shown
 from autotune.core.errors import InputError
+from autotune.core.files import user_cache
 from autotune.profile import deepspeed
 from autotune.profile.command import settings_in
 from autotune.profile.deployment import is_disabled
@@ -57,10 +58,9 @@ class Outcome:
 @contextlib.contextmanager
 def shared_scratch(profile: Profile) -> Iterator[Path]:
     """A folder for the ranks to write to. It goes where the rules go, which all nodes see."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "autotune")
     beside = [profile.path.resolve().parent / ".autotune"] if profile.path else []
     chosen = os.environ.get("AUTOTUNE_CACHE")
-    for place in [Path(chosen).absolute()] if chosen else [*beside, cache]:
+    for place in [Path(chosen).absolute()] if chosen else [*beside, user_cache()]:
         try:
             place.mkdir(parents=True, exist_ok=True)
             folder = Path(tempfile.mkdtemp(prefix="compare-", dir=place))

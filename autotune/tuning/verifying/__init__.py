@@ -13,7 +13,7 @@ from pathlib import Path
 from autotune.analysis.verify.judge import Standing, Verdict
 from autotune.analysis.verify.result import Verification
 from autotune.core.errors import InputError
-from autotune.core.files import write_atomically
+from autotune.core.files import user_cache, write_atomically
 from autotune.core.spec import NCCL_ONLY, Spec
 from autotune.launchers.cluster import Cluster
 from autotune.profile.model import Cost, Profile
@@ -71,8 +71,7 @@ def verify(
 
 def _scratch_path() -> Path:
     """Every node must read the worker and the rules there, which rules out /tmp if possible."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "autotune"
-    cache = Path(os.environ.get("AUTOTUNE_CACHE") or cache)
+    cache = Path(os.environ.get("AUTOTUNE_CACHE") or user_cache())
     with suppress(OSError):
         cache.mkdir(parents=True, exist_ok=True)
         return Path(tempfile.mkdtemp(prefix="verify-", dir=cache))
