@@ -48,8 +48,8 @@ def rules_met(profile_path, ranks, program, log, env):
 
 
 class Checks:
-    @staticmethod
     @pytest.fixture(scope="class")
+    @staticmethod
     def tuned(tmp_path_factory, env):
         out = tmp_path_factory.mktemp("gpu") / "run"
         result = autotune(
@@ -108,8 +108,8 @@ class Checks:
 @pytest.mark.gpu
 @pytest.mark.skipif(not visible_gpus(os.environ), reason="needs an NVIDIA GPU")
 class TestOnAGpu(Checks):
-    @staticmethod
     @pytest.fixture(scope="class")
+    @staticmethod
     def env():
         with private_mps(os.environ) as variables:
             yield variables
@@ -117,8 +117,8 @@ class TestOnAGpu(Checks):
 
 @pytest.mark.rehearsal
 class TestOnPretendGpus(Checks):
-    @staticmethod
     @pytest.fixture(scope="class")
+    @staticmethod
     def env(nccl_wheel, pretend_gpus):
         if pytest.importorskip("torch").distributed.is_nccl_available():
             pytest.skip("needs a torch for the CPU, which brings no NCCL of its own")
