@@ -5,7 +5,7 @@ PLUGIN := autotune/profile/plugin/libnccl-tuner-autotune.so
 # Where Python may not write bytecode, every start of the command would compile it again.
 COMPILE := $(BIN)/python -m compileall -q autotune
 # The versions of NCCL whose host code the tests run, 400 MB each. See docs/plugin.md.
-NCCL ?= $(if $(findstring Linux x86_64,$(shell uname -sm)),2.31.2)
+NCCL := $(if $(findstring Linux x86_64,$(shell uname -sm)),2.31.2)
 EVERY_NCCL := 2.22.3 2.23.4 2.24.3 2.26.5 2.27.3 2.27.7 2.28.9 2.29.7 2.30.7 2.31.2 2.32.7
 NCCL_FOLDERS := $(NCCL:%=$(VENV)/nccl/%)
 
