@@ -26,10 +26,9 @@ class OpenKnobs:
 
     def pinned(self) -> dict[str, str]:
         """The launch knobs that the site decides itself, each with the variable that does it."""
-        target, site = TARGETS[self._space.library], self._launcher.site
-        in_files = {name: found.value for name, found in target.configured(site).items()}
+        target = TARGETS[self._space.library]
         in_options = settings_in(["mpiexec", *self._launcher.cluster.launcher_args])
-        settings = {**in_files, **site, **in_options}
+        settings = target.in_force(self._launcher.site) | in_options
         return {
             knob.name: own
             for knob in self._space.launch

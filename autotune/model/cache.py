@@ -26,17 +26,14 @@ def fitted_model(comparisons: Comparisons) -> CostModel:
     """The model of these measurements, fitted now unless these very versions did so before."""
     versions = [metadata.version(name) for name in _DISTRIBUTIONS]
     content = (versions, comparisons.candidates, comparisons.controls)
-    path = _folder() / f"{hashlib.sha256(repr(content).encode()).hexdigest()}.joblib"
+    key = hashlib.sha256(repr(content).encode()).hexdigest()
+    path = user_cache() / "models" / f"{key}.joblib"
     model = _load(path)
     if model is None:
         model = CostModel(comparisons, ())
         with suppress(OSError):
             _save(model, path)
     return model
-
-
-def _folder() -> Path:
-    return user_cache() / "models"
 
 
 def _seal(path: Path, pickled: bytes) -> bytes:

@@ -81,7 +81,7 @@ def deploy(
         if name in deployment.env
     ]
     if rules:
-        _add_rules(deployment, target, rules, site, nodes, _places(profile, folder))
+        _add_rules(deployment, target, rules, site, nodes, shared_places(profile, folder))
     return deployment
 
 
@@ -146,7 +146,7 @@ def mismatches(profile: Profile, command: Sequence[str], site: Environment) -> l
     ]
 
 
-def _places(profile: Profile, folder: Path | None) -> list[Path]:
+def shared_places(profile: Profile, folder: Path | None = None) -> list[Path]:
     """Every node must see the files, so they go beside the profile or else under the home."""
     if chosen := folder or os.environ.get("AUTOTUNE_CACHE"):
         return [Path(chosen).absolute()]

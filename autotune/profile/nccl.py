@@ -108,7 +108,7 @@ class Nccl(Target):
 
     def settings(self, folder: Path, site: Environment) -> dict[str, str]:
         """`folder` must hold `files` already."""
-        site = {name: found.value for name, found in self.configured(site).items()} | dict(site)
+        site = self.in_force(site)
         settings = self._plugin_settings(folder, site) | {
             RULES_VARIABLE: str(folder / RULES_FILE),
             HASH_VARIABLE: (folder / RULES_FILE).read_text().split()[-1],

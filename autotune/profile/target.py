@@ -44,6 +44,10 @@ class Target(ABC):
         """The variables that the library takes from files where the environment lacks them."""
         return {}
 
+    def in_force(self, site: Environment) -> dict[str, str]:
+        """The environment, over what the library takes from files."""
+        return {name: found.value for name, found in self.configured(site).items()} | dict(site)
+
     def pinned_by(self, collective: str, site: Environment) -> str | None:
         """The user's own variable that already decides this collective, if any."""
         return None

@@ -40,11 +40,11 @@ def site_tuner(tmp_path_factory):
     """Gives the path of a second tuner that has the given ABI versions."""
 
     @functools.cache
-    def build(oldest=2, newest=6):
+    def build(oldest=2, newest=6, linked_with=()):
         path = tmp_path_factory.mktemp("site") / "site.so"
         source = Path(__file__).with_name("site_tuner.c")
         versions = [f"-DOLDEST={oldest}", f"-DNEWEST={newest}"]
-        command = ["cc", "-shared", "-fPIC", "-w", *versions, source, "-o", path]
+        command = ["cc", "-shared", "-fPIC", "-w", *versions, source, *linked_with, "-o", path]
         subprocess.run(command, check=True, env={"PATH": os.environ["PATH"]})
         return str(path)
 

@@ -32,6 +32,12 @@ _CHOOSE_V4 = CFUNCTYPE(*_CALL, c_int, POINTER(c_int))
 _CHUNK = CFUNCTYPE(c_int, c_void_p, c_int, c_size_t, c_int, c_int, c_int, POINTER(c_size_t))
 
 
+def last_call(plugin):
+    values = (ctypes.c_int64 * 8)()
+    plugin.autotune_last_call(values)
+    return list(values)
+
+
 def rule(min_bytes=0, max_bytes=2**20, collective="allreduce", nodes=2, ranks=8, **config):
     return Rule(
         collective=collective,
@@ -105,9 +111,7 @@ class Communicator:
         return chunk.value
 
     def last_call(self):
-        values = (ctypes.c_int64 * 8)()
-        self.library.autotune_last_call(values)
-        return list(values)
+        return last_call(self.library)
 
     def close(self):
         _check(CFUNCTYPE(c_int, c_void_p)(self._slots[3])(self._context))

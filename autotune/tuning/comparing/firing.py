@@ -64,8 +64,7 @@ def from_trace(
     if captured is None or captured.source != "mpi4py":
         return not_known("MPI keeps no count, and only mpi4py's blocking calls can be traced")
     target = target_of(profile).for_command(command)
-    site = {**environ, **settings_in(command)}
-    site = {name: found.value for name, found in target.configured(site).items()} | site
+    site = target.in_force({**environ, **settings_in(command)})
     if obstacles := target.obstacles(command, site):
         return not_known(obstacles[0].rstrip("."))
     rules = rules_for(profile, nodes or nodes_of(command, site))

@@ -11,10 +11,9 @@ from pathlib import Path
 from autotune.analysis.job.paired_runs import Change, RunPair, paired_change
 from autotune.core.environment import shown
 from autotune.core.errors import InputError
-from autotune.core.files import user_cache
 from autotune.profile import deepspeed
 from autotune.profile.command import settings_in
-from autotune.profile.deployment import is_disabled
+from autotune.profile.deployment import is_disabled, shared_places
 from autotune.profile.model import Profile
 from autotune.profile.nccl import AUDIT_VARIABLE
 from autotune.profile.wrapping import Wrapped, wrap
@@ -58,9 +57,7 @@ class Outcome:
 @contextlib.contextmanager
 def shared_scratch(profile: Profile) -> Iterator[Path]:
     """A folder for the ranks to write to. It goes where the rules go, which all nodes see."""
-    beside = [profile.path.resolve().parent / ".autotune"] if profile.path else []
-    chosen = os.environ.get("AUTOTUNE_CACHE")
-    for place in [Path(chosen).absolute()] if chosen else [*beside, user_cache()]:
+    for place in shared_places(profile):
         try:
             place.mkdir(parents=True, exist_ok=True)
             folder = Path(tempfile.mkdtemp(prefix="compare-", dir=place))

@@ -105,8 +105,7 @@ def plan_live(profile: Profile, spec: Spec, cluster: Cluster, work: Path) -> Pla
         raise InputError("verify submits no job. Run it inside salloc or a batch script.")
     launcher.max_nodes()  # A launcher that cannot work at all is bad input, not a small one.
     spec = spec.model_copy(update={"backend": profile.backend, "sizes": _OTHER_SIZES})
-    site = {name: found.value for name, found in target.configured(launcher.site).items()}
-    site |= launcher.site
+    site = target.in_force(launcher.site)
     record = tuning_record(profile) if profile.env else None
     tuned = record.cells if record else []
     scales = {rule.scale for rule in profile.rules} | {cell.scale for cell in tuned}

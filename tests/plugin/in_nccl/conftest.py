@@ -92,12 +92,8 @@ class Nccl:
 
 
 @pytest.fixture(scope="session")
-def vendor_plugin(tmp_path_factory):
-    path, here = tmp_path_factory.mktemp("vendor") / "vendor.so", Path(__file__).parent
-    sources = [here / "net_plugin.c", here.parent / "site_tuner.c"]
-    flags = ["-shared", "-fPIC", "-w", "-DOLDEST=2", "-DNEWEST=6"]
-    subprocess.run(["cc", *flags, *sources, "-o", path], check=True)
-    return path
+def vendor_plugin(site_tuner):
+    return site_tuner(linked_with=(Path(__file__).with_name("net_plugin.c"),))
 
 
 @pytest.fixture

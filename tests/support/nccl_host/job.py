@@ -10,6 +10,7 @@ import signal
 import sys
 from contextlib import suppress
 
+from tests.support.nccl import last_call
 from tests.support.nccl_host import library
 from tests.support.tuning_log import logged_calls
 
@@ -40,8 +41,7 @@ def make_call(communicator, log, collective, size, switch=None):
     with suppress(library.NcclError):
         result["blocks"] = communicator.call(collective, size)
     if plugin:
-        plugin.autotune_last_call(seen := (ctypes.c_int64 * 8)())
-        result["seen"] = list(seen)
+        result["seen"] = last_call(plugin)
     for logged in logged_calls(log.read(), communicator.ranks):
         result["choice"] = logged.algorithm, logged.protocol
     return result

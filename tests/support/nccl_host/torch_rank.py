@@ -15,7 +15,7 @@ from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_
 from torch.nn.parallel import DistributedDataParallel
 
 from autotune.worker.devices import Gpu
-from tests.support.nccl import CELLS
+from tests.support.nccl import CELLS, last_call
 from tests.support.nccl_host import library
 
 # The collective behind each of torch's functions, and the argument that is its whole buffer.
@@ -50,7 +50,7 @@ class Event:
 
 def _call_us(size):
     """Simple is quicker for small calls and LL for large ones. NCCL expects the opposite."""
-    ctypes.CDLL(os.environ["NCCL_TUNER_PLUGIN"]).autotune_last_call(last := (ctypes.c_int64 * 8)())
+    last = last_call(ctypes.CDLL(os.environ["NCCL_TUNER_PLUGIN"]))
     algorithm, protocol = CELLS[3 * last[4] + last[5]]
     time_us = 100 + size / 1e3 if protocol == "simple" else 300 + size / 4e3
     return time_us * (1.0 if algorithm == "ring" else 1.5) * random.uniform(1, 1.02)
