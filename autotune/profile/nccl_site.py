@@ -4,22 +4,40 @@ import os
 import pwd
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from autotune.profile.target import Environment, Setting
 
 SYSTEM_CONF = Path("/etc/nccl.conf")
 _MAX_CONF_BYTES = 2**20
 
+
+class Family(NamedTuple):
+    """Variables that act together, so that a user who sets one has decided them all."""
+
+    subject: str
+    names: tuple[str, ...]
+    hazard: str
+    """What a mix of the user's and a profile's can do."""
+
+
 CHOICE_VARIABLES = ("NCCL_ALGO", "NCCL_PROTO")
-CHANNEL_VARIABLES = ("NCCL_MIN_CTAS", "NCCL_MAX_CTAS", "NCCL_MIN_NCHANNELS", "NCCL_MAX_NCHANNELS")
-# The variables of a family act together, so a user who sets one has decided them all. Otherwise
-# our NCCL_MIN_CTAS would beat their NCCL_MAX_NCHANNELS, and from NCCL 2.31 our NCCL_ALGO for one
-# collective would fail the others under their NCCL_PROTO.
-FAMILIES = {"an algorithm or protocol": CHOICE_VARIABLES, "a limit on channels": CHANNEL_VARIABLES}
+FAMILIES = (
+    Family(
+        "an algorithm or protocol",
+        CHOICE_VARIABLES,
+        "fail other collectives from NCCL 2.31",
+    ),
+    Family(
+        "a limit on channels",
+        ("NCCL_MIN_CTAS", "NCCL_MAX_CTAS", "NCCL_MIN_NCHANNELS", "NCCL_MAX_NCHANNELS"),
+        "let the profile's limit beat yours",
+    ),
+)
 
 
 def family_of(name: str) -> tuple[str, ...]:
-    return next((family for family in FAMILIES.values() if name in family), ())
+    return next((family.names for family in FAMILIES if name in family.names), ())
 
 
 def conf_settings(site: Environment) -> dict[str, Setting]:

@@ -1,10 +1,12 @@
 """The part of an NCCL profile that variables can carry safely, with no plugin."""
 
+from collections.abc import Mapping
+
 from autotune.core.config import Config
 from autotune.core.system import version_tuple
 from autotune.profile.model import Profile
 from autotune.profile.nccl import RULED_COLLECTIVES
-from autotune.profile.nccl_site import CHOICE_VARIABLES, allows
+from autotune.profile.nccl_site import CHOICE_VARIABLES, FAMILIES, allows
 
 CHOICES = dict(zip(("algorithm", "protocol"), CHOICE_VARIABLES, strict=True))
 _PER_COLLECTIVE_SINCE = (2, 24)
@@ -61,6 +63,16 @@ def uniform_settings(profile: Profile) -> tuple[dict[str, str], list[str]]:
             "measured."
         )
     return settings, warnings
+
+
+def mixing_warnings(env: Mapping[str, str], safer: str) -> list[str]:
+    """For a format that cannot see what a job sets. `safer` is one that can."""
+    return [
+        f"this format sets {' and '.join(ours)} even for a job that sets {family.subject} "
+        f"itself, and the mix can {family.hazard}. Safer: --format {safer}"
+        for family in FAMILIES
+        if (ours := [name for name in family.names if name in env])
+    ]
 
 
 def _why_not_choice(profile: Profile, collective: str, config: Config) -> str | None:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from autotune.profile.model import Profile
 from autotune.profile.nccl_variables import launch_knobs
-from tests.support.deploying import TREE, after, exported, nccl_document
+from tests.support.deploying import TREE, after, each_rivalry, exported, nccl_document
 
 RING = {"algorithm": "ring", "protocol": "simple"}
 KNOB = {"NCCL_BUFFSIZE": "8388608"}
@@ -52,6 +52,25 @@ def test_either_of_the_users_own_keeps_both_of_ours_out(tmp_path, name, changes)
     for site in ({name: "mine"}, {"HOME": str(tmp_path)}):
         changed, said = after(script, env=site)
         assert changed == KNOB and "already set" in said
+
+
+@each_rivalry
+def test_a_knob_is_not_mixed_with_the_users_own_of_its_family(tmp_path, name, value, users):
+    script = exported(tmp_path, nccl_document(env={name: value}, uniform={}), "env").text()
+    (tmp_path / "site.conf").write_text("{}={}\n".format(*next(iter(users.items()))))
+
+    assert after(script) == ({name: value}, "")
+    for site in (users, {"NCCL_CONF_FILE": str(tmp_path / "site.conf")}):
+        changed, said = after(script, env=site)
+        assert not changed and "already set" in said
+
+
+@pytest.mark.parametrize("format_name", ["nccl-conf", "kubernetes"])
+@pytest.mark.parametrize("env", [{"NCCL_MIN_CTAS": "16"}, {"NCCL_PROTO": "Simple"}, KNOB])
+def test_a_format_that_cannot_give_way_says_so(tmp_path, format_name, env):
+    warnings = exported(tmp_path, nccl_document(env=env, uniform={}), format_name).warnings
+    named = [warning.split()[3] for warning in warnings if "the mix can" in warning]
+    assert named == list(env.keys() - KNOB.keys())
 
 
 PROFILE = Profile(backend="nccl", fingerprint={"library": "nccl-2.31.2"})

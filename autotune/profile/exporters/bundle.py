@@ -159,10 +159,10 @@ def bundle(request: Request) -> Export:
 def _launch_knobs(env: dict[str, str]) -> str:
     lines = {name: f"    _autotune_set {name} {shlex.quote(v)}\n" for name, v in env.items()}
     families = ""
-    for what, names in FAMILIES.items():
+    for subject, names, _ in FAMILIES:
         if ours := "".join(f"    {lines.pop(name)}" for name in names if name in lines):
             any_is_set = " || ".join(f"_autotune_get {name}" for name in names)
-            families += _fill(_NCCL_FAMILY, ANY_IS_SET=any_is_set, WHAT=what, LINES=ours)
+            families += _fill(_NCCL_FAMILY, ANY_IS_SET=any_is_set, WHAT=subject, LINES=ours)
     return "".join(lines.values()) + families
 
 

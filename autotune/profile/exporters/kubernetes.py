@@ -10,6 +10,7 @@ from autotune.profile import nccl, openmpi
 from autotune.profile.digest import digest
 from autotune.profile.exporters.base import Export, Request
 from autotune.profile.exporters.payload import Payload, payload_of
+from autotune.profile.nccl_variables import mixing_warnings
 
 MOUNT = "/opt/autotune"
 _MAX_CONFIG_MAP_BYTES = 2**20
@@ -61,7 +62,10 @@ def kubernetes(request: Request) -> Export:
         "configmap.yaml": _config_map(name, payload),
         "pod-patch.yaml": _patch(name, request.container, payload),
     }
-    return Export(files={k: text.encode() for k, text in files.items()}, warnings=payload.warnings)
+    return Export(
+        files={file: text.encode() for file, text in files.items()},
+        warnings=payload.warnings + mixing_warnings(payload.env, safer="bundle"),
+    )
 
 
 def _config_map(name: str, payload: Payload) -> str:

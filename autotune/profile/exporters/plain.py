@@ -6,17 +6,18 @@ from collections.abc import Mapping
 from autotune.profile.deployment import deploy
 from autotune.profile.exporters.base import Export, Request
 from autotune.profile.exporters.payload import payload_of
-from autotune.profile.nccl_variables import CHOICES, launch_knobs, uniform_settings
+from autotune.profile.nccl_site import FAMILIES, family_of
+from autotune.profile.nccl_variables import launch_knobs, mixing_warnings, uniform_settings
 
 # NCCL cuts a longer value of a configuration file short.
 _MAX_CONF_VALUE_BYTES = 1023
-_UNLESS_CHOSEN = """\
-# Your own choice of algorithm or protocol stays whole. It may be there for safety, and from
-# NCCL 2.31 a mix of yours and these would fail other collectives.
-if [ -z "${{NCCL_ALGO-}}${{NCCL_PROTO-}}" ] && ! grep -qsE '^NCCL_(ALGO|PROTO)=' \\
+_UNLESS_SET = """\
+# These give way to your own. A mix can {hazard}.
+if [ -z "{values}" ] &&
+    ! grep -qsE '^({names})=' \\
     "${{NCCL_CONF_FILE:-${{HOME-}}/.nccl.conf}}" /etc/nccl.conf; then
 {exports}else
-    echo "autotune: an algorithm or protocol is already set for NCCL, and stays." >&2
+    echo "autotune: {subject} is already set for NCCL, and stays." >&2
 fi
 """
 
@@ -30,14 +31,25 @@ def env(request: Request) -> Export:
     if profile.backend == "nccl":
         knobs, unsafe = launch_knobs(profile)
         choices, left_out = uniform_settings(profile)
-        choices |= {name: knobs.pop(name) for name in CHOICES.values() if name in knobs}
-        text, warnings = shell_exports(knobs), unsafe + left_out
-        if choices:
-            text += _UNLESS_CHOSEN.format(exports=shell_exports(choices, "    "))
+        text, warnings = _yielding_exports(knobs | choices), unsafe + left_out
     else:
         text = shell_exports(deploy(profile, {}, nodes=request.nodes).env)
         warnings = payload_of(request).warnings
     return Export(files={"profile.env": text.encode()}, warnings=warnings)
+
+
+def _yielding_exports(env: Mapping[str, str]) -> str:
+    text = shell_exports({name: value for name, value in env.items() if not family_of(name)})
+    for family in FAMILIES:
+        if ours := {name: env[name] for name in family.names if name in env}:
+            text += _UNLESS_SET.format(
+                hazard=family.hazard,
+                values="".join(f"${{{name}-}}" for name in family.names),
+                names="|".join(family.names),
+                exports=shell_exports(ours, "    "),
+                subject=family.subject,
+            )
+    return text
 
 
 def nccl_conf(request: Request) -> Export:
@@ -49,11 +61,7 @@ def nccl_conf(request: Request) -> Export:
     ]
     if "NCCL_ALGO" in knobs | choices:
         lines.append("# Remove NCCL_ALGO and NCCL_PROTO from here if a job sets either itself.")
-        left_out.append(
-            "a file cannot step aside: a job that sets just one of NCCL_ALGO and NCCL_PROTO gets "
-            "the other from here, and from 2.31 NCCL may then fail its calls. "
-            "Safer: --format env"
-        )
+    left_out += mixing_warnings(knobs | choices, safer="env")
     for name, value in (knobs | choices).items():
         if not name.startswith("NCCL_"):
             left_out.append(f"{name} is left out: only NCCL reads this file. Export it instead.")

@@ -60,14 +60,19 @@ def test_a_users_list_is_read_as_nccl_reads_it(nccl, value):
 
 
 @each_rivalry
-def test_the_users_setting_wins_under_its_other_names(nccl, name, value, users):
+@pytest.mark.parametrize("way", ["run", "env"])
+def test_the_users_setting_wins_under_its_other_names(nccl, tmp_path, way, name, value, users):
     alone = nccl.job(LARGE_CALLS, nodes=1, env=users)
-    wrapper = nccl.run(Profile(backend="nccl", env={name: value}))
+    if way == "run":
+        wrapper, said = nccl.run(Profile(backend="nccl", env={name: value})), f"{min(users)}="
+    else:
+        script = exported(tmp_path, nccl_document(env={name: value}, uniform={}), "env").text()
+        wrapper, said = ["sh", "-c", f'{script}exec "$@"', "job"], "already set"
     job = nccl.job(LARGE_CALLS, nodes=1, env=users, wrapper=wrapper)
 
     assert all(alone.blocks)
     assert (job.choices, job.blocks) == (alone.choices, alone.blocks)
-    assert f"{next(iter(users))}=" in job.stderr
+    assert said in job.stderr
 
 
 def test_nccls_log_is_read_as_a_workload(nccl):
