@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from autotune.tuning.status import RunStatus
 
 _MEANINGS = {
+    "failed": "nothing could be measured",
     "stopped": "the profile holds what was confirmed so far",
     "died": "every finished measurement is kept",
 }
@@ -25,7 +26,7 @@ def status(
     as_json: JsonOption = False,
     wait: Annotated[bool, flag("--wait", "Wait until the run has ended.")] = False,
 ) -> None:
-    """Say whether a run is queued, running, finished, stopped or has died."""
+    """Say whether a run is queued, running, finished or stopped, or has failed or died."""
     from autotune.tuning.status import read_status, wait_for_end
 
     now = wait_for_end(path, _print_change) if wait else read_status(path)
@@ -33,7 +34,7 @@ def status(
         print(json.dumps(asdict(now)))
     else:
         _print(now)
-    if now.state == "died":
+    if now.state in ("failed", "died"):
         raise typer.Exit(1)
 
 

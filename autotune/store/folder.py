@@ -134,10 +134,15 @@ class RunFolder:
         self.read_record()
         return self.read_measurements()
 
+    def timed_nothing(self) -> bool:
+        """Whether every measurement failed, or none was made. Discarded ones count as timed."""
+        path = self.journal_path
+        return path.exists() and not any(m.time_us for m in journal.read(path))
+
     def discard_measurements(self) -> None:
         """For `--keep none`, once the run is finished and can need no resuming."""
         record = self.read_record()
-        if record.finished and record.spec.get("keep") == "none":
+        if record.finished and record.spec.get("keep") == "none" and not self.timed_nothing():
             for path in (self.journal_path, self.study_path, self.work_path / "worker.pyz"):
                 path.unlink(missing_ok=True)
 

@@ -53,7 +53,7 @@ class Watch:
         if status.is_active and not error:
             return self._so_far(status.state, status)
         summary = summarise(self._folder) if self._folder.has_run() else None
-        is_cut_short = status.state != "finished" and not error
+        is_cut_short = status.state not in ("finished", "failed") and not error
         was_stopped = is_cut_short and self._tuner and self._tuner.was_stopped
         return View(
             state="failed" if error else "stopped" if was_stopped else status.state,

@@ -23,7 +23,7 @@ from autotune.launchers.batch_script import LOG_NAME
 from autotune.launchers.sbatch import OWN_JOB_VARIABLE
 from autotune.store.folder import Record, RunFolder
 
-State = Literal["queued", "running", "finished", "stopped", "died"]
+State = Literal["queued", "running", "finished", "failed", "stopped", "died"]
 _ORIGIN_FILE = "started-by.json"
 _SILENCE_S = 360  # Longer than a launch may take to start.
 _TAIL_BYTES = 2**20
@@ -81,7 +81,8 @@ def read_status(path: Path) -> RunStatus:
     elif tuner:
         state, detail = "running", tuner
     elif record and record.finished:
-        state = "finished"
+        state = "failed" if folder.timed_nothing() else "finished"
+        detail = _last_line(log) if log and state == "failed" else None
     elif _ended_in_order(folder) or (record and record.kind == "bench" and _saved_last(folder)):
         state = "stopped"
     else:
@@ -95,7 +96,7 @@ def read_status(path: Path) -> RunStatus:
         spent_s=round(max(record.spent_s if record else 0.0, last.get("at_s", 0.0)), 1),
         budget_s=_budget_s(record) if record and record.kind != "import" else None,
         measurements=count,
-        next=_next_command(state, path, origin),
+        next=_next_command(state, path, origin, count),
     )
 
 
@@ -122,18 +123,19 @@ def _origin(path: Path) -> dict[str, Any]:
     return {}
 
 
-def _next_command(state: State, path: Path, origin: dict[str, Any]) -> str:
+def _next_command(state: State, path: Path, origin: dict[str, Any], measurements: int) -> str:
     quoted = shlex.quote(str(path))
     if state in ("queued", "running"):
         return f"autotune status {quoted} --wait"
-    if state == "finished":
-        return (
-            f"autotune {'show' if RunFolder(path).profile_path.exists() else 'diagnose'} {quoted}"
-        )
+    if state == "finished" and RunFolder(path).profile_path.exists():
+        return f"autotune show {quoted}"
+    if state == "finished" or (state == "failed" and measurements):
+        return f"autotune diagnose {quoted}"
     if not origin:
         return f"autotune tune <the same options> --out {quoted}"
     move = f"cd {shlex.quote(str(origin['cwd']))} && " * (origin["cwd"] != str(Path.cwd()))
-    return f"{move}{origin['command']}"
+    hint = "  # with a larger --budget" * (state == "failed")
+    return f"{move}{origin['command']}{hint}"
 
 
 def _working_tuner(folder: RunFolder, *, trust_silence: bool) -> str | None:

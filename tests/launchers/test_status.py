@@ -5,9 +5,12 @@ import shlex
 import signal
 import subprocess
 import time
+from dataclasses import replace
 
 import pytest
 
+from autotune.core.measurement import Status
+from autotune.store import journal
 from autotune.store.folder import RunFolder
 from tests.support.cli import BIN, ROOT, assert_refused, invoke
 
@@ -45,6 +48,32 @@ def test_a_finished_run_points_to_its_profile(tmp_path):
     assert invoke(*REPLAY, "--budget", "2s", "--out", tmp_path).returncode == 0
     shown = invoke("status", tmp_path).stdout
     assert "finished" in shown and " of 2.0 s, " in shown and f"autotune show {tmp_path}" in shown
+
+
+@pytest.mark.parametrize("keep", ["full", "none"])
+def test_a_run_that_had_no_time_to_measure_has_failed(tmp_path, keep):
+    assert invoke(*REPLAY, "--budget", "0.001s", "--keep", keep, "--out", tmp_path).returncode == 1
+    ended = status(tmp_path, "--wait")
+    assert (ended["state"], ended["exit"]) == ("failed", 1)
+    assert "a larger --budget" in ended["next"]
+
+
+def test_a_run_whose_every_call_crashed_has_failed(tmp_path):
+    invoke(*REPLAY, "--budget", "2s", "--out", tmp_path)
+    folder = RunFolder(tmp_path)
+    crashed = replace(folder.read_measurements()[0], status=Status.CRASHED, time_us=None)
+    folder.journal_path.unlink()
+    journal.append(folder.journal_path, [crashed])
+
+    ended = status(tmp_path)
+    assert (ended["state"], ended["exit"]) == ("failed", 1)
+    assert "crashed" in invoke(*shlex.split(ended["next"])[1:]).stdout
+
+
+def test_a_run_that_keeps_no_measurements_is_finished(tmp_path):
+    invoke(*REPLAY, "--budget", "2s", "--keep", "none", "--out", tmp_path)
+    assert not RunFolder(tmp_path).journal_path.exists()
+    assert status(tmp_path)["state"] == "finished"
 
 
 def test_another_folder_is_refused(tmp_path):
