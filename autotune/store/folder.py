@@ -15,11 +15,11 @@ from pydantic import TypeAdapter
 
 from autotune.core.cell import Cell
 from autotune.core.conditions import CONDITIONS
-from autotune.core.errors import InputError
+from autotune.core.errors import InputError, not_known
 from autotune.core.files import read_text, write_atomically
 from autotune.core.landscape import Landscape, landscape_of
 from autotune.core.measurement import Measurement
-from autotune.core.system import System
+from autotune.core.system import CAVEATS, System
 from autotune.profile.document import FILE_NAME, load_profile
 from autotune.store import journal
 
@@ -112,9 +112,13 @@ class RunFolder:
         try:
             if json.loads(text)["format"] > FORMAT:
                 raise InputError(f"{self.path} was written by a newer release. Upgrade autotune.")
-            return _RECORD.validate_json(text)
+            record = _RECORD.validate_json(text)
         except (ValueError, KeyError, TypeError, RecursionError):
             raise InputError(f"{self.record_path} is damaged. Restore it from a copy.") from None
+        for label in record.system.labels:
+            if label not in CAVEATS:
+                raise InputError(f"{self.record_path}: {not_known('label', label, CAVEATS)}")
+        return record
 
     def write_record(self, record: Record) -> None:
         write_atomically(self.record_path, _RECORD.dump_json(record) + b"\n")

@@ -67,3 +67,14 @@ def test_a_newer_format_asks_for_an_upgrade(tmp_path, name, command):
     copy = shutil.copytree(SAMPLES / "v1" / "tuned", tmp_path / "run")
     (copy / name).write_text(json.dumps({**json.loads((copy / name).read_text()), "format": 99}))
     assert_refused(invoke(command, copy), "Upgrade")
+
+
+@pytest.mark.parametrize("command", ["diff", "report", "diagnose"])
+def test_an_unknown_label_in_a_record_is_named(tmp_path, command):
+    run = RunFolder(shutil.copytree(SAMPLES / "v1/tuned", tmp_path / "run"))
+    record = json.loads(run.record_path.read_text())
+    record["system"]["labels"] = ["lookback"]
+    run.record_path.write_text(json.dumps(record))
+
+    paths = [run.path] * (2 if command == "diff" else 1)
+    assert_refused(invoke(command, *paths), "run.json", 'Did you mean "loopback"')
