@@ -3,12 +3,13 @@
 import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 from autotune.core.cell import Cell, Scale
 from autotune.core.config import DEFAULT, Config
+from autotune.core.errors import InputError
 from autotune.core.measurement import Measurement, Status
 from autotune.core.space import LaunchKnob
 from autotune.core.system import System
@@ -118,6 +119,13 @@ class Backend(ABC):
             ) not in self.notes:
                 self.notes.append(note)
         return dict(weights)
+
+    def run_within(self, jobs: Mapping[Scale, Scale]) -> None:
+        """Measure each of these groups beside its siblings, who fill a job of the given scale."""
+        if jobs:
+            raise InputError(
+                f'{self.name} runs no groups side by side. Remove "concurrent_groups".'
+            )
 
     @abstractmethod
     def candidates(self, cell: Cell) -> list[Config]:

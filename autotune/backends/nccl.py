@@ -15,7 +15,7 @@ from autotune.backends.base import Batch, Demand
 from autotune.backends.live import LiveBackend
 from autotune.backends.shared_gpu import LOOPBACK_ENV, private_mps
 from autotune.core.cell import Cell, Scale
-from autotune.core.conditions import DTYPE_BYTES
+from autotune.core.conditions import DTYPE_BYTES, as_conditions
 from autotune.core.config import Config
 from autotune.core.errors import AutotuneError, InputError, not_known, plural
 from autotune.core.files import write_atomically
@@ -131,6 +131,12 @@ class Nccl(LiveBackend):
         self._layouts = {cell.scale: self._job_for(cell.scale) for cell in weights}
         return weights
 
+    def run_within(self, jobs: Mapping[Scale, Scale]) -> None:
+        self._layouts |= jobs
+
+    def _group_count(self, scale: Scale) -> int:
+        return self._layouts[scale].ranks // scale.ranks
+
     def _job_for(self, group: Scale) -> Scale:
         """A group that takes part of each node runs beside its siblings, as in training."""
         if self.spec.share_gpu:
@@ -168,8 +174,10 @@ class Nccl(LiveBackend):
         is_loopback = (
             "loopback" in system.labels or self.spec.share_gpu or self.spec.device == "cpu"
         )
-        details = {key: self.facts[key] for key in ("torch", "network")} | {
-            "dtype": self.spec.dtype
+        details = {
+            **{key: self.facts[key] for key in ("torch", "network")},
+            "dtype": self.spec.dtype,
+            **as_conditions({scale: self._group_count(scale) for scale in self._layouts}),
         }
         return replace(
             system,
@@ -288,7 +296,7 @@ class Nccl(LiveBackend):
         return ran
 
     def options(self, batch: Batch) -> dict[str, Any]:
-        groups = self._layouts[batch.scale].ranks // batch.scale.ranks
+        groups = self._group_count(batch.scale)
         return {"dtype": self.spec.dtype, "groups": groups, "probe": list(RULED_COLLECTIVES)}
 
     def job(self, batch: Batch, plan_path: Path) -> Job:

@@ -8,6 +8,7 @@ import typer
 from autotune.cli.options import ProfileArgument
 from autotune.cli.output import print_table
 from autotune.core.cell import Cell, parse_collective
+from autotune.core.conditions import group_counts
 from autotune.core.errors import InputError, plural
 from autotune.core.system import CAVEATS
 from autotune.core.units import format_duration, format_size, format_size_range, parse_size
@@ -49,11 +50,11 @@ def show(path: ProfileArgument) -> None:
 
 
 def _conditions_in_words(conditions: Mapping[str, Any]) -> str:
-    dtype, shapes, under_load = map(conditions.get, ("dtype", "shapes", "under_load"))
+    dtype, under_load = map(conditions.get, ("dtype", "under_load"))
     parts = (
         dtype and f"with {dtype}",
         under_load and "under load",
-        shapes and f"in the shapes {', '.join(shapes)}",
+        *(f"as {n} concurrent groups of {scale}" for scale, n in group_counts(conditions).items()),
     )
     return ", ".join(filter(None, parts))
 

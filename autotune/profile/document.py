@@ -10,8 +10,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from autotune.core.cell import MAX_RANKS, parse_collective
-from autotune.core.conditions import CONDITIONS, DTYPE_BYTES, SHAPES
+from autotune.core.cell import MAX_RANKS, Scale, parse_collective
+from autotune.core.conditions import CONDITIONS, DTYPE_BYTES, as_conditions
 from autotune.core.config import Config, Value
 from autotune.core.errors import InputError, not_known
 from autotune.core.files import read_text, write_atomically
@@ -126,13 +126,28 @@ def _profile(document: Any) -> Profile:
 
 def _conditions(document: dict[str, Any]) -> dict[str, Any]:
     _check_keys(document, (), CONDITIONS)
-    dtype, shapes = document.get("dtype"), _typed(document, "shapes", list, "a list") or ()
+    dtype = document.get("dtype")
     conditions = {
         "dtype": None if dtype is None else _known("dtype", dtype, DTYPE_BYTES),
-        "shapes": [_known("shape", shape, SHAPES) for shape in shapes],
         "under_load": _typed(document, "under_load", bool, "true or false"),
     }
-    return {key: value for key, value in conditions.items() if value}
+    try:
+        counts = _group_counts(_typed(document, "concurrent_groups", list, "a list") or [])
+    except InputError as error:
+        raise InputError(f'"concurrent_groups": {error}') from None
+    return {key: value for key, value in conditions.items() if value} | as_conditions(counts)
+
+
+def _group_counts(entries: list[Any]) -> dict[Scale, int]:
+    counts = {}
+    for entry in entries:
+        _check_keys(entry, ("nodes", "ranks", "count"), ())
+        nodes = _whole(entry, "nodes", 1, MAX_RANKS)
+        scale = Scale(nodes=nodes, ranks=_whole(entry, "ranks", nodes, MAX_RANKS))
+        if scale in counts:
+            raise InputError(f"there are two entries for {scale}. Remove one.")
+        counts[scale] = _whole(entry, "count", 1, MAX_RANKS // scale.ranks)
+    return counts
 
 
 def _known(kind: str, given: Any, names: Collection[str]) -> str:

@@ -1,13 +1,18 @@
 """Joining profiles that were tuned apart, such as one for each scale."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
+from autotune.core.cell import Scale
+from autotune.core.conditions import SPEC_CONDITIONS, as_conditions, group_counts
 from autotune.core.errors import InputError
 from autotune.profile.model import Cost, Profile, Rule, in_order
+
+_LOG = logging.getLogger(__name__)
 
 
 def merge(profiles: Sequence[Profile]) -> Profile:
@@ -29,7 +34,7 @@ def merge(profiles: Sequence[Profile]) -> Profile:
         # The same variables were proved at each scale, and the least gain speaks for all.
         env_gain=min(gains, key=lambda gain: gain.low) if len(gains) == len(distinct) else None,
         uniform=_common([p.uniform for p in distinct]),
-        conditions=_common([p.conditions for p in distinct]),
+        conditions=_conditions(distinct),
         fingerprint={key: value for p in distinct for key, value in p.fingerprint.items()},
         labels=tuple(dict.fromkeys(label for p in distinct for label in p.labels)),
         cost=total if costs else None,
@@ -38,6 +43,22 @@ def merge(profiles: Sequence[Profile]) -> Profile:
 
 def _common(mappings: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     return {k: v for k, v in mappings[0].items() if all(m.get(k) == v for m in mappings)}
+
+
+def _conditions(profiles: Sequence[Profile]) -> dict[str, Any]:
+    each = [{k: v for k, v in p.conditions.items() if k in SPEC_CONDITIONS} for p in profiles]
+    common = _common(each)
+    for key in sorted({key for conditions in each for key in conditions} - common.keys()):
+        _LOG.warning(
+            'the profiles differ in "%s", so the merged one leaves it out, and `autotune verify` '
+            "will not time all its rules as they were tuned. Verify them apart.",
+            key,
+        )
+    counts: dict[Scale, int] = {}
+    for profile in profiles:
+        for scale, count in group_counts(profile.conditions).items():
+            counts[scale] = max(count, counts.get(scale, 1))
+    return common | as_conditions(counts)
 
 
 def _check_alike(a: Profile, b: Profile) -> None:

@@ -67,11 +67,12 @@ def test_concurrent_groups_have_one_rank_on_each_node(tmp_path, monkeypatch):
     # Both "nodes" are this machine.
     monkeypatch.setattr(backend.launcher, "hosts", list)
     monkeypatch.setattr(backend.launcher, "first_host", lambda job: "127.0.0.1")
-    backend.open()
+    record = Record(started="", spec={}, system=backend.open(), cells=[])
     rails = [cell for cell in backend.cells() if cell.scale == Scale(nodes=2, ranks=2)]
     results = measure(backend, [Trial(cell=cell) for cell in rails])
 
     assert [m.status for m in results] == [Status.OK] * 7
+    assert record.conditions()["concurrent_groups"] == [{"nodes": 2, "ranks": 2, "count": 2}]
 
 
 def test_a_whole_run_switches_confirms_and_records_what_ran(tmp_path):

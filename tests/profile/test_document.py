@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 
 from autotune.core.cell import COLLECTIVES
-from autotune.core.conditions import CONDITIONS, DTYPE_BYTES, SHAPES
+from autotune.core.conditions import CONDITIONS, DTYPE_BYTES
 from autotune.core.errors import InputError
 from autotune.core.system import CAVEATS
 from autotune.profile.document import BACKENDS, load_profile, save_profile
@@ -15,6 +15,7 @@ from autotune.profile.openmpi import TUNED
 from tests.profile.samples import EVIDENCE, document, profiles, rule, write
 from tests.support.cli import ROOT
 
+RAILS = {"nodes": 2, "ranks": 2, "count": 8}
 SCHEMA = json.loads((ROOT / "profiles" / "profile.schema.json").read_text())
 VALIDATOR = jsonschema.Draft202012Validator(SCHEMA)
 NCCL = document(
@@ -26,7 +27,7 @@ NCCL = document(
     ),
     backend="nccl",
     env={"NCCL_BUFFSIZE": "8388608"},
-    conditions={"dtype": "bfloat16", "shapes": ["job", "rail"], "under_load": True},
+    conditions={"dtype": "bfloat16", "under_load": True, "concurrent_groups": [RAILS]},
 )
 GOOD = [
     NCCL,
@@ -58,8 +59,9 @@ BAD = [
     (document(fingerprint="x"), "must be an object"),
     (document(conditions={"dtype": "bfloat"}), 'Did you mean "bfloat16"'),
     (document(conditions={"dtype": ["int8"]}), "dtype"),
-    (document(conditions={"shapes": "rail"}), "must be a list"),
-    (document(conditions={"shapes": ["rails"]}), 'Did you mean "rail"'),
+    (document(conditions={"concurrent_groups": 8}), "must be a list"),
+    (document(conditions={"concurrent_groups": [8]}), "nodes, ranks, count"),
+    (document(conditions={"concurrent_groups": [RAILS | {"count": 0}]}), '"count"'),
     (document(conditions={"under_load": "no"}), "true or false"),
     (document(conditions={"budget": 5}), 'key "budget"'),
     (document(env={"A;B": "1"}), "no variable name"),
@@ -88,6 +90,7 @@ BEYOND_A_SCHEMA = [
     (document(rule(max_bytes=8)), '"max_bytes" must be a whole number of 1024'),
     (document(rule(nodes=8)), '"ranks" must be a whole number of 8'),
     (document(rule(config={"algorithm": "ring", "Algorithm": "ring"})), "twice"),
+    (document(conditions={"concurrent_groups": [RAILS, RAILS]}), "two entries"),
     ('{"format": 1, "format": 1}', "twice"),
     ('{"format": 1,\n"backend"}', "line 2: not valid JSON"),
     pytest.param("[" * 100_000, "not a profile", id="deep"),
@@ -102,7 +105,6 @@ def test_the_schema_is_valid_and_knows_our_names():
     conditions = SCHEMA["properties"]["conditions"]["properties"]
     assert tuple(conditions) == CONDITIONS
     assert conditions["dtype"]["enum"] == list(DTYPE_BYTES)
-    assert conditions["shapes"]["items"]["enum"] == list(SHAPES)
 
 
 @given(profile=profiles())
@@ -144,14 +146,14 @@ def test_names_in_any_case_and_text_that_is_safe_to_print(tmp_path):
         rule(config={"Algorithm": "Ring "}),
         backend=" OpenMPI",
         labels=["Loopback"],
-        conditions={"dtype": "BFloat16", "shapes": [" Rail"], "under_load": False},
+        conditions={"dtype": "BFloat16", "under_load": False},
         fingerprint={"cpu": "a\x1b\ud800b"},
     )
     profile = load_profile(write(tmp_path, sample))
     assert (profile.backend, profile.rules[0].config) == ("openmpi", {"algorithm": "ring"})
     assert profile.fingerprint == {"cpu": "a  b"}
     assert profile.labels == ("loopback",)
-    assert profile.conditions == {"dtype": "bfloat16", "shapes": ["rail"]}
+    assert profile.conditions == {"dtype": "bfloat16"}
 
 
 def test_the_example_profile_loads_and_fits_the_schema():

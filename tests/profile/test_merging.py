@@ -68,6 +68,17 @@ def test_a_conflict_is_refused_with_both_files_named(tmp_path, change, words):
     assert_refused(invoke("merge", *paths), words, "0.json", "1.json")
 
 
+def test_a_condition_that_is_dropped_is_named(tmp_path):
+    said = invoke("merge", *saved(tmp_path, SMALL, LARGE)).stderr
+    assert '"under_load"' in said and "dtype" not in said
+
+
+def test_each_scale_keeps_its_concurrent_groups():
+    groups = [{"nodes": n, "ranks": n, "count": count} for n, count in [(2, 8), (2, 4), (4, 8)]]
+    profiles = [replace(SMALL, conditions={"concurrent_groups": [entry]}) for entry in groups]
+    assert merge(profiles).conditions == {"concurrent_groups": [groups[0], groups[2]]}
+
+
 def test_evidence_wins_the_sizes_that_two_equal_choices_share():
     wide = replace(SMALL, rules=(replace(RULE, max_bytes=9999),))
     rest = replace(RULE, min_bytes=4096, max_bytes=9999)

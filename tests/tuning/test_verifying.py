@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from autotune.analysis.verify.judge import Standing
-from autotune.backends.base import BrokenLaunchError
+from autotune.backends.base import Batch, BrokenLaunchError
 from autotune.core.cell import BLOCKED, Cell
 from autotune.core.config import Config
 from autotune.core.measurement import Gain, Status
@@ -214,6 +214,26 @@ def test_a_loopback_nccl_profile_is_laid_out_on_one_gpu(tmp_path):
 
     cell = Cell(collective="allreduce", nodes=4, ranks=4, bytes=6)
     assert plan_live(profile, spec, site, tmp_path).rules == {posed: [(cell, config)]}
+
+
+def plan_for_groups(tmp_path, ranks, count, ranks_per_node):
+    group = rule("tree", 0, 4096, nodes=2, ranks=ranks)
+    conditions = {"concurrent_groups": [{"nodes": 2, "ranks": ranks, "count": count}]}
+    profile = Profile(backend="nccl", rules=(group,), conditions=conditions)
+    site = Cluster(launcher="mpiexec", hosts=["a", "b"], ranks_per_node=ranks_per_node)
+    return group, plan_live(profile, Spec(**tuned_settings(profile, site)), site, tmp_path)
+
+
+@pytest.mark.parametrize(("ranks", "count"), [(2, 8), (4, 4), (4, 1)])
+def test_a_group_is_timed_beside_as_many_others_as_when_it_was_tuned(tmp_path, ranks, count):
+    group, plan = plan_for_groups(tmp_path, ranks, count, ranks_per_node=8)
+    batch = Batch(scale=group.scale, trials=[], seconds_left=lambda: 0)
+    assert list(plan.rules) == [group] and plan.backend.options(batch)["groups"] == count
+
+
+def test_a_group_is_not_judged_alone_where_the_others_do_not_fit(tmp_path):
+    group, plan = plan_for_groups(tmp_path, 2, 8, ranks_per_node=4)
+    assert not plan.rules and "16 ranks on 2 nodes" in plan.skipped[group]
 
 
 @given(

@@ -12,7 +12,7 @@ from autotune.backends.base import Backend
 from autotune.backends.grid import MAX_LIVE_BYTES
 from autotune.backends.registry import backend_for
 from autotune.core.cell import Cell, Scale
-from autotune.core.conditions import DTYPE_BYTES
+from autotune.core.conditions import DTYPE_BYTES, SPEC_CONDITIONS, group_counts
 from autotune.core.config import Config
 from autotune.core.errors import InputError, plural
 from autotune.core.measurement import Pair
@@ -65,7 +65,7 @@ def tuned_settings(profile: Profile, cluster: Cluster) -> dict[str, Any]:
         settings["share_gpu"] = posed and not cluster.loopback and cluster.launcher == "local"
     if record and not {"replayed", "imported"} & {*profile.labels}:
         settings = {key: record.spec[key] for key in _INHERITED if key in record.spec}
-    return {**settings, **profile.conditions}
+    return settings | {k: v for k, v in profile.conditions.items() if k in SPEC_CONDITIONS}
 
 
 def plan_replay(profile: Profile, spec: Spec, work: Path) -> Plan:
@@ -109,7 +109,15 @@ def plan_live(profile: Profile, spec: Spec, cluster: Cluster, work: Path) -> Pla
     record = tuning_record(profile) if profile.env else None
     tuned = record.cells if record else []
     scales = {rule.scale for rule in profile.rules} | {cell.scale for cell in tuned}
+    jobs = {
+        scale: Scale(nodes=scale.nodes, ranks=scale.ranks * count)
+        for scale, count in group_counts(profile.conditions).items()
+        if scale in scales
+    }
     obstacles = {scale: _obstacle(scale, spec, launcher, work) for scale in scales}
+    for scale, job in jobs.items():
+        if not obstacles[scale] and _obstacle(job, spec, launcher, work):
+            obstacles[scale] = f"it was timed beside other groups, and {job} do not fit here"
     own = {n: n if n in site else target.displaced_by(n, profile.env, site) for n in profile.env}
     plan = Plan(env=Config({k: v for k, v in profile.env.items() if not own[k]}))
     if pinned := dict.fromkeys(filter(None, own.values())):
@@ -133,6 +141,7 @@ def plan_live(profile: Profile, spec: Spec, cluster: Cluster, work: Path) -> Pla
         plan.env_skipped = plan.env_skipped or next(filter(None, obstacles.values()), "")
         return plan
     plan.backend = backend_for(_at(spec, reached), cluster, work)
+    plan.backend.run_within({scale: job for scale, job in jobs.items() if scale in reached})
     if plan.env:
         offered = [c for c in tuned or plan.backend.cells() if c.scale in reached or not scales]
         plan.others = _sample(c for c in offered if not any(r.covers(c) for r in profile.rules))
@@ -145,9 +154,7 @@ def _at(spec: Spec, scales: Iterable[Scale]) -> Spec:
         "ranks": sorted({scale.ranks for scale in scales}),
         "nodes": [] if spec.share_gpu else sorted({scale.nodes for scale in scales}),
     }
-    # Groups within a job are measured as jobs of their own, but for concurrent rails.
-    shapes = ["job", "rail"] if "rail" in spec.shapes else ["job"]
-    return spec.model_copy(update={**update, "shapes": shapes})
+    return spec.model_copy(update=update)
 
 
 def _obstacle(scale: Scale, spec: Spec, launcher: Launcher, work: Path) -> str | None:
