@@ -175,11 +175,12 @@ class Cluster(UserModel):
 
 
 def load_cluster(path: Path | None) -> Cluster:
-    """Read a cluster file. Without one, ranks run on this machine or in its Slurm allocation."""
-    if path is None:
-        return Cluster(launcher="srun" if slurm.spans_nodes(os.environ) else "local")
-    cluster = load_model(Cluster, path, "cluster file")
-    if cluster.hostfile:
+    """Read a cluster file. Unless it says where, ranks run here or in this Slurm allocation."""
+    cluster = load_model(Cluster, path, "cluster file") if path else Cluster()
+    says_where = "launcher" in cluster.model_fields_set or cluster.hosts or cluster.hostfile
+    if not says_where and slurm.spans_nodes(os.environ):
+        return cluster.model_copy(update={"launcher": "srun"})
+    if path and cluster.hostfile:
         return cluster.model_copy(
             update={"hostfile": path.absolute().parent / cluster.hostfile.expanduser()}
         )

@@ -97,6 +97,15 @@ def test_an_allocation_is_used_without_a_cluster_file(monkeypatch):
     assert launcher_for(load_cluster(None)).hosts() == []
 
 
+@pytest.mark.parametrize(
+    ("text", "hosts"),
+    [("env: {NCCL_IB_HCA: mlx5}", ["n1", "n2"]), ("launcher: local", []), ("hosts: a", ["a"])],
+)
+def test_an_allocation_is_used_unless_the_cluster_file_says_where_to_run(tmp_path, text, hosts):
+    (tmp_path / "cluster.yaml").write_text(text)
+    assert launcher_for(load_cluster(tmp_path / "cluster.yaml")).hosts() == hosts
+
+
 def test_slurm_submits_outside_an_allocation_and_sbatch_outside_its_own_job(monkeypatch):
     monkeypatch.setenv("AUTOTUNE_JOB_ID", "7")
     assert not launcher_for(Cluster(launcher="sbatch")).is_submitted_later
