@@ -174,7 +174,7 @@ def _how_much(summary: Summary, measured: list[CellResult], faster: list[CellRes
         if not measured or summary.profile.rules or summary.profile.env:
             return ""
         if not summary.is_conclusive:
-            return "The run ended before it could confirm or rule out a gain, so nothing changes."
+            return "The run could neither confirm nor rule out a gain, so nothing changes."
         return "Nothing tried beat the default by a confirmed margin, so nothing changes."
     best, cell = max(gains, key=lambda pair: pair[0].speedup)
     sentences = [f"Up to {best}, for {cell}."]

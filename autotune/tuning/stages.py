@@ -22,6 +22,9 @@ from autotune.tuning.searching import Search
 from autotune.tuning.session import Session
 
 _THIN_SHARE = 0.25
+_NO_CHOICES = (
+    "No cell had an algorithm to try: the library offers no other, or the settings rule them out."
+)
 
 
 @dataclass(kw_only=True)
@@ -40,6 +43,8 @@ class Stages:
         self._drop_scales_that_do_not_fit()
         candidates = session.candidates(record.cells).values()
         has_per_call = any(candidates)
+        if candidates and not has_per_call:
+            session.note(_NO_CHOICES)
         knobs = LaunchKnobs(session, self.spec, self.weights, has_per_call)
         env = knobs.choose(self._quick_search)
         session.reserved_s = knobs.reserve_s(env)

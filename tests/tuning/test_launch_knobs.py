@@ -44,6 +44,12 @@ def test_the_knob_that_matters_is_found_and_rules_are_confirmed_under_it(tmp_pat
     assert profile.cost.measured_s <= 300
 
 
+@pytest.mark.parametrize("algorithms", [[], ["slow"]])
+def test_a_run_says_when_it_had_no_algorithm_to_try(tmp_path, algorithms):
+    tune(tmp_path, Formula(rails, algorithms=algorithms))
+    assert ("No cell had an algorithm to try" in notes(tmp_path)) == (not algorithms)
+
+
 def test_the_study_opens_as_optuna_dashboard_opens_it(tmp_path):
     tune(tmp_path, Formula(rails, knobs=[IDLE, RAILS]))
     storage = optuna.storages.JournalStorage(
