@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from pathlib import PurePath
 from typing import NamedTuple
 
 _MPIEXEC = re.compile(r"(mpiexec|mpirun|orterun|prterun)(\.\w+)?")
@@ -41,6 +42,7 @@ _DEEPSPEED_FLAGS = re.compile(
 )
 _FLAGS = {"mpiexec": _MPIEXEC_FLAGS, "srun": _SLURM_FLAGS, "deepspeed": _DEEPSPEED_FLAGS}
 _NAMES = {"srun": "srun", "deepspeed": "deepspeed", "ds": "deepspeed"}
+_ANY_LAUNCHER = re.compile(rf"{_MPIEXEC.pattern}|({'|'.join(_NAMES)})(\.\w+)?")
 _SLURM_SHORT = re.compile(r"-[EHlOQsuvXZ]*(?:[IKk].*|([A-Za-z])(.*))?", re.DOTALL)
 
 
@@ -76,6 +78,11 @@ class Launch(NamedTuple):
     programs: list[Program]
     variables: dict[str, str]
     """What is set in front of the launcher."""
+
+
+def mentions_launcher(command: Sequence[str]) -> bool:
+    """Whether any word names one, even behind a program that `read_launch` cannot see past."""
+    return any(_ANY_LAUNCHER.fullmatch(PurePath(word).name) for word in command)
 
 
 def read_launch(command: Sequence[str]) -> Launch:

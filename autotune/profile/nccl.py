@@ -8,6 +8,7 @@ from pathlib import Path
 from autotune.core.errors import InputError, not_known
 from autotune.core.system import version_tuple
 from autotune.profile import nccl_installed, nccl_site
+from autotune.profile.command_line import mentions_launcher
 from autotune.profile.model import Rule
 from autotune.profile.target import Environment, Setting, Target, check_knobs
 
@@ -27,8 +28,6 @@ RULES_VARIABLE = "NCCL_AUTOTUNE_RULES"
 HASH_VARIABLE = "NCCL_AUTOTUNE_HASH"
 NEXT_VARIABLE = "NCCL_AUTOTUNE_NEXT"
 AUDIT_VARIABLE = "NCCL_AUTOTUNE_AUDIT"
-
-_REMOTE_LAUNCHER = re.compile(r"(srun|mpiexec|mpirun|orterun|prterun|deepspeed|ds)(\.\w+)?")
 
 
 def plugin_path() -> Path:
@@ -144,7 +143,7 @@ class Nccl(Target):
 
     def overruled_by(self, rule: Rule, site: Environment) -> str | None:
         # A rule that stays within the user's lists is kept: NCCL offers the plugin nothing else.
-        for knob, name in (("algorithm", "NCCL_ALGO"), ("protocol", "NCCL_PROTO")):
+        for knob, name in nccl_site.CHOICES.items():
             wanted = rule.config.get(knob)
             if wanted and not nccl_site.allows(site.get(name, ""), rule.collective, str(wanted)):
                 return name
@@ -170,7 +169,7 @@ class Nccl(Target):
         remedy = "Set AUTOTUNE_CACHE to a folder that every node can load libraries from."
         if os.statvfs(folder).f_flag & getattr(os, "ST_NOEXEC", 0):
             return [f"{folder} is mounted noexec, so NCCL cannot load the plugin. {remedy}"]
-        starts_others = any(_REMOTE_LAUNCHER.fullmatch(Path(w).name) for w in self._command)
+        starts_others = mentions_launcher(self._command)
         if starts_others and (nodes or 1) > 1 and nccl_installed.is_on_local_disk(folder):
             return [
                 f"the plugin is in {folder}, on this node's own disk. If other nodes cannot see "

@@ -21,11 +21,11 @@ class Family(NamedTuple):
     """What a mix of the user's and a profile's can do."""
 
 
-CHOICE_VARIABLES = ("NCCL_ALGO", "NCCL_PROTO")
+CHOICES = {"algorithm": "NCCL_ALGO", "protocol": "NCCL_PROTO"}
 FAMILIES = (
     Family(
         "an algorithm or protocol",
-        CHOICE_VARIABLES,
+        tuple(CHOICES.values()),
         "fail other collectives from NCCL 2.31",
     ),
     Family(

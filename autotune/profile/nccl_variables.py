@@ -6,9 +6,8 @@ from autotune.core.config import Config
 from autotune.core.system import version_tuple
 from autotune.profile.model import Profile
 from autotune.profile.nccl import RULED_COLLECTIVES
-from autotune.profile.nccl_site import CHOICE_VARIABLES, FAMILIES, allows
+from autotune.profile.nccl_site import CHOICES, FAMILIES, allows
 
-CHOICES = dict(zip(("algorithm", "protocol"), CHOICE_VARIABLES, strict=True))
 _PER_COLLECTIVE_SINCE = (2, 24)
 _LL128 = "it would switch on LL128 even where NCCL keeps that off to protect the data"
 # aws-ofi-nccl guards unordered fabrics with NCCL_PROTO=simple, but only while that is unset, and
@@ -27,7 +26,7 @@ def unsafe_variables(profile: Profile) -> dict[str, str]:
     """The names in a hand-written `env` that may fail a call or corrupt its data, and why."""
     if profile.backend != "nccl":
         return {}
-    chosen = {name: value for name, value in profile.env.items() if name in CHOICE_VARIABLES}
+    chosen = {name: value for name, value in profile.env.items() if name in CHOICES.values()}
     unsafe = {n: why for n, value in chosen.items() if (why := _why_not_value(profile, n, value))}
     if len({_covered(value) for name, value in chosen.items() if name not in unsafe}) > 1:
         unsafe["NCCL_ALGO"] = _UNEVEN
