@@ -14,7 +14,6 @@ DTYPE_BYTES = {
     "int32": 4,
     "int64": 8,
 }
-SHAPES = ("job", "node", "rail")
 # A profile keeps these, so that it can be verified wherever it is copied to.
 SPEC_CONDITIONS = ("dtype", "under_load")
 CONDITIONS = (*SPEC_CONDITIONS, "concurrent_groups")

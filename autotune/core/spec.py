@@ -7,12 +7,13 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from autotune.core.cell import MAX_RANKS
-from autotune.core.conditions import DTYPE_BYTES, SHAPES
+from autotune.core.conditions import DTYPE_BYTES
 from autotune.core.space import Collective
 from autotune.core.units import Sizes, parse_duration_s
 from autotune.core.userfile import UserModel, as_list, checked_by, load_model, one_of, validate
 
 BACKEND_NAMES = ("openmpi", "nccl", "mpich")
+SHAPES = ("job", "node", "rail")
 NCCL_ONLY = ("dtype", "max_channels", "shapes", "share_gpu", "device")
 STRATEGY_NAMES = ("model", "tpe", "random", "exhaustive")
 KEEP_LEVELS = ("full", "statistics", "minimal", "summary", "none")

@@ -86,7 +86,7 @@ class Profile:
     """
     fingerprint: Mapping[str, str] = field(default_factory=dict)
     conditions: Mapping[str, Any] = field(default_factory=dict)
-    """How the calls were timed, as keys of a spec: `dtype`, `shapes` and `under_load`."""
+    """How the calls were timed: `dtype`, `under_load` and `concurrent_groups`."""
     labels: tuple[str, ...] = ()
     cost: Cost | None = None
     path: Path | None = field(default=None, compare=False)

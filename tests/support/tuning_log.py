@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from tests.support.nccl import CELLS
 
-_FUNCTIONS = {
-    "allreduce": "AllReduce",
-    "allgather": "AllGather",
-    "reduce_scatter": "ReduceScatter",
-    "broadcast": "Broadcast",
-    "reduce": "Reduce",
+_COLLECTIVES = {
+    "AllReduce": "allreduce",
+    "AllGather": "allgather",
+    "ReduceScatter": "reduce_scatter",
+    "Broadcast": "broadcast",
+    "Reduce": "reduce",
 }
 # Before 2.24 the names are numbers and there are no channels, and before 2.23 no function.
 _LINE = re.compile(
@@ -32,9 +32,8 @@ def log_to(path):
 
 
 def logged_calls(text, ranks):
-    collectives = {function: name for name, function in _FUNCTIONS.items()}
     for function, size, algorithm, protocol, first, last in _LINE.findall(text):
-        collective = collectives.get(function)
+        collective = _COLLECTIVES.get(function)
         if algorithm.isdigit():
             yield Logged(collective, int(size), *CELLS[int(algorithm) * 3 + int(protocol)], None)
         else:
