@@ -24,14 +24,11 @@ from autotune.report.text import printable
 from autotune.report.verdict import verdict
 from autotune.tui.dialogs import Question
 from autotune.tui.heatmap import Heatmap, legend
+from autotune.tui.pause import Pause
 from autotune.tui.tuner import Tuner
 from autotune.tui.watching import View, Watch
 from autotune.tui.wording import cell_evidence, facts, plain, rule_evidence, run_verdict
 
-# Ranks on this machine feel every look, so looks are seldom, and more so if they are dear.
-_LEAST_PAUSE_S = 2.0
-_MOST_PAUSE_S = 30.0
-_PROCESSOR_SHARE = 0.02
 _TICK_S = 0.25
 _NOT_YET = "Nothing counts until it is confirmed in fresh launches, at the end of the run."
 
@@ -115,10 +112,10 @@ class RunScreen(Screen[None]):
     async def _follow(self) -> None:
         watch = Watch(self.path, self._tuner)
         while self.view.is_active:
-            before, began_s = self._tuner_state(), time.process_time()
-            self._show(await asyncio.to_thread(watch.look))
-            pause_s = (time.process_time() - began_s) / _PROCESSOR_SHARE
-            until = time.monotonic() + min(max(pause_s, _LEAST_PAUSE_S), _MOST_PAUSE_S)
+            before, pause = self._tuner_state(), Pause()
+            view = await asyncio.to_thread(pause.count, watch.look)
+            pause.count(self._show, view)
+            until = time.monotonic() + pause.seconds
             while self.view.is_active and time.monotonic() < until:
                 await asyncio.sleep(_TICK_S)
                 if self._tuner_state() != before:
