@@ -4,12 +4,15 @@ import asyncio
 import functools
 import json
 import time
+from contextlib import asynccontextmanager
 from pathlib import Path
 
+import psutil
 import pytest
 from textual.widgets import Input
 
 from autotune.core.spec import build_spec
+from autotune.store.folder import RunFolder
 from autotune.tui.app import AutotuneApp
 from autotune.tuning.status import read_status
 from tests.support.cli import assert_refused, invoke
@@ -48,6 +51,21 @@ async def shows(pilot, *words):
         assert time.monotonic() < deadline, screen(pilot)
         await asyncio.sleep(0.05)
     return screen(pilot)
+
+
+@asynccontextmanager
+async def held_while_measuring(tuner, out):
+    """Left alone, a small run could end between two looks of the screen, or two keys."""
+    folder = RunFolder(out)
+    while not any(m.time_us and not m.config for m in folder.read_measurements()):
+        assert tuner.is_running, tuner.output()
+        await asyncio.sleep(0.05)
+    process = psutil.Process(tuner._process.pid)
+    process.suspend()
+    try:
+        yield
+    finally:
+        process.resume()
 
 
 def fill(pilot, **fields):
@@ -151,15 +169,19 @@ async def test_quitting_a_live_run_asks_and_leaves_no_rank(tmp_path):
         await pilot.press("ctrl+r")
         await shows(pilot, "2 ranks on 1 node")
         await pilot.press("r")
-        await shows(pilot, "Running.", "NOT confirmed")
-        await pilot.press("q", "n")
-        assert pilot.app.tuner.is_running and not pilot.app.tuner.was_stopped
-        await pilot.press("q")
-        await shows(pilot, "Stop the run and quit?")
-        await pilot.press("y")
-        while pilot.app.tuner.is_running:
+        await shows(pilot, "Running.")
+        tuner = pilot.app.tuner
+        async with held_while_measuring(tuner, out):
+            await shows(pilot, "Running.", "NOT confirmed")
+            await pilot.press("q", "n")
+            assert tuner.is_running and not tuner.was_stopped
+            await pilot.press("q")
+            await shows(pilot, "Stop the run and quit?")
+            await pilot.press("y")
+            await shows(pilot, "Waiting for the ranks to end.")
+        while tuner.is_running:
             await asyncio.sleep(0.05)
-    assert pilot.app.tuner.exit_status == 143
+    assert tuner.exit_status == 143
     assert processes_naming(out) == []
     assert read_status(out).state == "stopped"
 
