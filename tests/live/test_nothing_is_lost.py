@@ -8,7 +8,6 @@ import subprocess
 import time
 from collections import Counter
 
-import psutil
 import pytest
 
 from autotune.core.measurement import Phase, Status
@@ -23,13 +22,13 @@ SECRET = "hunter2-do-not-store"
 class Tuner:
     """One `tune` command, which may be started again and again on its folder."""
 
-    def __init__(self, tmp_path, *options, out=None, series=None):
+    def __init__(self, tmp_path, *options, out=None, series=None, **env):
         self.out, self.journal = (
             out or tmp_path / "run",
             (out or tmp_path / "run") / "measurements.jsonl",
         )
         cluster = tmp_path / "cluster.json"
-        cluster.write_text(json.dumps(open_mpi(series).cluster(NCCL_API_TOKEN=SECRET)))
+        cluster.write_text(json.dumps(open_mpi(series).cluster(NCCL_API_TOKEN=SECRET, **env)))
         self.arguments = [
             *("tune", "--cluster", cluster, "--out", self.out, "--no-report", "--ranks", 2),
             *("--strategy", "exhaustive", "--sizes", "64:1MiB", "--budget", "80s", *options),
@@ -49,10 +48,6 @@ class Tuner:
     def wait_until_measuring(self):
         before = self.whole_lines()
         wait_for(lambda: self.whole_lines() != before or self.process.poll() is not None)
-
-    def ranks(self):
-        started = psutil.Process(self.process.pid).children(recursive=True)
-        return [process for process in started if "python" in process.name()]
 
     def assert_no_process_is_left(self):
         wait_for(lambda: not processes_naming(self.out / "work"))
@@ -74,18 +69,18 @@ def wait_for(condition):
 
 
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "stopped"])
-def test_the_batch_goes_on_after_a_rank_is_lost(tmp_path, fault):
-    tuner = Tuner(tmp_path, "--collectives", "allgather,alltoall,broadcast")
-    process = tuner.start()
-    tuner.wait_until_measuring()
-    tuner.ranks()[-1].send_signal(fault)
-    before = tuner.whole_lines()
+def test_the_batch_goes_on_after_a_rank_is_lost(shim, tmp_path, fault):
+    # The rank signals itself, since the launch is too short to be hit from outside every time.
+    loss = {"SHIM_LOST_SIGNAL": str(fault.value), "SHIM_LOST_MARKER": str(tmp_path / "lost")}
+    what = ("--collectives", "allgather,alltoall,broadcast")
+    tuner = Tuner(tmp_path, *what, LD_PRELOAD=shim, **loss)
 
-    assert process.wait(120) == 0
-    assert tuner.whole_lines().startswith(before)
+    assert tuner.start().wait(120) == 0
     tuner.assert_finished_with_nothing_repeated()
     measurements = RunFolder(tuner.out).read_measurements()
     assert len({m.cell for m in measurements if m.time_us}) == 3 * 8
+    searched_in = {m.launch for m in measurements if m.time_us and m.phase is Phase.SEARCH}
+    assert len(searched_in) > 1, "times are kept from before the loss, and taken after it"
     assert sum(m.status is not Status.OK for m in measurements) <= 1
     assert list((tuner.out / "work").glob("*.log")), "the failed launch's output is kept"
 

@@ -2,6 +2,8 @@
  *
  *   SHIM_CRASH, SHIM_HANG, SHIM_WRONG   an algorithm's id
  *   SHIM_CRASH_LATER                    the same, but it passes the data check first
+ *   SHIM_LOST_SIGNAL                    raised amid the second size, whatever the algorithm
+ *   SHIM_LOST_MARKER                    a folder that is made then, so that it happens once
  *   SHIM_DEFAULT_US                     a delay for calls that nothing tunes
  *
  * Open MPI's handles are pointers, so one build serves every version, with no mpi.h.
@@ -10,11 +12,13 @@
 #include <signal.h>
 #include <stdbool.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define CALL(name, ...) \
     ((int (*)())dlsym(dlopen(getenv("MPI4PY_LIBMPI"), RTLD_LAZY), name))(__VA_ARGS__)
 #define MOST_COMMUNICATORS 256
+#define CALLS_BEFORE_LOSS 20
 
 static struct {
     void *handle;
@@ -32,6 +36,13 @@ static void *variable(const char *name) {
 }
 
 static int setting(const char *name) { return getenv(name) ? atoi(getenv(name)) : -1; }
+
+static void get_lost_once(int send_count) {
+    static int first_count, later_calls;
+    if (!first_count) first_count = send_count;
+    if (send_count == first_count || ++later_calls != CALLS_BEFORE_LOSS) return;
+    if (mkdir(getenv("SHIM_LOST_MARKER"), 0700) == 0) raise(setting("SHIM_LOST_SIGNAL"));
+}
 
 /* A communicator keeps the settings that it was made with. */
 int MPI_Comm_dup(void *comm, void **copy) {
@@ -58,6 +69,7 @@ int MPI_Allgather(const void *send, int send_count, void *send_type, void *recei
         if (algorithm == setting("SHIM_CRASH")) raise(SIGKILL);
         if (algorithm == setting("SHIM_CRASH_LATER") && made[at].calls++) raise(SIGKILL);
         while (algorithm == setting("SHIM_HANG")) pause();
+        if (setting("SHIM_LOST_SIGNAL") > 0) get_lost_once(send_count);
         if (!made[at].is_tuned && setting("SHIM_DEFAULT_US") > 0)
             usleep(setting("SHIM_DEFAULT_US"));
     }
