@@ -20,6 +20,8 @@ from autotune.worker.reference import WithReferences
 # How many times slower than the default a candidate must be to go after one round, two, three.
 _CLEARLY_SLOW = (3.0, 1.6, 1.3)
 _REFERENCE_ROUNDS = 45
+# The tuner takes silence for a hang, so quiet rounds may use only this share of its patience.
+_QUIET_SHARE = 1 / 3
 # A rank holds what it sends, receives and expects, and the library may take a copy too.
 _COPIES = 4
 _ALWAYS_FITS_BYTES = 2**20
@@ -54,7 +56,7 @@ class Trial:
         self._library, self._plan, self._number = library, plan, number
         self._request, self._deadline = request, deadline
         self._arms = [_Arm(index, setting) for index, setting in enumerate(request["settings"])]
-        self._clock = time.monotonic()
+        self._clock = self._spoke_at = time.monotonic()
 
     def is_late(self) -> bool:
         return self._anywhere(time.monotonic() > self._deadline)
@@ -182,8 +184,12 @@ class Trial:
     def _announce(self, arm: _Arm | None, quietly: bool = False) -> None:
         # If the tuner is gone, nobody else will end a rank that hangs.
         signal.alarm(int(2 * self._request["hang_s"]) + 10)
-        if self._library.rank == 0 and not quietly:
-            events.emit("running", trial=self._number, arm=arm and arm.number)
+        is_overdue = time.monotonic() - self._spoke_at > _QUIET_SHARE * self._request["hang_s"]
+        if self._library.rank == 0 and (is_overdue or not quietly):
+            # A named arm would be blamed for a fault of the quiet ones after it.
+            named = arm.number if arm and not quietly else None
+            events.emit("running", trial=self._number, arm=named)
+            self._spoke_at = time.monotonic()
 
     def _charge(self, arm: _Arm) -> None:
         now = time.monotonic()

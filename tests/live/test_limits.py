@@ -7,6 +7,7 @@ import time
 import psutil
 import pytest
 
+from autotune.analysis.phases import reference
 from autotune.backends.base import Batch, Trial
 from autotune.backends.registry import backend_for
 from autotune.core.cell import Cell
@@ -14,6 +15,7 @@ from autotune.core.errors import AutotuneError
 from autotune.core.measurement import Status
 from autotune.core.spec import Spec
 from autotune.launchers.cluster import Cluster
+from tests.support.mpi import open_mpi
 
 # As with NCCL, a process's first sum takes long: longer than the 3 s that make a hang here.
 SLOW_TO_CONNECT = """
@@ -83,3 +85,18 @@ def test_making_a_communicator_is_not_taken_for_a_hang(tmp_path):
     batch = Batch(scale=cell.scale, trials=[Trial(cell=cell)], seconds_left=lambda: math.inf)
 
     assert [m.status for (m,) in backend.launch(batch)] == [Status.OK]
+
+
+def test_quiet_rounds_that_outlast_the_limit_are_not_taken_for_a_hang(shim, tmp_path):
+    """A reference algorithm is timed in 45 rounds. With this delay they take over 3 s."""
+    cluster = Cluster(**open_mpi().cluster(LD_PRELOAD=shim, SHIM_DEFAULT_US="50000"))
+    spec = Spec(backend="openmpi", ranks=2, sizes="1KiB", collectives="allgather")
+    backend = backend_for(spec, cluster, tmp_path)
+    backend.open()
+    (cell,) = backend.cells()
+    trial = Trial(cell=cell, candidates=(reference("ring", tagged=False),))
+    batch = Batch(scale=cell.scale, trials=[trial], seconds_left=lambda: math.inf)
+
+    (results,) = backend.launch(batch)
+    assert [m.status for m in results] == [Status.OK, Status.OK]
+    assert results[0].cost_s > 4
