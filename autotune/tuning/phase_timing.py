@@ -26,6 +26,8 @@ from autotune.tuning import resume
 DEFAULT_SIZES = "1KiB:16MiB"
 # No link is taken to be slower than this when a hang is told from a long call.
 _SLOWEST_BYTES_PER_S = 1e7
+# Limits on silence grow with the budget. This command has none, so it gets the longest.
+_AMPLE_BUDGET = {"budget": 3600.0}
 
 
 def time_phases(
@@ -37,7 +39,7 @@ def time_phases(
     sizes = f"1B,{spec.sizes or DEFAULT_SIZES}"
     spec = spec.model_copy(update={"sizes": sizes, "assume_commutative": True})
     folder = RunFolder(out)
-    backend = backend_for(spec, cluster, folder.work_path)
+    backend = backend_for(spec.model_copy(update=_AMPLE_BUDGET), cluster, folder.work_path)
     cells = backend.cells()
     if not folder.has_run():
         folder.check_is_free()

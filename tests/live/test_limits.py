@@ -1,5 +1,6 @@
-"""Launches that start slowly, are stopped at once, or are asked for more memory than there is."""
+"""Launches that are slow, are stopped at once, or are asked for more memory than there is."""
 
+import json
 import math
 import sys
 import time
@@ -15,6 +16,9 @@ from autotune.core.errors import AutotuneError
 from autotune.core.measurement import Status
 from autotune.core.spec import Spec
 from autotune.launchers.cluster import Cluster
+from autotune.store.folder import RunFolder
+from tests.support.cli import invoke
+from tests.support.gloo import LOOPBACK
 from tests.support.mpi import open_mpi
 
 # As with NCCL, a process's first sum takes long: longer than the 3 s that make a hang here.
@@ -77,7 +81,7 @@ def test_a_cell_too_large_for_memory_is_left_out_and_the_launch_goes_on(backend)
 
 def test_making_a_communicator_is_not_taken_for_a_hang(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(SLOW_TO_CONNECT)
-    cluster = Cluster(env={"PYTHONPATH": str(tmp_path), "GLOO_SOCKET_IFNAME": "lo"})
+    cluster = Cluster(env={"PYTHONPATH": str(tmp_path), **LOOPBACK})
     spec = Spec(backend="nccl", device="cpu", ranks=2, sizes="1KiB", collectives="allreduce")
     backend = backend_for(spec, cluster, tmp_path / "work")
     backend.open()
@@ -100,3 +104,14 @@ def test_quiet_rounds_that_outlast_the_limit_are_not_taken_for_a_hang(shim, tmp_
     (results,) = backend.launch(batch)
     assert [m.status for m in results] == [Status.OK, Status.OK]
     assert results[0].cost_s > 4
+
+
+def test_phases_waits_for_a_slow_call_since_it_has_no_budget_to_protect(shim, tmp_path):
+    cluster, out = tmp_path / "cluster.json", tmp_path / "run"
+    cluster.write_text(json.dumps(open_mpi().cluster(LD_PRELOAD=shim, SHIM_FIRST_S="4")))
+    what = ("allgather", "--algorithm", "ring", "--ranks", 2, "--sizes", "1KiB")
+    result = invoke("phases", *what, "--cluster", cluster, "--out", out, "--no-report")
+
+    assert result.returncode == 0, result.stderr
+    record = RunFolder(out).read_record()
+    assert record.spent_s > 4 and "budget" not in record.spec

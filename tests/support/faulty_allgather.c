@@ -4,6 +4,7 @@
  *   SHIM_CRASH_LATER                    the same, but it passes the data check first
  *   SHIM_LOST_SIGNAL                    raised amid the second size, whatever the algorithm
  *   SHIM_LOST_MARKER                    a folder that is made then, so that it happens once
+ *   SHIM_FIRST_S                        a delay for the first call
  *   SHIM_DEFAULT_US                     a delay for calls that nothing tunes
  *
  * Open MPI's handles are pointers, so one build serves every version, with no mpi.h.
@@ -69,6 +70,8 @@ int MPI_Allgather(const void *send, int send_count, void *send_type, void *recei
         if (algorithm == setting("SHIM_CRASH")) raise(SIGKILL);
         if (algorithm == setting("SHIM_CRASH_LATER") && made[at].calls++) raise(SIGKILL);
         while (algorithm == setting("SHIM_HANG")) pause();
+        static int calls;
+        if (!calls++ && setting("SHIM_FIRST_S") > 0) sleep(setting("SHIM_FIRST_S"));
         if (setting("SHIM_LOST_SIGNAL") > 0) get_lost_once(send_count);
         if (!made[at].is_tuned && setting("SHIM_DEFAULT_US") > 0)
             usleep(setting("SHIM_DEFAULT_US"));
