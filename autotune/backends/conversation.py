@@ -54,6 +54,10 @@ class Conversation:
             return statistics.median(seen)
         return 1.2 * max(map(statistics.median, self._overheads_s.values()), default=0)
 
+    def more_budget_waits_longer(self) -> bool:
+        """Whether the budget is what limits the wait for a first launch."""
+        return self.spec.budget < _START_LIMIT_S
+
     def events(self, request: Request) -> Iterator[remote.Event]:
         batch, job, plan_path = request.batch, request.job, request.plan_path
         command, expected = self.launcher.command(job), self._expected_report(job)

@@ -229,8 +229,9 @@ class LiveBackend(Backend):
                 elif event["event"] == "facts":
                     self.facts = event
         except BrokenLaunchError as broken:
-            hint = ". If it only starts slowly, give a larger --budget."
-            detail = broken.detail + hint * (broken.status is Status.HUNG)
+            detail = broken.detail
+            if broken.status is Status.HUNG and self._conversation.more_budget_waits_longer():
+                detail += ". If it only starts slowly, give a larger --budget."
             raise self.explain_failed_start(scale, detail) from None
         if not self.facts:
             raise AutotuneError("stopped during the first launch, so nothing was measured.")

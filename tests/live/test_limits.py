@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 from autotune.analysis.phases import reference
+from autotune.backends import conversation
 from autotune.backends.base import Batch, Trial
 from autotune.backends.registry import backend_for
 from autotune.core.cell import Cell
@@ -53,6 +54,17 @@ def test_a_stop_ends_the_first_launch(backend, monkeypatch):
     with pytest.raises(AutotuneError, match="stopped during the first launch"):
         backend.open()
     assert psutil.Process().children() == before
+
+
+@pytest.mark.parametrize(("budget", "helps"), [("0.1s", True), ("1s", False)])
+def test_a_stuck_start_suggests_more_budget_only_if_it_helps(tmp_path, monkeypatch, budget, helps):
+    monkeypatch.setattr(conversation, "_START_LIMIT_S", 0.2)
+    backend = backend_for(Spec(backend="openmpi", ranks=2, budget=budget), Cluster(), tmp_path)
+    never_start(backend, monkeypatch)
+
+    with pytest.raises(AutotuneError, match=r"could not start .* no answer") as raised:
+        backend.open()
+    assert ("--budget" in str(raised.value)) == helps
 
 
 def test_a_launch_that_is_cut_off_while_starting_raises_the_estimate(backend, monkeypatch):
