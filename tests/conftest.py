@@ -44,3 +44,9 @@ def public_data():
 @pytest.fixture(autouse=True)
 def private_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+@pytest.fixture(autouse=True)
+def wide_output(monkeypatch):
+    """Tables would otherwise fold to fit the window that the tests are run from."""
+    monkeypatch.setenv("COLUMNS", "120")
