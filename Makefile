@@ -8,6 +8,9 @@ COMPILE := $(BIN)/python -m compileall -q autotune
 NCCL := $(if $(findstring Linux x86_64,$(shell uname -sm)),2.31.2)
 EVERY_NCCL := 2.22.3 2.23.4 2.24.3 2.26.5 2.27.3 2.27.7 2.28.9 2.29.7 2.30.7 2.31.2 2.32.7
 NCCL_FOLDERS := $(NCCL:%=$(VENV)/nccl/%)
+PYTEST := $(BIN)/pytest $(NCCL_FOLDERS:%=--nccl=%)
+# These compare no live times, so they may run two at once. The rest get the machine to themselves.
+UNTIMED := $(addprefix tests/,plugin tuning report cli profile worker analysis workloads importers)
 
 .PHONY: quickstart test test-nccl lint clean
 
@@ -17,7 +20,12 @@ quickstart: $(VENV)/.installed
 
 test: $(VENV)/.installed-dev $(VENV)/.installed-mpich $(PLUGIN) $(NCCL_FOLDERS)
 	@$(COMPILE)
-	$(BIN)/pytest $(NCCL_FOLDERS:%=--nccl=%) $(ARGS)
+ifdef ARGS
+	$(PYTEST) $(ARGS)
+else
+	$(PYTEST) --numprocesses=2 --dist=loadfile $(UNTIMED)
+	$(PYTEST) $(UNTIMED:%=--ignore=%)
+endif
 
 test-nccl:
 	$(MAKE) test ARGS=tests/plugin/in_nccl NCCL="$(EVERY_NCCL)"
