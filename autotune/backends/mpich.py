@@ -150,7 +150,8 @@ class Mpich(LiveBackend):
             ]
 
     def _launch_with_files(self, batch: Batch) -> dict[Cell, list[Measurement]]:
-        kept_s = batch.seconds_left() / 2 if math.isfinite(batch.seconds_left()) else 0.0
+        left_s = batch.seconds_left()
+        kept_s = left_s / 2 if math.isfinite(left_s) else 0.0
         trials = [replace(trial, control=False) for trial in batch.trials if trial.candidates]
         half = replace(batch, trials=trials, seconds_left=lambda: batch.seconds_left() - kept_s)
         try:

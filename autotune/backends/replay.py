@@ -77,9 +77,9 @@ class Replay(Backend):
         for trial in batch.trials:
             results = []
             for config, control in trial.arms():
-                if batch.seconds_left() > 0:
+                if (left_s := batch.seconds_left()) > 0:
                     results.append(Measurement(cell=trial.cell, config=config, control=control))
-                    self._measure(results[-1], batch.seconds_left(), noise)
+                    self._measure(results[-1], left_s, noise)
             if results:
                 yield results
 
