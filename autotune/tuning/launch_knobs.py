@@ -97,7 +97,7 @@ class LaunchKnobs:
             rules = SizeGrid(session.record.all_cells()).rules({c.cell: c.config for c in choices})
             if self._passes(env, rules):
                 return env
-        if not contenders:
+        if not contenders and not session.stop.reason:
             session.note(
                 f"No launch knob beat the default: tried {', '.join(k.name for k in knobs)}."
             )

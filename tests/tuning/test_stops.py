@@ -64,12 +64,13 @@ def test_a_replayed_search_resumes_to_its_rule(tmp_path, replayed):
         assert 0 < profile.cost.measured_s <= replayed.budget
 
 
-def test_a_search_with_launch_knobs_resumes_to_its_knob_and_rule(tmp_path):
+@pytest.mark.parametrize("unlocks_rules", [False, True])
+def test_a_search_with_launch_knobs_resumes_to_its_knob_and_rule(tmp_path, unlocks_rules):
     def factor(cell, algorithm, env):
         return (0.5 if env else 1) * (0.6 if algorithm else 1)
 
     def run(out, stop=None):
-        knobs = [{"name": "RAILS", "values": ["4"]}]
+        knobs = [{"name": "RAILS", "values": ["4"], "unlocks_rules": unlocks_rules}]
         return tune(out, Formula(factor, algorithms=["fast"], knobs=knobs, sizes=SIZES), stop)
 
     for folder, _ in stopped_everywhere(tmp_path, run):
