@@ -1,6 +1,7 @@
 """Every released format must keep opening, whole. The samples are never rewritten.
 
 `v1/tuned` is a simulated run with launch knobs and rules. `v1/imported` is an imported landscape.
+test_released_runs.py describes the others.
 """
 
 import json
@@ -19,6 +20,8 @@ from tests.support.cli import assert_refused, invoke
 
 SAMPLES = Path(__file__).parent
 RUNS = sorted(path.parent for path in SAMPLES.glob("v*/*/run.json"))
+NOT_COPIED = ("started-by.json", "verification.json")
+WHOLE_RUNS = [run for run in RUNS if run.name in ("tuned", "imported")]
 
 
 def contains(whole, part):
@@ -44,18 +47,19 @@ def test_nothing_is_lost_in_reading(run, tmp_path):
     old, new = RunFolder(run), RunFolder(tmp_path)
     new.write_record(old.read_record())
     journal.append(new.journal_path, old.read_measurements(with_raw=True))
-    document.save_profile(document.load_profile(run), new.profile_path)
+    if old.profile_path.exists():
+        document.save_profile(document.load_profile(run), new.profile_path)
     for attachment in (PHASES, TRAFFIC):
         attachment.add(new, attachment.read(old))
 
     assert contains(lines(new.journal_path), lines(old.journal_path))
-    for path in run.glob("*.json"):
+    for path in (path for path in run.glob("*.json") if path.name not in NOT_COPIED):
         assert contains(
             json.loads((tmp_path / path.name).read_text()), json.loads(path.read_text())
         )
 
 
-@pytest.mark.parametrize("run", RUNS, ids=lambda run: f"{run.parent.name}-{run.name}")
+@pytest.mark.parametrize("run", WHOLE_RUNS, ids=lambda run: f"{run.parent.name}-{run.name}")
 @pytest.mark.parametrize("command", ["show", "report", "diagnose", "export --format landscape"])
 def test_commands_open_it(run, command, tmp_path):
     result = invoke(*command.split(), shutil.copytree(run, tmp_path / "run"))
