@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PLUGIN := autotune/profile/plugin/libnccl-tuner-autotune.so
+PLUGIN := autotune/libraries/nccl/plugin/libnccl-tuner-autotune.so
 # Where Python may not write bytecode, every start of the command would compile it again.
 COMPILE := $(BIN)/python -m compileall -q autotune
 # The versions of NCCL whose host code the tests run, 400 MB each. See docs/plugin.md.
@@ -10,7 +10,8 @@ EVERY_NCCL := 2.22.3 2.23.4 2.24.3 2.26.5 2.27.3 2.27.7 2.28.9 2.29.7 2.30.7 2.3
 NCCL_FOLDERS := $(NCCL:%=$(VENV)/nccl/%)
 PYTEST := $(BIN)/pytest $(NCCL_FOLDERS:%=--nccl=%)
 # These compare no live times, so they may run two at once. The rest get the machine to themselves.
-UNTIMED := $(addprefix tests/,plugin tuning report cli profile worker analysis workloads importers)
+UNTIMED := $(addprefix tests/,algorithms cli comparison evidence formats health importers libraries \
+	prediction profile release report tuning verification whatif worker workloads)
 
 .PHONY: quickstart test test-nccl lint clean
 
@@ -28,7 +29,7 @@ else
 endif
 
 test-nccl:
-	$(MAKE) test ARGS=tests/plugin/in_nccl NCCL="$(EVERY_NCCL)"
+	$(MAKE) test ARGS=tests/libraries/nccl/plugin/in_nccl NCCL="$(EVERY_NCCL)"
 	$(MAKE) test ARGS="tests/gpu -m rehearsal"
 
 lint: $(VENV)/.installed-dev

@@ -14,7 +14,7 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 ROOT = Path(__file__).parent
-PLUGIN = Path("autotune/profile/plugin/libnccl-tuner-autotune.so")
+PLUGIN = Path("autotune/libraries/nccl/plugin/libnccl-tuner-autotune.so")
 _FLAGS = (
     *("-std=gnu11", "-O2", "-Wall", "-Wextra", "-fPIC", "-fvisibility=hidden", "-shared"),
     # NCCL unloads a tuner with its last communicator, which would reset the worker's controls.

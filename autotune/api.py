@@ -7,9 +7,9 @@ from collections.abc import MutableMapping
 from pathlib import Path
 from typing import Any
 
-from autotune.profile import nccl
-from autotune.profile.command import nodes_of
+from autotune.libraries.nccl import rules as nccl
 from autotune.profile.deployment import deploy, is_disabled, mismatches
+from autotune.profile.launch.command import nodes_of
 from autotune.profile.model import Profile
 
 PathLike = str | os.PathLike[str]
@@ -28,10 +28,10 @@ def tune(
     `settings` are the keys of a spec file, such as `ranks=[2, 4]` or `budget="10m"`. They take
     precedence over the file `spec`.
     """
-    from autotune.analysis.summarise import summarise
     from autotune.core.spec import build_spec
     from autotune.launchers.cluster import load_cluster
-    from autotune.store.folder import RunFolder
+    from autotune.report.view.summarise import summarise
+    from autotune.runs.folder import RunFolder
     from autotune.tuning.job import run_job
 
     chosen = build_spec(Path(spec) if spec else None, settings, lambda key: f"{key}=")

@@ -6,9 +6,9 @@ import timeit
 from pathlib import Path
 from time import perf_counter_ns
 
+from autotune.algorithms.phase_timing import time_phases
 from autotune.core.spec import Spec
 from autotune.launchers.cluster import Cluster
-from autotune.tuning.phase_timing import time_phases
 from autotune.worker.schedules import SCHEDULES
 from autotune.worker.tags import Tags
 

@@ -13,8 +13,8 @@ import tempfile
 from pathlib import Path
 
 from autotune.core.config import Config
+from autotune.libraries.nccl.rules import AUDIT_VARIABLE, RULES_VARIABLE, plugin_path, rules_file
 from autotune.profile.model import Rule
-from autotune.profile.nccl import AUDIT_VARIABLE, RULES_VARIABLE, plugin_path, rules_file
 
 RULES, RULE_BYTES, CALLS, REPEATS, TARGET_NS = 1000, 4096, 500_000, 9, 100
 FULL = Config({"algorithm": "tree", "protocol": "ll", "channels": 4})

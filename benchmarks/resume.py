@@ -16,10 +16,10 @@ from autotune.core.landscape import load_landscape
 from autotune.core.measurement import Measurement
 from autotune.core.spec import Spec
 from autotune.launchers.cluster import Cluster
-from autotune.store import journal
-from autotune.store.folder import RunFolder
+from autotune.runs import journal
+from autotune.runs.folder import RunFolder
+from autotune.runs.session import Stop
 from autotune.tuning.job import run_job
-from autotune.tuning.session import Stop
 from tests.support.landscapes import write_landscape
 
 MEASUREMENTS, TARGET_S, TARGET_MB = 1_000_000, 10, 1000

@@ -17,7 +17,7 @@ import autotune  # noqa: E402
 from autotune.backends.replay import Replay  # noqa: E402
 from autotune.core.landscape import load_landscape  # noqa: E402
 from autotune.core.spec import Spec  # noqa: E402
-from autotune.store.folder import RunFolder  # noqa: E402
+from autotune.runs.folder import RunFolder  # noqa: E402
 from tests.support.landscapes import chosen_ratios, gain_captured  # noqa: E402
 
 PUBLIC = ROOT.parent / "shared" / "data" / "public" / "landscapes"

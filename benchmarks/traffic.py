@@ -4,8 +4,8 @@ import random
 import sys
 import time
 
-from autotune.analysis.traffic.counting import count_traffic
-from autotune.analysis.traffic.placement import Placement
+from autotune.algorithms.placement import Placement
+from autotune.algorithms.traffic import count_traffic
 from autotune.worker.schedules import SCHEDULES
 
 RANKS, TARGET_S = 8192, 5

@@ -83,7 +83,7 @@ def medians_us(loop, library, cell, rounds):
 
 
 def measure(options):
-    from autotune.worker.openmpi import connect
+    from autotune.libraries.openmpi.worker import connect
 
     library = connect()
     loop, scale = ctypes.CDLL(options.loop), Scale(nodes=1, ranks=library.size)

@@ -11,7 +11,8 @@ from tests.support.cli import ROOT
 
 FOLDERS = ("docs", "examples", "models", "profiles")
 PAGES = [ROOT / "README.md", *(page for name in FOLDERS for page in (ROOT / name).rglob("*.md"))]
-COMMANDS = typer.main.get_command(app).commands
+GROUP = typer.main.get_command(app)
+COMMANDS = {name: GROUP.get_command(GROUP.context_class(GROUP), name) for name in GROUP.commands}
 
 
 def anchors(page):

@@ -1,1 +1,1 @@
-"""One adapter per library, and one that replays recorded times."""
+"""What the tuner needs from any library, live or replayed."""

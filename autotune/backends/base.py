@@ -2,14 +2,13 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 from autotune.core.cell import Cell, Scale
 from autotune.core.config import DEFAULT, Config
-from autotune.core.errors import InputError
 from autotune.core.measurement import Measurement, Status
 from autotune.core.space import LaunchKnob
 from autotune.core.system import System
@@ -61,7 +60,7 @@ class Demand(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Forecast:
+class LaunchForecast:
     """What can be said of a scale's launches before the first."""
 
     command: Sequence[str] = ()
@@ -81,51 +80,12 @@ class BrokenLaunchError(Exception):
         """What was running, as far as is known."""
 
 
-class Backend(ABC):
-    """Made without side effects. `open` comes before `candidates` and `launch`."""
+class Runner(ABC):
+    """A backend that has probed its system, and can launch."""
 
-    name: ClassVar[str]
-
-    def __init__(self) -> None:
-        self.notes: list[str] = []
-        """What the user should know about choices made for them."""
-        self.is_stopped: Callable[[], bool] = lambda: False
-        """Asked during `open`, whose launch no budget ends."""
-
-    @abstractmethod
-    def open(self) -> System:
-        """Find out what is installed, with a launch if need be."""
-
-    @abstractmethod
-    def cells(self) -> list[Cell]:
-        """What the spec asks for."""
-
-    def adopt(self, demands: Sequence[Demand]) -> dict[Cell, float]:
-        """Give the cells that stand for a job's calls, with their weights. Notes name the rest.
-
-        A backend that cannot measure every size takes its nearest, within a factor of two.
-        """
-        weights: dict[Cell, float] = defaultdict(float)
-        for demand in demands:
-            distances = {
-                cell: abs(math.log2(cell.bytes / demand.bytes))
-                for cell in self.cells()
-                if cell.series == (demand.collective, demand.nodes or cell.nodes, demand.ranks)
-            }
-            if distances and min(distances.values()) <= 1:
-                weights[min(distances, key=distances.__getitem__)] += demand.weight
-            elif (
-                note := f"Left out calls of {demand.collective} that are near no cell."
-            ) not in self.notes:
-                self.notes.append(note)
-        return dict(weights)
-
-    def run_within(self, jobs: Mapping[Scale, Scale]) -> None:
-        """Measure each of these groups beside its siblings, who fill a job of the given scale."""
-        if jobs:
-            raise InputError(
-                f'{self.name} runs no groups side by side. Remove "concurrent_groups".'
-            )
+    system: System
+    notes: Sequence[str] = ()
+    """What the probe found that the user should know."""
 
     @abstractmethod
     def candidates(self, cell: Cell) -> list[Config]:
@@ -133,26 +93,11 @@ class Backend(ABC):
 
     @abstractmethod
     def launch(self, batch: Batch) -> Iterator[list[Measurement]]:
-        """Give each trial's measurements as it ends. May raise `BrokenLaunchError`."""
+        """Yield each trial's measurements as it ends. May raise `BrokenLaunchError`."""
 
-    @abstractmethod
-    def clock_s(self) -> float:
-        """The clock that the budget runs on."""
-
-    @abstractmethod
-    def cost_s(self, size: int, call_us: float, thorough: bool) -> float:
-        """About how long it takes to measure a configuration whose calls take this long."""
-
-    def seconds_allowed(self) -> float:
-        """How long the run may go on before a scheduler would end it."""
-        return math.inf
-
-    def forecast(self, scale: Scale) -> Forecast:
-        return Forecast()
-
-    def most_candidates(self, cell: Cell) -> int:
-        """How many candidates there may be, as far as is known before `open`."""
-        return len(self.candidates(cell))
+    def launch_cost_s(self, scale: Scale) -> float:
+        """Estimate how long a launch takes that measures nothing."""
+        return 0.0
 
     def launch_knobs(self) -> list[LaunchKnob]:
         """The variables that can matter here and that the site has left open."""
@@ -170,9 +115,59 @@ class Backend(ABC):
         """Why a cell is measured but may not get a rule, if that is so."""
         return None
 
-    def launch_cost_s(self, scale: Scale) -> float:
-        """About how long a launch takes that measures nothing."""
-        return 0.0
 
-    def close(self) -> None:  # noqa: B027 (most backends hold nothing)
-        """Release whatever `open` took."""
+class Backend(ABC):
+    """What a run would measure and what that costs. Only `start` launches anything."""
+
+    name: str
+    notes: Sequence[str] = ()
+    """What the user should know about the cells that were chosen for them."""
+
+    @abstractmethod
+    def weights(self) -> Mapping[Cell, float]:
+        """The cells in order, each with its share of the workload, or with 1 if there is none."""
+
+    @abstractmethod
+    def start(
+        self, is_stopped: Callable[[], bool] = lambda: False
+    ) -> AbstractContextManager[Runner]:
+        """Probe the system. No budget ends the probe's launch, so it polls `is_stopped`."""
+
+    @abstractmethod
+    def clock_s(self) -> float:
+        """The clock that the budget runs on."""
+
+    @abstractmethod
+    def cost_s(self, size: int, call_us: float, thorough: bool) -> float:
+        """Estimate how long it takes to measure a configuration whose calls take this long."""
+
+    @abstractmethod
+    def most_candidates(self, cell: Cell) -> int:
+        """An upper bound on a cell's candidates. The installed library may offer fewer."""
+
+    def cells(self) -> list[Cell]:
+        return list(self.weights())
+
+    def seconds_allowed(self) -> float:
+        """How long the run may go on before a scheduler would end it."""
+        return math.inf
+
+    def forecast(self, scale: Scale) -> LaunchForecast:
+        return LaunchForecast()
+
+
+class SimulatedBackend(Backend, Runner):
+    """A backend with nothing to probe, on a clock that only its own launches advance."""
+
+    elapsed_s = 0.0
+
+    def start(
+        self, is_stopped: Callable[[], bool] = lambda: False
+    ) -> AbstractContextManager[Runner]:
+        return nullcontext(self)
+
+    def clock_s(self) -> float:
+        return self.elapsed_s
+
+    def most_candidates(self, cell: Cell) -> int:
+        return len(self.candidates(cell))

@@ -6,13 +6,21 @@ import socket
 import time
 from abc import abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
 from autotune.backends import grid, remote
-from autotune.backends.base import Backend, Batch, BrokenLaunchError, Demand, Forecast
+from autotune.backends.base import (
+    Backend,
+    Batch,
+    BrokenLaunchError,
+    Demand,
+    LaunchForecast,
+    Runner,
+)
 from autotune.backends.conversation import Conversation, Request
 from autotune.backends.open_knobs import OpenKnobs
 from autotune.core.cell import Cell, Scale, nearest_cell
@@ -38,7 +46,8 @@ _ONLY_BETWEEN_NODES = frozenset({"network", "han", "infiniband", "sockets"})
 _ALIGNMENT_BYTES = 16
 
 
-class LiveBackend(Backend):
+class LiveBackend(Backend, Runner):
+    notes: list[str]
     collectives: ClassVar[tuple[str, ...]]
     """What is tuned unless the spec says otherwise."""
     other_collectives: ClassVar[tuple[str, ...]] = ("sendrecv",)
@@ -47,7 +56,9 @@ class LiveBackend(Backend):
     in_host_memory = True
 
     def __init__(self, spec: Spec, launcher: Launcher, work: Path) -> None:
-        super().__init__()
+        self.notes = []
+        self.is_stopped: Callable[[], bool] = lambda: False
+        self._weights: dict[Cell, float] | None = None
         self.spec, self.launcher, self.work = spec, launcher, work.absolute()
         self.space = load_space(self.name, spec.space)
         if self.space.library != self.name:
@@ -144,6 +155,7 @@ class LiveBackend(Backend):
             elif (note := f"Left out part of the workload: {lack}.") not in self.notes:
                 self.notes.append(note)
         self._adopted = sorted(weights)
+        self._weights = dict(sorted(weights.items()))
         return dict(weights)
 
     def scale_for(self, demand: Demand) -> Scale:
@@ -199,7 +211,7 @@ class LiveBackend(Backend):
         configs = (c for entry in allowed for c in entry.configs(cell, self.element_bytes))
         return sum(map(self._knobs.allow, configs))
 
-    def forecast(self, scale: Scale) -> Forecast:
+    def forecast(self, scale: Scale) -> LaunchForecast:
         self.write_files()
         job = self.job(
             Batch(scale=scale, trials=[], seconds_left=lambda: 0), self.work / "plan.json"
@@ -210,7 +222,28 @@ class LiveBackend(Backend):
         launch_s = (6 if job.uses_torch else 2) + (
             0.7 * math.sqrt(job.scale.ranks) if job.scale.nodes > 1 else 0
         )
-        return Forecast(command=self.launcher.command(job), launch_s=launch_s, launch_knobs=knobs)
+        return LaunchForecast(
+            command=self.launcher.command(job), launch_s=launch_s, launch_knobs=knobs
+        )
+
+    def weights(self) -> dict[Cell, float]:
+        return dict.fromkeys(self.cells(), 1.0) if self._weights is None else self._weights
+
+    def run_within(self, jobs: Mapping[Scale, Scale]) -> None:
+        if jobs:
+            raise InputError(
+                f'{self.name} runs no groups side by side. Remove "concurrent_groups".'
+            )
+
+    @contextmanager
+    def start(self, is_stopped: Callable[[], bool] = lambda: False) -> Iterator[Runner]:
+        self.is_stopped = is_stopped
+        with closing(self):
+            self.system = self.open()
+            yield self
+
+    def close(self) -> None:
+        """Release whatever `open` took."""
 
     def open(self) -> System:
         self.write_files()

@@ -4,8 +4,8 @@ from autotune.core.config import Config
 from autotune.core.space import LaunchKnob, Space
 from autotune.core.spec import Spec
 from autotune.launchers.base import Launcher
-from autotune.profile.command import settings_in
-from autotune.profile.targets import TARGETS
+from autotune.profile.launch.command import settings_in
+from autotune.profile.targets import target_for
 
 
 class OpenKnobs:
@@ -26,7 +26,7 @@ class OpenKnobs:
 
     def pinned(self) -> dict[str, str]:
         """The launch knobs that the site decides itself, each with the variable that does it."""
-        target = TARGETS[self._space.library]
+        target = target_for(self._space.library)
         in_options = settings_in(["mpiexec", *self._launcher.cluster.launcher_args])
         settings = target.in_force(self._launcher.site) | in_options
         return {

@@ -17,6 +17,7 @@ from autotune.backends.base import BrokenLaunchError
 from autotune.core.cell import Scale
 from autotune.core.errors import AutotuneError, plural
 from autotune.core.files import write_atomically
+from autotune.core.library import LIBRARIES
 from autotune.core.measurement import Status
 from autotune.launchers.process import LaunchProcess
 from autotune.worker import events
@@ -38,8 +39,12 @@ def write_worker(path: Path) -> None:
     with zipfile.ZipFile(buffer, "w") as archive:
         archive.writestr("__main__.py", "from autotune.worker.__main__ import main\nmain()\n")
         archive.writestr("autotune/__init__.py", "")
-        for source in sorted(Path(worker.__file__).parent.glob("*.py")):
-            archive.writestr(f"autotune/worker/{source.name}", source.read_bytes())
+        package = Path(worker.__file__).parents[1]
+        for pattern in ("worker/*.py", "libraries/*/worker.py", "libraries/*/worker/*.py"):
+            for source in sorted(package.glob(pattern)):
+                archive.write(source, source.relative_to(package.parent))
+        for folder in ("libraries", *(f"libraries/{name}" for name in LIBRARIES)):
+            archive.writestr(f"autotune/{folder}/__init__.py", "")
     write_atomically(path, buffer.getvalue())
 
 

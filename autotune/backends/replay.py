@@ -2,32 +2,37 @@
 
 import math
 import random
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from autotune.backends.base import Backend, Batch
+from autotune.backends.base import Batch, Demand, SimulatedBackend
 from autotune.core.cell import Cell
 from autotune.core.config import DEFAULT, Config
 from autotune.core.errors import InputError, plural
 from autotune.core.landscape import load_landscape
+from autotune.core.library import library_in
 from autotune.core.measurement import Measurement, Status
 from autotune.core.spec import Spec
 from autotune.core.system import System
 from autotune.core.units import Sizes
-from autotune.profile.targets import NO_TARGET, TARGETS
 
 NOISE_SIGMA = 0.03
 _LEAST_COST_S = 0.020
 _CALLS = 5
 
 
-class Replay(Backend):
+class Replay(SimulatedBackend):
     name = "replay"
 
-    def __init__(self, spec: Spec, path: Path) -> None:
-        super().__init__()
+    def __init__(self, spec: Spec, path: Path, demands: Sequence[Demand] | None = None) -> None:
         self._landscape = load_landscape(path)
-        self._clock_s = 0.0
+        self.system = System(
+            name=self._landscape.system,
+            backend=library_in(self._landscape.library),
+            fingerprint={"library": self._landscape.library},
+            labels=("replayed",),
+        )
         sizes = Sizes(spec.sizes) if spec.sizes else None
         asked = [
             cell
@@ -42,32 +47,25 @@ class Replay(Backend):
                 f"{path} has no cell with these collectives, sizes, ranks and nodes. "
                 "Leave those options out to replay all of it."
             )
-        self._cells = [cell for cell in asked if DEFAULT in self._landscape.times[cell]]
-        if not self._cells:
+        cells = [cell for cell in asked if DEFAULT in self._landscape.times[cell]]
+        if not cells:
             raise InputError(
                 f'{path} has nothing to compare with. Add rows with config "default".'
             )
-        if lacking := len(asked) - len(self._cells):
-            self.notes.append(f'Left out {plural(lacking, "cell")} with no "default" row.')
+        self._weights, self.notes = dict.fromkeys(cells, 1.0), []
+        if demands is not None:
+            self._weights, self.notes = _nearest_cells(cells, demands)
+        if lacking := len(asked) - len(cells):
+            self.notes = [
+                f'Left out {plural(lacking, "cell")} with no "default" row.',
+                *self.notes,
+            ]
 
-    def open(self) -> System:
-        library = self._landscape.library
-        family = library.lower().replace(" ", "")
-        return System(
-            name=self._landscape.system,
-            backend=next((name for name in TARGETS if family.startswith(name)), NO_TARGET),
-            fingerprint={"library": library},
-            labels=("replayed",),
-        )
-
-    def cells(self) -> list[Cell]:
-        return self._cells
+    def weights(self) -> dict[Cell, float]:
+        return self._weights
 
     def candidates(self, cell: Cell) -> list[Config]:
         return sorted((config for config in self._landscape.times[cell] if config), key=str)
-
-    def clock_s(self) -> float:
-        return self._clock_s
 
     def cost_s(self, size: int, call_us: float, thorough: bool) -> float:
         return max(_LEAST_COST_S, _CALLS * call_us / 1e6)
@@ -91,9 +89,28 @@ class Replay(Backend):
         cost_s = self.cost_s(result.cell.bytes, recorded.time_us, False)
         # Like a real launch at its deadline, this pays for the time and learns nothing.
         result.cost_s = min(cost_s, seconds_left)
-        self._clock_s += result.cost_s
+        self.elapsed_s += result.cost_s
         if cost_s > seconds_left + 1e-9:
             result.status = Status.UNFINISHED
         else:
             result.time_us = recorded.time_us * math.exp(noise.gauss(0, NOISE_SIGMA))
             result.n_samples = 1
+
+
+def _nearest_cells(
+    cells: Sequence[Cell], demands: Sequence[Demand]
+) -> tuple[dict[Cell, float], list[str]]:
+    """Weight the recorded size nearest to each call, within a factor of two. Note the rest."""
+    weights: dict[Cell, float] = defaultdict(float)
+    notes: dict[str, None] = {}
+    for demand in demands:
+        distances = {
+            cell: abs(math.log2(cell.bytes / demand.bytes))
+            for cell in cells
+            if cell.series == (demand.collective, demand.nodes or cell.nodes, demand.ranks)
+        }
+        if distances and min(distances.values()) <= 1:
+            weights[min(distances, key=distances.__getitem__)] += demand.weight
+        else:
+            notes[f"Left out calls of {demand.collective} that are near no cell."] = None
+    return dict(sorted(weights.items())), list(notes)

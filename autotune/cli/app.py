@@ -1,44 +1,83 @@
 """The `autotune` command's list of subcommands."""
 
 import logging
-from collections.abc import Callable
-from typing import Annotated
+from pkgutil import resolve_name
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from autotune import __version__
-from autotune.cli import (
-    audit,
-    bench,
-    compare,
-    diagnose,
-    diff,
-    doctor,
-    export,
-    importing,
-    init,
-    merge,
-    phases,
-    plan,
-    predict,
-    profiles,
-    report,
-    run,
-    status,
-    trace,
-    traffic,
-    tune,
-    ui,
-    verify,
-    whatif,
-    workload,
-)
+from autotune.cli import run
 from autotune.cli.options import flag
 from autotune.cli.output import WarningPrinter
 from autotune.core.errors import InputError
 
+_PANELS = {
+    "Tune": {
+        "doctor": "Say which libraries and settings a job would get here, and what is missing.",
+        "init": "Write a first spec.yaml and cluster.yaml, from this machine or PICO's files.",
+        "plan": "Print what fits the budget, what is dropped, and the commands. Nothing is run.",
+        "tune": "Measure, search and confirm, then write a profile and a report.",
+        "status": "Say whether a run is queued, running, finished, stopped, failed or dead.",
+        "ui": "Set up a run, watch it and browse its results, in the terminal.",
+    },
+    "Read the result": {
+        "show": "Print a profile's settings and rules, with their evidence.",
+        "explain": "Say which rule applies to a call, and on what evidence.",
+        "report": "Build a run's report again from its measurements, or its figures or tables.",
+        "predict": "Predict the best configuration for a call that was never measured.",
+    },
+    "Use a profile": {
+        "run": run.SUMMARY,
+        "export": "Write a profile, a run's measurements or a workload in another format.",
+        "audit": "Say whether all ranks of an NCCL job loaded the same rules, and which fired.",
+        "verify": "Measure a profile's rules again, and fail if one now loses to the default.",
+        "merge": "Join profiles of different scales into one.",
+    },
+    "Tune for a job": {
+        "trace": "Record a job's collectives, for `workload`, `whatif` and `tune --workload`.",
+        "workload": "Explain what a job sends, where its time goes, and whether tuning can help.",
+        "whatif": "Project a traced job's step time with a profile, or on another network.",
+        "compare": "Run a job with and without a profile, in turns, and report the change.",
+    },
+    "Examine a machine": {
+        "bench": "Measure the default alone, and say whether the machine is healthy.",
+        "import": "Make a run folder from nccl-tests, rccl-tests or OSU output, or a landscape.",
+        "diagnose": "Say what a run's times show about the machine, and what to try next.",
+        "diff": "Compare two runs, and fail if the default has clearly become slower.",
+        "phases": "Split an algorithm's time into communication, reduction and data movement.",
+        "traffic": "Split an algorithm's bytes: within a node, within a group, between groups.",
+    },
+}
+# A command is the function of its name in the module of its name, except for these.
+_HOMES = {
+    "import": "importing.import_logs",
+    "show": "profiles.show",
+    "explain": "profiles.explain",
+}
+
+
+class _LazyCommands(TyperGroup):
+    """Imports a command's module only to run it, since some take seconds."""
+
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        ctx.meta["is_listing"] = True
+        super().format_help(ctx, formatter)
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        listed = super().get_command(ctx, cmd_name)
+        if listed is None or cmd_name == "run" or ctx.meta.get("is_listing"):
+            return listed
+        function = resolve_name(f"autotune.cli.{_HOMES.get(cmd_name, f'{cmd_name}.{cmd_name}')}")
+        single = typer.Typer(add_completion=False)
+        single.command(cmd_name, help=listed.help)(function)
+        return typer.main.get_command(single)
+
+
 app = typer.Typer(
     name="autotune",
+    cls=_LazyCommands,
     add_completion=False,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
@@ -64,47 +103,9 @@ def _listed_only() -> None:
     raise InputError("put `run` first: autotune run PROFILE -- COMMAND...")
 
 
-_PANELS: dict[str, dict[str, Callable[..., None]]] = {
-    "Tune": {
-        "doctor": doctor.doctor,
-        "init": init.init,
-        "plan": plan.plan,
-        "tune": tune.tune,
-        "status": status.status,
-        "ui": ui.ui,
-    },
-    "Read the result": {
-        "show": profiles.show,
-        "explain": profiles.explain,
-        "report": report.report,
-        "predict": predict.predict,
-    },
-    "Use a profile": {
-        "run": _listed_only,
-        "export": export.export,
-        "audit": audit.audit,
-        "verify": verify.verify,
-        "merge": merge.merge,
-    },
-    "Tune for a job": {
-        "trace": trace.trace,
-        "workload": workload.workload,
-        "whatif": whatif.whatif,
-        "compare": compare.compare,
-    },
-    "Examine a machine": {
-        "bench": bench.bench,
-        "import": importing.import_logs,
-        "diagnose": diagnose.diagnose,
-        "diff": diff.diff,
-        "phases": phases.phases,
-        "traffic": traffic.traffic,
-    },
-}
-for _panel, _commands in _PANELS.items():
-    for _name, _function in _commands.items():
-        _help = run.SUMMARY if _name == "run" else None
-        app.command(_name, help=_help, rich_help_panel=_panel)(_function)
+for _panel, _summaries in _PANELS.items():
+    for _name, _summary in _summaries.items():
+        app.command(_name, help=_summary, rich_help_panel=_panel)(_listed_only)
 
 
 def _spread_lists(arguments: list[str]) -> list[str]:

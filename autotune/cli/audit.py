@@ -11,7 +11,7 @@ from autotune.cli.options import JsonOption
 from autotune.cli.output import print_table
 from autotune.core.errors import plural
 from autotune.core.units import format_size_range
-from autotune.profile.audit import Audit, read_audit
+from autotune.libraries.nccl.audit import Audit, read_audit
 from autotune.profile.document import load_profile
 
 
@@ -25,7 +25,6 @@ def audit(
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Say whether all ranks of an NCCL job loaded the same rules, and which rules fired."""
     found = read_audit(folder, load_profile(profile) if profile else None)
     if as_json:
         print(json.dumps(_document(found), indent=2))

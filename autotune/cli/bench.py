@@ -51,10 +51,9 @@ def bench(
     no_report: NoReportOption = False,
     out: OutOption = None,
 ) -> None:
-    """Measure the default alone, and say whether the machine is healthy."""
     if (ended := run_or_submit("bench", dict(locals()))) is None:
         return
-    from autotune.analysis.diagnosis import diagnose
+    from autotune.health.diagnosis import diagnose
 
     folder, stop = ended
     record, measurements = folder.read_record(), folder.read_measurements(with_raw=True)
@@ -77,8 +76,8 @@ def bench(
 
 
 def _print_times(measurements: Sequence["Measurement"]) -> None:
-    from autotune.analysis.diagnosis.curves import default_timings, pooled_curves
-    from autotune.analysis.diagnosis.tails import tails
+    from autotune.health.diagnosis.curves import default_timings, pooled_curves
+    from autotune.health.diagnosis.tails import tails
 
     by_cell = tails(measurements)
     header = [

@@ -6,19 +6,23 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from autotune.cli.options import JsonOption, ProfileArgument, flag
 from autotune.cli.output import print_table
+from autotune.comparison import job
+from autotune.comparison.bundle import save_bundle
+from autotune.comparison.job import Outcome, Trial
+from autotune.comparison.results import results_document, throughputs
+from autotune.comparison.runs import parse_metric
+from autotune.comparison.variations import settings_of
 from autotune.core.errors import InputError, plural
 from autotune.core.files import check_is_new
 from autotune.core.units import parse_duration_s
 from autotune.profile.document import load_profile
-
-if TYPE_CHECKING:
-    from autotune.tuning.comparing.job import Outcome, Trial
+from autotune.workloads.card import Card, load_card
 
 _ANSWERS = {True: "yes", False: "no", None: "not known"}
 
@@ -56,13 +60,6 @@ def compare(
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Run a job with and without a profile in alternating pairs, and report the change."""
-    from autotune.tuning.comparing import job
-    from autotune.tuning.comparing.bundle import save_bundle
-    from autotune.tuning.comparing.results import results_document
-    from autotune.tuning.comparing.runs import parse_metric
-    from autotune.tuning.comparing.variations import settings_of
-    from autotune.workloads.card import Card, load_card
 
     if card and not bundle:
         raise InputError("--card is only for a bundle. Add --bundle DIR, or drop it.")
@@ -112,7 +109,7 @@ def _stopping_once() -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def _figure(trial: "Trial", value: float) -> str:
+def _figure(trial: Trial, value: float) -> str:
     digits = f"{value:,.0f}" if 1000 <= value < 1e15 else f"{value:#.4g}"
     return digits if trial.metric.pattern else f"{digits} s"
 
@@ -121,11 +118,11 @@ def _ratio(value: float) -> str:
     return f"{value:.3f}" if value < 1000 else f"{value:.2g}"
 
 
-def _interval(outcome: "Outcome") -> str:
+def _interval(outcome: Outcome) -> str:
     return f"{_ratio(outcome.change.low)} to {_ratio(outcome.change.high)}"
 
 
-def _print_one(trial: "Trial", outcome: "Outcome") -> None:
+def _print_one(trial: Trial, outcome: Outcome) -> None:
     change = outcome.change
     speed = (
         f"{_ratio(change.speedup)}x the default's speed "
@@ -143,7 +140,7 @@ def _print_one(trial: "Trial", outcome: "Outcome") -> None:
     _print_effects(outcome, "")
 
 
-def _print_effects(outcome: "Outcome", indent: str) -> None:
+def _print_effects(outcome: Outcome, indent: str) -> None:
     firing = outcome.firing
     print(f"{indent}Rules fired: {_ANSWERS[firing.fired]}; {firing.detail}.")
     for rule, calls in firing.hits.items():
@@ -154,8 +151,7 @@ def _print_effects(outcome: "Outcome", indent: str) -> None:
         print(f"{indent}Nothing in the profile explains a gain, so take it for noise.")
 
 
-def _print_settings(trial: "Trial", outcomes: "Sequence[Outcome]") -> None:
-    from autotune.tuning.comparing.results import throughputs
+def _print_settings(trial: Trial, outcomes: Sequence[Outcome]) -> None:
 
     rates = throughputs(trial, outcomes)
     has_scale = any(default.efficiency for default, _ in rates)

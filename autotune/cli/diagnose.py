@@ -5,7 +5,7 @@ import math
 import shutil
 import textwrap
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -13,10 +13,9 @@ from autotune.cli.options import CheckOption, JsonOption, RunArgument
 from autotune.cli.output import console
 from autotune.core.errors import InputError, plural
 from autotune.core.system import CAVEATS
-
-if TYPE_CHECKING:
-    from autotune.analysis.findings import Finding
-    from autotune.store.folder import Record
+from autotune.health import diagnosis
+from autotune.health.findings import Finding
+from autotune.runs.folder import Record, RunFolder
 
 
 def diagnose(
@@ -28,9 +27,6 @@ def diagnose(
     ] = None,
     check: CheckOption = False,
 ) -> None:
-    """Say what a run's times show about the machine, and what to try next."""
-    from autotune.analysis import diagnosis
-    from autotune.store.folder import RunFolder
 
     if link_gbps is not None and not 0.001 <= link_gbps < math.inf:
         raise InputError(f"--link-gbps: {link_gbps:g} is not a link's rate. Write it like 400.")
@@ -48,7 +44,7 @@ def diagnose(
         raise typer.Exit(1)
 
 
-def print_findings(record: "Record", findings: Sequence["Finding"]) -> None:
+def print_findings(record: Record, findings: Sequence[Finding]) -> None:
     alarms = sum(finding.is_alarm for finding in findings)
     verdict = plural(alarms, "alarm") if alarms else "No alarms"
     _say(f"{verdict} on {record.system.name}.", style="bold red" if alarms else "bold green")

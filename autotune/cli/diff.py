@@ -5,19 +5,17 @@ import statistics
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from autotune.cli.options import JsonOption
 from autotune.cli.output import print_table
 from autotune.core.errors import plural
+from autotune.core.text import printable
 from autotune.core.units import format_size, format_size_range, format_time_us
-from autotune.report.text import printable
-
-if TYPE_CHECKING:
-    from autotune.analysis.diff.default_times import TimeChange
-    from autotune.analysis.diff.difference import RuleChange
+from autotune.health.diff.default_times import TimeChange, Trend
+from autotune.health.diff.difference import RuleChange, difference
 
 
 def diff(
@@ -25,8 +23,6 @@ def diff(
     second: Annotated[Path, typer.Argument(metavar="B", help="The later one.")],
     as_json: JsonOption = False,
 ) -> None:
-    """Compare two runs, and fail if the default has clearly become slower."""
-    from autotune.analysis.diff.difference import difference
 
     found = difference(first, second)
     if as_json:
@@ -48,7 +44,7 @@ def diff(
         raise typer.Exit(1)
 
 
-def _print_rules(changes: Sequence["RuleChange"]) -> None:
+def _print_rules(changes: Sequence[RuleChange]) -> None:
     kinds = Counter(change.kind for change in changes)
     counts = ", ".join(f"{count} {kind}" for kind, count in sorted(kinds.items()))
     print(f"\nRules, by range of sizes: {counts or 'the same'}.")
@@ -67,8 +63,7 @@ def _print_rules(changes: Sequence["RuleChange"]) -> None:
         )
 
 
-def _print_times(changes: Sequence["TimeChange"]) -> None:
-    from autotune.analysis.diff.default_times import Trend
+def _print_times(changes: Sequence[TimeChange]) -> None:
 
     counts, reaches = Counter(c.trend for c in changes), [c.reach for c in changes if c.reach]
     if not reaches:

@@ -8,6 +8,8 @@ import typer
 
 from autotune import __version__
 from autotune.core.errors import AutotuneError
+from autotune.launchers.cluster import load_cluster
+from autotune.site.doctor import examine
 
 
 def doctor(
@@ -15,9 +17,6 @@ def doctor(
         Path | None, typer.Option(metavar="FILE", help="Use its Python, modules and settings.")
     ] = None,
 ) -> None:
-    """Say which libraries and settings a job would get here, and what is missing."""
-    from autotune.launchers.cluster import load_cluster
-    from autotune.tuning.doctor import examine
 
     found = examine(load_cluster(cluster))
     print(f"autotune {__version__}, for jobs that run {found.python}")

@@ -46,7 +46,6 @@ def export(
         str, typer.Option(metavar="NAME", help="kubernetes: the container to patch.")
     ] = Request.container,
 ) -> None:
-    """Write a profile, a run's measurements or a workload in another format."""
     name = format_name.lower()
     if name not in _FORMATS:
         raise InputError(not_known("--format", format_name, _FORMATS))
@@ -73,7 +72,7 @@ def _export_tuning(
     path: Path, name: str, out: Path | None, nodes: int | None, container: str
 ) -> tuple[str, list[str]]:
     if name == "landscape":
-        from autotune.store.folder import RunFolder
+        from autotune.runs.folder import RunFolder
 
         folder = RunFolder(path.parent if path.is_file() else path)
         if path.is_file() and not folder.journal_path.exists():

@@ -3,7 +3,7 @@
 import shlex
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -11,12 +11,11 @@ from autotune.cli.options import flag, write_run_report
 from autotune.cli.output import print_table
 from autotune.core.cell import MAX_RANKS, parse_collective
 from autotune.core.errors import plural
+from autotune.core.library import OTHER
 from autotune.core.units import format_size_range
-from autotune.profile.targets import NO_TARGET
-
-if TYPE_CHECKING:
-    from autotune.importers.model import BenchmarkRun
-    from autotune.tuning.importing import Imported
+from autotune.health.importing import Imported, import_files
+from autotune.importers.arguments import labelled_files, with_label
+from autotune.importers.model import BenchmarkRun, Hints
 
 _MOST_LISTED = 20
 
@@ -50,10 +49,6 @@ def import_logs(
     ] = None,
     no_report: Annotated[bool, flag("--no-report", "Skip report.html.")] = False,
 ) -> None:
-    """Make a run folder from nccl-tests, rccl-tests or OSU output, or from a landscape."""
-    from autotune.importers.arguments import labelled_files, with_label
-    from autotune.importers.model import Hints
-    from autotune.tuning.importing import import_files
 
     named = parse_collective(collective) if collective is not None else None
     hints = Hints(collective=named, ranks=ranks, nodes=nodes)
@@ -67,7 +62,7 @@ def import_logs(
         print(f"Report: {write_run_report(out)}")
 
 
-def _print_runs(imported: "Imported") -> None:
+def _print_runs(imported: Imported) -> None:
     listed = list(imported.runs.items())
     if len(listed) > _MOST_LISTED:
         listed = sorted(listed, key=lambda entry: not entry[1].failure)[:_MOST_LISTED]
@@ -84,7 +79,7 @@ def _print_runs(imported: "Imported") -> None:
             print(f"Failed: {name}: {run.failure}")
 
 
-def _describe(run: "BenchmarkRun") -> tuple[str, ...]:
+def _describe(run: BenchmarkRun) -> tuple[str, ...]:
     def one(values: set[object], otherwise: object) -> str:
         return "several" if len(values) > 1 else str(next(iter(values), otherwise or "-"))
 
@@ -100,7 +95,7 @@ def _describe(run: "BenchmarkRun") -> tuple[str, ...]:
     )
 
 
-def _print_outcome(imported: "Imported", out: str) -> None:
+def _print_outcome(imported: Imported, out: str) -> None:
     found = imported.runs.values()
     rows = [m for run in found for m in run.measurements]
     files = plural(len({source.file for source in imported.record.sources}), "file")
@@ -113,6 +108,6 @@ def _print_outcome(imported: "Imported", out: str) -> None:
         print(f"{plural(wrong, 'row')} had wrong data.")
     if rules := imported.profile.rules:
         print(f"The profile has {plural(len(rules), 'rule')}, unconfirmed: autotune show {out}")
-        if imported.profile.backend != NO_TARGET:
+        if imported.profile.backend != OTHER:
             print(f"Confirm them on the cluster: autotune verify {out} --prune confirmed.json")
     print(f"See what the times say: autotune diagnose {out}")

@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from autotune.report.text import printable
+from autotune.core.text import printable
+from autotune.site.starter import FILE_NAMES, write_starter
 
 
 def init(
@@ -16,8 +17,6 @@ def init(
     ] = None,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write.")] = Path(),
 ) -> None:
-    """Write a first spec.yaml and cluster.yaml, from this machine or from PICO's files."""
-    from autotune.tuning.starter import FILE_NAMES, write_starter
 
     draft = write_starter(out, descriptors or ())
     spec, cluster = (out / name for name in FILE_NAMES)

@@ -19,7 +19,6 @@ def merge(
         Path | None, typer.Option(metavar="FILE", help="A new file. Default: standard output.")
     ] = None,
 ) -> None:
-    """Join profiles of different scales into one."""
     merged = merging.merge([load_profile(path) for path in paths])
     if out is None:
         print(to_json(merged), end="")

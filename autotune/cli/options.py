@@ -11,7 +11,7 @@ import typer
 
 if TYPE_CHECKING:
     from autotune.core.spec import Spec
-    from autotune.tuning.session import Stop
+    from autotune.runs.session import Stop
 
 
 def option(metavar: str, text: str, panel: str | None = None) -> Any:
@@ -63,9 +63,9 @@ def new_run_folder() -> Path:
 
 
 def write_run_report(path: Path) -> Path:
-    from autotune.analysis.summarise import summarise
     from autotune.report.html import write_report
-    from autotune.store.folder import RunFolder
+    from autotune.report.view.summarise import summarise
+    from autotune.runs.folder import RunFolder
 
     folder = RunFolder(path)
     write_report(summarise(folder), folder.report_path)

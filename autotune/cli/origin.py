@@ -15,8 +15,8 @@ from autotune.core.units import format_duration
 if TYPE_CHECKING:
     from autotune.core.spec import Spec
     from autotune.launchers.cluster import Cluster
-    from autotune.store.folder import RunFolder
-    from autotune.tuning.session import Progress, Stop
+    from autotune.runs.folder import RunFolder
+    from autotune.runs.session import Progress, Stop
 
 
 _REPORT_S = 1.5
@@ -29,12 +29,12 @@ def run_or_submit(
     started = time.monotonic()
     spec = spec_from(options)
     from autotune.cli.progress import show_progress
+    from autotune.health.bench import run_bench
     from autotune.launchers.cluster import load_cluster
-    from autotune.store.folder import RunFolder
-    from autotune.tuning.bench import run_bench
+    from autotune.runs.folder import RunFolder
+    from autotune.runs.session import Stop
+    from autotune.runs.submission import needs_submission
     from autotune.tuning.job import run_job
-    from autotune.tuning.session import Stop
-    from autotune.tuning.submission import needs_submission
 
     out, cluster = options["out"] or new_run_folder(), load_cluster(options["cluster"])
     arguments = arguments_for(command, {**options, "out": out})
@@ -66,7 +66,7 @@ def arguments_for(command: str, options: Mapping[str, Any]) -> list[str]:
 
 
 def _submit_to_queue(spec: "Spec", cluster: "Cluster", out: Path, arguments: list[str]) -> None:
-    from autotune.tuning.submission import submit
+    from autotune.runs.submission import submit
 
     job = submit(spec, cluster, out, arguments)
     size = f"{plural(job.nodes, 'node')} for at most {format_duration(job.limit_s)}"
@@ -78,7 +78,7 @@ def _noting_origin(
     on_progress: Callable[["Progress"], None], out: Path, arguments: list[str]
 ) -> Callable[["Progress"], None]:
     """By the first progress the folder is ours, so `status` can be told how to continue it."""
-    from autotune.tuning.status import note_origin, own_job_id
+    from autotune.runs.status import note_origin, own_job_id
 
     @cache
     def note_once() -> None:

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from autotune.algorithms.phase_timing import time_phases
 from autotune.cli.options import (
     WHAT,
     BackendOption,
@@ -26,6 +27,8 @@ from autotune.cli.options import (
 )
 from autotune.cli.output import console
 from autotune.core.system import CAVEATS
+from autotune.launchers.cluster import load_cluster
+from autotune.report.phase_text import print_phases
 
 
 def phases(
@@ -50,11 +53,7 @@ def phases(
     no_report: NoReportOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Split a reference algorithm's time into communication, reduction and data movement."""
     options = {**locals(), "spec": None, "collectives": [collective]}
-    from autotune.launchers.cluster import load_cluster
-    from autotune.report.phase_text import print_phases
-    from autotune.tuning.phase_timing import time_phases
 
     folder, names = out or new_run_folder(), algorithm.split(",") if algorithm else []
     found, system = time_phases(spec_from(options), load_cluster(cluster), names, folder)

@@ -3,21 +3,17 @@
 import inspect
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from autotune.cli.options import spec_from
 from autotune.cli.output import console, print_table
 from autotune.cli.tune import tune
 from autotune.core.units import format_duration
-
-if TYPE_CHECKING:
-    from autotune.tuning.plan import Plan
+from autotune.launchers.cluster import load_cluster
+from autotune.tuning.plan import Plan, describe, plan_for
 
 
 def plan(**options: Any) -> None:
-    """Print what fits the budget, what is dropped, and the commands. Nothing is run."""
-    from autotune.launchers.cluster import load_cluster
-    from autotune.tuning.plan import plan_for
 
     out = options["out"] or Path("runs", "TIME")
     _print(plan_for(spec_from(options), load_cluster(options["cluster"]), out))
@@ -28,8 +24,7 @@ plan.__signature__ = inspect.signature(tune)  # type: ignore[attr-defined]
 plan.__annotations__ = tune.__annotations__
 
 
-def _print(found: "Plan") -> None:
-    from autotune.tuning.plan import describe
+def _print(found: Plan) -> None:
 
     say = console().print
     say(f"Plan for {found.backend} within {format_duration(found.budget_s)}. Times are guesses.\n")

@@ -4,7 +4,7 @@ import json
 import sys
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -14,9 +14,10 @@ from autotune.core.cell import MAX_RANKS, parse_collective
 from autotune.core.errors import InputError
 from autotune.core.system import CAVEATS
 from autotune.core.units import parse_size
-
-if TYPE_CHECKING:
-    from autotune.analysis.prediction import Forecast
+from autotune.prediction import forecast as prediction
+from autotune.prediction import rule as predicted_rule
+from autotune.prediction.forecast import Forecast
+from autotune.runs.folder import RunFolder
 
 _SHOWN = 5
 
@@ -37,13 +38,9 @@ def predict(
         Path | None, typer.Option(metavar="NEW_PROFILE", help="A file that does not exist yet.")
     ] = None,
 ) -> None:
-    """Predict the best configuration for a call that was never measured."""
     if add_rule != (out is not None):
         raise InputError("--add-rule and --out NEW_PROFILE go together. Give both or neither.")
     name, size_bytes = parse_collective(collective), parse_size(size)
-
-    from autotune.analysis import predicted_rule, prediction
-    from autotune.store.folder import RunFolder
 
     forecast = prediction.predict(RunFolder(path), name, size_bytes, ranks=ranks, nodes=nodes)
     rule = predicted_rule.save_with_rule(forecast, out) if out else None
@@ -66,7 +63,7 @@ def predict(
         print(f"warning: {hazard}", file=sys.stderr)
 
 
-def _document(forecast: "Forecast") -> dict[str, Any]:
+def _document(forecast: Forecast) -> dict[str, Any]:
     rule = forecast.rule
     return {
         **asdict(forecast.cell),
@@ -82,7 +79,7 @@ def _document(forecast: "Forecast") -> dict[str, Any]:
     }
 
 
-def _print(forecast: "Forecast") -> None:
+def _print(forecast: Forecast) -> None:
     gain, rule = forecast.gain, forecast.rule
     print(f"{forecast.cell}: {forecast.config.label()} (predicted)")
     if gain:

@@ -17,7 +17,6 @@ from autotune.profile.model import Profile, Rule, in_order
 
 
 def show(path: ProfileArgument) -> None:
-    """Print a profile's settings and rules, with their evidence."""
     profile = load_profile(path)
     print(f"Profile for {profile.backend}: {plural(len(profile.rules), 'rule')}")
     if profile.fingerprint:
@@ -77,7 +76,6 @@ def explain(
         int | None, typer.Option(min=1, metavar="N", help="Default: as tuned for those ranks.")
     ] = None,
 ) -> None:
-    """Say which rule applies to a call, and on what evidence."""
     profile, name = load_profile(path), parse_collective(collective)
     if nodes and nodes > ranks:
         raise InputError(f"--nodes {nodes} is more than --ranks {ranks}. Give the ranks in all.")

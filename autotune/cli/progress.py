@@ -9,7 +9,7 @@ from rich import progress
 from autotune.cli.output import console
 from autotune.core.errors import plural
 from autotune.core.units import format_duration
-from autotune.tuning.session import Progress
+from autotune.runs.session import Progress
 
 _LINES_PER_RUN = 10
 

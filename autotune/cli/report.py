@@ -6,6 +6,9 @@ from typing import Annotated
 import typer
 
 from autotune.cli.options import RunArgument
+from autotune.report.saving import save
+from autotune.report.view.summarise import summarise
+from autotune.runs.folder import RunFolder
 
 
 def report(
@@ -23,10 +26,6 @@ def report(
         typer.Option(metavar="PATH", help="A folder for all files, or a file for the main one."),
     ] = None,
 ) -> None:
-    """Build a run's report again from its measurements, or its figures or tables."""
-    from autotune.analysis.summarise import summarise
-    from autotune.report.saving import save
-    from autotune.store.folder import RunFolder
 
     for written in save(summarise(RunFolder(path)), format_name, out):
         print(written)

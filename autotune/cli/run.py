@@ -8,10 +8,10 @@ import sys
 from typing import NoReturn
 
 from autotune.core.errors import AutotuneError, InputError
+from autotune.libraries.nccl.rules import AUDIT_VARIABLE
 from autotune.profile.deployment import is_disabled
 from autotune.profile.document import load_profile
-from autotune.profile.nccl import AUDIT_VARIABLE
-from autotune.profile.wrapping import Wrapped, wrap
+from autotune.profile.launch.wrapping import Wrapped, wrap
 
 SUMMARY = "Run a command with a profile applied."
 _USAGE = "autotune run PROFILE [--dry-run] [--strict] [--nodes N] [--audit DIR] -- COMMAND..."

@@ -3,16 +3,14 @@
 import json
 import sys
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from autotune.cli.options import JsonOption, RunArgument, flag
 from autotune.core.errors import plural
 from autotune.core.units import format_duration
-
-if TYPE_CHECKING:
-    from autotune.tuning.status import RunStatus
+from autotune.runs.status import RunStatus, read_status, wait_for_end
 
 _MEANINGS = {
     "failed": "nothing could be measured",
@@ -26,8 +24,6 @@ def status(
     as_json: JsonOption = False,
     wait: Annotated[bool, flag("--wait", "Wait until the run has ended.")] = False,
 ) -> None:
-    """Say whether a run is queued, running, finished or stopped, or has failed or died."""
-    from autotune.tuning.status import read_status, wait_for_end
 
     now = wait_for_end(path, _print_change) if wait else read_status(path)
     if as_json:
@@ -38,11 +34,11 @@ def status(
         raise typer.Exit(1)
 
 
-def _print_change(now: "RunStatus") -> None:
+def _print_change(now: RunStatus) -> None:
     print(": ".join(filter(None, (now.state, _progress(now)))), file=sys.stderr, flush=True)
 
 
-def _progress(now: "RunStatus") -> str | None:
+def _progress(now: RunStatus) -> str | None:
     count = plural(now.measurements, "measurement") if now.measurements else None
     if now.budget_s is None:
         return count or now.phase
@@ -51,7 +47,7 @@ def _progress(now: "RunStatus") -> str | None:
     return ", ".join(filter(None, (phase, spent, count)))
 
 
-def _print(now: "RunStatus") -> None:
+def _print(now: RunStatus) -> None:
     meaning = now.detail if now.is_active else _MEANINGS.get(now.state)
     rows = {
         "State": f"{now.state} ({meaning})" if meaning else now.state,

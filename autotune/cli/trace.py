@@ -9,6 +9,8 @@ from typing import Annotated
 import typer
 
 from autotune.core.errors import plural
+from autotune.workloads.tracing.capture import NO_TRACE, Capture, free_folder
+from autotune.workloads.tracing.foreground import run_in_foreground
 
 
 def trace(
@@ -25,9 +27,6 @@ def trace(
     ] = None,
     skip: Annotated[int, typer.Option(min=0, metavar="N", help="Steps to leave out first.")] = 2,
 ) -> None:
-    """Run a job and record its collectives, for `workload`, `whatif` and `tune --workload`."""
-    from autotune.workloads.tracing.capture import NO_TRACE, Capture, free_folder
-    from autotune.workloads.tracing.foreground import run_in_foreground
 
     folder = out or free_folder("trace")
     with Capture(command, os.environ, folder, steps=steps, skip=skip) as capture:

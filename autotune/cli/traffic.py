@@ -4,17 +4,17 @@ import json
 import sys
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from autotune.algorithms.placement import load_placement, slurm_placement
+from autotune.algorithms.traffic import TRAFFIC, Traffic, count_traffic
 from autotune.cli.options import JsonOption, option, write_run_report
 from autotune.cli.output import print_table
 from autotune.core.cell import parse_collective
 from autotune.core.errors import InputError, plural
-
-if TYPE_CHECKING:
-    from autotune.analysis.traffic.counting import Traffic
+from autotune.runs.folder import RunFolder
 
 _BAR_WIDTH = 40
 
@@ -37,10 +37,6 @@ def traffic(
     out: Annotated[Path | None, option("DIR", "A run folder whose report should show it.")] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Split an algorithm's bytes into those within a node, within a group and between groups."""
-    from autotune.analysis.traffic.counting import TRAFFIC, count_traffic
-    from autotune.analysis.traffic.placement import load_placement, slurm_placement
-    from autotune.store.folder import RunFolder
 
     if placement and not (topology or nodelist):
         placed = load_placement(placement)
@@ -60,7 +56,7 @@ def traffic(
         print(f"\nReport: {write_run_report(out)}", file=sys.stderr if as_json else sys.stdout)
 
 
-def _print(counted: "Traffic") -> None:
+def _print(counted: Traffic) -> None:
     print(counted.title)
     messages, buffers = plural(counted.messages, "message"), round(counted.buffers_sent, 2)
     print(f"{messages} carry {buffers:,g} times the buffer.\n")

@@ -83,11 +83,10 @@ def tune(
     share_gpu: ShareGpuOption = False,
     device: DeviceOption = None,
 ) -> None:
-    """Measure, search and confirm, then write a profile and a report."""
     if (ended := run_or_submit("tune", dict(locals()))) is None:
         return
-    from autotune.analysis.summarise import summarise
     from autotune.report.terminal import print_summary
+    from autotune.report.view.summarise import summarise
 
     folder, stop = ended
     summary = summarise(folder)

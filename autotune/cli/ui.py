@@ -18,7 +18,6 @@ def ui(
     cluster: Annotated[Path | None, option("FILE", "How to launch. Default: here.")] = None,
     spec: Annotated[Path | None, option("FILE", "A spec file to fill the form from.")] = None,
 ) -> None:
-    """Set up a run, watch it and browse its results, in the terminal."""
     if not (sys.stdin.isatty() and sys.stdout.isatty()) or os.environ.get("TERM") == "dumb":
         raise InputError(
             "ui needs an interactive terminal. Over SSH, use ssh -t. "

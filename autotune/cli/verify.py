@@ -6,7 +6,7 @@ import signal
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -20,15 +20,19 @@ from autotune.cli.options import (
     stopped_by_signals,
 )
 from autotune.cli.output import print_table
+from autotune.cli.progress import show_progress
 from autotune.core.errors import AutotuneError, plural
 from autotune.core.files import check_is_new, write_new
+from autotune.core.spec import build_spec
 from autotune.core.system import CAVEATS
+from autotune.core.text import printable, shorten
 from autotune.core.units import format_duration, format_size_range
+from autotune.launchers.cluster import load_cluster
 from autotune.profile.document import load_profile, to_json
-from autotune.report.text import printable, shorten
-
-if TYPE_CHECKING:
-    from autotune.analysis.verify.result import Verification
+from autotune.runs.session import Stop
+from autotune.verification import job as verifying
+from autotune.verification.plan import tuned_settings
+from autotune.verification.result import Verification
 
 _NCCL = "NCCL (default: as tuned)"
 _MAX_DETAIL_CHARS = 300
@@ -47,13 +51,6 @@ def verify(
     share_gpu: Annotated[bool, flag("--share-gpu", "All ranks on one GPU.", _NCCL)] = False,
     device: Annotated[str | None, option("NAME", "gpu, or cpu for gloo.", _NCCL)] = None,
 ) -> None:
-    """Measure a profile's rules again, and fail if one now loses to the default."""
-    from autotune.cli.progress import show_progress
-    from autotune.core.spec import build_spec
-    from autotune.launchers.cluster import load_cluster
-    from autotune.tuning import verifying
-    from autotune.tuning.session import Stop
-    from autotune.tuning.verifying.plan import tuned_settings
 
     profile, site, stop = load_profile(path), load_cluster(cluster), Stop()
     given = {"budget": budget, "replay": replay, "seed": seed, "dtype": dtype, "device": device}
@@ -86,7 +83,7 @@ def verify(
     raise typer.Exit(0 if result.passed else 1)
 
 
-def _print(result: "Verification") -> None:
+def _print(result: Verification) -> None:
     if not result.counts():
         print("This profile has no rules and no variables, so it cannot lose to the default.")
         return

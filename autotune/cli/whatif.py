@@ -11,6 +11,10 @@ from autotune.cli.options import JsonOption
 from autotune.cli.output import console
 from autotune.cli.workload import NodesOption, RanksOption, RanksPerNodeOption
 from autotune.core.errors import InputError
+from autotune.report.job_terminal import print_projection
+from autotune.whatif.projection import check_factors, project
+from autotune.whatif.speedups import is_tuning_result, load_speedups
+from autotune.workloads.reading import read_workload
 
 
 def whatif(
@@ -29,11 +33,6 @@ def whatif(
     nodes: NodesOption = None,
     ranks_per_node: RanksPerNodeOption = None,
 ) -> None:
-    """Project a traced job's step time with a profile, or on another network."""
-    from autotune.analysis.job.projection import check_factors, project
-    from autotune.analysis.job.speedups import is_tuning_result, load_speedups
-    from autotune.report.job_terminal import print_projection
-    from autotune.workloads.reading import read_workload
 
     check_factors(bandwidth, latency)
     speedups = None

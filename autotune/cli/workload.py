@@ -9,6 +9,11 @@ import typer
 
 from autotune.cli.options import JsonOption
 from autotune.cli.output import console
+from autotune.report.job_page import check_destination, write_job_page
+from autotune.report.job_terminal import print_explanation
+from autotune.whatif.explanation import explain
+from autotune.workloads.card import load_card
+from autotune.workloads.reading import read_workload
 
 RanksOption = Annotated[
     int | None, typer.Option(metavar="N", help="The size of groups that the files leave open.")
@@ -34,15 +39,8 @@ def workload(
         Path | None, typer.Option(metavar="FILE", help="Also write a page that works offline.")
     ] = None,
 ) -> None:
-    """Explain what a job sends, where its step time goes, and whether tuning can help."""
-    from autotune.analysis.job.explanation import explain
-    from autotune.report.job_terminal import print_explanation
-    from autotune.workloads.card import load_card
-    from autotune.workloads.reading import read_workload
 
     if html:
-        from autotune.report.job_page import check_destination, write_job_page
-
         check_destination(html)
     described = load_card(card) if card else None
     explanation = explain(

@@ -8,11 +8,11 @@ from pydantic import BeforeValidator, Field
 
 from autotune.core.cell import MAX_RANKS
 from autotune.core.conditions import DTYPE_BYTES
+from autotune.core.library import LIBRARIES
 from autotune.core.space import Collective
 from autotune.core.units import Sizes, parse_duration_s
 from autotune.core.userfile import UserModel, as_list, checked_by, load_model, one_of, validate
 
-BACKEND_NAMES = ("openmpi", "nccl", "mpich")
 SHAPES = ("job", "node", "rail")
 NCCL_ONLY = ("dtype", "max_channels", "shapes", "share_gpu", "device")
 STRATEGY_NAMES = ("model", "tpe", "random", "exhaustive")
@@ -47,7 +47,7 @@ Fraction = Annotated[float, BeforeValidator(_fraction)]
 class Spec(UserModel):
     """What to tune. Whatever is left out is chosen to suit the machine."""
 
-    backend: Annotated[str, BeforeValidator(one_of("backend", BACKEND_NAMES))] | None = None
+    backend: Annotated[str, BeforeValidator(one_of("backend", LIBRARIES))] | None = None
     collectives: Annotated[list[Collective], _LIST] = []
     sizes: Annotated[str, BeforeValidator(checked_by(_sizes))] | None = None
     """Whole-buffer sizes and ranges, such as `1KiB,3MiB` or `32B:16MiB`."""

@@ -1,7 +1,7 @@
 """YAML and JSON files that users write, checked against a model with errors by line."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -64,7 +64,7 @@ def checked_by(parse: Callable[[Any], T]) -> Callable[[Any], T]:
     return validate
 
 
-def one_of(kind: str, known: Sequence[str]) -> Callable[[Any], str]:
+def one_of(kind: str, known: Collection[str]) -> Callable[[Any], str]:
     """A validator for a name in any letter case."""
 
     def validate(value: Any) -> str:

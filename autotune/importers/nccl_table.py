@@ -13,7 +13,7 @@ from autotune.core.errors import InputError, plural
 from autotune.core.measurement import Measurement, Phase, Status
 from autotune.importers.model import BenchmarkRun, Hints, settle_scale
 from autotune.importers.nccl_collective import Row, blocks_of, fits_ratio, identify
-from autotune.profile.nccl import ALGORITHMS, PROTOCOLS
+from autotune.libraries.nccl.rules import ALGORITHMS, PROTOCOLS
 
 _KNOBS = {"NCCL_ALGO": ("algorithm", ALGORITHMS), "NCCL_PROTO": ("protocol", PROTOCOLS)}
 # Before 2.13 a row showed its largest deviation, of which each further rank may add this much.

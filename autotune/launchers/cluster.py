@@ -14,7 +14,7 @@ from autotune.core.errors import InputError
 from autotune.core.units import parse_duration_s
 from autotune.core.userfile import UserModel, as_list, load_model, one_of
 from autotune.launchers import slurm
-from autotune.profile.command import read_hostfile
+from autotune.profile.launch.command import read_hostfile
 
 LAUNCHER_NAMES = ("local", "mpiexec", "torchrun", "srun", "sbatch", "slurm")
 SLURM_LAUNCHERS = ("slurm", "sbatch", "srun")

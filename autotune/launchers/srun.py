@@ -2,7 +2,7 @@
 
 from autotune.launchers import container
 from autotune.launchers.base import Job, Launcher
-from autotune.profile.command import forwarding
+from autotune.profile.launch.command import forwarding
 
 # The process manager interface that each MPI expects from Slurm.
 _INTERFACES = {"openmpi": "pmix", "mpich": "pmi2"}

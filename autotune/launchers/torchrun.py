@@ -7,7 +7,7 @@ import sys
 from autotune.core.errors import InputError
 from autotune.launchers import slurm
 from autotune.launchers.base import Job, Launcher
-from autotune.profile.command import forwarding
+from autotune.profile.launch.command import forwarding
 
 _SSH = ("ssh", "-T", "-o", "BatchMode=yes")
 # What a job started from this shell would have, and a fresh login would lack.

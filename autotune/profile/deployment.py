@@ -9,9 +9,9 @@ from pathlib import Path
 from autotune.core.errors import InputError, plural
 from autotune.core.files import user_cache, write_atomically
 from autotune.core.system import CAVEATS
+from autotune.libraries.nccl.variables import unsafe_variables
 from autotune.profile.digest import digest
 from autotune.profile.model import Profile, Rule, prediction_warnings
-from autotune.profile.nccl_variables import unsafe_variables
 from autotune.profile.target import Environment, Target
 from autotune.profile.targets import target_of
 

@@ -15,15 +15,16 @@ from autotune.core.conditions import CONDITIONS, DTYPE_BYTES, as_conditions
 from autotune.core.config import Config, Value
 from autotune.core.errors import InputError, not_known
 from autotune.core.files import read_text, write_atomically
+from autotune.core.library import LIBRARIES, OTHER
 from autotune.core.measurement import Gain
 from autotune.core.system import CAVEATS
 from autotune.core.units import MAX_BYTES
 from autotune.profile.model import Cost, PredictedGain, Profile, Rule
-from autotune.profile.targets import NO_TARGET, TARGETS, target_of
+from autotune.profile.targets import target_of
 
 FORMAT = 1
 FILE_NAME = "profile.json"
-BACKENDS = (*TARGETS, NO_TARGET)
+BACKENDS = (*LIBRARIES, OTHER)
 _MAX_FILE_BYTES = 16 * 2**20
 _RULE_KEYS = ("collective", "nodes", "ranks", "min_bytes", "max_bytes", "config")
 _OPTIONAL_KEYS = (
@@ -54,7 +55,7 @@ def load_profile(path: str | os.PathLike[str]) -> Profile:
     except InputError as error:
         raise InputError(f"{file}: {error}") from None
     # A replay keeps the landscape's names, which are checked only if they are ever deployed.
-    if profile.backend in TARGETS and "replayed" not in profile.labels:
+    if profile.backend in LIBRARIES and "replayed" not in profile.labels:
         target_of(profile)
     return profile
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 from markupsafe import Markup
 
+from autotune.core.text import printable
 from autotune.report.swatch import INK
-from autotune.report.text import printable
 
 # vl-convert ships Liberation Sans, and Arial has its metrics, so labels fit in every viewer.
 FONT = "Liberation Sans, Arial, Helvetica, sans-serif"

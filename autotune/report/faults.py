@@ -3,12 +3,12 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from autotune.analysis.summary import Summary
 from autotune.core.config import Config
 from autotune.core.errors import plural
 from autotune.core.measurement import Measurement, Status
 from autotune.core.units import format_size
-from autotune.store.folder import Source
+from autotune.report.view.summary import Summary
+from autotune.runs.folder import Source
 
 _WORDS = {Status.WRONG: "wrong results", Status.CRASHED: "crashed", Status.HUNG: "hung"}
 

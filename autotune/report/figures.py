@@ -6,15 +6,15 @@ from functools import partial
 
 from markupsafe import Markup
 
-from autotune.analysis.summary import Summary
+from autotune.core.text import printable, shorten
 from autotune.report.curves import band_note, curve_key, curves
 from autotune.report.drawing import Drawing, flow, label, stack, text_width
 from autotune.report.grid import OVERSUBSCRIBED_MARK, Grid, any_oversubscribed, grids
 from autotune.report.regimes import Regimes, has_regimes, regime_legend
 from autotune.report.swatch import MUTED, WHITE, ratio_legend, swatch, symbol_legend
-from autotune.report.text import printable, shorten
 from autotune.report.tiles import key_entry, tile_chart, tile_width
 from autotune.report.verdict import ratio_name, verdict
+from autotune.report.view.summary import Summary
 
 _WIDTH, _MARGIN = 1200, 20
 _MIN_TEXT_WIDTH = 640

@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from autotune.analysis.summary import CellResult, Outcome, Summary
 from autotune.core.cell import BLOCKED, COLLECTIVES, Cell, Scale
 from autotune.core.errors import plural
 from autotune.core.units import format_size
+from autotune.report.view.summary import CellResult, Outcome, Summary
 
 OVERSUBSCRIBED_MARK = "*"
 _ELEMENT_BYTES = (1, 2, 4, 8)

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from autotune.analysis.diagnosis.tails import Tail
-from autotune.analysis.summary import Summary
 from autotune.core.bandwidth import bus_gbs
 from autotune.core.cell import Cell
+from autotune.health.diagnosis.tails import Tail
 from autotune.report.grid import collective_order
+from autotune.report.view.summary import Summary
 
 
 @dataclass(frozen=True, kw_only=True)

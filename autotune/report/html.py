@@ -5,15 +5,15 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup
 
-from autotune.analysis.summary import Summary
 from autotune.core.bandwidth import format_gbs
 from autotune.core.files import write_atomically
+from autotune.core.text import printable
 from autotune.core.units import format_size, format_size_range, format_time_us
 from autotune.report.grid import any_oversubscribed, grids
 from autotune.report.sections import SECTIONS
-from autotune.report.text import printable
 from autotune.report.tooltips import tooltip
 from autotune.report.verdict import verdict
+from autotune.report.view.summary import Summary
 
 
 def write_report(summary: Summary, path: Path) -> None:

@@ -4,13 +4,13 @@ import math
 from pathlib import Path
 from typing import NamedTuple
 
-from autotune.analysis.job.efficiency import Efficiency
-from autotune.analysis.job.explanation import Explanation
-from autotune.analysis.job.timing import RankTiming
 from autotune.core.errors import InputError
 from autotune.core.files import write_atomically
 from autotune.report import job_text
 from autotune.report.html import page_environment
+from autotune.whatif.efficiency import Efficiency
+from autotune.whatif.explanation import Explanation
+from autotune.whatif.timing import RankTiming
 
 _MAX_CALLS = 500
 _MAX_RANKS = 64

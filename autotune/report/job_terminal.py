@@ -7,13 +7,13 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from autotune.analysis.job.explanation import Explanation
-from autotune.analysis.job.projection import Projection
 from autotune.core.errors import plural
+from autotune.core.text import printable
 from autotune.core.units import format_size_range, format_time_us
 from autotune.report import job_text
 from autotune.report.job_text import Listing, known, percent, size
-from autotune.report.text import printable
+from autotune.whatif.explanation import Explanation
+from autotune.whatif.projection import Projection
 
 _MAX_CALLS = 15
 _BAR_WIDTH = 24

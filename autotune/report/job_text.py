@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
-from autotune.analysis.job.efficiency import Efficiency
-from autotune.analysis.job.explanation import Explanation
-from autotune.analysis.job.timing import Copies, Step, Straggler
-from autotune.analysis.job.unknown import Unknown
-from autotune.analysis.job.volume import Traffic
 from autotune.core.errors import plural
 from autotune.core.units import format_size, format_time_us
+from autotune.whatif.efficiency import Efficiency
+from autotune.whatif.explanation import Explanation
+from autotune.whatif.timing import Copies, Step, Straggler
+from autotune.whatif.unknown import Unknown
+from autotune.whatif.volume import Traffic
 
 _Value = TypeVar("_Value")
 UNKNOWN = "?"

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from autotune.analysis.phases import PARTS, Breakdown
+from autotune.algorithms.phases import PARTS, Breakdown
 from autotune.core.units import format_size, format_time_us
 
 COLOURS = dict(zip(PARTS, ("#0072b2", "#e69f00", "#009e73"), strict=True))

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from autotune.analysis.summary import Summary
 from autotune.core.errors import InputError, not_known
 from autotune.core.files import write_atomically
 from autotune.report.figures import figures, render
 from autotune.report.html import report_page
 from autotune.report.tables import tables
+from autotune.report.view.summary import Summary
 
 # Where in the run folder each format goes, unless the user says.
 _FOLDERS = {"html": "", "png": "figures", "svg": "figures", "pdf": "figures", "csv": "tables"}

@@ -12,9 +12,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from autotune.analysis.phases import PHASES
-from autotune.analysis.summary import Summary
-from autotune.analysis.traffic.counting import TRAFFIC
+from autotune.algorithms.phases import PHASES
+from autotune.algorithms.traffic import TRAFFIC
 from autotune.core.cell import Scale
 from autotune.profile.model import in_order
 from autotune.report import why_slow
@@ -27,6 +26,7 @@ from autotune.report.scaling import scaling, scaling_plot
 from autotune.report.swatch import effect_swatch, ratio_legend, swatch, symbol_legend
 from autotune.report.tiles import tile_chart, tile_width
 from autotune.report.timeline import timeline_chart
+from autotune.report.view.summary import Summary
 
 Variables = dict[str, Any]
 _HEADINGS = {"placement": "Ranks on each host", "screen": "Node screen"}

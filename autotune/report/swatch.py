@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass, replace
 
-from autotune.analysis.knob_effects import Effect
-from autotune.analysis.summary import Basis, CellResult, Outcome
+from autotune.report.view.knob_effects import Effect
+from autotune.report.view.summary import Basis, CellResult, Outcome
 
 INK = "#1b2430"
 MUTED = "#5c6775"

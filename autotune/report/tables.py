@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from autotune.analysis.summary import Basis, CellResult, Summary
 from autotune.core.bandwidth import algorithm_gbs, bus_gbs
 from autotune.core.table import write_rows
+from autotune.core.text import printable
 from autotune.profile.model import Rule, in_order
 from autotune.report.faults import faults
-from autotune.report.text import printable
+from autotune.report.view.summary import Basis, CellResult, Summary
 
 _Row = dict[str, object]
 

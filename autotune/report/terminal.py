@@ -10,15 +10,15 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from autotune.analysis.summary import Basis, Outcome, Summary
 from autotune.core.bandwidth import format_gbs
+from autotune.core.text import printable, shorten
 from autotune.core.units import format_size, format_time_us
 from autotune.report.faults import faults
 from autotune.report.grid import OVERSUBSCRIBED_MARK, Grid, any_oversubscribed, grids
 from autotune.report.health import reaches
 from autotune.report.swatch import MUTED, SYMBOLS, Swatch, swatch, symbol_legend
-from autotune.report.text import printable, shorten
 from autotune.report.verdict import Verdict, ratio_name, verdict
+from autotune.report.view.summary import Basis, Outcome, Summary
 
 _INDENT = "  "
 _MIN_CELL_WIDTH = 5

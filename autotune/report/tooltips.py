@@ -3,14 +3,14 @@
 from functools import lru_cache
 from typing import TypedDict
 
-from autotune.analysis.diagnosis.tails import Tail
-from autotune.analysis.summary import CellResult, Summary
 from autotune.core.bandwidth import bus_gbs, format_gbs
 from autotune.core.config import Config
 from autotune.core.errors import plural
+from autotune.core.text import printable, shorten
 from autotune.core.units import format_size, format_time_us
+from autotune.health.diagnosis.tails import Tail
 from autotune.report.swatch import MEANINGS
-from autotune.report.text import printable, shorten
+from autotune.report.view.summary import CellResult, Summary
 
 _RUNNERS_UP = 3
 _MAX_LABEL_CHARS = 160

@@ -5,7 +5,6 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from statistics import geometric_mean
 
-from autotune.analysis.summary import Basis, CellResult, Outcome, Summary
 from autotune.core.bandwidth import format_gbs
 from autotune.core.errors import plural
 from autotune.core.measurement import Gain
@@ -13,6 +12,7 @@ from autotune.core.system import CAVEATS
 from autotune.core.units import format_duration, format_size, format_time_us
 from autotune.report.grid import any_oversubscribed, collective_order
 from autotune.report.health import reaches
+from autotune.report.view.summary import Basis, CellResult, Outcome, Summary
 
 _MAX_PLACES = 3
 _CAVEATS_WITHOUT_GAINS = {

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from autotune.analysis.phases import PHASES
-from autotune.analysis.summary import Summary
-from autotune.analysis.traffic.counting import DISTANCES, TRAFFIC
+from autotune.algorithms.phases import PHASES
+from autotune.algorithms.traffic import DISTANCES, TRAFFIC
 from autotune.report.grid import Grid
 from autotune.report.phase_text import COLOURS, overhead_note, series_of, shares, title_of
-from autotune.store.folder import RunFolder
+from autotune.report.view.summary import Summary
+from autotune.runs.folder import RunFolder
 
 # Darker is further.
 _DISTANCE_COLOURS = dict(zip(DISTANCES, ("#c6dbef", "#6baed6", "#08458c"), strict=True))

@@ -6,7 +6,7 @@ from autotune.core.cell import Cell
 from autotune.core.comparison import Comparison, Comparisons
 from autotune.core.config import DEFAULT, Config
 from autotune.core.measurement import Measurement, Pair, Phase, Status
-from autotune.search.costs import Costs
+from autotune.runs.costs import Costs
 
 
 class SearchState:

@@ -16,15 +16,15 @@ from textual.binding import Binding, BindingType
 
 from autotune.core.errors import InputError
 from autotune.core.spec import build_spec
+from autotune.core.text import printable
 from autotune.launchers.cluster import load_cluster
-from autotune.report.text import printable
-from autotune.store.folder import RunFolder
+from autotune.runs.folder import RunFolder
+from autotune.runs.status import has_status
 from autotune.tui.dialogs import PathPrompt, Question
 from autotune.tui.form_screen import FormScreen
 from autotune.tui.plan_screen import PlanScreen
 from autotune.tui.run_screen import RunScreen
 from autotune.tui.tuner import Tuner
-from autotune.tuning.status import has_status
 
 
 class AutotuneApp(App[None]):

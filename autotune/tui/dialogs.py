@@ -14,7 +14,7 @@ from textual.widgets import Input, Static
 from autotune.core.errors import InputError
 from autotune.core.files import write_atomically, write_new
 from autotune.core.spec import Spec
-from autotune.report.text import printable
+from autotune.core.text import printable
 from autotune.tui.request import spec_text, typed_path
 from autotune.tui.wording import plain
 

@@ -13,7 +13,8 @@ from textual.screen import Screen
 from textual.widgets import Footer, Input, Label, Select, Static
 
 from autotune.core.errors import AutotuneError
-from autotune.core.spec import BACKEND_NAMES, Spec
+from autotune.core.library import LIBRARIES
+from autotune.core.spec import Spec
 from autotune.tui.dialogs import ask_to_save
 from autotune.tui.plan_screen import PlanScreen
 from autotune.tui.request import Request, edited, problem_with, settings_of, typed_path
@@ -54,7 +55,7 @@ class FormScreen(Screen[None]):
         given = settings_of(self._base, Path())
         libraries = [
             ("whichever is found", ""),
-            *((name, name) for name in BACKEND_NAMES),
+            *((name, name) for name in LIBRARIES),
             ("replay a landscape", _REPLAY),
         ]
         library = _REPLAY if self._base.replay else self._base.backend or ""

@@ -4,10 +4,10 @@ from rich.text import Text
 from textual.coordinate import Coordinate
 from textual.widgets import DataTable
 
-from autotune.analysis.summary import Basis, CellResult, Outcome, Summary
+from autotune.core.text import printable
 from autotune.report.grid import OVERSUBSCRIBED_MARK, any_oversubscribed, grids
 from autotune.report.swatch import MARKS, SYMBOLS, swatch, symbol_legend
-from autotune.report.text import printable
+from autotune.report.view.summary import Basis, CellResult, Outcome, Summary
 
 _CURSOR = "▸"
 _WIDTH = 6

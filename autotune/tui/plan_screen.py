@@ -14,7 +14,7 @@ from textual.screen import Screen
 from textual.widgets import Footer, Static
 
 from autotune.core.units import format_duration
-from autotune.store.folder import RunFolder
+from autotune.runs.folder import RunFolder
 from autotune.tui.dialogs import ask_to_save
 from autotune.tui.request import Request
 from autotune.tui.wording import facts, plain

@@ -13,10 +13,10 @@ from autotune.core.files import write_new
 from autotune.core.spec import Spec, build_spec
 from autotune.core.userfile import validate
 from autotune.launchers.cluster import load_cluster
-from autotune.store.folder import RunFolder
-from autotune.tuning import resume
+from autotune.runs import resume
+from autotune.runs.folder import RunFolder
+from autotune.site.starter.draft import Draft
 from autotune.tuning.plan import Plan, plan_for
-from autotune.tuning.starter.draft import Draft
 
 
 def typed_path(text: str) -> Path:

@@ -15,13 +15,13 @@ from textual.containers import VerticalScroll
 from textual.screen import Screen
 from textual.widgets import DataTable, Footer, Static, TabbedContent, TabPane
 
-from autotune.analysis.summary import Basis, Summary
 from autotune.core.errors import InputError
+from autotune.core.text import printable
 from autotune.core.units import format_size_range
 from autotune.launchers import slurm
 from autotune.profile.model import Rule, in_order
-from autotune.report.text import printable
 from autotune.report.verdict import verdict
+from autotune.report.view.summary import Basis, Summary
 from autotune.tui.dialogs import Question
 from autotune.tui.heatmap import Heatmap, legend
 from autotune.tui.pause import Pause

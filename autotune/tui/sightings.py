@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
 
-from autotune.analysis.summary import CellResult, Outcome
 from autotune.core.cell import Cell
 from autotune.core.comparison import Comparisons
 from autotune.core.config import Config
 from autotune.core.measurement import Measurement, Phase, Status
-from autotune.store import journal
+from autotune.report.view.summary import CellResult, Outcome
+from autotune.runs import journal
 
 
 class Sightings:

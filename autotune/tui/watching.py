@@ -4,16 +4,16 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from autotune.analysis.summarise import summarise
-from autotune.analysis.summary import Summary
 from autotune.core.errors import AutotuneError, plural
 from autotune.core.spec import Spec
 from autotune.core.units import format_duration
 from autotune.profile.model import Profile
-from autotune.store.folder import Record, RunFolder
+from autotune.report.view.summarise import summarise
+from autotune.report.view.summary import Summary
+from autotune.runs.folder import Record, RunFolder
+from autotune.runs.status import RunStatus, has_status, read_status
 from autotune.tui.sightings import Sightings
 from autotune.tui.tuner import Tuner
-from autotune.tuning.status import RunStatus, has_status, read_status
 
 _STATUS_EVERY_S = 10.0  # It goes through the whole journal, and may ask Slurm's controller.
 

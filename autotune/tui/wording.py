@@ -6,14 +6,14 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from autotune.analysis.summary import Basis, CellResult, Outcome, Summary
 from autotune.core.errors import plural
+from autotune.core.text import printable
 from autotune.core.units import format_size, format_time_us
 from autotune.profile.model import Rule
 from autotune.report.faults import faults
-from autotune.report.text import printable
 from autotune.report.tooltips import tooltip
 from autotune.report.verdict import verdict
+from autotune.report.view.summary import Basis, CellResult, Outcome, Summary
 
 _MAX_FAULTS = 50
 _MAX_TRIED = 3

@@ -1,1 +1,1 @@
-"""Run a whole tuning job: plan, search, confirm, write."""
+"""The tuning loop: launch knobs, search, confirmation."""

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 
-from autotune.analysis.ranges import SizeGrid, are_neighbours
 from autotune.core.cell import Cell
+from autotune.evidence.ranges import SizeGrid, are_neighbours
 from autotune.tuning.proposal import Choice
 
 EDGE_WEIGHT = 0.3

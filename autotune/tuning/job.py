@@ -3,24 +3,23 @@
 import logging
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from autotune.backends.base import Backend
-from autotune.backends.registry import backend_for
-from autotune.core.cell import REDUCING, Cell
+from autotune.backends.base import Backend, Runner
+from autotune.core.cell import Cell
 from autotune.core.errors import AutotuneError, InputError
 from autotune.core.measurement import Measurement
 from autotune.core.spec import Spec
 from autotune.launchers.cluster import Cluster
 from autotune.profile.document import load_profile
 from autotune.profile.model import Profile
-from autotune.store import journal
-from autotune.store.folder import Record, RunFolder
-from autotune.tuning import resume
-from autotune.tuning.session import Progress, Session, Stop
+from autotune.runs import journal, resume
+from autotune.runs.folder import Record, RunFolder
+from autotune.runs.scope import scope_of
+from autotune.runs.session import Progress, Session, Stop
 from autotune.tuning.stages import Stages
 
 _LOG = logging.getLogger(__name__)
@@ -40,12 +39,13 @@ def run_job(
     stop: Stop | None = None,
     on_progress: Callable[[Progress], None] = lambda progress: None,
     outside_s: float = 0.0,
+    backend: Backend | None = None,
 ) -> Profile:
     """Tune into a new run folder, or continue the run that is in it.
 
     `outside_s` is wall time that the caller spends around this, which a live budget must cover.
     """
-    with opened_run("tune", spec, cluster, out, stop, on_progress, outside_s) as run:
+    with opened_run("tune", spec, cluster, out, stop, on_progress, outside_s, backend) as run:
         if run is None:
             return load_profile(RunFolder(out).profile_path)
         session, weights, earlier = run
@@ -61,16 +61,16 @@ def opened_run(
     stop: Stop | None,
     on_progress: Callable[[Progress], None],
     outside_s: float,
+    backend: Backend | None = None,
 ) -> Iterator[Opened | None]:
     """Hold a run folder and a backend, ready to measure. A finished run gives None."""
     folder = RunFolder(out)
-    backend = backend_for(spec, cluster, folder.work_path)
-    weights = cells_to_tune(backend, spec, cluster)
-    cells = list(weights)
+    scope = scope_of(spec, cluster, folder.work_path, backend)
+    backend, weights, cells = scope.backend, scope.weights, scope.cells
     earlier = RunFolder(spec.start_from).read_run() if spec.start_from else []
     if not folder.has_run():
         folder.check_is_free()
-    with _removed_if_unused(folder), folder.locked(), closing(backend), _explained(folder):
+    with _removed_if_unused(folder), folder.locked(), ExitStack() as stack, _explained(folder):
         record = folder.read_record() if folder.has_run() else None
         if record:
             resume.check_same_kind(record, kind, out)
@@ -81,28 +81,17 @@ def opened_run(
                 yield None
                 return
         on_progress(Progress(phase="start", spent_s=0, budget_s=spec.budget, measurements=0))
-        backend.is_stopped = lambda: bool(stop and stop.reason)
-        session = _open_session(backend, folder, record, kind, spec, cells)
+        origin_s = backend.clock_s()
+        runner = stack.enter_context(backend.start(lambda: bool(stop and stop.reason)))
+        notes = list(dict.fromkeys([*scope.notes, *runner.notes]))
+        session = _open_session(
+            backend, runner, origin_s, notes, folder, record, kind, spec, cells
+        )
         session.stop, session.on_progress = stop or Stop(), on_progress
         _fit_into_allocation(session)
         session.budget_s -= 0 if spec.replay else outside_s
         session.costs.start_from(earlier)
         yield Opened(session, weights, earlier)
-
-
-def cells_to_tune(backend: Backend, spec: Spec, cluster: Cluster) -> dict[Cell, float]:
-    """The run's cells in order, and how much each matters."""
-    if spec.workload:
-        # The trace readers take a while to import, and most runs need none.
-        from autotune.tuning.workload_cells import weighted_cells
-
-        weights = weighted_cells(backend, spec, cluster)
-    else:
-        weights = dict.fromkeys(backend.cells(), 1.0)
-    cells = [c for c in sorted(weights) if not (spec.keep_reductions and c.collective in REDUCING)]
-    if not cells:
-        raise InputError("--keep-reductions leaves nothing to tune. Add other --collectives.")
-    return {cell: weights[cell] for cell in cells}
 
 
 def _fit_into_allocation(session: Session) -> None:
@@ -119,14 +108,16 @@ def _fit_into_allocation(session: Session) -> None:
 
 def _open_session(
     backend: Backend,
+    runner: Runner,
+    origin_s: float,
+    notes: list[str],
     folder: RunFolder,
     record: Record | None,
     kind: Literal["tune", "bench"],
     spec: Spec,
     cells: list[Cell],
 ) -> Session:
-    origin_s = backend.clock_s()
-    system = backend.open()
+    system = runner.system
     if record:
         resume.check_same_system(record, system, folder.path)
         record.spec = resume.describe(spec)
@@ -138,7 +129,7 @@ def _open_session(
             spec=resume.describe(spec),
             system=system,
             cells=cells,
-            notes=backend.notes,
+            notes=notes,
         )
     folder.write_record(record)
     folder.journal_path.touch()
@@ -150,6 +141,7 @@ def _open_session(
         record.spent_s = max(record.spent_s, measurements[-1].at_s)
     return Session(
         backend=backend,
+        runner=runner,
         folder=folder,
         record=record,
         measurements=measurements,

@@ -5,9 +5,6 @@ import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from autotune.analysis.across_launches import Survey, clearly_slower, is_clearly_slower, paired
-from autotune.analysis.confirmation import Evidence
-from autotune.analysis.ranges import SizeGrid
 from autotune.backends.base import Trial
 from autotune.core.cell import Cell
 from autotune.core.config import DEFAULT, Config
@@ -15,10 +12,13 @@ from autotune.core.errors import plural
 from autotune.core.measurement import Gain, Measurement, Pair, Phase, Status
 from autotune.core.spec import Spec
 from autotune.core.units import format_duration
+from autotune.evidence.across_launches import Survey, clearly_slower, is_clearly_slower, paired
+from autotune.evidence.confirmation import Evidence
+from autotune.evidence.ranges import SizeGrid
 from autotune.profile.model import Profile, Rule
+from autotune.runs.session import Session
 from autotune.tuning.proposal import Choice
-from autotune.tuning.session import Session
-from autotune.tuning.surveying import round_s, survey, survey_round
+from autotune.tuning.survey import round_s, survey, survey_round
 
 # The share of the budget for launch knobs, where there are per-call knobs too and where not.
 _SHARE, _SHARE_ALONE = 0.65, 0.95
@@ -69,7 +69,7 @@ class LaunchKnobs:
         return Config(self._checkpoint["env"])
 
     def _choose(self, quick_search: Callable[[Config, float], list[Choice]]) -> Config:
-        session, knobs = self._session, self._session.backend.launch_knobs()
+        session, knobs = self._session, self._session.runner.launch_knobs()
         until_s = session.budget_s * (_SHARE if self._has_per_call else _SHARE_ALONE)
         if not knobs or not self._is_affordable(until_s):
             return DEFAULT
@@ -153,7 +153,7 @@ class LaunchKnobs:
         return Deployed(env=part, env_gain=self._judge(part, ())) if part else Deployed()
 
     def unlocks_rules(self, env: Config) -> bool:
-        return any(k.unlocks_rules and k.name in env for k in self._session.backend.launch_knobs())
+        return any(k.unlocks_rules and k.name in env for k in self._session.runner.launch_knobs())
 
     def fault_under(self, env: Config) -> Measurement | None:
         """A failure of the default under an environment, or wrong data under a part of it."""

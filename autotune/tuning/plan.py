@@ -1,23 +1,21 @@
 """What a run would do with its budget, worked out without starting a rank."""
 
 import tempfile
-from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from autotune.backends.registry import backend_for
 from autotune.core.cell import Cell, Scale
 from autotune.core.errors import plural
 from autotune.core.spec import Spec
 from autotune.core.units import format_duration, format_size
 from autotune.launchers.cluster import Cluster
 from autotune.launchers.registry import launcher_for
-from autotune.search.costs import Costs
-from autotune.store.folder import RunFolder
+from autotune.runs.costs import Costs
+from autotune.runs.folder import RunFolder
+from autotune.runs.scope import scope_of
+from autotune.runs.submission import check_size_is_given
 from autotune.tuning import launch_knobs
-from autotune.tuning.job import cells_to_tune
 from autotune.tuning.schedule import LEAST_CONFIRM_ROUNDS, Schedule, scales_that_fit, schedule_for
-from autotune.tuning.submission import check_size_is_given
 
 # A cell is searched once and confirmed twice, each time beside the default.
 _LEAST_MEASUREMENTS = 2 * (1 + LEAST_CONFIRM_ROUNDS)
@@ -54,14 +52,9 @@ class Plan:
 def plan_for(spec: Spec, cluster: Cluster, out: Path) -> Plan:
     if launcher_for(cluster).is_submitted_later and not spec.replay:
         check_size_is_given(spec, cluster)
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        closing(backend_for(spec, cluster, Path(scratch))) as backend,
-    ):
-        cells, work = (
-            list(cells_to_tune(backend, spec, cluster)),
-            str(RunFolder(out).work_path.absolute()),
-        )
+    with tempfile.TemporaryDirectory() as scratch:
+        scope = scope_of(spec, cluster, Path(scratch))
+        backend, cells, work = scope.backend, scope.cells, str(RunFolder(out).work_path.absolute())
         forecasts = {scale: backend.forecast(scale) for scale in sorted({c.scale for c in cells})}
         candidates = {cell: backend.most_candidates(cell) for cell in cells}
         budget_s = min(spec.budget, backend.seconds_allowed())
@@ -98,7 +91,7 @@ def plan_for(spec: Spec, cluster: Cluster, out: Path) -> Plan:
             dict.fromkeys(name for f in forecasts.values() for name in f.launch_knobs)
         ),
         launch_knobs_need_s=launch_knobs.least_budget_s(round_s),
-        notes=backend.notes,
+        notes=scope.notes,
     )
 
 

@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from autotune.analysis.ranges import SizeGrid
 from autotune.core.cell import Cell
 from autotune.core.config import DEFAULT, Config
 from autotune.core.measurement import Pair
+from autotune.evidence.ranges import SizeGrid
 from autotune.search.state import SearchState
 from autotune.search.strategy import Belief
 

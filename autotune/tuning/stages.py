@@ -3,23 +3,23 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from autotune.analysis.uniform import uniform_choices
 from autotune.core.cell import Cell
 from autotune.core.config import Config
 from autotune.core.errors import plural
 from autotune.core.measurement import Measurement, Phase
 from autotune.core.spec import Spec
+from autotune.evidence.uniform import uniform_choices
 from autotune.profile.document import load_profile, save_profile
 from autotune.profile.model import Cost, Profile
+from autotune.runs.session import Session
 from autotune.search.registry import STRATEGIES
 from autotune.search.state import SearchState
-from autotune.tuning.confirming import Confirmation
+from autotune.tuning.confirmation import Confirmation
 from autotune.tuning.edges import EDGE_WEIGHT
 from autotune.tuning.launch_knobs import Deployed, LaunchKnobs, without_faults
 from autotune.tuning.proposal import Choice
 from autotune.tuning.schedule import Schedule, scales_that_fit, schedule_for
-from autotune.tuning.searching import Search
-from autotune.tuning.session import Session
+from autotune.tuning.search import Search
 
 _THIN_SHARE = 0.25
 _NO_CHOICES = (
@@ -66,7 +66,7 @@ class Stages:
         record.finished = not session.stop.reason
         if record.finished:
             self._note_what_the_budget_left(state, confirmation.unsettled())
-            for advice in session.backend.advice(deployed.env):
+            for advice in session.runner.advice(deployed.env):
                 session.note(advice)
         elif record.checkpoint.get("reopened"):
             deployed = self._finished_before(knobs) or deployed
@@ -87,7 +87,7 @@ class Stages:
     def _drop_scales_that_do_not_fit(self) -> None:
         """Better confirmed rules at some scales than an unconfirmed search at all."""
         session = self.session
-        launch_s = {c.scale: session.backend.launch_cost_s(c.scale) for c in session.record.cells}
+        launch_s = {c.scale: session.runner.launch_cost_s(c.scale) for c in session.record.cells}
         # A resumed run must decide as the first did, so this goes by the whole budget.
         session.dropped = set(launch_s) - scales_that_fit(launch_s, session.budget_s)
         if session.dropped:

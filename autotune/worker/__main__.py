@@ -17,7 +17,7 @@ _START_LIMIT_S = 900
 def main() -> None:
     name, plan_path = sys.argv[1:]
     signal.alarm(_START_LIMIT_S)
-    library: Library = import_module(f"autotune.worker.{name}").connect()
+    library: Library = import_module(f"autotune.libraries.{name}.worker").connect()
     try:
         plan = None
         if library.rank == 0:

@@ -1,17 +1,17 @@
 """What every backend must do, with real ranks where it is live."""
 
 import math
-from contextlib import closing
 
 import pytest
 
 from autotune.backends.base import Batch, Trial
 from autotune.backends.registry import BACKENDS, backend_for
+from autotune.core.library import LIBRARIES
 from autotune.core.measurement import Status
-from autotune.core.spec import BACKEND_NAMES, Spec
+from autotune.core.spec import Spec
 from autotune.launchers.cluster import Cluster
 from autotune.profile.model import Rule
-from autotune.profile.targets import TARGETS
+from autotune.profile.targets import target_for
 from tests.support.gloo import PRETEND
 from tests.support.landscapes import write_landscape
 from tests.support.mpi import open_mpi
@@ -29,21 +29,22 @@ SETUPS = {
 
 
 def test_every_backend_can_be_named_deployed_and_tested():
-    assert set(BACKENDS) == set(BACKEND_NAMES) == set(TARGETS) == set(SETUPS) - {"replay"}
+    assert set(BACKENDS) == set(LIBRARIES) == set(SETUPS) - {"replay"}
 
 
 @pytest.mark.parametrize("name", SETUPS)
 def test_a_backend_times_what_it_offers_and_offers_what_it_can_deploy(tmp_path, name):
     settings, cluster = SETUPS[name](tmp_path)
     spec = Spec(**settings, collectives="allreduce", sizes="4KiB", ranks=2)
-    with closing(backend_for(spec, Cluster(**cluster), tmp_path / "work")) as backend:
-        (cell,) = backend.cells()
-        assert not (tmp_path / "work").exists(), "nothing is written before `open`"
-        system, started_s = backend.open(), backend.clock_s()
-        offered = backend.candidates(cell)
+    backend = backend_for(spec, Cluster(**cluster), tmp_path / "work")
+    (cell,) = backend.cells()
+    assert not (tmp_path / "work").exists(), "nothing is written before `start`"
+    with backend.start() as runner:
+        system, started_s = runner.system, backend.clock_s()
+        offered = runner.candidates(cell)
         trial = Trial(cell=cell, candidates=tuple(offered[:2]), control=True)
         batch = Batch(scale=cell.scale, trials=[trial], seconds_left=lambda: math.inf)
-        (results,) = backend.launch(batch)
+        (results,) = runner.launch(batch)
 
     assert system.fingerprint["library"]
     assert 0 < len(offered) == len(set(offered)) <= backend.most_candidates(cell)
@@ -52,4 +53,4 @@ def test_a_backend_times_what_it_offers_and_offers_what_it_can_deploy(tmp_path, 
     assert 0 < sum(m.cost_s for m in results) <= backend.clock_s() - started_s + 1e-9
     for config in offered:
         place = {"nodes": cell.nodes, "ranks": cell.ranks, "min_bytes": 4096, "max_bytes": 4096}
-        TARGETS[system.backend].check(Rule(collective="allreduce", config=config, **place))
+        target_for(system.backend).check(Rule(collective="allreduce", config=config, **place))

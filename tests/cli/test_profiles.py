@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from autotune.profile.openmpi import RULES_PATH
+from autotune.libraries.openmpi.rules import RULES_PATH
 from tests.profile.samples import EVIDENCE, document, rule, write
 from tests.support.cli import assert_refused, invoke
 

@@ -7,7 +7,7 @@ import socket
 
 import pytest
 
-from autotune.profile import nccl
+from autotune.libraries.nccl import rules as nccl
 from tests.profile.samples import write
 from tests.support.cli import BIN, ROOT, autotune
 from tests.support.deploying import nccl_document

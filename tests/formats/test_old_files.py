@@ -10,12 +10,12 @@ from pathlib import Path
 
 import pytest
 
-from autotune.analysis.phases import PHASES
-from autotune.analysis.traffic.counting import TRAFFIC
+from autotune.algorithms.phases import PHASES
+from autotune.algorithms.traffic import TRAFFIC
 from autotune.profile import document
-from autotune.store import folder as run_folder
-from autotune.store import journal
-from autotune.store.folder import RunFolder
+from autotune.runs import folder as run_folder
+from autotune.runs import journal
+from autotune.runs.folder import RunFolder
 from tests.support.cli import assert_refused, invoke
 
 SAMPLES = Path(__file__).parent

@@ -6,10 +6,10 @@ import sys
 
 import pytest
 
-from autotune.backends.nccl import visible_gpus
-from autotune.backends.shared_gpu import LOOPBACK_ENV, private_mps
+from autotune.libraries.nccl.backend import visible_gpus
+from autotune.libraries.nccl.shared_gpu import LOOPBACK_ENV, private_mps
 from autotune.profile.document import load_profile
-from autotune.store.folder import RunFolder
+from autotune.runs.folder import RunFolder
 from tests.support.cli import ROOT, autotune
 from tests.support.nccl_host.environment import torch_env
 from tests.support.tuning_log import log_to, rules_that_ran

@@ -6,14 +6,14 @@ import math
 import pytest
 
 from autotune.backends.base import Batch, Trial
-from autotune.backends.openmpi import OpenMpi
 from autotune.core.cell import Scale, nearest_cell
 from autotune.core.measurement import Status
 from autotune.core.spec import Spec
 from autotune.launchers.cluster import Cluster
 from autotune.launchers.registry import launcher_for
+from autotune.libraries.openmpi.backend import OpenMpi
+from autotune.libraries.openmpi.rules import NEED_COMMUTATIVE, TUNED, USE_RULES
 from autotune.profile.document import load_profile
-from autotune.profile.openmpi import NEED_COMMUTATIVE, TUNED, USE_RULES
 from tests.support.mpi import write_profile
 
 TINY_AND_ODD = (4, 20, 4 * 1021)

@@ -8,7 +8,7 @@ import time
 import psutil
 import pytest
 
-from autotune.analysis.phases import reference
+from autotune.algorithms.phases import reference
 from autotune.backends import conversation
 from autotune.backends.base import Batch, Trial
 from autotune.backends.registry import backend_for
@@ -17,7 +17,7 @@ from autotune.core.errors import AutotuneError
 from autotune.core.measurement import Status
 from autotune.core.spec import Spec
 from autotune.launchers.cluster import Cluster
-from autotune.store.folder import RunFolder
+from autotune.runs.folder import RunFolder
 from tests.support.cli import invoke
 from tests.support.gloo import LOOPBACK
 from tests.support.mpi import open_mpi

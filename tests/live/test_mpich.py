@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 from autotune.backends.base import Batch, Trial
-from autotune.backends.mpich import Mpich
 from autotune.backends.registry import backend_for
 from autotune.core.cell import Cell, Scale, nearest_cell
 from autotune.core.config import Config
@@ -20,9 +19,10 @@ from autotune.core.units import MAX_BYTES
 from autotune.launchers.base import Job
 from autotune.launchers.cluster import Cluster
 from autotune.launchers.registry import launcher_for
+from autotune.libraries.mpich.algorithms import SELECTIONS
+from autotune.libraries.mpich.backend import Mpich
+from autotune.libraries.mpich.rules import FILE_VARIABLES
 from autotune.profile.document import load_profile
-from autotune.profile.mpich import FILE_VARIABLES
-from autotune.profile.mpich_algorithms import SELECTIONS
 from tests.support.cli import BIN, autotune, invoke
 from tests.support.deploying import needs
 from tests.support.mpi import answer

@@ -13,7 +13,6 @@ import pytest
 from autotune.backends.base import Batch, Demand, Trial
 from autotune.backends.open_knobs import OpenKnobs
 from autotune.backends.registry import backend_for
-from autotune.backends.shared_gpu import private_mps
 from autotune.core.cell import Scale
 from autotune.core.config import Config
 from autotune.core.measurement import Status
@@ -21,14 +20,15 @@ from autotune.core.space import load_space
 from autotune.core.spec import Spec
 from autotune.launchers.cluster import Cluster
 from autotune.launchers.registry import launcher_for
+from autotune.libraries.nccl.shared_gpu import private_mps
 from autotune.profile.document import load_profile
-from autotune.store.folder import Record, RunFolder
+from autotune.runs.folder import Record, RunFolder
 from tests.support.cli import assert_refused, autotune, invoke
 from tests.support.gloo import LOOPBACK, PRETEND
 
 KILLED_UNDER_MPS = """
 import os, sys
-from autotune.backends.shared_gpu import private_mps
+from autotune.libraries.nccl.shared_gpu import private_mps
 with private_mps({"PATH": sys.argv[1]}):
     os.kill(os.getpid(), 9)
 """

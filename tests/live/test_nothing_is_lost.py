@@ -12,7 +12,7 @@ import pytest
 
 from autotune.core.measurement import Phase, Status
 from autotune.profile.document import load_profile
-from autotune.store.folder import RunFolder
+from autotune.runs.folder import RunFolder
 from tests.support.cli import BIN, assert_refused, autotune, invoke
 from tests.support.mpi import open_mpi, processes_naming
 

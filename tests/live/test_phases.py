@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from autotune.analysis.phases import PHASES
-from autotune.store.folder import RunFolder
+from autotune.algorithms.phases import PHASES
+from autotune.runs.folder import RunFolder
 from autotune.worker.schedules import SCHEDULES
 from tests.support.cli import assert_refused, invoke
 from tests.support.landscapes import write_landscape

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from autotune.core.cell import BLOCKED
-from autotune.profile.openmpi import RULES_PATH, TUNED, USE_RULES, needs_matching_counts
+from autotune.libraries.openmpi.rules import RULES_PATH, TUNED, USE_RULES, needs_matching_counts
 from tests.support.cli import autotune, invoke
 from tests.support.mpi import answer, write_profile
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from autotune.profile.openmpi import RULES_PATH
+from autotune.libraries.openmpi.rules import RULES_PATH
 from tests.support.cli import BIN, autotune, invoke
 from tests.support.mpi import answer, open_mpi, processes_naming, write_profile
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from autotune.profile import nccl
+from autotune.libraries.nccl import rules as nccl
 from tests.profile.samples import write
 from tests.support.cli import autotune
 from tests.support.deploying import nccl_document

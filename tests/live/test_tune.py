@@ -10,9 +10,9 @@ import pytest
 import yaml
 
 from autotune.core.measurement import Phase, Status
+from autotune.libraries.openmpi.rules import TUNED
 from autotune.profile.document import load_profile
-from autotune.profile.openmpi import TUNED
-from autotune.store.folder import RunFolder
+from autotune.runs.folder import RunFolder
 from tests.support.cli import BIN, assert_refused, autotune, invoke
 from tests.support.mpi import open_mpi, processes_naming
 

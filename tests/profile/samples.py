@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from autotune.core.config import Config
 from autotune.core.measurement import Gain
 from autotune.core.units import MAX_BYTES
+from autotune.libraries.openmpi.rules import TUNED
 from autotune.profile.model import Cost, Profile, Rule
-from autotune.profile.openmpi import TUNED
 
 EVIDENCE = {"speedup": 1.5, "low": 1.25, "high": 1.75, "launches": 3}
 

@@ -4,10 +4,10 @@ from pathlib import Path
 import pytest
 
 from autotune.core.errors import InputError
+from autotune.libraries.openmpi.rules import RULES_PATH, USE_RULES, rules_file
 from autotune.profile.deployment import deploy
 from autotune.profile.document import load_profile
-from autotune.profile.openmpi import RULES_PATH, USE_RULES, rules_file
-from autotune.profile.wrapping import wrap
+from autotune.profile.launch.wrapping import wrap
 from tests.profile.samples import document, rule, write
 
 BROADCAST = rule(collective="broadcast", config={"algorithm": "binomial"})

@@ -10,8 +10,8 @@ from autotune.core.cell import COLLECTIVES
 from autotune.core.conditions import CONDITIONS, DTYPE_BYTES
 from autotune.core.errors import InputError
 from autotune.core.system import CAVEATS
+from autotune.libraries.openmpi.rules import TUNED
 from autotune.profile.document import BACKENDS, load_profile, save_profile
-from autotune.profile.openmpi import TUNED
 from tests.profile.samples import EVIDENCE, document, profiles, rule, write
 from tests.support.cli import ROOT
 

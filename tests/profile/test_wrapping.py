@@ -4,10 +4,11 @@ from pathlib import Path
 import pytest
 
 from autotune.core.errors import InputError
-from autotune.profile import nccl, nccl_installed
-from autotune.profile.command import reassigning
+from autotune.libraries.nccl import installed as nccl_installed
+from autotune.libraries.nccl import rules as nccl
 from autotune.profile.document import load_profile
-from autotune.profile.wrapping import wrap
+from autotune.profile.launch.command import reassigning
+from autotune.profile.launch.wrapping import wrap
 from tests.profile.samples import write
 from tests.support.deploying import nccl_document
 

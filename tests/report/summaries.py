@@ -4,16 +4,16 @@ import random
 from dataclasses import replace
 from pathlib import Path
 
-from autotune.analysis.diagnosis.tails import Tail
-from autotune.analysis.findings import Finding
-from autotune.analysis.summary import CellResult, Outcome, Summary
 from autotune.core.cell import COLLECTIVES, Cell, Scale, nearest_cell
 from autotune.core.config import Config
 from autotune.core.measurement import Gain, Measurement, Phase, Status
 from autotune.core.system import System
+from autotune.health.diagnosis.tails import Tail
+from autotune.health.findings import Finding
 from autotune.profile.model import Cost, PredictedGain, Profile, Rule
-from autotune.store import journal
-from autotune.store.folder import Record, RunFolder, Source
+from autotune.report.view.summary import CellResult, Outcome, Summary
+from autotune.runs import journal
+from autotune.runs.folder import Record, RunFolder, Source
 
 RING = Config({"algorithm": "ring"})
 CONFIGS = [

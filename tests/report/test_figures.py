@@ -3,12 +3,12 @@ from xml.etree import ElementTree
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autotune.analysis.summary import Outcome
 from autotune.core.bandwidth import bus_gbs
 from autotune.core.system import CAVEATS
 from autotune.report.curves import DEFAULT, TUNED, lines
 from autotune.report.figures import figures
 from autotune.report.plot import linear_axis, size_axis, time_axis
+from autotune.report.view.summary import Outcome
 from tests.report import summaries
 
 

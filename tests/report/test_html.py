@@ -4,10 +4,6 @@ from dataclasses import replace
 import pytest
 from playwright.sync_api import sync_playwright
 
-from autotune.analysis.knob_effects import Effect, KnobEffects, KnobRow
-from autotune.analysis.summarise import summarise
-from autotune.analysis.summary import Outcome
-from autotune.analysis.timeline import Moment
 from autotune.core.config import Config
 from autotune.core.measurement import Measurement, Status
 from autotune.core.system import CAVEATS
@@ -15,7 +11,11 @@ from autotune.profile.model import PredictedGain
 from autotune.report import html
 from autotune.report.html import write_report
 from autotune.report.sections import SECTIONS, Section
-from autotune.store.folder import Source
+from autotune.report.view.knob_effects import Effect, KnobEffects, KnobRow
+from autotune.report.view.summarise import summarise
+from autotune.report.view.summary import Outcome
+from autotune.report.view.timeline import Moment
+from autotune.runs.folder import Source
 from tests.report import summaries
 from tests.report.summaries import HOSTILE, RING, logged, run_folder
 

@@ -5,12 +5,12 @@ import io
 import pytest
 from rich.console import Console
 
-from autotune.analysis.summarise import summarise
-from autotune.analysis.summary import Outcome
 from autotune.core.config import Config
 from autotune.core.measurement import Phase, Status
 from autotune.report.terminal import print_summary
 from autotune.report.verdict import verdict
+from autotune.report.view.summarise import summarise
+from autotune.report.view.summary import Outcome
 from tests.report.summaries import RING, logged, run_folder
 
 

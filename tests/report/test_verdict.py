@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from autotune.analysis.summary import Outcome
 from autotune.core.system import CAVEATS
 from autotune.report.verdict import verdict
+from autotune.report.view.summary import Outcome
 from tests.report.summaries import faster, gain, result, summary
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from autotune.profile.openmpi import TUNED
-from autotune.store.folder import RunFolder
+from autotune.libraries.openmpi.rules import TUNED
+from autotune.runs.folder import RunFolder
 from tests.support.cli import ROOT, autotune
 from tests.support.mpi import answer, processes_naming
 

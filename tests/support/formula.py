@@ -2,9 +2,8 @@
 
 import math
 import random
-from unittest import mock
 
-from autotune.backends.base import Backend, BrokenLaunchError
+from autotune.backends.base import BrokenLaunchError, SimulatedBackend
 from autotune.core.cell import Cell, nearest_cell
 from autotune.core.config import Config
 from autotune.core.measurement import Measurement, Status
@@ -17,21 +16,18 @@ from autotune.tuning.job import run_job
 LAUNCH_S = 2.0
 
 
-class Formula(Backend):
+class Formula(SimulatedBackend):
     """`factor(cell, algorithm, env)` scales a cell's time. None means that it is unavailable."""
 
     def __init__(self, factor, *, algorithms=(), knobs=(), launch_sigma=0.02, sizes=None):
-        super().__init__()
         self._factor, self._algorithms, self._sigma = factor, algorithms, launch_sigma
         self._knobs = [LaunchKnob(**knob) for knob in knobs]
         self._sizes = sizes or [4**power for power in range(4, 12)]
-        self._clock_s = 0.0
+        self.system = System(name="formula", backend="other", fingerprint={"library": "formula"})
 
-    def open(self):
-        return System(name="formula", backend="other", fingerprint={"library": "formula"})
-
-    def cells(self):
-        return [Cell(collective="allreduce", nodes=2, ranks=4, bytes=size) for size in self._sizes]
+    def weights(self):
+        place = {"collective": "allreduce", "nodes": 2, "ranks": 4}
+        return {Cell(**place, bytes=size): 1.0 for size in self._sizes}
 
     def candidates(self, cell):
         return [Config({"algorithm": name}) for name in self._algorithms]
@@ -42,9 +38,6 @@ class Formula(Backend):
     def resize(self, cell, size):
         return nearest_cell(cell.collective, cell.scale, size, 16)
 
-    def clock_s(self):
-        return self._clock_s
-
     def cost_s(self, size, call_us, thorough):
         return 0.02
 
@@ -52,7 +45,7 @@ class Formula(Backend):
         return LAUNCH_S
 
     def launch(self, batch):
-        self._clock_s += LAUNCH_S
+        self.elapsed_s += LAUNCH_S
         if batch.env.get("BREAKS"):
             raise BrokenLaunchError(Status.CRASHED, "no such transport")
         rng = random.Random(batch.seed)
@@ -60,7 +53,7 @@ class Formula(Backend):
         for trial in batch.trials:
             if batch.seconds_left() <= 0:
                 return
-            self._clock_s += 0.02 * len(trial.arms())
+            self.elapsed_s += 0.02 * len(trial.arms())
             yield [
                 self._time(trial.cell, *arm, batch.env, luck + rng.gauss(0, 0.01))
                 for arm in trial.arms()
@@ -76,6 +69,5 @@ class Formula(Backend):
 
 
 def tune(out, backend, stop=None, on_progress=lambda progress: None, **settings):
-    with mock.patch("autotune.tuning.job.backend_for", return_value=backend):
-        spec = Spec(**{"budget": "5m", **settings})
-        return run_job(spec, Cluster(), out, stop=stop, on_progress=on_progress)
+    spec = Spec(**{"budget": "5m", **settings})
+    return run_job(spec, Cluster(), out, stop=stop, on_progress=on_progress, backend=backend)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from autotune.profile.mpich_algorithms import SELECTIONS
+from autotune.libraries.mpich.algorithms import SELECTIONS
 from tests.support.cli import BIN
 
 # Ranks yield their cores, and use nothing but shared memory.

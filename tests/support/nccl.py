@@ -6,8 +6,8 @@ from ctypes import CFUNCTYPE, POINTER, byref, c_char_p, c_float, c_int, c_size_t
 from typing import NamedTuple
 
 from autotune.core.config import Config
+from autotune.libraries.nccl.rules import plugin_path
 from autotune.profile.model import Rule
-from autotune.profile.nccl import plugin_path
 
 # NCCL's ids, written out again so that a slip in the product's tables shows.
 COLLECTIVE_IDS = {"broadcast": 0, "reduce": 1, "allgather": 2, "reduce_scatter": 3, "allreduce": 4}

@@ -3,13 +3,13 @@
 import math
 import random
 
-from autotune.analysis.diagnosis import diagnose
 from autotune.core.bandwidth import bus_factor
 from autotune.core.cell import Cell
 from autotune.core.config import DEFAULT
 from autotune.core.measurement import Measurement, Phase
 from autotune.core.system import System
-from autotune.store.folder import Record, Source
+from autotune.health.diagnosis import diagnose
+from autotune.runs.folder import Record, Source
 
 SIZES = tuple(2**power for power in range(3, 31))
 

@@ -12,9 +12,9 @@ import pytest
 from textual.widgets import Input
 
 from autotune.core.spec import build_spec
-from autotune.store.folder import RunFolder
+from autotune.runs.folder import RunFolder
+from autotune.runs.status import read_status
 from autotune.tui.app import AutotuneApp
-from autotune.tuning.status import read_status
 from tests.support.cli import assert_refused, invoke
 from tests.support.landscapes import write_landscape
 from tests.support.mpi import open_mpi, processes_naming

@@ -3,7 +3,7 @@ import pytest
 from autotune.core.cell import Cell
 from autotune.core.config import DEFAULT, Config
 from autotune.core.measurement import Measurement, Status
-from autotune.store import journal
+from autotune.runs import journal
 from autotune.tui.heatmap import tile
 from autotune.tui.sightings import Sightings
 

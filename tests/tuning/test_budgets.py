@@ -4,7 +4,7 @@ import pytest
 
 import autotune
 from autotune.core.cell import Scale
-from autotune.store.folder import RunFolder
+from autotune.runs.folder import RunFolder
 from autotune.tuning.schedule import scales_that_fit
 from tests.support.cli import assert_refused, invoke
 from tests.support.formula import Formula, tune

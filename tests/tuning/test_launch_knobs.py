@@ -2,11 +2,11 @@ import optuna
 import pytest
 from optuna.storages.journal import JournalFileBackend
 
-from autotune.analysis.summarise import summarise
-from autotune.analysis.summary import Outcome
 from autotune.core.measurement import Phase
-from autotune.store.folder import RunFolder
-from autotune.tuning.session import Stop
+from autotune.report.view.summarise import summarise
+from autotune.report.view.summary import Outcome
+from autotune.runs.folder import RunFolder
+from autotune.runs.session import Stop
 from tests.support.formula import Formula, tune
 
 RAILS = {"name": "RAILS", "values": ["1", "4"]}

@@ -8,8 +8,8 @@ import autotune
 from autotune.core.cell import COLLECTIVES
 from autotune.core.landscape import load_landscape
 from autotune.core.measurement import Phase
+from autotune.runs.folder import RunFolder
 from autotune.search.registry import STRATEGIES
-from autotune.store.folder import RunFolder
 from tests.support.cli import invoke
 from tests.support.landscapes import SIZES, chosen_ratios, gain_captured, write_landscape
 

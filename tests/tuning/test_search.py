@@ -3,7 +3,7 @@ import pytest
 import autotune
 from autotune.core.landscape import load_landscape
 from autotune.core.measurement import Phase
-from autotune.store.folder import RunFolder
+from autotune.runs.folder import RunFolder
 from tests.support.cli import ROOT, assert_refused, invoke
 from tests.support.formula import Formula, tune
 from tests.support.landscapes import gain_captured, write_landscape

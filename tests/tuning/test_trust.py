@@ -4,9 +4,9 @@ from unittest import mock
 
 from autotune.backends.base import BrokenLaunchError
 from autotune.core.measurement import Phase, Status
-from autotune.store.folder import RunFolder
-from autotune.tuning.searching import Search
-from autotune.tuning.session import Stop
+from autotune.runs.folder import RunFolder
+from autotune.runs.session import Stop
+from autotune.tuning.search import Search
 from tests.support.formula import Formula, tune
 
 RAILS = {"name": "RAILS", "values": ["4"]}

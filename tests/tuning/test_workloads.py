@@ -7,8 +7,8 @@ from autotune.core.errors import InputError
 from autotune.core.spec import Spec
 from autotune.launchers.cluster import Cluster
 from autotune.profile.document import load_profile
-from autotune.store.folder import RunFolder
-from autotune.tuning.job import cells_to_tune
+from autotune.runs.folder import RunFolder
+from autotune.runs.scope import scope_of
 from tests.support.cli import assert_refused, invoke
 from tests.support.landscapes import write_landscape
 
@@ -25,8 +25,8 @@ def test_exact_sizes_are_measured_and_weighted_by_their_time(tmp_path):
         tmp_path, "allgather,16,2,6304768,60", "allreduce,8,1,4,1", "allreduce,64,8,1024,1"
     )
     spec = Spec(backend="openmpi", workload=[calls])
-    backend = backend_for(spec, TWO_NODES, tmp_path)
-    weights = cells_to_tune(backend, spec, TWO_NODES)
+    scope = scope_of(spec, TWO_NODES, tmp_path)
+    backend, weights = scope.backend, scope.weights
 
     assert [(*cell.series, cell.bytes) for cell in weights] == [
         ("allgather", 2, 16, 6304768),

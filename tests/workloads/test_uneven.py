@@ -4,16 +4,15 @@ import json
 
 import pytest
 
-from autotune.analysis.job.projection import project
-from autotune.analysis.job.speedups import Speedups
-from autotune.backends.registry import backend_for
 from autotune.core.config import Config
 from autotune.core.errors import InputError
 from autotune.core.measurement import Gain
 from autotune.core.spec import Spec
 from autotune.launchers.cluster import Cluster
 from autotune.profile.model import Profile, Rule
-from autotune.tuning.job import cells_to_tune
+from autotune.runs.scope import scope_of
+from autotune.whatif.projection import project
+from autotune.whatif.speedups import Speedups
 from autotune.workloads.call_list import write_list
 from autotune.workloads.chakra.writer import write_chakra
 from autotune.workloads.model import UNEVEN
@@ -50,8 +49,7 @@ def test_only_the_plain_call_gets_the_rules_gain(tmp_path, name):
 def test_they_are_not_tuned_for(tmp_path):
     def tuned(*names):
         spec = Spec(backend="openmpi", workload=[traced(tmp_path, *names)], nodes=[1])
-        backend = backend_for(spec, Cluster(), tmp_path)
-        return [cell.collective for cell in cells_to_tune(backend, spec, Cluster())]
+        return [cell.collective for cell in scope_of(spec, Cluster(), tmp_path).cells]
 
     assert tuned("allgatherv", "alltoall") == ["alltoall"]
     with pytest.raises(InputError, match="Left out allgatherv, alltoallv"):

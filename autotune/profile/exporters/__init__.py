@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from autotune.core.errors import InputError
 from autotune.core.system import CAVEATS
-from autotune.profile.exporters import bundle, kubernetes, modulefile, nccl_csv, plain
+from autotune.libraries.nccl import example_tuner as nccl_csv
+from autotune.profile.exporters import bundle, kubernetes, modulefile, plain
 from autotune.profile.exporters.base import Export, Exporter, Request
 from autotune.profile.model import prediction_warnings
 from autotune.profile.targets import target_of

@@ -2,12 +2,14 @@
 
 import shlex
 
-from autotune.profile import mpich, nccl, openmpi
+from autotune.libraries.mpich import rules as mpich
+from autotune.libraries.nccl import rules as nccl
+from autotune.libraries.nccl.site import FAMILIES
+from autotune.libraries.openmpi import rules as openmpi
 from autotune.profile.digest import digest
 from autotune.profile.document import FILE_NAME, to_json
 from autotune.profile.exporters.base import Export, Request
 from autotune.profile.exporters.payload import Payload, payload_of
-from autotune.profile.nccl_site import FAMILIES
 
 # POSIX gives a sourced file no way to learn its own path. bash and zsh have theirs, and every
 # other shell on Linux holds the file open. The first line tells this bundle from any other.

@@ -6,11 +6,12 @@ import re
 import textwrap
 
 from autotune.core.errors import InputError
-from autotune.profile import nccl, openmpi
+from autotune.libraries.nccl import rules as nccl
+from autotune.libraries.nccl.variables import mixing_warnings
+from autotune.libraries.openmpi import rules as openmpi
 from autotune.profile.digest import digest
 from autotune.profile.exporters.base import Export, Request
 from autotune.profile.exporters.payload import Payload, payload_of
-from autotune.profile.nccl_variables import mixing_warnings
 
 MOUNT = "/opt/autotune"
 _MAX_CONFIG_MAP_BYTES = 2**20

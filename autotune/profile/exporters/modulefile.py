@@ -5,11 +5,12 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from autotune.profile import mpich, nccl
+from autotune.libraries.mpich import rules as mpich
+from autotune.libraries.nccl import rules as nccl
+from autotune.libraries.nccl.site import family_of
 from autotune.profile.deployment import deploy
 from autotune.profile.exporters.base import Export, Request
 from autotune.profile.exporters.payload import payload_of
-from autotune.profile.nccl_site import family_of
 
 _START = """\
 #%Module1.0

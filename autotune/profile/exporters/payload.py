@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 
 from autotune.core.errors import plural
-from autotune.profile import mpich, nccl, openmpi
+from autotune.libraries.mpich import rules as mpich
+from autotune.libraries.nccl import rules as nccl
+from autotune.libraries.nccl.variables import launch_knobs, tuned_version
+from autotune.libraries.openmpi import rules as openmpi
 from autotune.profile.deployment import rules_for
 from autotune.profile.exporters.base import Request
 from autotune.profile.model import Rule
-from autotune.profile.nccl_variables import launch_knobs, tuned_version
 from autotune.profile.targets import target_of
 
 

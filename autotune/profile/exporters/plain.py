@@ -3,11 +3,11 @@
 import shlex
 from collections.abc import Mapping
 
+from autotune.libraries.nccl.site import FAMILIES, family_of
+from autotune.libraries.nccl.variables import launch_knobs, mixing_warnings, uniform_settings
 from autotune.profile.deployment import deploy
 from autotune.profile.exporters.base import Export, Request
 from autotune.profile.exporters.payload import payload_of
-from autotune.profile.nccl_site import FAMILIES, family_of
-from autotune.profile.nccl_variables import launch_knobs, mixing_warnings, uniform_settings
 
 # NCCL cuts a longer value of a configuration file short.
 _MAX_CONF_VALUE_BYTES = 1023

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Self
 
 from autotune.core.errors import InputError, plural
-from autotune.profile import deepspeed
-from autotune.profile.command import forwarding, reassigning, settings_in
-from autotune.worker import tracer
+from autotune.profile.launch import deepspeed
+from autotune.profile.launch.command import forwarding, reassigning, settings_in
+from autotune.workloads import tracer
 from autotune.workloads.tracing.mpi_records import (
     count_calls,
     find_steps,

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from autotune.worker.tracer.buffers import ELEMENT_BYTES
+from autotune.workloads.tracer.buffers import ELEMENT_BYTES
 from autotune.workloads.tracing.repetition import Repetition, find_repetition
 
 _START_UP = ("broadcast", "scatter", "barrier")

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 from mpi4py import MPI
 
+from autotune.libraries.mpich.worker import Mpich
 from autotune.worker.mpi import MpiOperation
-from autotune.worker.mpich import Mpich
 
 library, world = Mpich(), MPI.COMM_WORLD
 sends_hash = ctypes.c_uint64.in_dll(ctypes.CDLL(None), "sends_hash")

@@ -6,9 +6,9 @@ import sys
 import numpy as np
 from mpi4py import MPI
 
-from autotune.profile.openmpi import TUNED
+from autotune.libraries.openmpi.rules import TUNED
+from autotune.libraries.openmpi.worker import connect
 from autotune.worker.library import CONTROL, DEFAULT, DEPLOYED
-from autotune.worker.openmpi import connect
 
 ELEMENTS = 1024
 library = connect()

@@ -2,7 +2,8 @@ import subprocess
 
 import pytest
 
-from autotune.profile import nccl, openmpi
+from autotune.libraries.nccl import rules as nccl
+from autotune.libraries.openmpi import rules as openmpi
 from autotune.profile.document import load_profile
 from tests.profile.samples import write
 from tests.support.cli import assert_refused, invoke

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from autotune.libraries.nccl.rules import PLUGIN_FILE, plugin_path
 from autotune.profile.exporters import EXPORTERS
-from autotune.profile.nccl import PLUGIN_FILE, plugin_path
 from tests.profile.samples import write
 from tests.support.cli import assert_refused, invoke
 from tests.support.deploying import AWKWARD, after, exported, needs, sample

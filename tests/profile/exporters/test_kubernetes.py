@@ -5,7 +5,7 @@ import subprocess
 import pytest
 import yaml
 
-from autotune.profile import nccl
+from autotune.libraries.nccl import rules as nccl
 from autotune.profile.exporters import kubernetes
 from tests.profile.samples import write
 from tests.support.cli import assert_refused, invoke

@@ -2,7 +2,9 @@
 
 import pytest
 
-from autotune.profile import nccl, nccl_installed, openmpi
+from autotune.libraries.nccl import installed as nccl_installed
+from autotune.libraries.nccl import rules as nccl
+from autotune.libraries.openmpi import rules as openmpi
 from tests.support.deploying import after, each_rivalry, exported, needs, sample
 
 LOAD = 'eval "$("$1" sh load "$2")"'

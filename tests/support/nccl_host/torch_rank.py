@@ -14,7 +14,7 @@ import torch.distributed as dist
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 from torch.nn.parallel import DistributedDataParallel
 
-from autotune.worker.devices import Gpu
+from autotune.libraries.nccl.worker.devices import Gpu
 from tests.support.nccl import CELLS, last_call
 from tests.support.nccl_host import library
 

@@ -1,1 +1,0 @@
-"""Explain what was measured."""

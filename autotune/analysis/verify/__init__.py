@@ -1,1 +1,0 @@
-"""Judge a profile that was measured again. `tuning.verifying` does the measuring."""

@@ -1,0 +1,98 @@
+"""One run of the user's job, and the number that it gives."""
+
+import math
+import re
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+
+from autotune.comparison.paired_runs import Reading
+from autotune.core.errors import AutotuneError, InputError
+from autotune.core.units import format_duration
+from autotune.launchers.process import LaunchProcess
+
+_POLL_S = 0.05
+_SHOWN_LINES = 30
+_COLOURS = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
+_NUMBER = re.compile(r"\+?([1-9]\d{0,2}(,\d{3})+(\.\d*)?|\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?")
+
+
+class RunError(AutotuneError):
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Metric:
+    pattern: re.Pattern[str] | None = None
+    """None stands for wall time."""
+    higher_is_better: bool = False
+
+
+def parse_metric(text: str | None, higher_is_better: bool) -> Metric:
+    if text is None:
+        if higher_is_better:
+            raise InputError("--higher-is-better needs --metric, since less wall time is better.")
+        return Metric()
+    example = "as in: 'step time: ([0-9.]+)'"
+    try:
+        pattern = re.compile(text)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise InputError(
+            f"--metric is no regular expression ({error}). Write it {example}"
+        ) from None
+    if not pattern.groups:
+        raise InputError(f"--metric has no group. Put the number in parentheses, {example}")
+    return Metric(pattern=pattern, higher_is_better=higher_is_better)
+
+
+def run_once(
+    command: Sequence[str], env: Mapping[str, str], metric: Metric, limit_s: float, name: str
+) -> Reading:
+    """The run's wall time in seconds, or the last number that the metric matched."""
+    start, printed = time.perf_counter(), None
+    next_look_s = 0.5
+    with LaunchProcess(command, env) as process:
+
+        def failure(problem: str) -> RunError:
+            lines = list(process.tail)[-_SHOWN_LINES:]
+            output = "".join(f"\n  | {line[-500:]}" for line in lines)
+            said = f"Its last output:{output}" if lines else "It printed nothing."
+            return RunError(f"{name} {problem} {said}")
+
+        status = None
+        while status is None:
+            lines = process.read_lines(_POLL_S)
+            if lines is None:
+                status = process.wait(_POLL_S)
+            elapsed_s = time.perf_counter() - start
+            for line in _COLOURS.sub("", "\n".join(lines or ())).splitlines():
+                process.tail.append(line)
+                for match in metric.pattern.finditer(line) if metric.pattern else ():
+                    printed = match[1] or printed
+            if status is None and elapsed_s > limit_s:
+                raise failure(f"was stopped after {format_duration(limit_s)}. Raise --timeout.")
+            if elapsed_s > next_look_s:
+                process.note_descendants()
+                next_look_s = 2 * elapsed_s  # Seldom, since looking takes time from the job.
+        if status:
+            how = f"status {status}" if status > 0 else f"signal {-status}"
+            raise failure(f"failed with {how}.")
+        if metric.pattern is None:
+            return Reading(elapsed_s)
+        if printed is None:
+            raise failure("printed no line that matches --metric. Check the pattern.")
+        if reading := read_number(printed):
+            return reading
+        raise failure(f'gave "{printed[:40]}" for --metric, which is no number above zero.')
+
+
+def read_number(text: str) -> Reading | None:
+    # A pattern such as [0-9.]+ also takes the full stop that ends a sentence.
+    text = text.strip().rstrip(".,")
+    if not _NUMBER.fullmatch(text):
+        return None
+    number = Decimal(text.replace(",", ""))
+    if not 0 < float(number) < math.inf:
+        return None
+    return Reading(float(number), 10.0 ** int(number.as_tuple().exponent))

@@ -1,0 +1,122 @@
+"""`--vary`: the settings to repeat a comparison over, and what they say about scale and work."""
+
+import itertools
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from autotune.core.errors import InputError
+from autotune.profile.launch.command_line import read_launch
+
+MAX_SETTINGS = 64
+_NAME = r"[A-Za-z_][\w-]*"
+_PLACEHOLDER = re.compile(rf"(?<!\$)\{{({_NAME})\}}")  # ${name} is a shell's.
+_SCALE = re.compile(
+    r"(n|num[_-])?(ranks|nodes|gpus|procs?|tasks|devices)([_-]per[_-]node)?|np|scale"
+    r"|world([_-]size)?",
+    re.IGNORECASE,
+)
+_SCALE_OPTION = re.compile(r"--(?:nnodes|nproc[_-]per[_-]node|num_processes)[ =](\S+)")
+_BATCH = re.compile(r"(global[_-])?batch([_-]size)?", re.IGNORECASE)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setting:
+    values: Mapping[str, str]
+    command: list[str]
+    scale: Mapping[str, float]
+    """The values that count ranks or nodes."""
+    batch: float | None
+
+    def __str__(self) -> str:
+        return " ".join(f"{name}={value}" for name, value in self.values.items())
+
+
+class Scaling(NamedTuple):
+    throughput: float
+    """Relative to the first setting without the profile."""
+    efficiency: float | None
+    """Throughput for each rank, relative to the smallest scale with the same other values."""
+
+
+def settings_of(command: Sequence[str], variations: Sequence[str]) -> list[Setting]:
+    """Every combination, with `{name}` replaced inside each word. No shell is involved."""
+    choices = _choices(variations)
+    used = {name for word in command for name in _PLACEHOLDER.findall(word)}
+    for name in choices:
+        if name not in used:
+            raise InputError(
+                f"--vary {name} changes nothing, since the command has no {{{name}}}. "
+                "Write that where the value goes."
+            )
+    if (count := math.prod(map(len, choices.values()))) > MAX_SETTINGS:
+        raise InputError(
+            f"--vary gives {count:,} settings, and the limit is {MAX_SETTINGS}. Vary less."
+        )
+    numeric = [name for name, values in choices.items() if all(map(_is_count, values))]
+    scales = [name for name in numeric if _is_scale(name, command)]
+    batch = next(filter(_BATCH.fullmatch, numeric), None)
+    combinations = (
+        dict(zip(choices, c, strict=True)) for c in itertools.product(*choices.values())
+    )
+    return [
+        Setting(
+            values=values,
+            command=[_substituted(word, values) for word in command],
+            scale={name: float(values[name]) for name in scales},
+            batch=float(values[batch]) if batch else None,
+        )
+        for values in combinations
+    ]
+
+
+def _substituted(word: str, values: Mapping[str, str]) -> str:
+    return _PLACEHOLDER.sub(lambda match: values.get(match[1], match[0]), word)
+
+
+def _choices(variations: Sequence[str]) -> dict[str, list[str]]:
+    choices: dict[str, list[str]] = {}
+    for text in variations:
+        name, _, listed = (part.strip() for part in text.partition("="))
+        values = [value.strip() for value in listed.split(",")]
+        if not re.fullmatch(_NAME, name) or not all(values):
+            raise InputError(f'--vary "{text[:80]}" is not a name and values. Write: batch=8,16')
+        if name in choices or len(set(values)) < len(values):
+            raise InputError(f"--vary {name} or one of its values is given twice. Keep one.")
+        choices[name] = values
+    return choices
+
+
+def _is_count(value: str) -> bool:
+    return bool(re.fullmatch(r"[1-9][0-9]{0,11}", value))
+
+
+def _is_scale(name: str, command: Sequence[str]) -> bool:
+    """By its name or by its place. A program's own -n may count anything."""
+    counts = [
+        value
+        for program in read_launch(command).programs
+        for option in program.options
+        if option.name in ("n", "N") or _SCALE.fullmatch(option.name)
+        for value in option.values
+    ]
+    counts += _SCALE_OPTION.findall(" ".join(command))
+    return bool(_SCALE.fullmatch(name)) or f"{{{name}}}" in counts
+
+
+def scaling(
+    settings: Sequence[Setting], rates: Sequence[float], reference_rate: float
+) -> list[Scaling]:
+    def others(setting: Setting) -> dict[str, str]:
+        return {k: v for k, v in setting.values.items() if k not in setting.scale}
+
+    sizes = [math.prod(setting.scale.values()) for setting in settings]
+    found = []
+    for setting, size, rate in zip(settings, sizes, rates, strict=True):
+        alike = [i for i, other in enumerate(settings) if others(other) == others(setting)]
+        base = min(alike, key=sizes.__getitem__)
+        efficiency = rate / rates[base] * sizes[base] / size if len(alike) > 1 else None
+        found.append(Scaling(rate / reference_rate, efficiency))
+    return found

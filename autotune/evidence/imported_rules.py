@@ -1,0 +1,67 @@
+"""The rules that a sweep made by hand suggests. None has evidence until `verify` has run."""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Sequence
+
+from autotune.core.cell import Cell
+from autotune.core.comparison import Comparisons
+from autotune.core.config import Config
+from autotune.core.errors import InputError, plural
+from autotune.core.library import LIBRARIES
+from autotune.core.measurement import Measurement, Pair, Status
+from autotune.evidence.ranges import SizeGrid
+from autotune.profile.model import Rule
+from autotune.profile.targets import target_for
+
+
+def suggest_rules(
+    measurements: Sequence[Measurement],
+    died: set[tuple[str, Config]],
+    backend: str,
+    margin: float,
+) -> tuple[tuple[Rule, ...], list[str]]:
+    """Rules and notes. `died` has the collectives and configurations of runs that failed."""
+    if not any(m.config for m in measurements):
+        return (), []
+    banned = died | {(m.cell.collective, m.config) for m in measurements if m.status.is_fault}
+    log_ratios: dict[Pair, list[float]] = defaultdict(list)
+    for c in Comparisons().add(m for m in measurements if m.status is Status.OK).candidates:
+        log_ratios[c.cell, c.config].append(c.log_ratio)
+    grid = SizeGrid(m.cell for m in measurements)
+    choices: dict[Cell, Config] = {}
+    refused: dict[tuple[str, Config], str] = {}
+    for cell, config in sorted(log_ratios, key=lambda pair: statistics.fmean(log_ratios[pair])):
+        logs = log_ratios[cell, config]
+        if cell in choices or -statistics.fmean(logs) < math.log1p(margin) or max(logs) >= 0:
+            continue
+        if (cell.collective, config) in banned:
+            refused[cell.collective, config] = "a run of it failed or gave wrong data."
+        elif obstacle := _obstacle(grid.rule([cell], config), backend):
+            refused[cell.collective, config] = obstacle
+        else:
+            choices[cell] = config
+    notes = [_refusals_note(refused)] if refused else []
+    if not log_ratios:
+        notes.append(
+            "No size has both a default and another configuration, so nothing could be compared. "
+            "Add a log of the default, or label one as FILE=default."
+        )
+    return grid.rules(choices), notes
+
+
+def _obstacle(rule: Rule, backend: str) -> str:
+    try:
+        if backend in LIBRARIES:
+            target_for(backend).check(rule)
+    except InputError as error:
+        return str(error).split(". ")[0].rstrip(".") + "."
+    return ""
+
+
+def _refusals_note(refused: dict[tuple[str, Config], str]) -> str:
+    (collective, config), reason = next(iter(refused.items()))
+    count = len(refused) - 1
+    more = f" The same goes for {plural(count, 'other configuration')}." if count else ""
+    return f"{config} was faster for {collective}, but got no rule: {reason}{more}"

@@ -1,0 +1,1 @@
+"""Examine a machine: bench, import, diagnose and diff."""

@@ -1,0 +1,154 @@
+"""Sizes at which the time leaves the course that the other sizes set."""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from autotune.core.errors import plural
+from autotune.core.units import format_size, format_time_us
+from autotune.health.diagnosis.curves import Curve
+from autotune.health.diagnosis.setting import Setting
+from autotune.health.diagnosis.wording import first_lines, first_names
+from autotune.health.findings import Finding
+
+# Times the expected time: where bandwidth falls too, and where it does not.
+_STEP, _STEP_WITHOUT_FALL = 1.75, 3.0
+# Among rough times a step has to be this many of their usual bends, up to a limit.
+_BENDS, _STEP_WHEN_ROUGH, _BENDS_NEEDED = 4, 2.5, 6
+_SLOWER_THAN_LARGER = 2.0
+_SAG = 2.0
+_LEAST_LOSS_US = 5.0
+# Buffers of this size start to outgrow a core's cache, and memory is up to this much slower.
+_CACHE_BYTES, _CACHE_STEP = 2**18, 5.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cliff:
+    bytes: int
+    beside_bytes: int
+    """The size that shows what the time should have been."""
+    factor: float
+
+
+def cliff_findings(curves: Sequence[Curve], setting: Setting) -> Iterator[Finding]:
+    alarms: dict[str, list[tuple[Curve, Cliff]]] = defaultdict(list)
+    cached = []
+    for curve in curves:
+        if setting.is_oversubscribed(curve.scale):
+            continue
+        cliffs = cliffs_in(curve.median_us)
+        is_repeated = cliffs and curve.fastest_us != curve.median_us
+        confirmed = cliffs_in(curve.fastest_us) if is_repeated else cliffs
+        for cliff in (cliffs[size] for size in cliffs if size in confirmed):
+            if _is_cache(curve, cliff, setting):
+                cached.append((curve, cliff))
+            else:
+                alarms[curve.collective].append((curve, cliff))
+    names_logs = len({curve.series for curve in curves}) < len(curves)
+    for collective, found in alarms.items():
+        found.sort(key=lambda entry: -entry[1].factor)
+        worst = found[0][1]
+        count = "a cliff" if len(found) == 1 else f"{plural(len(found), 'cliff')}, the worst"
+        yield Finding(
+            kind="cliff",
+            message=f"{collective} has {count} at {format_size(worst.bytes)}, where it takes "
+            f"{worst.factor:.1f} times as long as the other sizes suggest.",
+            evidence=first_lines([_line(*entry, names_logs) for entry in found]),
+            advice="The library may switch algorithm or protocol at a bad size. Try: autotune "
+            f"tune --collectives {collective} --sizes {max(worst.bytes // 4, 4)}:{worst.bytes}:2. "
+            "If no setting helps, look for congestion or a lack of memory.",
+            details={"collective": collective, "bytes": worst.bytes, "cases": _cases(found)},
+        )
+    if cached:
+        yield Finding(
+            kind="cache",
+            message=f"Inside a node, {first_names(curve.collective for curve, _ in cached)} "
+            "lost bandwidth at large sizes, as is usual once buffers outgrow the CPU's caches.",
+            evidence=first_lines([_line(*entry, False) for entry in cached]),
+            advice="A segmented algorithm may soften it, and `autotune tune` tries those.",
+            is_alarm=False,
+            details={"cases": _cases(cached)},
+        )
+
+
+def cliffs_in(times_us: Mapping[int, float]) -> dict[int, Cliff]:
+    """At most one for each size. `times_us` is in order of size."""
+    found = {
+        cliff.bytes: cliff
+        for cliff in (*_peaks(times_us), *_steps(times_us))
+        if times_us[cliff.bytes] * (1 - 1 / cliff.factor) >= _LEAST_LOSS_US
+    }
+    return found or {cliff.bytes: cliff for cliff in _sag(times_us)}
+
+
+def _steps(times_us: Mapping[int, float]) -> Iterator[Cliff]:
+    """A healthy time grows as its neighbours' do, and never faster than the size."""
+    steps = list(pairwise(times_us))
+    powers = [math.log(times_us[b] / times_us[a]) / math.log1p((b - a) / a) for a, b in steps]
+    least = _least_step([math.log(times_us[b] / times_us[a]) for a, b in steps])
+    for index, (small, large) in enumerate(steps):
+        before = powers[index - 1] if index else 0.0
+        after = powers[index + 1] if index + 1 < len(steps) else 1.0
+        growth = times_us[large] / times_us[small]
+        factor = growth / (large / small) ** min(max(before, after, 0.0), 1.0)
+        if factor >= (least if growth > large / small else _STEP_WITHOUT_FALL):
+            yield Cliff(bytes=large, beside_bytes=small, factor=factor)
+
+
+def _least_step(log_growths: Sequence[float]) -> float:
+    bends = [abs(after - before) for before, after in pairwise(log_growths)]
+    if len(bends) < _BENDS_NEEDED:
+        return _STEP
+    return max(_STEP, math.exp(min(_BENDS * statistics.median(bends), math.log(_STEP_WHEN_ROUGH))))
+
+
+def _peaks(times_us: Mapping[int, float]) -> Iterator[Cliff]:
+    """A message that would be faster if padded. The first size often pays for warming up."""
+    for small, large in pairwise(list(times_us)[1:]):
+        if (factor := times_us[small] / times_us[large]) >= _SLOWER_THAN_LARGER:
+            yield Cliff(bytes=small, beside_bytes=large, factor=factor)
+
+
+def _sag(times_us: Mapping[int, float]) -> Iterator[Cliff]:
+    """Bandwidth that is lost over several sizes, none of them a step."""
+    rates = {size: size / time_us for size, time_us in times_us.items()}
+    best, last = max(rates, key=rates.__getitem__), max(rates)
+    factor = rates[best] / rates[last]
+    if factor >= _SAG and times_us[last] * (1 - 1 / factor) >= _LEAST_LOSS_US:
+        yield Cliff(bytes=last, beside_bytes=best, factor=factor)
+
+
+def _is_cache(curve: Curve, cliff: Cliff, setting: Setting) -> bool:
+    return (
+        setting.in_host_memory
+        and curve.scale.nodes == 1
+        and cliff.bytes >= max(_CACHE_BYTES, cliff.beside_bytes)
+        and cliff.factor < _CACHE_STEP
+    )
+
+
+def _line(curve: Curve, cliff: Cliff, names_logs: bool) -> str:
+    here, beside = (
+        f"{format_time_us(curve.median_us[size])} at {format_size(size)}"
+        for size in (cliff.bytes, cliff.beside_bytes)
+    )
+    logs = f" ({first_names(curve.sources, 1)})" if names_logs and curve.sources else ""
+    return f"{curve}: {here}, against {beside}{logs}."
+
+
+def _cases(found: Sequence[tuple[Curve, Cliff]]) -> list[dict[str, object]]:
+    return [
+        curve.place()
+        | {
+            "bytes": cliff.bytes,
+            "time_us": curve.median_us[cliff.bytes],
+            "beside_bytes": cliff.beside_bytes,
+            "beside_us": curve.median_us[cliff.beside_bytes],
+            "factor": cliff.factor,
+            "sources": list(curve.sources),
+        }
+        for curve, cliff in found
+    ]

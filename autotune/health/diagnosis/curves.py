@@ -1,0 +1,92 @@
+"""The default's time over size, which is what most findings are read from."""
+
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from autotune.core.cell import Cell, Scale
+from autotune.core.measurement import Measurement, Status
+from autotune.runs.folder import Record
+
+Series = tuple[str, int, int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Curve:
+    """One collective at one scale. Both mappings go from bytes to time, in order of size."""
+
+    collective: str
+    scale: Scale
+    median_us: Mapping[int, float]
+    fastest_us: Mapping[int, float]
+    """Of all launches. Other jobs only add time, so an alarm has to show here too."""
+    hosts: tuple[str, ...] = ()
+    sources: tuple[str, ...] = ()
+
+    @property
+    def series(self) -> Series:
+        return self.collective, self.scale.nodes, self.scale.ranks
+
+    def cell(self, size: int) -> Cell:
+        return Cell(
+            collective=self.collective, nodes=self.scale.nodes, ranks=self.scale.ranks, bytes=size
+        )
+
+    def place(self) -> dict[str, Any]:
+        return {
+            "collective": self.collective,
+            "nodes": self.scale.nodes,
+            "ranks": self.scale.ranks,
+        }
+
+    def __str__(self) -> str:
+        return f"{self.collective}, {self.scale}"
+
+
+def default_timings(measurements: Iterable[Measurement]) -> list[Measurement]:
+    """The default's times. Where logs were all labelled, the commonest label stands in for it."""
+    timed = [m for m in measurements if m.status is Status.OK and m.time_us and m.cell.bytes]
+    if defaults := [m for m in timed if not m.config and not m.env]:
+        return defaults
+    labels = Counter((m.config, m.env) for m in timed if m.source)
+    commonest = max(labels, key=labels.__getitem__, default=None)
+    return [m for m in timed if (m.config, m.env) == commonest]
+
+
+def pooled_curves(timings: Iterable[Measurement]) -> list[Curve]:
+    """One curve for each collective and scale, whichever hosts it ran on."""
+    groups: dict[Series, list[Measurement]] = defaultdict(list)
+    for m in timings:
+        groups[m.cell.series].append(m)
+    return [_curve(groups[series], ()) for series in sorted(groups)]
+
+
+def curves_by_hosts(record: Record, timings: Iterable[Measurement]) -> list[Curve]:
+    """One curve for each set of hosts too. A log that names no hosts is a set of its own."""
+    hosts = {source.name: tuple(sorted(set(source.hosts))) for source in record.sources}
+    groups: dict[tuple[Series, tuple[str, ...], str], list[Measurement]] = defaultdict(list)
+    for m in timings:
+        named = hosts.get(m.source, ())
+        groups[m.cell.series, named, "" if named else m.source].append(m)
+    return [_curve(groups[key], key[1]) for key in sorted(groups)]
+
+
+def _curve(timings: Sequence[Measurement], hosts: tuple[str, ...]) -> Curve:
+    times: dict[int, list[float]] = defaultdict(list)
+    for m in sorted(timings, key=lambda m: m.cell.bytes):
+        times[m.cell.bytes].append(m.time_us or 0.0)
+    return Curve(
+        collective=timings[0].cell.collective,
+        scale=timings[0].cell.scale,
+        median_us={size: statistics.median(each) for size, each in times.items()},
+        fastest_us={size: min(each) for size, each in times.items()},
+        hosts=hosts,
+        sources=tuple(dict.fromkeys(m.source for m in timings if m.source)),
+    )
+
+
+def widest(curves: Iterable[Curve]) -> list[Curve]:
+    """Each collective's curve at its largest scale."""
+    return list({c.collective: c for c in sorted(curves, key=lambda c: c.series)}.values())

@@ -1,0 +1,143 @@
+"""The bandwidth that was reached, and the sizes that latency and bandwidth each govern."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from autotune.core.bandwidth import algorithm_gbs, bus_factor, bus_gbs, format_gbs
+from autotune.core.cell import Cell
+from autotune.core.units import format_size, format_time_us
+from autotune.health.diagnosis.curves import Curve, widest
+from autotune.health.diagnosis.setting import Setting
+from autotune.health.findings import Finding
+
+# One term governs a size where it is this many times the other.
+_GOVERNS = 4
+_LEAST_SIZES = 4
+# The sizes tried for the knee, where the two terms are equal.
+_KNEES, _KNEE_REACH = 1500, 100
+_POOR_FIT = 0.25
+_LOW_LINK_SHARE = 0.5
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fit:
+    """time = latency + bytes / bandwidth. What the sizes could not show is None."""
+
+    latency_us: float | None
+    algorithm_gbs: float | None
+    latency_bound_to_bytes: int | None
+    bandwidth_bound_from_bytes: int | None
+    error: float
+    """The median distance of the times from the fit, as a share of them."""
+
+
+def link_share(cell: Cell, time_us: float, link_gbps: float | None) -> float | None:
+    """The least traffic that the call puts on a node's link, as a share of the link's rate."""
+    if not link_gbps or cell.nodes == 1:
+        return None
+    senders = cell.ranks / cell.nodes if cell.collective == "alltoall" else 1
+    crossing = senders * bus_factor(cell.collective, cell.nodes)
+    return 8 * crossing * algorithm_gbs(cell, time_us) / link_gbps
+
+
+def fit(curve: Curve) -> Fit | None:
+    if len(curve.median_us) < _LEAST_SIZES:
+        return None
+    sizes = np.array(list(curve.median_us), dtype=float)
+    times_us = np.array(list(curve.median_us.values()))
+    # Least absolute log errors: every size counts alike, and a few odd ones do not bend the fit.
+    knees = np.geomspace(sizes[0] / _KNEE_REACH, sizes[-1] * _KNEE_REACH, _KNEES)
+    levels = np.log(times_us / (1 + sizes / knees[:, None]))
+    errors = np.abs(levels - np.median(levels, axis=1, keepdims=True))
+    best = errors.sum(axis=1).argmin()
+    latency_us = float(np.exp(np.median(levels[best])))
+    us_per_byte = latency_us / float(knees[best])
+    small = [size for size in curve.median_us if latency_us >= _GOVERNS * us_per_byte * size]
+    large = [size for size in curve.median_us if us_per_byte * size >= _GOVERNS * latency_us]
+    return Fit(
+        latency_us=latency_us if len(large) < len(sizes) else None,
+        algorithm_gbs=1e-3 / us_per_byte if len(small) < len(sizes) else None,
+        latency_bound_to_bytes=max(small, default=None),
+        bandwidth_bound_from_bytes=min(large, default=None),
+        error=float(np.expm1(np.median(errors[best]))),
+    )
+
+
+def rate_findings(curves: Sequence[Curve], setting: Setting) -> Iterator[Finding]:
+    if curves:
+        yield _bandwidth(curves, setting)
+    fits = {curve.series: found for curve in curves if (found := fit(curve))}
+    if fitted := [curve for curve in curves if curve.series in fits]:
+        yield Finding(
+            kind="regimes",
+            message="What limits each size, from a fit of latency and bandwidth:",
+            evidence="\n".join(f"{c}: {_ranges(c, fits[c.series])}." for c in widest(fitted)),
+            advice="Merge latency-bound messages into fewer, larger ones. Tuning usually has most "
+            "to gain in the middle range.",
+            is_alarm=False,
+            details={"cases": [c.place() | asdict(fits[c.series]) for c in fitted]},
+        )
+
+
+def _peak(curve: Curve, setting: Setting) -> dict[str, Any]:
+    size = max(curve.median_us, key=lambda size: size / curve.median_us[size])
+    cell, time_us = curve.cell(size), curve.median_us[size]
+    return asdict(cell) | {
+        "algorithm_gbs": algorithm_gbs(cell, time_us),
+        "bus_gbs": bus_gbs(cell, time_us),
+        "link_share": link_share(cell, time_us, setting.link_gbps),
+    }
+
+
+def _bandwidth(curves: Sequence[Curve], setting: Setting) -> Finding:
+    peaks = {curve.series: _peak(curve, setting) for curve in curves}
+    lines, shares = [], []
+    for curve in widest(curves):
+        peak = peaks[curve.series]
+        line = (
+            f"{curve}: bus {format_gbs(peak['bus_gbs'])}, algorithm "
+            f"{format_gbs(peak['algorithm_gbs'])}, at {format_size(peak['bytes'])}"
+        )
+        if (share := peak["link_share"]) is not None:
+            shares.append(share)
+            line += f"; {share:.0%} of the {setting.link_gbps:g} Gb/s link"
+        lines.append(f"{line}.")
+    advice = ""
+    if shares and max(shares) > 1:
+        advice = "Over 100% means more ports than --link-gbps counts, or switches that reduce."
+    elif shares and max(shares) < _LOW_LINK_SHARE:
+        advice = (
+            "No collective fills half the link. Measure larger sizes, and check with "
+            "`autotune doctor` that RDMA and every port are in use."
+        )
+    elif not shares and not setting.is_loopback and any(c.scale.nodes > 1 for c in curves):
+        advice = "Give `autotune diagnose` a node's --link-gbps to see the share of it in use."
+    best = max(peaks.values(), key=lambda peak: peak["bus_gbs"])
+    return Finding(
+        kind="bandwidth",
+        message=f"Bus bandwidth peaks at {format_gbs(best['bus_gbs'])}, in {best['collective']} "
+        f"on {best['ranks']:,} ranks. At the largest scale:",
+        evidence="\n".join(lines),
+        advice=advice,
+        is_alarm=False,
+        details={"link_gbps": setting.link_gbps, "cases": list(peaks.values())},
+    )
+
+
+def _ranges(curve: Curve, found: Fit) -> str:
+    low, high = found.latency_bound_to_bytes, found.bandwidth_bound_from_bytes
+    middle = [s for s in curve.median_us if s > (low or 0) and (high is None or s < high)]
+    parts = []
+    if low and found.latency_us:
+        parts.append(f"latency ({format_time_us(found.latency_us)}) up to {format_size(low)}")
+    if middle:
+        ends = dict.fromkeys(map(format_size, (middle[0], middle[-1])))
+        parts.append(f"the middle range {'from' if len(ends) > 1 else 'at'} {' to '.join(ends)}")
+    if high and found.algorithm_gbs:
+        rate = found.algorithm_gbs * bus_factor(curve.collective, curve.scale.ranks)
+        parts.append(f"bandwidth (bus {format_gbs(rate)}) from {format_size(high)}")
+    rough = f"; a rough fit, off by {found.error:.0%}" * (found.error > _POOR_FIT)
+    return ", ".join(parts) + rough

@@ -1,0 +1,111 @@
+"""Whether the default's times differ between two runs by more than their launches do."""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from itertools import pairwise
+
+from scipy import special
+
+from autotune.core.cell import Cell
+from autotune.core.measurement import Measurement
+from autotune.evidence.across_launches import CLEARLY_SLOWER
+from autotune.evidence.noise import fit_noise, shared_luck
+
+# The chance that noise alone shows a regression, shared out among the cells.
+_FALSE_ALARM = 0.005
+_LEAST_LAUNCHES = 2
+_WIDEST_LOG = 5.0
+LogTimes = dict[int, float]
+"""By launch."""
+
+
+class Trend(StrEnum):
+    SLOWER = "slower"
+    FASTER = "faster"
+    WITHIN_NOISE = "within_noise"
+    TOO_LITTLE = "too_little"
+
+
+@dataclass(frozen=True, kw_only=True)
+class TimeChange:
+    cell: Cell
+    trend: Trend
+    before_us: float
+    after_us: float
+    launches: tuple[int, int]
+    reach: float | None = None
+    """The factor between the two times that the spread of launches could explain."""
+
+    @property
+    def ratio(self) -> float:
+        return self.after_us / self.before_us
+
+
+def default_times(measurements: Iterable[Measurement]) -> dict[Cell, LogTimes]:
+    """One figure for each launch, since calls within a launch share its luck."""
+    logs: dict[Cell, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for m in measurements:
+        if m.time_us and not m.config and not m.env:
+            logs[m.cell][m.launch].append(math.log(m.time_us))
+    return {
+        cell: {launch: statistics.fmean(values) for launch, values in by_launch.items()}
+        for cell, by_launch in logs.items()
+    }
+
+
+def time_changes(
+    before: Mapping[Cell, LogTimes], after: Mapping[Cell, LogTimes]
+) -> list[TimeChange]:
+    shared = sorted(before.keys() & after.keys())
+    quantile = 1 - _FALSE_ALARM / max(len(shared), 1)
+    changes = []
+    for scale in {cell.scale for cell in shared}:
+        cells = [cell for cell in shared if cell.scale == scale]
+        runs = [_Spread([times[cell] for cell in cells]) for times in (before, after)]
+        changes += [_change(cell, [before[cell], after[cell]], runs, quantile) for cell in cells]
+    return sorted(changes, key=lambda change: change.cell)
+
+
+class _Spread:
+    """How one run's cells of one scale vary between launches."""
+
+    def __init__(self, cells: Sequence[LogTimes]) -> None:
+        self._noise = fit_noise([list(cell.values()) for cell in cells])
+        # Cells that move together teach no more about the spread than their launches do.
+        together = shared_luck(list(pairwise(cells)))
+        self._freedom = self._noise.total_freedom / (1 + (len(cells) - 1) * together)
+
+    def variance_of_mean(self, cell: LogTimes) -> float:
+        return self._noise.moderated(list(cell.values()), self._noise.variance) / len(cell)
+
+    def freedom(self, cell: LogTimes) -> float:
+        own = len(cell) - 1
+        return max(min(self._noise.weight + own, self._freedom), own)
+
+
+def _change(
+    cell: Cell, times: Sequence[LogTimes], runs: Sequence[_Spread], quantile: float
+) -> TimeChange:
+    before_us, after_us = (math.exp(statistics.fmean(logs.values())) for logs in times)
+    trend, reach = Trend.TOO_LITTLE, None
+    if min(map(len, times)) >= _LEAST_LAUNCHES:
+        parts = [(r.variance_of_mean(t), r.freedom(t)) for r, t in zip(runs, times, strict=True)]
+        variance = sum(part for part, _ in parts)
+        freedom = variance**2 / sum(part**2 / own for part, own in parts)  # Welch's.
+        width = special.stdtrit(freedom, quantile) * math.sqrt(variance)
+        reach = max(math.exp(min(width, _WIDEST_LOG)), CLEARLY_SLOWER)
+        trend = Trend.WITHIN_NOISE
+        if max(after_us / before_us, before_us / after_us) > reach:
+            trend = Trend.SLOWER if after_us > before_us else Trend.FASTER
+    return TimeChange(
+        cell=cell,
+        trend=trend,
+        before_us=before_us,
+        after_us=after_us,
+        launches=(len(times[0]), len(times[1])),
+        reach=reach,
+    )

@@ -1,0 +1,218 @@
+"""From other benchmarks' logs to a run folder."""
+
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from autotune.core.errors import InputError, plural
+from autotune.core.library import library_in
+from autotune.core.measurement import Measurement, Pair
+from autotune.core.spec import Spec
+from autotune.core.system import System
+from autotune.evidence.imported_rules import suggest_rules
+from autotune.importers.model import BenchmarkRun, Hints
+from autotune.importers.registry import read_file
+from autotune.profile.document import save_profile
+from autotune.profile.model import Profile
+from autotune.runs import journal
+from autotune.runs.folder import Record, RunFolder, Source
+
+_LABELS = ("imported",)
+_MOST_LINES = 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class Imported:
+    record: Record
+    runs: Mapping[str, BenchmarkRun]
+    """By the name of their source."""
+    profile: Profile
+    warnings: Sequence[str]
+
+
+def import_files(files: Mapping[Path, Hints], out: Path, library: str | None = None) -> Imported:
+    """Write what can be read. It is an error only if that is nothing."""
+    folder = RunFolder(out)
+    _check_is_free(folder)
+    found, refusals = _read_all(files)
+    if not found:
+        raise InputError(_nothing_imported(refusals))
+    runs, sources = _name(found)
+    measurements = _number(runs)
+    system = _system(list(runs.values()), out, library)
+    margin = Spec().margin
+    died = {(run.collective or "", run.config) for run in runs.values() if run.failure}
+    rules, rule_notes = suggest_rules(measurements, died, system.backend, margin)
+    warnings = [
+        *(f"Not imported: {refusal}" for refusal in refusals),
+        *_run_notes(runs),
+        *_system_notes(runs.values(), system, bool(rules)),
+        *rule_notes,
+    ]
+    record = Record(
+        started=datetime.now(UTC).isoformat(timespec="seconds"),
+        kind="import",
+        spec={"margin": margin},
+        system=system,
+        notes=_shortened([_as_text(warning) for warning in warnings]),
+        finished=True,
+        launches=max((m.launch for m in measurements), default=0),
+        cells=sorted({m.cell for m in measurements}),
+        sources=sources,
+    )
+    profile = Profile(
+        backend=system.backend, rules=rules, fingerprint=system.fingerprint, labels=_LABELS
+    )
+    with folder.locked():
+        _check_is_free(folder)
+        try:
+            journal.append(folder.journal_path, measurements)
+            profile = save_profile(profile, folder.profile_path)
+            folder.write_record(record)
+        except BaseException:  # Half an import would stand in the way of the next try.
+            folder.journal_path.unlink(missing_ok=True)
+            folder.profile_path.unlink(missing_ok=True)
+            raise
+    return Imported(record=record, runs=runs, profile=profile, warnings=warnings)
+
+
+def _check_is_free(folder: RunFolder) -> None:
+    if folder.has_run():
+        raise InputError(
+            f"{folder.path} holds a run, and is never overwritten. Choose another --out."
+        )
+    folder.check_is_free()
+
+
+def _read_all(files: Mapping[Path, Hints]) -> tuple[list[tuple[Path, BenchmarkRun]], list[str]]:
+    found: list[tuple[Path, BenchmarkRun]] = []
+    refusals: list[str] = []
+    first: dict[str, tuple[str, Path]] = {}
+    for path, hints in files.items():
+        for run in read_file(path, hints):
+            if isinstance(run, InputError):
+                refusals.append(str(run))
+            elif clash := _clash(run, path, first):
+                refusals.append(f"{clash} Import it with an --out of its own.")
+            else:
+                found.append((path, run))
+    return found, refusals
+
+
+def _clash(run: BenchmarkRun, path: Path, first: dict[str, tuple[str, Path]]) -> str:
+    """Times of two libraries or systems would pass for repeats of one measurement."""
+    own = {"library": _family(run.library), "system": run.system} if run.measurements else {}
+    for key, value in own.items():
+        other, source = first.get(key, (value, path))
+        if value and value.casefold() != other.casefold():
+            return f"{path} is of {value}, but {source} is of {other}."
+    for key, value in own.items():
+        if value:
+            first.setdefault(key, (value, path))
+    return ""
+
+
+def _family(library: str) -> str:
+    return re.sub(r"[-\s]*v?\d.*", "", library.lower()) or library
+
+
+def _nothing_imported(refusals: Sequence[str]) -> str:
+    if len(refusals) == 1:
+        return refusals[0]
+    return "\n  ".join(["nothing could be imported.", *_shortened(refusals)])
+
+
+def _shortened(lines: Sequence[str]) -> list[str]:
+    more = len(lines) - _MOST_LINES
+    return [*lines[:_MOST_LINES], *[f"And {more:,} more."] * (more > 0)]
+
+
+def _name(
+    found: Sequence[tuple[Path, BenchmarkRun]],
+) -> tuple[dict[str, BenchmarkRun], list[Source]]:
+    """By the file's name, with its folders or its test where that is needed to tell them apart."""
+    tests = Counter(path for path, _ in found)
+    namesakes = Counter(path.name for path in tests)
+    root = os.path.commonpath([os.path.abspath(path.parent) for path in tests])
+    runs: dict[str, BenchmarkRun] = {}
+    sources, seen = [], Counter[str]()
+    for path, run in found:
+        file = _as_text(os.path.relpath(path, root) if namesakes[path.name] > 1 else path.name)
+        name = stem = f"{file}: {run.collective or 'test'}" if tests[path] > 1 else file
+        while name in runs:
+            seen[stem] += 1
+            name = f"{stem} ({seen[stem] + 1})"
+        runs[name] = run
+        sources.append(
+            Source(
+                name=name,
+                file=file,
+                collective=run.collective,
+                hosts=run.hosts,
+                ranks=run.ranks,
+                failure=run.failure,
+            )
+        )
+    return runs, sources
+
+
+def _as_text(name: str) -> str:
+    """A file's name need not be UTF-8, which JSON must be."""
+    return name.encode(errors="replace").decode()
+
+
+def _number(runs: Mapping[str, BenchmarkRun]) -> list[Measurement]:
+    """The n-th time of a configuration is compared with the n-th of the default."""
+    repeats = Counter[Pair]()
+    for name, run in runs.items():
+        for m in run.measurements:
+            repeats[m.cell, m.config] += 1
+            m.launch, m.source = repeats[m.cell, m.config], name
+    return [m for run in runs.values() for m in run.measurements]
+
+
+def _system(runs: Sequence[BenchmarkRun], out: Path, library: str | None) -> System:
+    timed = [run for run in runs if run.measurements] or runs
+    libraries = {run.library for run in timed}
+    library = library or (libraries.pop() if len(libraries) == 1 else _family(timed[0].library))
+    devices = sorted({run.device for run in runs if run.device})
+    return System(
+        name=next((run.system for run in runs if run.system), _as_text(out.resolve().name)),
+        backend=library_in(library),
+        fingerprint={"library": library},
+        labels=_LABELS,
+        metadata={"devices": ", ".join(devices)} if devices else {},
+    )
+
+
+def _run_notes(runs: Mapping[str, BenchmarkRun]) -> list[str]:
+    """Each note once, however many of a thousand logs have it."""
+    names: dict[str, list[str]] = defaultdict(list)
+    for name, run in runs.items():
+        for note in run.notes:
+            names[note].append(name)
+    return [
+        f"{first}{f' (and {len(others):,} more)' if others else ''}: {note}"
+        for note, (first, *others) in names.items()
+    ]
+
+
+def _system_notes(runs: Iterable[BenchmarkRun], system: System, has_rules: bool) -> list[str]:
+    timed, notes = [run for run in runs if run.measurements], []
+    versions = {run.library for run in timed if run.library != _family(run.library)}
+    for noun, names in (("version", versions), ("GPU model", {r.device for r in timed} - {""})):
+        if len(names) > 1:
+            notes.append(
+                f"The logs are of {plural(len(names), noun)} ({', '.join(sorted(names))}), "
+                "so differences between them may be due to that."
+            )
+    if has_rules and system.fingerprint["library"] == "mpi":
+        notes.append(
+            "The logs do not name their MPI, so the rules can be read but not deployed. "
+            "Give --library openmpi or --library mpich."
+        )
+    return notes

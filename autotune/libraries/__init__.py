@@ -1,0 +1,1 @@
+"""One folder for each library. Generic code reaches them only through `core.library`."""

@@ -1,0 +1,5 @@
+"""MPICH."""
+
+from autotune.core.library import Traits
+
+TRAITS = Traits(title="MPICH")

@@ -1,0 +1,265 @@
+"""What the NCCL plugin recorded on each rank: which rules it loaded, and which of them fired."""
+
+import json
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from autotune.core.cell import MAX_RANKS
+from autotune.core.config import Config
+from autotune.core.errors import InputError, plural
+from autotune.core.files import read_text
+from autotune.core.units import MAX_BYTES
+from autotune.libraries.nccl.rules import rules_hash
+from autotune.profile.model import Profile, Rule, in_order
+from autotune.profile.targets import target_of
+
+_RECORDS = "*.audit.jsonl"
+_MAX_RECORD_BYTES = 64 * 2**20
+_MAX_LISTED = 8
+
+Shape = tuple[int, int]
+"""A communicator's nodes and ranks."""
+
+
+@dataclass(kw_only=True)
+class Process:
+    """One rank's record."""
+
+    host: str
+    pid: int
+    rank: int | None
+    world: int | None
+    """The launcher's count of ranks. It and `rank` are None where no launcher gave them."""
+    hashes: set[str] = field(default_factory=set)
+    site_tuners: set[str] = field(default_factory=set)
+    errors: list[str] = field(default_factory=list)
+    communicators: Counter[Shape] = field(default_factory=Counter)
+    unfinished: int = 0
+    """Communicators whose calls were never written, as when the job is killed."""
+    calls: int = 0
+    hits: Counter[Rule] = field(default_factory=Counter)
+    not_offered: Counter[Rule] = field(default_factory=Counter)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RuleUse:
+    """Calls in a rule's range, summed over all ranks."""
+
+    rule: Rule
+    hits: int
+    not_offered: int
+    """Calls that kept the default because NCCL did not offer the rule's choice."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Audit:
+    processes: list[Process]
+    rules: list[RuleUse]
+    problems: list[str]
+    """Why it cannot be said that all ranks loaded the same rules. Empty if they did."""
+    notes: list[str]
+
+    @property
+    def hashes(self) -> list[str]:
+        return sorted({value for process in self.processes for value in process.hashes})
+
+    @property
+    def hosts(self) -> list[str]:
+        return sorted({process.host for process in self.processes})
+
+    @property
+    def calls(self) -> int:
+        return sum(process.calls for process in self.processes)
+
+    @property
+    def hits(self) -> int:
+        return sum(use.hits for use in self.rules)
+
+
+def read_audit(folder: str | os.PathLike[str], profile: Profile | None = None) -> Audit:
+    """Judge the records of one job, and if `profile` is given, hold them against its rules."""
+    if not os.path.isdir(folder):
+        raise InputError(f"{folder} is no folder. Give the one from `autotune run --audit DIR`.")
+    if profile and profile.backend != "nccl":
+        raise InputError(f"an audit is of NCCL's rules, but the profile is for {profile.backend}.")
+    processes = [p for path in sorted(Path(folder).glob(_RECORDS)) if (p := _read_process(path))]
+    problems = [*_failures(processes), *_disagreements(processes), *_absences(processes)]
+    if profile:
+        problems += _other_rules(processes, profile)
+    if not processes:
+        problems.append(
+            f"no rank wrote a record to {folder}, so none loaded the plugin. The job needs NCCL "
+            "2.22 or later, several ranks and a profile with rules; NCCL_DEBUG=INFO shows more."
+        )
+    return Audit(
+        processes=processes,
+        rules=_uses(processes, profile),
+        problems=problems,
+        notes=list(_notes(processes)),
+    )
+
+
+def _read_process(path: Path) -> Process | None:
+    lines = read_text(path, "audit record", _MAX_RECORD_BYTES).split("\n")
+    process = None
+    for number, line in enumerate(lines, start=1):
+        if not line.strip():
+            continue
+        try:
+            event = json.loads(line)
+            process = process or Process(
+                host=str(event["host"]),
+                pid=_count(event["pid"]),
+                rank=None if event["rank"] == -1 else _count(event["rank"], MAX_RANKS),
+                world=None if event["world"] == -1 else _count(event["world"], MAX_RANKS),
+            )
+            _add_event(process, event)
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
+            # A rank that is killed as it writes leaves half a line.
+            if number < len(lines) or not isinstance(error, json.JSONDecodeError):
+                raise InputError(
+                    f"{path}, line {number}: not a record of the plugin's. "
+                    "Run the job again with an empty audit folder."
+                ) from None
+    return process
+
+
+def _count(value: Any, most: int = MAX_BYTES) -> int:
+    if type(value) is not int or not 0 <= value <= most:
+        raise ValueError(value)
+    return value
+
+
+def _add_event(process: Process, event: dict[str, Any]) -> None:
+    shape = _count(event["nodes"], MAX_RANKS), _count(event["ranks"], MAX_RANKS)
+    if event["event"] == "end":
+        process.unfinished -= 1
+        process.calls += _count(event["calls"])
+        for entry in event["rules"]:
+            rule = _rule(entry, shape)
+            process.hits[rule] += _count(entry["hits"])
+            process.not_offered[rule] += _count(entry["not_offered"])
+        return
+    process.communicators[shape] += 1
+    if event["event"] == "failure":
+        process.errors.append(str(event["error"]))
+    else:
+        process.unfinished += 1
+        process.hashes.add(str(event["hash"]))
+        process.site_tuners.add(str(event["site_tuner"]) or "none")
+
+
+def _rule(entry: dict[str, Any], shape: Shape) -> Rule:
+    knobs = {knob: entry[knob] for knob in ("algorithm", "protocol", "channels")}
+    return Rule(
+        collective=str(entry["collective"]),
+        nodes=shape[0],
+        ranks=shape[1],
+        min_bytes=_count(entry["min_bytes"]),
+        max_bytes=_count(entry["max_bytes"]),
+        config=Config({knob: value for knob, value in knobs.items() if value not in ("any", 0)}),
+    )
+
+
+def _uses(processes: Sequence[Process], profile: Profile | None) -> list[RuleUse]:
+    hits: Counter[Rule] = Counter()
+    not_offered: Counter[Rule] = Counter()
+    for process in processes:
+        hits.update(process.hits)
+        not_offered.update(process.not_offered)
+    # Ranks report only the rules for their communicators' scales; the profile has the rest.
+    reported = {(rule.series, rule.min_bytes) for rule in hits}
+    others = (
+        [r for r in profile.rules if (r.series, r.min_bytes) not in reported] if profile else []
+    )
+    return [
+        RuleUse(rule=rule, hits=hits[rule], not_offered=not_offered[rule])
+        for rule in in_order([*hits, *others])
+    ]
+
+
+def _failures(processes: Sequence[Process]) -> Iterator[str]:
+    for error, group in _grouped((p.errors, p) for p in processes).items():
+        yield f"{_who(group)} failed to start: {error}"
+
+
+def _disagreements(processes: Sequence[Process]) -> Iterator[str]:
+    for what, groups in (
+        ("rules", _grouped((p.hashes, p) for p in processes)),
+        ("site tuners", _grouped((p.site_tuners, p) for p in processes)),
+    ):
+        if len(groups) > 1:
+            sides = "; ".join(f"{value} by {_who(group)}" for value, group in groups.items())
+            yield f"different {what} were loaded, which can hang a job: {sides}."
+
+
+def _absences(processes: Sequence[Process]) -> Iterator[str]:
+    communicators: Counter[Shape] = Counter()
+    for process in processes:
+        communicators.update(process.communicators)
+    world = max((process.world or 0 for process in processes), default=0)
+    largest = max((ranks for _, ranks in communicators), default=0)
+    advice = (
+        f"Records came from {_listed(sorted({process.host for process in processes}))}. Check "
+        "that every node gets the NCCL_ variables and sees the plugin and the audit folder."
+    )
+    if world >= max(largest, 1) and all(process.rank is not None for process in processes):
+        # Counting each rank's records keeps an earlier launch from standing in for this one.
+        records = Counter(process.rank for process in processes)
+        most = max(records.values())
+        if missing := [rank for rank in range(world) if records[rank] < most]:
+            launches = f" for at least one of {most} launches" if most > 1 else ""
+            yield f"{_ranks(missing)} of {world:,} left no record{launches}. {advice}"
+        return
+    # The launcher's numbers are not NCCL's, but every member of a communicator records it.
+    for (_, ranks), count in sorted(communicators.items()):
+        if absent := -count % max(ranks, 1):
+            yield f"{absent:,} of a communicator's {ranks:,} ranks left no record. {advice}"
+            return
+
+
+def _other_rules(processes: Sequence[Process], profile: Profile) -> Iterator[str]:
+    target_of(profile)  # A replayed profile's rules have not been checked yet.
+    expected = rules_hash(profile.rules)
+    for value, group in _grouped((p.hashes - {expected}, p) for p in processes).items():
+        yield (
+            f"{_who(group)} loaded rules {value}, but the profile's are {expected}. It has "
+            "changed since, or NCCL_ALGO or NCCL_PROTO ruled some of them out."
+        )
+
+
+def _notes(processes: Sequence[Process]) -> Iterator[str]:
+    if unfinished := [process for process in processes if process.unfinished > 0]:
+        yield f"calls are not counted for {_who(unfinished)}: killed, or still running."
+
+
+def _grouped(keyed: Iterable[tuple[Iterable[str], Process]]) -> dict[str, list[Process]]:
+    groups = defaultdict(list)
+    for keys, process in keyed:
+        for key in set(keys):
+            groups[key].append(process)
+    return dict(sorted(groups.items()))
+
+
+def _who(processes: Sequence[Process]) -> str:
+    ranks = sorted({process.rank for process in processes if process.rank is not None})
+    hosts = _listed(sorted({process.host for process in processes}))
+    return f"{_ranks(ranks) if ranks else plural(len(processes), 'process')} on {hosts}"
+
+
+def _ranks(ranks: Sequence[int]) -> str:
+    """Such as `ranks 0-7, 12`."""
+    present = set(ranks)
+    firsts = [rank for rank in ranks if rank - 1 not in present]
+    lasts = [rank for rank in ranks if rank + 1 not in present]
+    spans = [f"{a}-{b}" if a < b else str(a) for a, b in zip(firsts, lasts, strict=True)]
+    return f"{'rank' if len(ranks) == 1 else 'ranks'} {_listed(spans)}"
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MAX_LISTED:,} more" if len(names) > _MAX_LISTED else ""
+    return ", ".join(names[:_MAX_LISTED]) + more

@@ -1,0 +1,199 @@
+"""Rules for NCCL, as the file that our tuner plugin reads."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from autotune.core.errors import InputError, not_known
+from autotune.core.system import version_tuple
+from autotune.libraries.nccl import installed as nccl_installed
+from autotune.libraries.nccl import site as nccl_site
+from autotune.profile.launch.command_line import mentions_launcher
+from autotune.profile.model import Rule
+from autotune.profile.target import Environment, Setting, Target, check_knobs
+
+# A name's position is NCCL's id for it.
+ALGORITHMS = ("tree", "ring", "collnet_direct", "collnet_chain", "nvls", "nvls_tree", "pat")
+PROTOCOLS = ("ll", "ll128", "simple")
+RULED_COLLECTIVES = ("broadcast", "reduce", "allgather", "reduce_scatter", "allreduce")
+MAX_CHANNELS = 64
+MIN_VERSION = (2, 22)
+MAX_PLUGIN_PATH_BYTES = 254
+
+PLUGIN_FILE = "libnccl-tuner-autotune.so"
+RULES_FILE = "nccl-rules.conf"
+
+TUNER_VARIABLE = "NCCL_TUNER_PLUGIN"
+RULES_VARIABLE = "NCCL_AUTOTUNE_RULES"
+HASH_VARIABLE = "NCCL_AUTOTUNE_HASH"
+NEXT_VARIABLE = "NCCL_AUTOTUNE_NEXT"
+AUDIT_VARIABLE = "NCCL_AUTOTUNE_AUDIT"
+
+
+def plugin_path() -> Path:
+    """The plugin that was compiled with this package."""
+    path = Path(__file__).with_name("plugin") / PLUGIN_FILE
+    if not path.is_file():
+        raise InputError(
+            "autotune was installed without its NCCL plugin, which is built with a C compiler. "
+            "Install gcc or clang, then install autotune again with pip's --force-reinstall "
+            "--no-cache-dir."
+        )
+    return path
+
+
+def rejects_paths(version: tuple[int, ...]) -> bool:
+    """Whether this NCCL takes only a name for a plugin, which the loader has to find."""
+    return (2, 27) <= version < (2, 27, 5)
+
+
+def rules_file(rules: Sequence[Rule]) -> str:
+    lines = _lines(rules)
+    legend = "# collective nodes ranks min_bytes max_bytes algorithm protocol channels"
+    return f"autotune-rules 1\n{legend}\n{lines}end {_fnv1a(lines)}\n"
+
+
+def rules_hash(rules: Sequence[Rule]) -> str:
+    """What the plugin calls these rules in its log and in an audit."""
+    return _fnv1a(_lines(rules))
+
+
+def _lines(rules: Sequence[Rule]) -> str:
+    ordered = sorted(
+        rules, key=lambda r: (RULED_COLLECTIVES.index(r.collective), r.nodes, r.ranks, r.min_bytes)
+    )
+    return "".join(
+        f"{rule.collective} {rule.nodes} {rule.ranks} {rule.min_bytes} {rule.max_bytes} "
+        f"{rule.config.get('algorithm', 'any')} {rule.config.get('protocol', 'any')} "
+        f"{rule.config.get('channels', 0)}\n"
+        for rule in ordered
+    )
+
+
+def _fnv1a(text: str) -> str:
+    """A hash that takes the plugin two lines. It guards against accidents only."""
+    value = 0xCBF29CE484222325
+    for byte in text.encode():
+        value = (value ^ byte) * 0x100000001B3 & 0xFFFFFFFFFFFFFFFF
+    return f"{value:016x}"
+
+
+def site_tuner(site: Environment) -> str | None:
+    """The tuner that the site names, also where a profile has been applied already."""
+    named = site.get(TUNER_VARIABLE, "")
+    is_ours = os.path.basename(named) in (PLUGIN_FILE, "autotune")
+    return (site.get(NEXT_VARIABLE) if is_ours or not named else named) or None
+
+
+class Nccl(Target):
+    sees_nodes = True
+
+    def __init__(self, command: Sequence[str] = ()) -> None:
+        self._command = command
+
+    def for_command(self, command: Sequence[str]) -> "Nccl":
+        return Nccl(command)
+
+    def check(self, rule: Rule) -> None:
+        if rule.collective not in RULED_COLLECTIVES:
+            raise InputError(f"NCCL asks no tuner about {rule.collective}. Remove the rule.")
+        check_knobs(rule, ["algorithm", "protocol"], {"channels": MAX_CHANNELS})
+        for knob, known in (("algorithm", ALGORITHMS), ("protocol", PROTOCOLS)):
+            if knob in rule.config and rule.config[knob] not in known:
+                raise InputError(not_known(knob, rule.config[knob], known))
+
+    def files(self, rules: Sequence[Rule]) -> dict[str, bytes]:
+        return {RULES_FILE: rules_file(rules).encode(), PLUGIN_FILE: plugin_path().read_bytes()}
+
+    def settings(self, folder: Path, site: Environment) -> dict[str, str]:
+        """`folder` must hold `files` already."""
+        site = self.in_force(site)
+        settings = self._plugin_settings(folder, site) | {
+            RULES_VARIABLE: str(folder / RULES_FILE),
+            HASH_VARIABLE: (folder / RULES_FILE).read_text().split()[-1],
+        }
+        # An audit folder is repeated here so that launchers are told to forward it.
+        optional = {NEXT_VARIABLE: site_tuner(site), AUDIT_VARIABLE: site.get(AUDIT_VARIABLE)}
+        return settings | {name: value for name, value in optional.items() if value}
+
+    def _plugin_settings(self, folder: Path, site: Environment) -> dict[str, str]:
+        """Prefer a path: a forwarded LD_LIBRARY_PATH would replace a container's own."""
+        path = folder / PLUGIN_FILE
+        version = version_tuple(nccl_installed.nccl_version(self._command, site) or "")
+        if not rejects_paths(version) and len(os.fsencode(path)) <= MAX_PLUGIN_PATH_BYTES:
+            return {TUNER_VARIABLE: str(path)}
+        if re.search(r"[:;$]", str(folder)):
+            raise InputError(
+                f'NCCL has to find the plugin through LD_LIBRARY_PATH, but "{folder}" cannot be '
+                'listed there. Set AUTOTUNE_CACHE to a folder without ":", ";" or "$".'
+            )
+        listed = site.get("LD_LIBRARY_PATH")
+        others = [entry for entry in listed.split(":") if entry != str(folder)] if listed else []
+        return {TUNER_VARIABLE: PLUGIN_FILE, "LD_LIBRARY_PATH": ":".join([str(folder), *others])}
+
+    def family_of(self, name: str) -> tuple[str, ...]:
+        return nccl_site.family_of(name)
+
+    def extends(self, name: str) -> bool:
+        ours = (RULES_VARIABLE, HASH_VARIABLE, NEXT_VARIABLE)
+        return name in (TUNER_VARIABLE, "LD_LIBRARY_PATH", *ours)
+
+    def configured(self, site: Environment) -> dict[str, Setting]:
+        return nccl_site.conf_settings(site)
+
+    def overruled_by(self, rule: Rule, site: Environment) -> str | None:
+        # A rule that stays within the user's lists is kept: NCCL offers the plugin nothing else.
+        for knob, name in nccl_site.CHOICES.items():
+            wanted = rule.config.get(knob)
+            if wanted and not nccl_site.allows(site.get(name, ""), rule.collective, str(wanted)):
+                return name
+        return None
+
+    def hazards(self, rules: Sequence[Rule]) -> list[str]:
+        risky = {
+            rule.collective
+            for rule in rules
+            if rule.collective in ("allreduce", "reduce_scatter")
+            and rule.config.get("algorithm") == "ring"
+            and rule.ranks > 8
+        }
+        if not risky:
+            return []
+        return [
+            f"the rules for {', '.join(sorted(risky))} choose ring on over 8 ranks, which NCCL "
+            "avoids for FP8 data to keep precision. Other types are safe."
+        ]
+
+    def folder_hazards(self, folder: Path, nodes: int | None) -> list[str]:
+        # NCCL says nothing when it cannot load a tuner, and the plugin cannot speak for itself.
+        remedy = "Set AUTOTUNE_CACHE to a folder that every node can load libraries from."
+        if os.statvfs(folder).f_flag & getattr(os, "ST_NOEXEC", 0):
+            return [f"{folder} is mounted noexec, so NCCL cannot load the plugin. {remedy}"]
+        starts_others = mentions_launcher(self._command)
+        if starts_others and (nodes or 1) > 1 and nccl_installed.is_on_local_disk(folder):
+            return [
+                f"the plugin is in {folder}, on this node's own disk. If other nodes cannot see "
+                f"it, their ranks go without rules and the job can hang. {remedy}"
+            ]
+        return []
+
+    def obstacles(self, command: Sequence[str], site: Environment) -> list[str]:
+        version = nccl_installed.nccl_version(command, site)
+        if version is None or version_tuple(version) >= MIN_VERSION:
+            return []
+        return [
+            f"NCCL {version} is here, but the rules need {'.'.join(map(str, MIN_VERSION))} or "
+            "later and will not apply. Upgrade it, or use: autotune export PROFILE --format env"
+        ]
+
+    def installed(self, command: Sequence[str], site: Environment) -> dict[str, str]:
+        version = nccl_installed.nccl_version(command, site)
+        found = {"library": f"nccl-{version}"} if version else {}
+        # A login node has no GPU, and its network says nothing of the job's.
+        if gpu := nccl_installed.gpu_model():
+            found |= {"gpu": gpu, "fabric": nccl_installed.fabric()}
+        return found
+
+
+TARGET = Nccl()

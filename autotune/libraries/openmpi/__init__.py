@@ -1,0 +1,5 @@
+"""Open MPI."""
+
+from autotune.core.library import Traits
+
+TRAITS = Traits(title="Open MPI")

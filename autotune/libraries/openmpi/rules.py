@@ -1,0 +1,194 @@
+"""Rules as a dynamic rules file for Open MPI's `tuned` component."""
+
+import subprocess
+from collections.abc import Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import NamedTuple
+
+from autotune.core.config import Config
+from autotune.core.errors import InputError, not_known
+from autotune.core.units import MAX_BYTES
+from autotune.profile.launch.command import find_open_mpi_launcher
+from autotune.profile.model import Rule, in_order
+from autotune.profile.target import Environment, Target, check_knobs
+
+RULES_FILE = "ompi-rules.conf"
+USE_RULES = "OMPI_MCA_coll_tuned_use_dynamic_rules"
+RULES_PATH = "OMPI_MCA_coll_tuned_dynamic_rules_filename"
+# A fan-out of 0 in a file means 1, not the 4 that a forced algorithm gets.
+DEFAULT_FANOUT = 4
+_INT_MAX = 2**31 - 1
+
+
+class Tuned(NamedTuple):
+    """A collective as `coll/tuned` knows it. An algorithm's id is its position, from 1."""
+
+    name: str
+    file_id: int
+    algorithms: tuple[str, ...]
+
+
+def _tuned(name: str, file_id: int, algorithms: str) -> Tuned:
+    return Tuned(name, file_id, tuple(algorithms.split()))
+
+
+TUNED = {
+    "allgather": _tuned(
+        "allgather", 0, "linear bruck recursive_doubling ring neighbor two_proc sparbit"
+    ),
+    "allreduce": _tuned(
+        "allreduce",
+        2,
+        "basic_linear nonoverlapping recursive_doubling ring segmented_ring rabenseifner",
+    ),
+    "alltoall": _tuned("alltoall", 3, "linear pairwise modified_bruck linear_sync two_proc"),
+    "broadcast": _tuned(
+        "bcast",
+        7,
+        "basic_linear chain pipeline split_binary_tree binary_tree binomial knomial "
+        "scatter_allgather scatter_allgather_ring",
+    ),
+    "gather": _tuned("gather", 9, "basic_linear binomial linear_sync"),
+    "reduce": _tuned(
+        "reduce", 11, "linear chain pipeline binary binomial in-order_binary rabenseifner"
+    ),
+    "reduce_scatter": _tuned(
+        "reduce_scatter", 12, "non-overlapping recursive_halving ring butterfly"
+    ),
+    "reduce_scatter_block": _tuned(
+        "reduce_scatter_block", 13, "basic_linear recursive_doubling recursive_halving butterfly"
+    ),
+    "scatter": _tuned("scatter", 15, "basic_linear binomial linear_nb"),
+}
+# These give wrong results for a non-commutative operation, and raise no error.
+NEED_COMMUTATIVE = {
+    "allreduce": {"ring", "segmented_ring"},
+    "reduce_scatter": {"recursive_halving", "ring"},
+    "reduce": {"chain", "pipeline", "binary", "binomial"},
+}
+
+
+def needs_matching_counts(collective: str, ranks: int) -> bool:
+    """Whether a rule is safe only if every rank passes the true send count and type.
+
+    Open MPI looks a rule up by those (open-mpi/ompi#7758, in 4.1 and 5.0), although MPI lets a
+    scatter's receivers and an in-place gather's root pass anything. Ranks that then choose
+    different algorithms hang or get wrong data. Between two ranks all scatters are alike.
+    """
+    return collective == "gather" or (collective == "scatter" and ranks > 2)
+
+
+class Choice(NamedTuple):
+    """A configuration in Open MPI's numbers, in the order of a rule's line."""
+
+    algorithm: int
+    fanout: int
+    segment_bytes: int
+
+
+_BUILT_IN = Choice(0, 0, 0)
+
+
+def choice_for(collective: str, config: Config) -> Choice:
+    return Choice(
+        TUNED[collective].algorithms.index(str(config["algorithm"])) + 1,
+        int(config.get("fanout", 0)) or DEFAULT_FANOUT,
+        int(config.get("segment_bytes", 0)),
+    )
+
+
+def rules_file(rules: Sequence[Rule]) -> str:
+    """Write the classic format with no header: 4.1.4 silently drops any other.
+
+    The sizes that Open MPI looks up are whole buffers for every collective, as ours are.
+    """
+    ordered = sorted(in_order(rules), key=lambda r: (TUNED[r.collective].file_id, r.ranks))
+    sections = [(name, list(group)) for name, group in groupby(ordered, lambda r: r.collective)]
+    lines = [f"{len(sections)} # collectives"]
+    for collective, section in sections:
+        by_ranks = {ranks: list(group) for ranks, group in groupby(section, lambda r: r.ranks)}
+        # An entry also serves every larger communicator, and the first every smaller one,
+        # so each tuned size is fenced in by entries that keep the built-in choice.
+        sizes = sorted({1, *by_ranks, *(ranks + 1 for ranks in by_ranks)})
+        lines += [f"{TUNED[collective].file_id} # {collective}", f"{len(sizes)} # rank counts"]
+        for ranks in sizes:
+            steps = _steps(by_ranks.get(ranks, []))
+            lines += [f"{ranks} # ranks", f"{len(steps)} # from_bytes algorithm fanout segment"]
+            lines += [" ".join(map(str, (start, *choice))) for start, choice in steps.items()]
+    return "\n".join(lines) + "\n"
+
+
+def _steps(rules: Sequence[Rule]) -> dict[int, Choice]:
+    steps = {0: _BUILT_IN}
+    for rule in rules:
+        steps[rule.min_bytes] = choice_for(rule.collective, rule.config)
+        if rule.max_bytes < MAX_BYTES:
+            steps[rule.max_bytes + 1] = _BUILT_IN
+    return steps
+
+
+class OpenMpi(Target):
+    def check(self, rule: Rule) -> None:
+        if rule.collective not in TUNED:
+            raise InputError(f"Open MPI has no algorithms for {rule.collective}. Remove the rule.")
+        check_knobs(rule, ["algorithm"], {"segment_bytes": _INT_MAX, "fanout": 32})
+        algorithm, known = rule.config.get("algorithm"), TUNED[rule.collective].algorithms
+        if algorithm is None:
+            raise InputError(f'"config" lacks "algorithm". Use one of: {", ".join(known)}.')
+        if algorithm not in known:
+            raise InputError(not_known(f"{rule.collective} algorithm", algorithm, known))
+        if algorithm == "two_proc" and rule.ranks != 2:
+            raise InputError("two_proc aborts a job of more than 2 ranks. Choose another.")
+
+    def files(self, rules: Sequence[Rule]) -> dict[str, bytes]:
+        return {RULES_FILE: rules_file(rules).encode()}
+
+    def settings(self, folder: Path, site: Environment) -> dict[str, str]:
+        return {USE_RULES: "1", RULES_PATH: str(folder / RULES_FILE)}
+
+    def pinned_by(self, collective: str, site: Environment) -> str | None:
+        # On 4.1 a rules file would beat the user's forced algorithm.
+        name = f"OMPI_MCA_coll_tuned_{TUNED[collective].name}_algorithm"
+        return None if site.get(name, "0") in ("0", "ignore", "") else name
+
+    def hazards(self, rules: Sequence[Rule]) -> list[str]:
+        risky = {
+            rule.collective
+            for rule in rules
+            if rule.config["algorithm"] in NEED_COMMUTATIVE.get(rule.collective, ())
+        }
+        counted = {r.collective for r in rules if needs_matching_counts(r.collective, r.ranks)}
+        texts = (
+            (
+                risky,
+                "give wrong results with a non-commutative MPI_Op. The built-in ones are safe",
+            ),
+            (
+                counted,
+                "can hang or give wrong data unless every rank passes the true send count, which "
+                "mpi4py's Scatter and an in-place gather do not",
+            ),
+        )
+        return [
+            f"the rules for {', '.join(sorted(names))} {text}." for names, text in texts if names
+        ]
+
+    def installed(self, command: Sequence[str], site: Environment) -> dict[str, str]:
+        launcher = find_open_mpi_launcher(command, site)
+        if launcher is None:
+            return {}
+        try:
+            first_line = subprocess.run(
+                [launcher, "--version"],
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                timeout=2,
+            ).stdout.splitlines()[0]
+        except (OSError, IndexError, subprocess.TimeoutExpired):
+            return {}
+        return {"library": f"openmpi-{first_line.split()[-1]}"}
+
+
+TARGET = OpenMpi()

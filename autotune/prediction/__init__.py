@@ -1,0 +1,1 @@
+"""Predict the best configuration for a call that was never measured."""

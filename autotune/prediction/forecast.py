@@ -1,0 +1,166 @@
+"""The best configuration for a cell that was never measured, by the cost model."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from threadpoolctl import threadpool_limits
+
+from autotune.core.cell import Cell
+from autotune.core.comparison import Comparisons
+from autotune.core.conditions import DTYPE_BYTES
+from autotune.core.config import DEFAULT, Config
+from autotune.core.errors import InputError
+from autotune.core.library import LIBRARIES
+from autotune.core.measurement import Measurement, Status
+from autotune.core.space import load_space
+from autotune.core.spec import Spec
+from autotune.core.units import format_size
+from autotune.model.cache import fitted_model
+from autotune.profile.document import load_profile
+from autotune.profile.model import PredictedGain, Profile, Rule
+from autotune.runs.folder import Record, RunFolder
+
+# Beyond these factors from what was measured, a prediction is said to be far out.
+_FAR_SIZE, _FAR_SCALE = 4, 2
+_shipped_space = cache(load_space)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Forecast:
+    cell: Cell
+    config: Config
+    """The default, unless an alternative is expected to beat it by the run's margin."""
+    ranking: tuple[tuple[Config, PredictedGain], ...]
+    """Every alternative that may run in the cell, the most promising first."""
+    was_measured: bool
+    extrapolations: tuple[str, ...]
+    """Each way in which the cell lies far from the measurements."""
+    profile: Profile
+    record: Record
+
+    @property
+    def gain(self) -> PredictedGain | None:
+        return self.ranking[0][1] if self.config else None
+
+    @property
+    def rule(self) -> Rule | None:
+        """The rule that the run's profile already has for the cell."""
+        return next((rule for rule in self.profile.rules if rule.covers(self.cell)), None)
+
+
+def predict(
+    folder: RunFolder, collective: str, size: int, *, ranks: int, nodes: int | None = None
+) -> Forecast:
+    record, measurements = folder.read_record(), folder.read_measurements()
+    profile = (
+        load_profile(folder.profile_path)
+        if folder.profile_path.exists()
+        else Profile(
+            backend=record.system.backend,
+            env=record.checkpoint.get("env", {}),
+            labels=record.system.labels,
+        )
+    )
+    env = Config(profile.env)
+    comparisons = Comparisons().add(m for m in measurements if m.env == env)
+    own = [c for c in comparisons.candidates if c.cell.collective == collective]
+    if not own:
+        known = ", ".join(sorted({c.cell.collective for c in comparisons.candidates}))
+        under = " under its profile's launch settings" * any(m.env for m in measurements)
+        raise InputError(
+            f"{folder.path} measured no alternatives for {collective}{under}, so there is nothing "
+            f"to predict from. Tune it first{f', or ask about: {known}' if known else ''}."
+        )
+    seen = sorted({comparison.cell for comparison in own})
+    cell = _cell(seen, size, ranks, nodes)
+    excluded = _excluded(measurements, cell)
+    configs = sorted({comparison.config for comparison in own} - excluded, key=str)
+    with threadpool_limits(1):
+        predictions = fitted_model(comparisons).predict(
+            [(cell, config) for config in configs if is_legal(config, cell, record)]
+        )
+    ranking = tuple(
+        (config, PredictedGain(speedup=math.exp(-mean), low=math.exp(-high), high=math.exp(-low)))
+        for (_, config), (mean, low, high) in sorted(predictions.items(), key=lambda p: p[1])
+    )
+    margin = record.spec.get("margin", Spec().margin)
+    return Forecast(
+        cell=cell,
+        config=ranking[0][0] if ranking and ranking[0][1].speedup >= 1 + margin else DEFAULT,
+        ranking=ranking,
+        was_measured=cell in seen,
+        extrapolations=tuple(_extrapolations(cell, seen)),
+        profile=profile,
+        record=record,
+    )
+
+
+def _cell(seen: Sequence[Cell], size: int, ranks: int, nodes: int | None) -> Cell:
+    if size < 1:
+        raise InputError("a size of 0 has no time to predict. Give 1 byte or more.")
+    if nodes and nodes > ranks:
+        raise InputError(f"--nodes {nodes} is more than --ranks {ranks}. Give the ranks in all.")
+    nodes = nodes or _nodes(seen, ranks)
+    return Cell(collective=seen[0].collective, nodes=nodes, ranks=ranks, bytes=size)
+
+
+def _nodes(seen: Sequence[Cell], ranks: int) -> int:
+    """As these ranks were measured, or else as all measured scales were laid out."""
+    layouts: set[float] = {cell.nodes for cell in seen if cell.ranks == ranks}
+    if not layouts and all(cell.nodes == 1 for cell in seen):
+        return 1
+    nodes, *others = layouts or {ranks * cell.nodes / cell.ranks for cell in seen}
+    if others or nodes != int(nodes):
+        raise InputError(f"the run does not say how {ranks} ranks are laid out. Give --nodes.")
+    return int(nodes)
+
+
+def _excluded(measurements: Sequence[Measurement], cell: Cell) -> set[Config]:
+    """What failed anywhere, and what the library refused at this scale and never ran."""
+    own = [m for m in measurements if m.cell.collective == cell.collective]
+    here = [m for m in own if m.cell.series == cell.series]
+    refused = [m for m in here if m.status is Status.UNAVAILABLE]
+    return (
+        {m.config for m in own if m.status.is_fault}
+        | {m.config for m in refused if m.cell == cell}
+        | ({m.config for m in refused} - {m.config for m in here if m.time_us})
+    )
+
+
+def is_legal(config: Config, cell: Cell, record: Record) -> bool:
+    """Whether the shipped search space's preconditions hold, for an algorithm that it knows."""
+    if record.system.backend not in LIBRARIES:
+        return True
+    listed = _shipped_space(record.system.backend).per_call.get(cell.collective, [])
+    entries = [entry for entry in listed if entry.algorithm == config.get("algorithm")]
+    # The run's own values stand in for the listed ones, since it may have had another space.
+    values = {
+        knob: [value if isinstance(value := config.get(knob), int) else 0]
+        for knob in ("segment_bytes", "fanout", "channels")
+    }
+    element_bytes = DTYPE_BYTES[record.conditions().get("dtype", Spec().dtype)]
+    return not entries or any(
+        any(entry.model_copy(update=values).configs(cell, element_bytes))
+        for entry in entries
+        if any(entry.channels) or not config.get("channels")
+    )
+
+
+def _extrapolations(cell: Cell, seen: Sequence[Cell]) -> Iterator[str]:
+    def factor(a: int, b: int) -> float:
+        return max(a, b) / min(a, b)
+
+    def scale_factor(other: Cell) -> float:
+        return max(factor(cell.ranks, other.ranks), factor(cell.nodes, other.nodes))
+
+    nearest = min(seen, key=lambda other: (scale_factor(other), factor(cell.bytes, other.bytes)))
+    if factor(cell.bytes, nearest.bytes) > _FAR_SIZE:
+        yield f"The nearest measured size is {format_size(nearest.bytes)}."
+    if cell.nodes > 1 and all(other.nodes == 1 for other in seen):
+        yield "Nothing was measured across nodes."
+    elif cell.scale != nearest.scale and len({other.scale for other in seen}) == 1:
+        yield f"Only {nearest.scale} was measured, which does not show how scale matters."
+    elif scale_factor(nearest) > _FAR_SCALE:
+        yield f"The nearest measured scale is {nearest.scale}."

@@ -1,0 +1,1 @@
+"""Read a launch command, and get a profile to its ranks."""

@@ -1,0 +1,1 @@
+"""The view model that reports and the terminal draw from."""

@@ -1,0 +1,1 @@
+"""Run folders: one lifecycle for every kind, with its budget and typed state."""

@@ -1,0 +1,139 @@
+"""Handing a run to Slurm's queue, once it is sure that the request is sound."""
+
+import fcntl
+import logging
+import os
+import re
+import shlex
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from autotune.backends.registry import backend_for
+from autotune.core.cell import Scale
+from autotune.core.errors import InputError
+from autotune.core.files import write_atomically
+from autotune.core.spec import Spec
+from autotune.core.units import format_duration
+from autotune.launchers import slurm
+from autotune.launchers.batch_script import batch_script, limit_s
+from autotune.launchers.cluster import Cluster
+from autotune.launchers.registry import LAUNCHERS, launcher_name
+from autotune.runs.folder import RunFolder
+from autotune.runs import resume
+from autotune.runs.scope import scope_of
+from autotune.runs.status import has_status, note_origin, read_status
+
+SCRIPT_NAME = "job.sbatch"
+_LOG = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Submitted:
+    job_id: str
+    nodes: int
+    limit_s: int
+    script: Path
+
+
+def needs_submission(spec: Spec, cluster: Cluster, out: Path, kind: str = "tune") -> bool:
+    """A replay needs no nodes, and neither does a run that is finished."""
+    if spec.replay or not LAUNCHERS[launcher_name(cluster)].is_submitted_later:
+        return False
+    folder = RunFolder(out)
+    record = folder.read_record() if folder.has_run() else None
+    if record:
+        resume.check_same_kind(record, kind, out)
+    return not record or not record.finished or resume.reopen(record, spec)
+
+
+def check_size_is_given(spec: Spec, cluster: Cluster) -> None:
+    """Elsewhere the default is every node in reach, which here would be a whole partition."""
+    if not spec.nodes and not (spec.ranks and cluster.ranks_per_node):
+        raise InputError("a submitted job has to say how many nodes it needs. Add --nodes.")
+
+
+def submit(spec: Spec, cluster: Cluster, out: Path, arguments: Sequence[str]) -> Submitted:
+    """`arguments` follow `autotune` on the command line, and the job runs them again."""
+    folder = RunFolder(out)
+    check_size_is_given(spec, cluster)
+    scales = _checked_scales(spec, cluster, folder)
+    nodes, limit = max(scale.nodes for scale in scales), limit_s(cluster, spec.budget)
+    script = batch_script(
+        cluster,
+        [sys.executable, "-P", "-m", "autotune", *arguments],
+        nodes=nodes,
+        ranks_per_node=max(scale.ranks // scale.nodes for scale in scales),
+        budget_s=spec.budget,
+        folder=out.absolute(),
+        cwd=Path.cwd(),
+    )
+    path = out / SCRIPT_NAME
+    with _only_submitter(out):
+        _check_is_idle(out)
+        write_atomically(path, script)
+        job_id = _sbatch(path)
+        note_origin(out, ["autotune", *arguments], job_id)
+    if limit < spec.budget:
+        _LOG.warning(
+            'the budget is over the cluster file\'s "time_limit", so the job has only %s.',
+            format_duration(limit),
+        )
+    return Submitted(job_id=job_id, nodes=nodes, limit_s=limit, script=path)
+
+
+def _checked_scales(spec: Spec, cluster: Cluster, folder: RunFolder) -> list[Scale]:
+    """Find now what would otherwise end the job after hours in the queue."""
+    if folder.has_run():
+        resume.check_same_request(folder.read_record(), spec, folder.path)
+    else:
+        folder.check_is_free()
+    if spec.start_from:
+        RunFolder(spec.start_from).read_record()
+    if not spec.backend and cluster.gpus_per_node:
+        spec = spec.model_copy(update={"backend": "nccl"})  # A login node shows no GPU.
+    scales = {cell.scale for cell in scope_of(spec, cluster, folder.work_path).cells}
+    # A group of one rank on each node is measured in a job that fills the nodes.
+    fullest = max(scales, key=lambda scale: scale.nodes)
+    per_node = cluster.ranks_per_node or 1
+    return [*scales, Scale(nodes=fullest.nodes, ranks=fullest.nodes * per_node)]
+
+
+def _check_is_idle(out: Path) -> None:
+    if has_status(out) and (status := read_status(out)).is_active:
+        who = f"job {status.job_id}" if status.job_id else "a tuner"
+        cancel = f", or end it with: scancel {status.job_id}" * bool(status.job_id)
+        raise InputError(
+            f"{who} is already {status.state} for {out}. "
+            f"Follow it with: autotune status {shlex.quote(str(out))}{cancel}"
+        )
+
+
+def _sbatch(script: Path) -> str:
+    try:
+        said = slurm.ask(["sbatch", "--parsable", str(script.absolute())], os.environ)
+    except slurm.RefusedError as error:
+        raise InputError(
+            f"{error} Check the cluster file's account, partition and limits against {script}."
+        ) from None
+    # Sites' filters print their own lines around it.
+    if not (found := re.findall(r"(?m)^(\d+)(?:;.*)?$", said)):
+        raise InputError(f"sbatch gave no job id, but: {said.strip()[-200:]!r}. Check squeue.")
+    return str(found[-1])
+
+
+@contextmanager
+def _only_submitter(out: Path) -> Iterator[None]:
+    """It is not the run's own lock, which a job that starts at once would find taken."""
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        with (out / ".submitting").open("a") as lock:
+            with suppress(OSError):  # Not every file system has locks.
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+    except OSError as error:
+        raise InputError(
+            f"cannot write to {out}: {error.strerror}. Choose another --out."
+        ) from None

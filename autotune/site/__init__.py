@@ -1,0 +1,1 @@
+"""Set a site up: doctor and init."""

@@ -1,1 +1,0 @@
-"""Keep a run folder."""

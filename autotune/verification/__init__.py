@@ -1,0 +1,1 @@
+"""Measure a profile again, against today's default."""

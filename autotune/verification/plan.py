@@ -1,0 +1,187 @@
+"""What of a profile can be measured here, and where."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from autotune.backends.base import Backend
+from autotune.backends.grid import MAX_LIVE_BYTES
+from autotune.backends.registry import backend_for
+from autotune.backends.replay import Replay
+from autotune.core.cell import Cell, Scale
+from autotune.core.conditions import DTYPE_BYTES, SPEC_CONDITIONS, group_counts
+from autotune.core.config import Config
+from autotune.core.errors import InputError, plural
+from autotune.core.measurement import Pair
+from autotune.core.spec import Spec
+from autotune.core.units import format_size
+from autotune.launchers.base import Launcher
+from autotune.launchers.cluster import Cluster
+from autotune.launchers.registry import launcher_for
+from autotune.profile.model import Profile, Rule
+from autotune.profile.targets import target_of
+from autotune.runs.folder import Record, RunFolder
+from autotune.verification.sizes import live_cells, recorded_cells, spread
+
+_INHERITED = ("share_gpu", "device", "margin")
+_MOST_RANKS_PER_CORE = 4
+# A rank holds what it sends, receives and expects, and the library has buffers of its own.
+_BUFFERS = 8
+_UNTRIED_BYTES = 2**30
+_OTHER_SIZES, _OTHERS_PER_SERIES = "1KiB,256KiB,16MiB", 3
+
+
+@dataclass(kw_only=True)
+class Plan:
+    backend: Backend | None = None
+    """None where nothing can be reached."""
+    rules: dict[Rule, list[Pair]] = field(default_factory=dict)
+    skipped: dict[Rule, str] = field(default_factory=dict)
+    env: Config = field(default_factory=Config)
+    """The profile's variables, less those that the site sets itself."""
+    env_skipped: str = ""
+    others: list[Cell] = field(default_factory=list)
+    """Cells with no rule, which the variables touch too."""
+
+
+def tuning_record(profile: Profile) -> Record | None:
+    """The run that wrote a profile, if that still lies in its run folder."""
+    folder = RunFolder(profile.path.parent) if profile.path else None
+    if folder and folder.profile_path == profile.path and folder.has_run():
+        return folder.read_record()
+    return None
+
+
+def tuned_settings(profile: Profile, cluster: Cluster) -> dict[str, Any]:
+    """The keys of a spec that repeat the conditions under which a profile was tuned."""
+    record, settings = tuning_record(profile), dict[str, Any]()
+    if profile.backend == "nccl" and "loopback" in profile.labels:
+        on_cpu = profile.fingerprint.get("library", "").startswith("gloo")
+        posed = all(rule.nodes == rule.ranks for rule in profile.rules)
+        settings["device"] = "cpu" if on_cpu else "gpu"
+        settings["share_gpu"] = posed and not cluster.loopback and cluster.launcher == "local"
+    if record and not {"replayed", "imported"} & {*profile.labels}:
+        settings = {key: record.spec[key] for key in _INHERITED if key in record.spec}
+    return settings | {k: v for k, v in profile.conditions.items() if k in SPEC_CONDITIONS}
+
+
+def plan_replay(profile: Profile, spec: Spec, work: Path) -> Plan:
+    assert spec.replay
+    backend = Replay(spec, spec.replay)
+    if (family := backend.system.backend) != profile.backend:
+        raise InputError(
+            f"{profile.path} is for {profile.backend}, but {spec.replay} was recorded on "
+            f"{family}. Give a landscape of the same library."
+        )
+    plan = Plan(backend=backend, env_skipped="a landscape holds no launch variables")
+    recorded: dict[tuple[str, int, int], list[Cell]] = defaultdict(list)
+    for cell in backend.cells():
+        recorded[cell.series].append(cell)
+    for rule in profile.rules:
+        spellings = {
+            cell: config
+            for cell in filter(rule.covers, recorded[rule.series])
+            for config in backend.candidates(cell)
+            if _meaning(config) == _meaning(rule.config)
+        }
+        if cells := recorded_cells(rule, list(spellings)):
+            plan.rules[rule] = [(cell, spellings[cell]) for cell in cells]
+        else:
+            plan.skipped[rule] = "the landscape has no time for it"
+    return plan
+
+
+def _meaning(config: Config) -> dict[str, str]:
+    return {knob.lower(): str(value).lower() for knob, value in config.items() if value != 0}
+
+
+def plan_live(profile: Profile, spec: Spec, cluster: Cluster, work: Path) -> Plan:
+    if cluster.launcher == "sbatch":  # The site's one cluster file serves in an allocation too.
+        cluster = cluster.model_copy(update={"launcher": "slurm"})
+    target, launcher = target_of(profile), launcher_for(cluster)
+    if launcher.is_submitted_later:
+        raise InputError("verify submits no job. Run it inside salloc or a batch script.")
+    launcher.max_nodes()  # A launcher that cannot work at all is bad input, not a small one.
+    spec = spec.model_copy(update={"backend": profile.backend, "sizes": _OTHER_SIZES})
+    site = target.in_force(launcher.site)
+    record = tuning_record(profile) if profile.env else None
+    tuned = record.cells if record else []
+    scales = {rule.scale for rule in profile.rules} | {cell.scale for cell in tuned}
+    jobs = {
+        scale: Scale(nodes=scale.nodes, ranks=scale.ranks * count)
+        for scale, count in group_counts(profile.conditions).items()
+        if scale in scales
+    }
+    obstacles = {scale: _obstacle(scale, spec, launcher, work) for scale in scales}
+    for scale, job in jobs.items():
+        if not obstacles[scale] and _obstacle(job, spec, launcher, work):
+            obstacles[scale] = f"it was timed beside other groups, and {job} do not fit here"
+    own = {n: n if n in site else target.displaced_by(n, profile.env, site) for n in profile.env}
+    plan = Plan(env=Config({k: v for k, v in profile.env.items() if not own[k]}))
+    if pinned := dict.fromkeys(filter(None, own.values())):
+        plan.env_skipped = f"the site sets {', '.join(pinned)} itself, and that wins"
+    for rule in profile.rules:
+        most_bytes = _most_bytes(rule, spec, launcher)
+        if obstacle := obstacles[rule.scale]:
+            plan.skipped[rule] = obstacle
+        elif name := target.overruled_by(rule, site):
+            plan.skipped[rule] = f"the site sets {name} itself, and that wins"
+        elif cells := live_cells(rule, DTYPE_BYTES[spec.dtype], most_bytes):
+            plan.rules[rule] = [(cell, rule.config) for cell in cells]
+        elif rule.min_bytes > most_bytes:
+            plan.skipped[rule] = f"sizes over {format_size(most_bytes)} need too much memory"
+        else:
+            plan.skipped[rule] = f"no size in its range is a whole number of {spec.dtype} elements"
+    reached = (
+        {s for s in scales if not obstacles[s]} if plan.env else {r.scale for r in plan.rules}
+    )
+    if not reached and (scales or not plan.env):
+        plan.env_skipped = plan.env_skipped or next(filter(None, obstacles.values()), "")
+        return plan
+    jobs = {scale: job for scale, job in jobs.items() if scale in reached}
+    plan.backend = backend_for(_at(spec, reached), cluster, work, jobs=jobs)
+    if plan.env:
+        offered = [c for c in tuned or plan.backend.cells() if c.scale in reached or not scales]
+        plan.others = _sample(c for c in offered if not any(r.covers(c) for r in profile.rules))
+    return plan
+
+
+def _at(spec: Spec, scales: Iterable[Scale]) -> Spec:
+    """The spec whose jobs have communicators of these shapes."""
+    update: Mapping[str, list[int]] = {
+        "ranks": sorted({scale.ranks for scale in scales}),
+        "nodes": [] if spec.share_gpu else sorted({scale.nodes for scale in scales}),
+    }
+    return spec.model_copy(update=update)
+
+
+def _obstacle(scale: Scale, spec: Spec, launcher: Launcher, work: Path) -> str | None:
+    cores, nodes = launcher.cores_per_node(), launcher.max_nodes()
+    if scale.nodes > nodes and not spec.share_gpu:
+        return f"it needs {plural(scale.nodes, 'node')}, and the launcher reaches {nodes}"
+    if cores and scale.ranks > _MOST_RANKS_PER_CORE * max(cores, 2):
+        return f"{scale.ranks} ranks are too many for {plural(cores, 'core')}"
+    try:
+        cells = backend_for(_at(spec, [scale]), launcher.cluster, work).cells()
+    except InputError as error:
+        return str(error).split(". ")[0]
+    return None if scale in {cell.scale for cell in cells} else f"{scale} cannot be laid out here"
+
+
+def _most_bytes(rule: Rule, spec: Spec, launcher: Launcher) -> int:
+    """Sizes that were measured once are taken to fit, unless this machine shows otherwise."""
+    most = min(max([_UNTRIED_BYTES, *rule.measured_bytes]), MAX_LIVE_BYTES)
+    if launcher.hosts() or (spec.backend == "nccl" and spec.device == "gpu"):
+        return most
+    return min(most, psutil.virtual_memory().available // (_BUFFERS * rule.ranks))
+
+
+def _sample(cells: Iterable[Cell]) -> list[Cell]:
+    by_series: dict[tuple[str, int, int], list[Cell]] = defaultdict(list)
+    for cell in sorted(cells):
+        by_series[cell.series].append(cell)
+    return [cell for sizes in by_series.values() for cell in spread(sizes, _OTHERS_PER_SERIES)]

@@ -1,0 +1,113 @@
+"""Model FLOPs utilisation and the roofline, from a workload card and the step time."""
+
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from autotune.whatif.unknown import Unknown
+from autotune.workloads.card import Card
+
+
+class _Device(NamedTuple):
+    """The makers' peaks for dense tensor operations. For 32 bits that is TF32, if it has it."""
+
+    name: str
+    pattern: str
+    tflops_by_width: dict[int, float]
+    memory_gb_per_s: float
+
+
+_HOPPER = {4: 494.7, 2: 989.4, 1: 1978.9}
+# The first match counts.
+_DEVICES = (
+    _Device("V100", "v100", {4: 15.7, 2: 125}, 900),
+    _Device("A100 80 GB", "a100(?!0).*80g", {4: 156, 2: 312}, 2039),
+    _Device("A100 40 GB", "a100(?!0)", {4: 156, 2: 312}, 1555),
+    _Device("H100 PCIe", "h100.*pcie", {4: 378, 2: 756, 1: 1513}, 2000),
+    _Device("H100 NVL", "h100.*nvl", {4: 417.5, 2: 835.5, 1: 1670.5}, 3900),
+    _Device("H100 SXM", "h100", _HOPPER, 3350),
+    _Device("GH200", "gh200", _HOPPER, 4000),
+    _Device("H200", "h200", _HOPPER, 4800),
+    _Device("GB200", "gb200", {4: 1250, 2: 2500, 1: 5000}, 8000),
+    _Device("B200", "b200", {4: 1125, 2: 2250, 1: 4500}, 8000),
+    _Device("L40S", "l40s", {4: 183, 2: 362, 1: 733}, 864),
+    _Device("MI300X", "mi300x", {4: 653.7, 2: 1307.4, 1: 2614.9}, 5300),
+)
+# Korthikanti et al. 2022: a transformer layer keeps 17 values per token and hidden unit.
+_ACTIVATIONS = 17
+
+
+@dataclass(frozen=True, kw_only=True)
+class Efficiency:
+    device: str
+    mfu: float
+    tflops: float
+    """Achieved, per device."""
+    peak_tflops: float
+    memory_gb_per_s: float
+    flops_per_byte: float
+    """An estimate from the model's shape: a trace does not count memory traffic."""
+    ridge_flops_per_byte: float
+    bound: str
+    """`compute` or `memory`."""
+
+
+def efficiency(
+    card: Card, step_us: float, traced_device: str | None, traced_ranks: int | None
+) -> Efficiency | Unknown:
+    model, devices = card.device_model or traced_device, card.devices or traced_ranks
+    needed = {
+        "num_params": card.parameters,
+        "num_params_embedding": card.embedding_parameters,
+        "num_layers": card.layers,
+        "num_heads": card.heads,
+        "head_dim": card.head_dim,
+        "batch_size": card.batch_size,
+        "seq_len": card.sequence_length,
+        "precision": card.precision,
+        "xpu_spec.model": model,
+        "xpu_spec.total_count": devices,
+    }
+    if missing := [name for name, value in needed.items() if value is None]:
+        return Unknown(f"the card lacks {', '.join(missing)}")
+    assert card.parameters and card.layers and card.batch_size and card.sequence_length and devices
+    # A card's "a100" leaves open what the trace's "A100-SXM4-80GB" says.
+    device, traced = _device(model), _device(traced_device)
+    if device is None:
+        known = ", ".join(dict.fromkeys(each.name.split()[0] for each in _DEVICES))
+        return Unknown(f'no peak is known for "{model}", only for {known}')
+    if traced and traced.name.split()[0] == device.name.split()[0]:
+        device = min(device, traced, key=_DEVICES.index)
+    bits = re.search("32|16|8", card.precision or "")
+    width = int(bits[0]) // 8 if bits else 0
+    if width not in device.tflops_by_width:
+        return Unknown(f'no peak is known for "{card.precision}" on {device.name}')
+
+    passes = 1 if card.phase == "inference" else 3
+    hidden = (card.heads or 0) * (card.head_dim or 0)
+    dense = (card.active_parameters or card.parameters) - (card.embedding_parameters or 0)
+    tokens = card.batch_size * card.sequence_length / devices
+    flops = tokens * passes * (2 * dense + 4 * card.layers * hidden * card.sequence_length)
+    tflops, peak = flops / step_us / 1e6, device.tflops_by_width[width]
+    if not 0 < tflops <= peak:
+        return Unknown(
+            f"the card implies {tflops / peak:.0%} of the peak, so it does not describe this step"
+        )
+    shards = card.parallelism.get("tp", 1) * card.parallelism.get("pp", 1)
+    values = passes * card.parameters / shards + 2 * _ACTIVATIONS * tokens * hidden * card.layers
+    intensity, ridge = flops / (values * width), peak * 1e3 / device.memory_gb_per_s
+    return Efficiency(
+        device=device.name,
+        mfu=tflops / peak,
+        tflops=tflops,
+        peak_tflops=peak,
+        memory_gb_per_s=device.memory_gb_per_s,
+        flops_per_byte=intensity,
+        ridge_flops_per_byte=ridge,
+        bound="compute" if intensity >= ridge else "memory",
+    )
+
+
+def _device(name: str | None) -> _Device | None:
+    key = re.sub(r"[\s_-]", "", (name or "").lower())
+    return next((device for device in _DEVICES if re.search(device.pattern, key)), None)

@@ -1,0 +1,123 @@
+"""The confirmed gain that a profile or a run gives each of a job's calls."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+from autotune.core.cell import Cell
+from autotune.core.errors import plural
+from autotune.core.measurement import Gain
+from autotune.core.system import CAVEATS
+from autotune.profile.document import FILE_NAME, load_profile
+from autotune.profile.model import Profile
+from autotune.report.view.summary import CellResult, Outcome
+from autotune.runs.folder import RunFolder
+from autotune.workloads.model import Call
+
+
+@dataclass(frozen=True, kw_only=True)
+class Effect:
+    basis: str
+    gain: Gain | None = None
+    """None leaves the call as it was traced."""
+    is_covered: bool = True
+
+
+def _uncovered(reason: str) -> Effect:
+    return Effect(basis=reason, is_covered=False)
+
+
+class Speedups:
+    def __init__(self, profile: Profile, cells: tuple[CellResult, ...] = ()) -> None:
+        self.profile = profile
+        self.notes = [CAVEATS[label] for label in profile.labels if label in CAVEATS]
+        if profile.env and not cells:
+            self.notes.append(
+                f"The profile's launch settings ({', '.join(profile.env)}) are left out: their "
+                "gain at each size is in the run's measurements. Give a run folder that has them."
+            )
+        self._series: dict[tuple[str, int, int], list[CellResult]] = defaultdict(list)
+        for result in sorted(cells, key=lambda result: result.cell):
+            if result.has_time:
+                self._series[result.cell.series].append(result)
+        self._layouts = {*self._series, *(rule.series for rule in profile.rules)}
+
+    def effect(self, call: Call) -> Effect:
+        if call.is_uneven:
+            return _uncovered(f"{call.name} follows no rule")
+        if call.ranks is None or call.bytes is None:
+            return _uncovered("size unknown" if call.ranks else "group size unknown: give --ranks")
+        layouts = {
+            nodes
+            for collective, nodes, ranks in self._layouts
+            if (collective, ranks) == call[:2] and call.nodes in (None, nodes)
+        }
+        if len(layouts) != 1:
+            return _uncovered("node count unknown: give --nodes" if layouts else "not measured")
+        nodes = layouts.pop()
+        note = (
+            f"The trace gives no node count. Groups of {call.ranks} are taken to span "
+            f"{plural(nodes, 'node')}, as in tuning. If they do not, give --nodes."
+        )
+        if call.nodes is None and note not in self.notes:
+            self.notes.append(note)
+        return self._at(
+            Cell(collective=call.collective, nodes=nodes, ranks=call.ranks, bytes=call.bytes)
+        )
+
+    def _at(self, cell: Cell) -> Effect:
+        results = self._series.get(cell.series, [])
+        below = [result for result in results if result.cell.bytes <= cell.bytes][-1:]
+        above = [result for result in results if result.cell.bytes >= cell.bytes][:1]
+        rule = next((rule for rule in self.profile.rules if rule.covers(cell)), None)
+        if below and below == above:
+            gain = _confirmed(below[0])
+            return Effect(basis="measured" if gain else "no confirmed gain", gain=gain)
+        if rule:
+            if rule.gain and rule.gain.is_worth_shipping(0):
+                return Effect(basis="its rule's gain", gain=rule.gain)
+            return _uncovered("its rule is unconfirmed")
+        if not (below and above):
+            return _uncovered("not measured" if results else "no rule")
+        # A neighbour's gain carries over only if launch settings alone gave it.
+        gains = [gain for each in below + above if not each.config and (gain := _confirmed(each))]
+        least = min(gains, key=lambda gain: gain.speedup, default=None)
+        if least and (len(gains) == 2 or least.speedup < 1):
+            return Effect(basis="the lesser of two measured sizes", gain=least)
+        return Effect(basis="no confirmed gain")
+
+
+def _confirmed(result: CellResult) -> Gain | None:
+    is_confirmed = result.outcome in (Outcome.FASTER, Outcome.SLOWER)
+    return result.gain if is_confirmed and result.gain and result.gain.launches >= 2 else None
+
+
+def load_speedups(path: Path) -> Speedups:
+    profile = load_profile(path)
+    folder = RunFolder(path if path.is_dir() else path.parent)
+    has_times = folder.has_run() and folder.journal_path.exists()  # Not after `--keep none`.
+    if not has_times or not (path.is_dir() or _needs_run(profile, folder)):
+        return Speedups(profile)
+
+    from autotune.report.view.summarise import summarise  # Slow to import.
+
+    return Speedups(profile, summarise(folder).cells)
+
+
+def _needs_run(profile: Profile, folder: RunFolder) -> bool:
+    is_its_run = folder.profile_path.exists() and load_profile(folder.path) == profile
+    return bool(profile.env) and is_its_run
+
+
+def is_tuning_result(path: Path) -> bool:
+    """Tell a profile or a run folder from a workload."""
+    try:
+        if path.is_dir():
+            return (path / FILE_NAME).exists() or RunFolder(path).has_run()
+        if path.name == FILE_NAME or not path.is_file():
+            return path.name == FILE_NAME
+        with path.open("rb") as file:
+            head = file.read(4096).replace(b"\0", b"")
+    except OSError:
+        return False
+    return b"traceEvents" not in head and (b'"rules"' in head or b'"format"' in head)

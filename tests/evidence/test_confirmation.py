@@ -1,0 +1,56 @@
+import math
+import random
+
+from autotune.core.cell import Cell
+from autotune.core.config import DEFAULT, Config
+from autotune.core.measurement import Measurement
+from autotune.evidence.confirmation import Evidence, confirmed_rules
+from autotune.evidence.ranges import SizeGrid
+
+RING = Config({"algorithm": "ring"})
+
+
+def confirmed(ratios_by_size):
+    """The sizes of each rule that ships. Launches differ tenfold, which must not matter."""
+    cells = [
+        Cell(collective="reduce", nodes=1, ranks=4, bytes=4**n) for n in range(len(ratios_by_size))
+    ]
+    measurements = [
+        Measurement(cell=cell, config=config, launch=launch, time_us=10**launch * factor)
+        for cell, ratios in zip(cells, ratios_by_size, strict=True)
+        for launch, ratio in enumerate(ratios)
+        for config, factor in ((DEFAULT, 1), (RING, ratio))
+    ]
+    rules = confirmed_rules(
+        Evidence.of(measurements), dict.fromkeys(cells, RING), SizeGrid(cells), 0.03
+    )
+    return [[round(math.log(size, 4)) for size in rule.measured_bytes] for rule in rules]
+
+
+CLEAR = [0.5, 0.51, 0.49]
+
+
+def test_a_size_that_loses_splits_a_rule_however_much_its_neighbours_gain():
+    assert confirmed([CLEAR, CLEAR, [1.06, 1.07, 1.05], CLEAR]) == [[0, 1], [3]]
+
+
+def test_one_launch_is_never_enough():
+    assert confirmed([CLEAR, [0.1]]) == [[0]]
+
+
+def test_one_lucky_launch_is_not_a_gain():
+    assert confirmed([[0.2, 1.01, 1.0]] * 4) == []
+
+
+def test_a_sure_gain_below_the_margin_is_not_worth_a_rule():
+    assert confirmed([[0.98, 0.98, 0.98]] * 8) == []
+
+
+def test_luck_that_a_launch_gives_to_all_sizes_alike_earns_few_rules():
+    rng = random.Random(0)
+    shipped = 0
+    for _ in range(100):
+        luck = [rng.gauss(0, 0.15) for _ in range(3)]
+        ratios = [[math.exp(shared + rng.gauss(0, 0.01)) for shared in luck] for _ in range(10)]
+        shipped += bool(confirmed(ratios))
+    assert shipped <= 6

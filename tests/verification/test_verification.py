@@ -1,0 +1,250 @@
+"""Verification against backends whose truth is known by construction."""
+
+import json
+from dataclasses import replace
+from unittest import mock
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from autotune.backends.base import Batch, BrokenLaunchError
+from autotune.core.cell import BLOCKED, Cell
+from autotune.core.config import Config
+from autotune.core.measurement import Gain, Status
+from autotune.core.spec import Spec
+from autotune.core.units import MAX_BYTES
+from autotune.launchers.cluster import Cluster
+from autotune.profile.document import load_profile, save_profile
+from autotune.profile.model import PredictedGain, Profile, Rule
+from autotune.verification.job import verify
+from autotune.verification.judge import Standing
+from autotune.verification.plan import Plan, plan_live, tuned_settings
+from autotune.verification.sizes import live_cells
+from tests.support.cli import assert_refused, invoke
+from tests.support.formula import Formula
+from tests.support.landscapes import SIZES, write_landscape
+
+OLD_GAIN = Gain(speedup=9, low=8, high=10, launches=2)
+RATIOS = {"ring": 0.7, "rabenseifner": 1.0, "basic_linear": 1.5}
+
+
+def rule(algorithm, low, high=None, **more):
+    place = {"collective": "allreduce", "nodes": 1, "ranks": 4} | more
+    config = Config({"algorithm": algorithm})
+    return Rule(min_bytes=low, max_bytes=high or low, config=config, **place)
+
+
+def replayed(folder, rules, ratios=RATIOS, *options, ranks=(4,), **settings):
+    landscape = write_landscape(folder / "today.csv", ratios, ranks=ranks)
+    save_profile(Profile(backend="openmpi", rules=tuple(rules), **settings), folder / "p.json")
+    return invoke("verify", folder / "p.json", "--replay", landscape, *options)
+
+
+def verdicts(result):
+    return [entry["verdict"] for entry in json.loads(result.stdout)["rules"]]
+
+
+def test_each_rule_gets_its_verdict_and_pruning_keeps_only_earned_evidence(tmp_path):
+    rules = [
+        rule("ring", 0, 1024, predicted=PredictedGain(speedup=2, low=1, high=3)),
+        rule("rabenseifner", 4096, 16384, gain=OLD_GAIN),
+        rule("basic_linear", 65536, MAX_BYTES, gain=OLD_GAIN),
+        rule("ring", 0, 1024, ranks=8, gain=OLD_GAIN),
+    ]
+    options = ("--json", "--prune", tmp_path / "new.json", "--out", tmp_path / "run")
+    result = replayed(tmp_path, rules, RATIOS, *options, fingerprint={"library": "openmpi-4.1.4"})
+
+    assert result.returncode == 1
+    assert verdicts(result) == ["holds", "not_shown", "loses", "not_checked"]
+    assert json.loads(result.stdout)["changed"]["library"]["after"] == "openmpi-5.0.11"
+    assert (tmp_path / "run" / "verification.json").read_text() == result.stdout
+    pruned = load_profile(tmp_path / "new.json")
+    held, level, unreached = pruned.rules
+    assert held.gain.low < 1 / 0.7 < held.gain.high and held.gain.launches == 3
+    assert (held.predicted, held.measured_bytes) == (None, (64, 256, 1024))
+    assert (level.config["algorithm"], level.gain) == ("rabenseifner", None)
+    assert (unreached.ranks, unreached.gain) == (8, None)
+    assert (pruned.fingerprint, pruned.labels) == ({"library": "openmpi-5.0.11"}, ("replayed",))
+
+
+def test_an_unchecked_rule_keeps_its_evidence_on_the_same_system(tmp_path):
+    rules = [rule("ring", 0, 1024), rule("ring", 0, 1024, ranks=8, gain=OLD_GAIN)]
+    same = {"fingerprint": {"library": "openmpi-5.0.11"}, "labels": ("replayed",)}
+    result = replayed(tmp_path, rules, RATIOS, "--prune", tmp_path / "new.json", **same)
+
+    assert result.returncode == 0
+    assert "Holds: 1; not checked: 1" in result.stdout and "Replayed" in result.stdout
+    assert load_profile(tmp_path / "new.json").rules[1].gain == OLD_GAIN
+    assert not list((tmp_path / "cache" / "autotune").iterdir())
+
+
+def test_a_pruned_profile_names_the_conditions_of_its_new_evidence(tmp_path):
+    landscape = write_landscape(tmp_path / "l.csv", {"ring": 0.7}, library="nccl-2.28.9")
+    tuned = {"dtype": "bfloat16", "under_load": True}
+    profile = Profile(backend="nccl", rules=(rule("ring", 0, 1024),), conditions=tuned)
+    path = save_profile(profile, tmp_path / "p.json").path
+    invoke("verify", path, "--replay", landscape, "--dtype=int8", "--prune", tmp_path / "new.json")
+
+    assert load_profile(tmp_path / "new.json").conditions == tuned | {"dtype": "int8"}
+
+
+def test_a_gain_at_most_sizes_does_not_hide_a_loss_at_one(tmp_path):
+    ratios = {"ring": lambda cell: 2.0 if cell.bytes == SIZES[-1] else 0.5}
+    result = replayed(tmp_path, [rule("ring", 0, MAX_BYTES)], ratios)
+
+    assert result.returncode == 1
+    assert "loses [1]" in result.stdout and "at 4 MiB" in result.stdout
+
+
+def test_noise_seldom_fails_a_hundred_rules_but_one_loser_among_them_does(tmp_path):
+    """Rules that merely draw level are the hardest good ones to pass."""
+    ranks = range(2, 14)
+    rules = [rule("ring", size, ranks=count) for count in ranks for size in SIZES]
+    statuses = [
+        replayed(tmp_path, rules, {"ring": 1.0}, "--seed", seed, ranks=ranks).returncode
+        for seed in range(3)
+    ]
+    ratios = {"ring": lambda cell: 1.2 if (cell.ranks, cell.bytes) == (2, SIZES[0]) else 0.9}
+    one = replayed(tmp_path, rules, ratios, "--json", ranks=ranks)
+
+    assert len(rules) > 100 and statuses == [0] * 3
+    assert one.returncode == 1 and verdicts(one) == ["loses"] + ["holds"] * (len(rules) - 1)
+
+
+def test_a_small_budget_is_kept_and_one_launch_settles_nothing(tmp_path):
+    rules = [rule("ring", size) for size in SIZES]
+    some = json.loads(replayed(tmp_path, rules, RATIOS, "--json", "--budget", "0.4s").stdout)
+    none = replayed(tmp_path, rules, RATIOS, "--budget", "50ms", "--prune", tmp_path / "new.json")
+
+    assert some["cost"]["measured_s"] <= 0.4
+    assert {entry["verdict"] for entry in some["rules"]} == {"holds", "not_checked"}
+    assert min(entry["gain"]["launches"] for entry in some["rules"] if entry["gain"]) >= 2
+    assert none.returncode == 1 and "nothing could be checked" in none.stderr
+    assert not (tmp_path / "new.json").exists()
+
+
+def test_nothing_is_overwritten_and_an_empty_profile_passes(tmp_path):
+    rules, out = [rule("ring", 64)], ("--out", tmp_path / "run")
+    assert replayed(tmp_path, rules, RATIOS, *out).returncode == 0
+    assert_refused(replayed(tmp_path, rules, RATIOS, *out), "another --out")
+    assert_refused(replayed(tmp_path, rules, RATIOS, "--prune", tmp_path / "p.json"), "exists")
+    assert_refused(replayed(tmp_path, rules, RATIOS, "--dtype", "int8"), "for NCCL")
+    assert replayed(tmp_path, []).returncode == 0
+
+
+def with_formula(backend, algorithms, env=None, seed=0):
+    cells = backend.cells()
+    rules = {
+        rule(name, cell.bytes, nodes=2): [(cell, Config({"algorithm": name}))]
+        for name, cell in zip(algorithms, cells, strict=False)
+    }
+    others = cells[len(rules) :] if env else []
+    plan = Plan(backend=backend, rules=rules, env=Config(env), others=others)
+    with mock.patch("autotune.verification.job.plan_live", return_value=plan):
+        profile = Profile(backend="other", rules=tuple(rules), env=env or {})
+        return verify(profile, Spec(seed=seed), Cluster())
+
+
+@pytest.mark.parametrize(
+    ("env", "factor", "standing"),
+    [
+        ({"RAILS": "4"}, 0.6, Standing.HOLDS),
+        ({"RAILS": "4"}, 1.6, Standing.LOSES),
+        ({"BREAKS": "1"}, 1.0, Standing.FAILED),
+    ],
+)
+def test_variables_are_judged_by_paired_launches_and_rules_outlive_them(env, factor, standing):
+    backend = Formula(lambda cell, name, env: RATIOS.get(name, 1) * (factor if env else 1))
+    result = with_formula(backend, ["ring", "basic_linear"], env)
+    pruned, holds = result.pruned(), standing is Standing.HOLDS
+
+    assert result.env.standing is standing
+    assert [v.standing for v in result.rules.values()] == [Standing.HOLDS, Standing.LOSES]
+    assert (pruned.env, bool(pruned.env_gain)) == (env if holds else {}, holds)
+    truth = 1 / 0.7 / (factor if holds else 1)
+    assert pruned.rules[0].gain.speedup == pytest.approx(truth, rel=0.05)
+
+
+def test_launches_that_differ_widely_seldom_fail_harmless_variables():
+    results = [
+        with_formula(Formula(lambda *_: 1.0, launch_sigma=0.3), ["ring"], {"IDLE": "1"}, seed)
+        for seed in range(12)
+    ]
+    assert sum(not result.passed for result in results) <= 1
+
+
+def test_ranks_that_start_only_without_the_rules_fail_them():
+    class Allergic(Formula):
+        def launch(self, batch):
+            if batch.deployed:
+                raise BrokenLaunchError(Status.CRASHED, "bad rules file")
+            return super().launch(batch)
+
+    (verdict,) = with_formula(Allergic(lambda *_: 1.0), ["ring"]).rules.values()
+    assert verdict.standing is Standing.FAILED and "bad rules file" in verdict.detail
+
+
+def test_a_live_plan_skips_what_this_machine_cannot_reach(tmp_path):
+    rules = (
+        rule("ring", 0, MAX_BYTES, ranks=2),
+        rule("ring", 0, 64, nodes=2),
+        rule("ring", 0, 64, ranks=2**16),
+        rule("ring", 2**40, MAX_BYTES),
+        rule("ring", 0, 64, collective="allgather"),
+    )
+    site = Cluster(env={"OMPI_MCA_coll_tuned_allgather_algorithm": "2", "UCX_TLS": "sm"})
+    profile = Profile(backend="openmpi", rules=rules, env={"UCX_TLS": "tcp"})
+    plan = plan_live(profile, Spec(), site, tmp_path)
+
+    assert list(plan.rules) == [rules[0]]
+    for skipped, words in zip(rules[1:], ("2 nodes", "too many", "memory", "site"), strict=True):
+        assert words in plan.skipped[skipped]
+    assert not plan.env and "UCX_TLS" in plan.env_skipped
+
+
+def test_a_loopback_nccl_profile_is_laid_out_on_one_gpu(tmp_path):
+    config = Config({"algorithm": "tree", "protocol": "ll"})
+    posed = replace(rule("tree", 6, nodes=4, measured_bytes=(6,)), config=config)
+    conditions = {"dtype": "bfloat16", "under_load": True}
+    profile = Profile(backend="nccl", rules=(posed,), labels=("loopback",), conditions=conditions)
+    site = Cluster(env={"CUDA_VISIBLE_DEVICES": "0"})
+    spec = Spec(**tuned_settings(profile, site))
+    assert spec.under_load
+
+    cell = Cell(collective="allreduce", nodes=4, ranks=4, bytes=6)
+    assert plan_live(profile, spec, site, tmp_path).rules == {posed: [(cell, config)]}
+
+
+def plan_for_groups(tmp_path, ranks, count, ranks_per_node):
+    group = rule("tree", 0, 4096, nodes=2, ranks=ranks)
+    conditions = {"concurrent_groups": [{"nodes": 2, "ranks": ranks, "count": count}]}
+    profile = Profile(backend="nccl", rules=(group,), conditions=conditions)
+    site = Cluster(launcher="mpiexec", hosts=["a", "b"], ranks_per_node=ranks_per_node)
+    return group, plan_live(profile, Spec(**tuned_settings(profile, site)), site, tmp_path)
+
+
+@pytest.mark.parametrize(("ranks", "count"), [(2, 8), (4, 4), (4, 1)])
+def test_a_group_is_timed_beside_as_many_others_as_when_it_was_tuned(tmp_path, ranks, count):
+    group, plan = plan_for_groups(tmp_path, ranks, count, ranks_per_node=8)
+    batch = Batch(scale=group.scale, trials=[], seconds_left=lambda: 0)
+    assert list(plan.rules) == [group] and plan.backend.options(batch)["groups"] == count
+
+
+def test_a_group_is_not_judged_alone_where_the_others_do_not_fit(tmp_path):
+    group, plan = plan_for_groups(tmp_path, 2, 8, ranks_per_node=4)
+    assert not plan.rules and "16 ranks on 2 nodes" in plan.skipped[group]
+
+
+@given(
+    st.sampled_from(["allreduce", "allgather"]),
+    st.integers(2, 300),
+    st.sampled_from([1, 2, 4, 8]),
+    st.lists(st.integers(0, 2**12) | st.integers(0, 2**34), min_size=2, max_size=2).map(sorted),
+)
+def test_sizes_lie_inside_the_rule_in_whole_elements(collective, ranks, element, bounds):
+    written = rule("ring", *bounds, collective=collective, ranks=ranks)
+    cells, grain = live_cells(written, element, 2**30), element * ranks ** (collective in BLOCKED)
+
+    assert all(written.covers(c) and c.bytes % grain == 0 and c.bytes <= 2**30 for c in cells)
+    assert bool(cells) == (min(bounds[1], 2**30) // grain * grain >= max(bounds[0], 1))
