@@ -15,6 +15,11 @@ class InputError(AutotuneError):
 
     exit_status = 2
 
+    def __init__(self, cause: str, remedy: str = "") -> None:
+        super().__init__(f"{cause} {remedy}" if remedy else cause)
+        self.cause = cause
+        """The message without its remedy, where the two were given apart."""
+
 
 def not_known(kind: str, name: object, known: Iterable[str]) -> str:
     """Say that a name is not known, and offer the closest one or all of them."""
