@@ -1,20 +1,19 @@
 """Launches within a budget: each result stored as it comes, each fault set aside."""
 
-from autotune.backends.base import Runner
 import logging
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from autotune.backends.base import Backend, Batch, BrokenLaunchError, Trial
+from autotune.backends.base import Backend, Batch, BrokenLaunchError, Runner, Trial
 from autotune.core.cell import Cell, Scale
 from autotune.core.config import DEFAULT, Config
 from autotune.core.errors import AutotuneError
 from autotune.core.measurement import Measurement, Phase, Status
 from autotune.profile.model import Profile
-from autotune.runs.costs import Costs
 from autotune.runs import journal
+from autotune.runs.costs import Costs
 from autotune.runs.folder import Record, RunFolder
 
 _LOG = logging.getLogger(__name__)

@@ -7,11 +7,10 @@ import re
 import shlex
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from autotune.backends.registry import backend_for
 from autotune.core.cell import Scale
 from autotune.core.errors import InputError
 from autotune.core.files import write_atomically
@@ -21,8 +20,8 @@ from autotune.launchers import slurm
 from autotune.launchers.batch_script import batch_script, limit_s
 from autotune.launchers.cluster import Cluster
 from autotune.launchers.registry import LAUNCHERS, launcher_name
-from autotune.runs.folder import RunFolder
 from autotune.runs import resume
+from autotune.runs.folder import RunFolder
 from autotune.runs.scope import scope_of
 from autotune.runs.status import has_status, note_origin, read_status
 

@@ -1,9 +1,6 @@
 """The cells that a job really calls, weighted by the time that it spends in them."""
 
-import statistics
-
-from autotune.backends.base import Backend, Demand
-from autotune.core.cell import Cell
+from autotune.backends.base import Demand
 from autotune.core.errors import InputError, plural
 from autotune.core.spec import Spec
 from autotune.launchers.cluster import Cluster
@@ -44,7 +41,5 @@ def workload_demands(spec: Spec, cluster: Cluster) -> tuple[list[Demand], list[s
             raise InputError(f"the workload has only {lacking}. Give the group size with --ranks.")
         notes.append(f"Left out {lacking} in the workload. --ranks gives the group size.")
     if len(demands) > MOST_CELLS:
-        notes.append(
-            f"Of {len(demands):,} kinds of call, the {MOST_CELLS} costliest were taken."
-        )
+        notes.append(f"Of {len(demands):,} kinds of call, the {MOST_CELLS} costliest were taken.")
     return sorted(demands, key=lambda demand: -demand.weight)[:MOST_CELLS], notes

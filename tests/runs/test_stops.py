@@ -4,15 +4,15 @@ import traceback
 
 import pytest
 
-from autotune.verification.judge import Standing
 from autotune.core.config import Config
 from autotune.core.spec import Spec
+from autotune.health.bench import run_bench
 from autotune.launchers.cluster import Cluster
 from autotune.profile.model import Profile, Rule
 from autotune.runs.folder import RunFolder
-from autotune.health.bench import run_bench
 from autotune.tuning.job import run_job
 from autotune.verification.job import verify
+from autotune.verification.judge import Standing
 from tests.support.formula import Formula, tune
 from tests.support.landscapes import write_landscape
 

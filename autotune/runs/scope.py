@@ -1,0 +1,51 @@
+"""What a run measures: its backend, its cells, and how much each cell matters."""
+
+import statistics
+from dataclasses import dataclass
+from pathlib import Path
+
+from autotune.backends.base import Backend
+from autotune.backends.registry import backend_for
+from autotune.core.cell import REDUCING, Cell
+from autotune.core.errors import InputError
+from autotune.core.spec import Spec
+from autotune.launchers.cluster import Cluster
+
+# Even a call that takes next to no time must not be made much slower.
+_LEAST_WEIGHT = 0.02
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scope:
+    backend: Backend
+    weights: dict[Cell, float]
+    """The cells in order. Their weights average 1."""
+    notes: list[str]
+
+    @property
+    def cells(self) -> list[Cell]:
+        return list(self.weights)
+
+
+def scope_of(spec: Spec, cluster: Cluster, work: Path, backend: Backend | None = None) -> Scope:
+    """Work out the scope without launching. A `backend` replaces the one that the spec names."""
+    demands, notes = None, list[str]()
+    if spec.workload:
+        # The trace readers take a while to import, and most runs need none.
+        from autotune.runs.workload_cells import workload_demands
+
+        demands, notes = workload_demands(spec, cluster)
+    backend = backend or backend_for(spec, cluster, work, demands=demands)
+    shares, notes = backend.weights(), [*notes, *backend.notes]
+    if not shares:
+        reasons = " ".join(notes) or "It has no collective between two or more ranks."
+        raise InputError(f"nothing in the workload can be measured here. {reasons}")
+    mean = statistics.fmean(shares.values())
+    weights = {
+        cell: max(share / mean, _LEAST_WEIGHT) if mean else 1.0
+        for cell, share in shares.items()
+        if not (spec.keep_reductions and cell.collective in REDUCING)
+    }
+    if not weights:
+        raise InputError("--keep-reductions leaves nothing to tune. Add other --collectives.")
+    return Scope(backend=backend, weights=weights, notes=notes)
