@@ -1,4 +1,4 @@
-# The two pretend nodes of local_cluster.sh. docs/cluster.md shows a real site's file.
+# The two emulated nodes of local_cluster.sh. docs/cluster.md shows a real site's file.
 launcher: slurm   # srun inside an allocation, sbatch outside one
 name: local-slurm
 partition: lab

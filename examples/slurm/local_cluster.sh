@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs a command under a real Slurm of two nodes, n1 and n2, which are both this machine. It has
-# its own network namespace, so it can reach nothing else and nothing can reach it.
+# its own network namespace, so it can reach nothing else and nothing can reach it, and its own
+# PID namespace, so the kernel ends all that it started and nothing else.
 #
 #   sudo examples/slurm/local_cluster.sh COMMAND...           inside an allocation of both nodes
 #   sudo examples/slurm/local_cluster.sh --login COMMAND...   outside one, as on a login node
@@ -16,7 +17,7 @@ check() {
         command -v $program >/dev/null || fail "$program is missing. Install: $PACKAGES"
     done
     [ "$(id -u)" = 0 ] || fail "Slurm's daemons need root. Run this with sudo."
-    unshare --net --uts --mount true 2>/dev/null ||
+    unshare --net --uts --pid --fork --mount-proc true 2>/dev/null ||
         fail "namespaces cannot be made here. A container needs CAP_SYS_ADMIN for them."
 }
 
@@ -63,8 +64,8 @@ PartitionName=lab Nodes=n1,n2 Default=YES State=UP OverSubscribe=FORCE:8
 CONF
 }
 
-# A daemon does not get the terminal's Ctrl-C, and ends even if this script is killed.
-daemon() { setsid setpriv --pdeathsig TERM "$@" </dev/null >>"$lab/log" 2>&1 & }
+# A daemon does not get the terminal's Ctrl-C.
+daemon() { setsid "$@" </dev/null >>"$lab/log" 2>&1 & }
 
 await() {
     for _ in $(seq 300); do
@@ -97,37 +98,28 @@ allocate() {
         SLURM_JOB_NODELIST='n[1-2]' SLURM_NODELIST='n[1-2]' SLURM_TASKS_PER_NODE='2(x2)'
 }
 
-# Steps outlive the daemons. All that is in this network namespace was started from here.
-stop() {
-    local process found=yes
-    trap '' INT TERM HUP
-    while [ "$found" ]; do
-        found=
-        for process in /proc/[0-9]*; do
-            if [ "$process" != /proc/$$ ] && [ "$process/ns/net" -ef /proc/$$/ns/net ]; then
-                kill -KILL "${process#/proc/}" && found=yes
-            fi
-        done
-        sleep 0.05
-    done
-    wait
-    rm -rf "$lab"
-} 2>/dev/null
-
 if [ "${1-}" != --in-namespace ]; then
     [ $# -gt 0 ] && [ "$*" != --login ] || fail "give a command: $0 [--login] COMMAND..."
     check
     [ "$1" != --check ] || exit 0
-    exec unshare --net --uts --mount bash "$0" --in-namespace "$(readlink /proc/$$/ns/net)" "$@"
+    # With no --fork, only this script's children enter the PID namespace. The script keeps its
+    # process id, so it gets the signals that it has to pass on.
+    exec unshare --net --uts --mount --pid bash "$0" --in-namespace "$@"
 fi
-# Without a namespace of its own, `stop` would end other people's processes.
-[[ ${2-} == net:* && $2 != "$(readlink /proc/$$/ns/net)" && -z $(ip -o addr) ]] ||
+[ ! /proc/$$/ns/pid -ef /proc/$$/ns/pid_for_children ] ||
     fail "--in-namespace is for this script's own use."
-shift 2
+shift
+
+# The first child is the namespace's init: when it ends, the kernel kills the rest. It ends with
+# this script, even a killed one, and ignores SIGCHLD so that orphans leave no zombies.
+setpriv --pdeathsig KILL env --ignore-signal=CHLD sleep infinity <&- >&- 2>&- &
+init=$!
+trap '{ kill -KILL $init; wait; } 2>/dev/null' EXIT
+mount -t proc proc /proc
+lab=/var/spool # Slurm's files vanish with the mount namespace.
+mount -t tmpfs -o mode=755 lab $lab
 
 unset "${!SLURM_@}" "${!SBATCH_@}" "${!SALLOC_@}"
-lab=$(mktemp -d /tmp/slurm.XXXXXX) # A socket's path has to be short, which TMPDIR may not be.
-trap stop EXIT
 export SLURM_CONF=$lab/slurm.conf
 # The ranks of both nodes share this machine's cores and its loopback interface.
 export OMPI_MCA_mpi_yield_when_idle=1 OMPI_MCA_btl_tcp_if_include=lo GLOO_SOCKET_IFNAME=lo

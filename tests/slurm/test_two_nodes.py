@@ -3,7 +3,9 @@
 import json
 import re
 import signal
+import subprocess
 import sys
+import time
 from pathlib import Path
 
 import psutil
@@ -19,19 +21,44 @@ CLUSTER = "examples/slurm/cluster.yaml"
 AWKWARD = """it's a "run" $x #1 100%j"""
 
 
+def alive(processes):
+    def is_alive(process):
+        try:
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    return list(filter(is_alive, processes))
+
+
 def test_the_script_passes_on_signals_and_the_status_and_leaves_nothing(slurm):
     script = (
-        "trap 'exit 7' TERM; salloc -Q -N2 srun hostname; srun sh -c 'echo up; sleep 99' & wait"
+        "trap 'exit 7' TERM; salloc -Q -N2 srun hostname; srun sh -c 'echo up; sleep 999' & wait"
     )
     with slurm.start("sh", "-c", script) as process:
         lines = [process.stdout.readline().strip() for _ in range(4)]
         started = psutil.Process(process.pid).children(recursive=True)
         names = {child.name() for child in started}
         process.send_signal(signal.SIGTERM)
-        process.communicate(timeout=30)  # It returns once nothing holds the pipes.
+        process.communicate(timeout=100)  # It returns once nothing holds the pipes.
     assert (process.returncode, sorted(lines)) == (7, ["n1", "n2", "up", "up"])
     assert {"munged", "slurmctld", "slurmd", "srun"} <= names
-    assert not [p for p in started if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
+    assert not alive(started)
+
+
+def test_a_killed_script_takes_its_own_processes_and_no_other(slurm):
+    """The bystander joins the network namespace, but the script did not start it."""
+    with slurm.start("sh", "-c", "(setsid sleep 999 &); echo up; sleep 999") as process:
+        assert process.stdout.readline() == "up\n"
+        started = psutil.Process(process.pid).children(recursive=True)
+        join = ["nsenter", f"--target={process.pid}", "--net", "sh", "-c", "echo in; cat"]
+        with subprocess.Popen(join, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as bystander:
+            assert bystander.stdout.readline() == b"in\n"
+            process.kill()
+            process.communicate(timeout=100)
+            while alive(started):  # The kernel ends them one by one.
+                time.sleep(0.1)
+            assert bystander.communicate(b"still here")[0] == b"still here"
 
 
 def test_tune_measures_on_one_node_and_on_two(slurm, tmp_path):
@@ -75,7 +102,7 @@ def test_run_gets_the_rules_to_both_nodes(slurm, profile, tmp_path):
 
 
 def test_a_node_that_cannot_read_the_rules_ends_the_job_with_its_name(slurm, profile, tmp_path):
-    # Each pretend node has its own mounts.
+    # Each emulated node has its own mounts.
     script = """srun -N1 -w n2 mount -t tmpfs none "$(dirname "$0")" &&
         timeout 60 autotune run "$0" -- srun -N2 -n4 sleep 99"""
     result = slurm("sh", "-c", script, profile)
