@@ -1,12 +1,15 @@
-"""Reading files as people save them, and writing files without a half-written moment."""
+"""Read users' text files, and write files atomically."""
 
 import codecs
+import io
 import os
 from collections.abc import Mapping
 from pathlib import Path
 
 from autotune.core.errors import InputError
 from autotune.core.units import format_size
+
+UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 def user_cache(env: Mapping[str, str] = os.environ) -> Path:
@@ -16,7 +19,7 @@ def user_cache(env: Mapping[str, str] = os.environ) -> Path:
 
 
 def read_text(path: Path, kind: str, max_bytes: int) -> str:
-    """Read a user's text file, whatever its byte-order mark and line ends."""
+    """Read a user's text file. `kind` is what messages call it."""
     try:
         with path.open("rb") as file:
             data = file.read(max_bytes + 1)
@@ -29,23 +32,29 @@ def read_text(path: Path, kind: str, max_bytes: int) -> str:
     if len(data) > max_bytes:
         limit = format_size(max_bytes)
         raise InputError(f"{path} is over {limit}, the limit for a {kind}. Check the path.")
-    text = _decode(data)
+    text = decode(data)
     if "\0" in text:
         raise InputError(f"{path} is not text, so it is no {kind}. Check the path.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return text
 
 
-def _decode(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
+def decode(data: bytes) -> str:
+    """Decode UTF-8 or UTF-16, with any line ends."""
+    encoding = "utf-16" if data.startswith(UTF16_MARKS) else "utf-8-sig"
+    return io.TextIOWrapper(io.BytesIO(data), encoding, errors="autotune-latin").read()
+
+
+def _as_latin(error: UnicodeError) -> tuple[str, int]:
+    """Keep the µ or é of a CSV that Excel saved, which is not UTF-8 by default."""
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error("autotune-latin", _as_latin)
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
-    """Leave either the old file or the whole new one, even on a full disk or a crash."""
+    """Replace a file in one step, so that a full disk or a crash leaves the old one whole."""
     draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}.part")
     try:
         with draft.open("xb") as file:
@@ -58,12 +67,14 @@ def write_atomically(path: Path, content: str | bytes) -> None:
 
 
 def check_is_new(path: Path, option: str) -> None:
-    """Call this before long work too, so that its result has somewhere to go."""
+    """Refuse a path that exists or cannot be written. Call it before long work too."""
     if os.path.lexists(path):
         raise InputError(f"{path} exists, and is never overwritten. Choose another {option}.")
     folder = next(parent for parent in path.absolute().parents if os.path.lexists(parent))
     if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
-        raise InputError(f"cannot write {path}: {folder} takes no files. Choose another {option}.")
+        raise InputError(
+            f"cannot write {path}: {folder} is not writable. Choose another {option}."
+        )
 
 
 def write_new(path: Path, text: str, option: str) -> None:

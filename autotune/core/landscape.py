@@ -12,7 +12,7 @@ from autotune.core.config import DEFAULT, Config
 from autotune.core.errors import InputError
 from autotune.core.files import read_text
 from autotune.core.measurement import Measurement, Pair, Phase, Status
-from autotune.core.table import Row, read_rows, write_rows
+from autotune.core.table import TableRow, read_rows, write_rows
 
 REQUIRED_COLUMNS = ("collective", "nodes", "ranks", "bytes", "config", "time_us")
 COLUMNS = ("system", "library", *REQUIRED_COLUMNS, "n_samples", "time_p25_us", "time_p75_us")
@@ -157,11 +157,11 @@ def _folded(names: Iterable[str]) -> list[str]:
     return [unicodedata.normalize("NFKC", name).casefold() for name in names]
 
 
-def _is_given(row: Row, column: str) -> bool:
+def _is_given(row: TableRow, column: str) -> bool:
     return row.text(column).lower() not in ("", "-", "na", "n/a", "#n/a", "nan", "null", "none")
 
 
-def _pair(row: Row) -> tuple[Cell, Config]:
+def _pair(row: TableRow) -> tuple[Cell, Config]:
     try:
         collective = parse_collective(row.text("collective"))
         config = Config.parse(row.text("config").lower())

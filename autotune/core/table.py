@@ -1,11 +1,12 @@
-"""CSV as people and spreadsheets save it, and CSV that is safe to open in one."""
+"""Read CSV as people and spreadsheets save it, and write CSV that is safe to open in one."""
 
 import csv
 import io
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache, lru_cache
 from pathlib import Path
 
 from autotune.core.errors import InputError
@@ -16,48 +17,56 @@ _HEADER_WITHIN_LINES = 20
 # Text that would start a formula or a comment, or that looks guarded already, gets a "'".
 _NEEDS_GUARD = re.compile(r"'*[-=+@#\t\r]")
 _END = "\0"
-_GROUPED = re.compile(r"\d{1,3}(?:([,. '\u00a0\u202f])\d{3})(?:\1\d{3})*")
+# A number, by its decimal mark. The other mark may group its thousands.
+_NUMBERS = {
+    mark: re.compile(
+        rf"\+?(?=[{mark}]?\d)([1-9]\d{{0,2}}(?:[{other}'\xa0\u202f ]\d{{3}})+|\d*)"
+        rf"(?:[{mark}](\d*))?([eE][-+]?\d+)?"
+    )
+    for mark, other in (".,", ",.")
+}
 
 
 @dataclass(frozen=True, slots=True)
-class Row:
+class TableRow:
     place: str
     """The file and line, for messages."""
     fields: dict[str, str]
-    decimal_comma: bool
-    """Whether the file's separator leaves room for `1,5` to mean one and a half."""
+    decimal_mark: Callable[[str], str] = lambda column: "."
+    """Decides what `1,234` and `1.234` mean in a column. Empty if the file does not show it."""
 
     def text(self, column: str) -> str:
         value = self.fields.get(column, "")
         return value[1:] if value[:1] == "'" and _NEEDS_GUARD.match(value) else value
 
     def whole(self, column: str, least: int = 1, most: int = MAX_BYTES) -> int:
-        value = self.text(column)
-        # Read as decimals, `4.000` would be whole too, so one group of zeros says nothing.
-        if _GROUPED.fullmatch(value) and not re.fullmatch(r"\d+\.000", value):
-            value = re.sub(r"\D", "", value)
-        match = re.fullmatch(r"(\d{1,19})(?:[.,]0{1,2})?", value)
-        if not match or int(match[1]) < least:
+        text = self.text(column)
+        readings = {m: n for m, n in _readings(text).items() if n.isdecimal() and len(n) < 20}
+        number = self._choose(column, readings, is_whole=True)
+        if not number or int(number) < least:
             raise self.error(column, f"a whole number of {least} or more, written in full")
-        if int(match[1]) > most:
+        if int(number) > most:
             raise self.error(column, f"at most {most}")
-        return int(match[1])
+        return int(number)
 
-    def positive(self, column: str) -> float:
-        value = re.sub(r"(?<=\d)[ '\u00a0\u202f](?=\d{3}(?!\d))", "", self.text(column))
-        if self.decimal_comma and re.fullmatch(
-            r"(\d{1,3}(\.\d{3})+|\d+),\d+([eE][-+]?\d+)?", value
-        ):
-            value = value.replace(".", "").replace(",", ".")
-        elif re.fullmatch(r"\d{1,3}(,\d{3})+\.\d+", value):
-            value = value.replace(",", "")
-        try:
-            number = float(value)
-        except ValueError:
-            number = math.nan
+    def positive(self, column: str, unit: str = "") -> float:
+        """The number in a field, before the `unit` that it ends with."""
+        readings = _readings(self.text(column).removesuffix(unit).strip())
+        number = float(self._choose(column, readings) or 0)
         if not 0 < number < math.inf:
             raise self.error(column, "a number above zero, such as 1234.5")
         return number
+
+    def _choose(self, column: str, readings: dict[str, str], is_whole: bool = False) -> str:
+        if len(set(readings.values())) < 2:
+            return next(iter(readings.values()), "")
+        small, large = sorted(readings.values(), key=float)
+        meant = readings.get(self.decimal_mark(column))
+        # Few people write a count of 4 as 4.000, so that is in doubt under either decimal mark.
+        if meant and not (is_whole and meant == small):
+            return meant
+        clear = small if small.isdecimal() else f"{float(small):.4f}"
+        raise self.error(column, f"{large} or {clear}, since it could mean either")
 
     def error(self, column: str, expected: str) -> InputError:
         return InputError(
@@ -65,20 +74,31 @@ class Row:
         )
 
 
-def read_rows(text: str, path: Path, required: Sequence[str]) -> Iterator[Row]:
+@lru_cache(maxsize=4096)
+def _readings(text: str) -> dict[str, str]:
+    """The number in Python's spelling, under each decimal mark that makes one of the text."""
+    return {
+        mark: f"{re.sub('[^0-9]', '', found[1]) or 0}.{found[2] or ''}".rstrip("0").rstrip(".")
+        + (found[3] or "")
+        for mark, pattern in _NUMBERS.items()
+        if (found := pattern.fullmatch(text))
+    }
+
+
+def read_rows(text: str, path: Path, required: Sequence[str]) -> Iterator[TableRow]:
     """The rows below the header, whatever the separator, letter case, titles and blank rows."""
     lines = text.split("\n")
     start, separator, columns = _find_header(lines, path, required)
     # An open quote would silently swallow every later row. It swallows the end mark too.
     body = [*(f"{line}\n" for line in lines[start + 1 :]), _END]
     reader = csv.reader(body, delimiter=separator, skipinitialspace=True)
-    line_number = start + 2
+    line_number, rows = start + 2, {}
     try:
         for values in reader:
             values = [value.strip() for value in values]
             place, line_number = f"{path}, line {line_number}", start + 2 + reader.line_num
             if values == [_END]:
-                return
+                break
             if values and values[-1].endswith(_END):
                 raise InputError(f"{place} opens a quote that is never closed. Close it.")
             if not any(values) or values[0].startswith("#") or _columns(values) == columns:
@@ -88,9 +108,18 @@ def read_rows(text: str, path: Path, required: Sequence[str]) -> Iterator[Row]:
                     f"{place} has more fields than the header. "
                     f'Put quotes around a field that contains "{separator}".'
                 )
-            yield Row(place, dict(zip(columns, values, strict=False)), separator != ",")
+            rows[place] = dict(zip(columns, values, strict=False))
     except csv.Error as error:
         raise InputError(f"{path}, line {line_number}: {error}. Check its quotes.") from None
+
+    @cache
+    def decimal_mark(column: str) -> str:
+        """The one mark that all of the column's numbers allow. Commas as separators imply "."."""
+        numbers = (row.get(column, "").rstrip("BGKMTbgikmnstuµμ ") for row in rows.values())
+        marks = set(_NUMBERS).intersection(*filter(None, map(_readings, numbers)))
+        return marks.pop() if len(marks) == 1 else "." if marks and separator == "," else ""
+
+    return (TableRow(place, fields, decimal_mark) for place, fields in rows.items())
 
 
 def _columns(names: Iterable[str]) -> list[str]:

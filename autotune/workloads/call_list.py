@@ -11,8 +11,8 @@ import yaml
 
 from autotune.core.cell import MAX_RANKS, parse_collective
 from autotune.core.errors import InputError, not_known
-from autotune.core.files import read_text
-from autotune.core.table import Row, read_rows
+from autotune.core.files import decode
+from autotune.core.table import TableRow, read_rows
 from autotune.core.units import parse_size
 from autotune.core.userfile import read_yaml
 from autotune.workloads.dtypes import dtype_name
@@ -43,24 +43,27 @@ def _recognises(head: bytes) -> bool:
 
 def _read(source: Source) -> list[RankTrace]:
     data, path = source.stream.read(), source.path
-    # The loaders of users' files take a path, and this file may be packed.
-    with tempfile.TemporaryDirectory() as folder:
-        plain = Path(folder, "list")
-        plain.write_bytes(data)
-        try:
-            if _YAML_KEY.search(data[:16384]):
-                rows = _yaml_rows(*read_yaml(plain, _KIND), path)
-            else:
-                rows = read_rows(read_text(plain, _KIND, len(data)), path, ("collective", "count"))
-        except InputError as error:
-            raise InputError(str(error).replace(str(plain), str(path))) from None
+    if _YAML_KEY.search(data[:16384]):
+        rows = _yaml_rows(*_parse_yaml(data, path), path)
+    else:
+        rows = read_rows(decode(data), path, ("collective", "count"))
     calls = added(_entry(row) for row in rows)
     if not calls:
         raise NoWorkloadError(f"{path} lists no calls. Add one for each kind of call.")
     return [RankTrace(source=path, format=FORMAT, calls=calls)]
 
 
-def _yaml_rows(entries: Any, node: yaml.Node | None, path: Path) -> Iterator[Row]:
+def _parse_yaml(data: bytes, path: Path) -> tuple[Any, yaml.Node | None]:
+    # `read_yaml` takes a path, and this file may be compressed.
+    with tempfile.NamedTemporaryFile(buffering=0) as plain:
+        plain.write(data)
+        try:
+            return read_yaml(Path(plain.name), _KIND)
+        except InputError as error:
+            raise InputError(str(error).replace(plain.name, str(path))) from None
+
+
+def _yaml_rows(entries: Any, node: yaml.Node | None, path: Path) -> Iterator[TableRow]:
     if isinstance(node, yaml.MappingNode):
         found = [(entries[k.value], v) for k, v in node.value if k.value.lower() == "calls"]
         entries, node = found[0] if found else (None, None)
@@ -74,10 +77,10 @@ def _yaml_rows(entries: Any, node: yaml.Node | None, path: Path) -> Iterator[Row
             re.sub(r"[\s-]", "_", key.strip().lower()): _UNKNOWN if value is None else str(value)
             for key, value in entry.items()
         }
-        yield Row(place, fields, decimal_comma=False)
+        yield TableRow(place, fields)
 
 
-def _entry(row: Row) -> tuple[Call, Usage]:
+def _entry(row: TableRow) -> tuple[Call, Usage]:
     _check_names(row)
     ranks = row.whole("ranks", most=MAX_RANKS) if _says(row, "ranks") else None
     nodes = row.whole("nodes", most=ranks or MAX_RANKS) if _says(row, "nodes") else None
@@ -95,11 +98,11 @@ def _entry(row: Row) -> tuple[Call, Usage]:
     return call, Usage(count, None if time_us is None else time_us * count)
 
 
-def _says(row: Row, field: str) -> bool:
+def _says(row: TableRow, field: str) -> bool:
     return row.text(field).lower() not in ("", _UNKNOWN)
 
 
-def _check_names(row: Row) -> None:
+def _check_names(row: TableRow) -> None:
     """Other fields, such as a comment, are the user's own. A misspelt one would be lost."""
     absent = [field for field in _FIELDS if field not in row.fields]
     for name in row.fields:
@@ -114,31 +117,32 @@ def _check_names(row: Row) -> None:
             raise InputError(f'{row.place} gives both "{one}" and "{other}". Keep one.')
 
 
-def _size(row: Row) -> int | None:
+def _size(row: TableRow) -> int | None:
     field = "size" if _says(row, "size") or not row.text("bytes") else "bytes"
     text = row.text(field)
     if not text:
         raise InputError(f'{row.place} has no size. Give the whole buffer as "bytes" or "size".')
     if not _says(row, field):
         return None
-    if not re.search(r"(?i)[bkmgts]$", text):
+    if not (unit := re.search(r"(?i)[a-z]*[bkmgts]$", text)):
         return row.whole(field, least=0)
+    if re.search("[.,]", text):
+        text = f"{row.positive(field, unit[0])}{unit[0]}"
     try:
-        return parse_size(text.replace(",", ".") if row.decimal_comma else text)
+        return parse_size(text)
     except InputError as error:
         raise InputError(f"{row.place}: {error}") from None
 
 
-def _time_us(row: Row) -> float | None:
+def _time_us(row: TableRow) -> float | None:
     if _says(row, "time_us"):
         return row.positive("time_us")
     if not _says(row, "time"):
         return None
-    text = row.text("time").lower()
+    text = row.text("time")
     for unit, factor in _MICROSECONDS.items():
-        if text.endswith(unit):
-            number = Row(row.place, {"time": text.removesuffix(unit).strip()}, row.decimal_comma)
-            return number.positive("time") * factor
+        if text.lower().endswith(unit):
+            return row.positive("time", text[-len(unit) :]) * factor
     raise row.error("time", "one call's time with its unit, such as 350us or 1.2ms")
 
 

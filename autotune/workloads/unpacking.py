@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from autotune.core.errors import InputError
+from autotune.core.files import UTF16_MARKS
 from autotune.core.units import format_size
 
 # Real traces pack by a factor of 10 to 60, and gzip can reach 1,030.
@@ -71,7 +72,7 @@ def _unpacked(
 
 def _as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
     first = next(chunks, b"")
-    if first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+    if first.startswith(UTF16_MARKS):
         texts = codecs.iterdecode(itertools.chain([first], chunks), "utf-16", "replace")
         yield from (text.encode() for text in texts)
     else:

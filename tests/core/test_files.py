@@ -13,6 +13,11 @@ def test_encodings_and_line_ends(tmp_path, encoding):
     assert read_text(tmp_path / "f", "spec", 99) == "é\nb\nc\n"
 
 
+def test_a_stray_byte_spoils_no_other_character(tmp_path):
+    (tmp_path / "f").write_bytes("2 µs\n".encode() + b"\xff")
+    assert read_text(tmp_path / "f", "log", 99) == "2 µs\nÿ"
+
+
 @pytest.mark.parametrize(("content", "words"), [(b"x" * 100, "the limit"), (b"PK\0", "not text")])
 def test_refusals(tmp_path, content, words):
     (tmp_path / "f").write_bytes(content)

@@ -90,6 +90,45 @@ def test_faults_name_their_line(load, text, words):
         load(text)
 
 
+def semicolons(*rows):
+    lines = (f"allreduce;1;4;{size};default;{time_us}\n" for size, time_us in rows)
+    return HEADER.replace(",", ";") + "".join(lines)
+
+
+@pytest.mark.parametrize(
+    ("time_us", "other", "meant"),
+    [
+        ("1,234", "2,5", 1.234),
+        ("1,234", "2.5", 1234),
+        ("1.234", "2,5", 1234),
+        ("1.234", "0.250", 1.234),
+        ("1,2340", "2", 1.234),
+    ],
+)
+def test_a_columns_other_numbers_show_its_decimal_mark(load, time_us, other, meant):
+    assert load(semicolons((1024, time_us), (8, other))).times[CELL][DEFAULT].time_us == meant
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (semicolons((8, "1,234")), 'line 2: time_us is "1,234". Make it 1234 or 1.2340,'),
+        (semicolons((8, 2), (16, "1.234")), 'line 3: time_us is "1.234". Make it 1234 or 1.2340,'),
+        (semicolons((8, "2,5"), (16, "2.5"), (32, "1.234")), "line 4: .* could mean either"),
+        (semicolons(("4,000", "2,5")), 'line 2: bytes is "4,000". Make it 4000 or 4,'),
+        (HEADER + ROW.replace("1024", "4.000"), 'line 2: bytes is "4.000". Make it 4000 or'),
+    ],
+)
+def test_an_ambiguous_number_is_refused(load, text, words):
+    with pytest.raises(InputError, match=words):
+        load(text)
+
+
+def test_another_column_does_not_decide_the_decimal_mark(load):
+    text = f'gpus,{HEADER}"0,1",{ROW.replace("1234.5", "12.000")}'
+    assert load(text).times[CELL][DEFAULT].time_us == 12
+
+
 def test_one_system_however_its_accents_are_stored(load):
     text = f"system,{HEADER}Zoé,{ROW}ZOE\u0301,{ROW.replace('1024', '8')}"
     assert len(load(text).times) == 2

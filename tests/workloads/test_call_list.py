@@ -46,6 +46,13 @@ def test_mistakes_are_named_with_their_line(tmp_path, fields, words):
         read_workload([path])
 
 
+@pytest.mark.parametrize("row", ["1,500 MiB\t2 ms", "8\t1,500 ms"])
+def test_an_ambiguous_number_with_a_unit_is_refused(tmp_path, row):
+    path = saved(tmp_path, f"collective\tcount\tsize\ttime\nreduce\t1\t{row}\n")
+    with pytest.raises(InputError, match=r'line 2: .* is "1,500 .*1500 or 1\.5000'):
+        read_workload([path])
+
+
 CALLS = st.builds(
     Call,
     st.sampled_from(COLLECTIVES),
