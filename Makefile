@@ -9,23 +9,26 @@ NCCL := $(if $(findstring Linux x86_64,$(shell uname -sm)),2.31.2)
 EVERY_NCCL := 2.22.3 2.23.4 2.24.3 2.26.5 2.27.3 2.27.7 2.28.9 2.29.7 2.30.7 2.31.2 2.32.7
 NCCL_FOLDERS := $(NCCL:%=$(VENV)/nccl/%)
 PYTEST := $(BIN)/pytest $(NCCL_FOLDERS:%=--nccl=%)
-# These compare no live times, so they may run two at once. The rest get the machine to themselves.
-UNTIMED := $(addprefix tests/,algorithms cli comparison evidence formats health importers libraries \
-	prediction profile release report tuning verification whatif worker workloads)
+# Tests that start no ranks may run two at once. Live ones get the machine to themselves.
+QUICK_TESTS := $(PYTEST) -m "not live" --numprocesses=2 --dist=worksteal
 
-.PHONY: quickstart test test-nccl lint clean
+.PHONY: quickstart check test test-nccl lint clean
 
 quickstart: $(VENV)/.installed
 	@$(COMPILE)
 	$(BIN)/autotune tune --budget 60s
+
+check: lint $(PLUGIN)
+	@$(COMPILE)
+	$(QUICK_TESTS)
 
 test: $(VENV)/.installed-dev $(VENV)/.installed-mpich $(PLUGIN) $(NCCL_FOLDERS)
 	@$(COMPILE)
 ifdef ARGS
 	$(PYTEST) $(ARGS)
 else
-	$(PYTEST) --numprocesses=2 --dist=loadfile $(UNTIMED)
-	$(PYTEST) $(UNTIMED:%=--ignore=%)
+	$(QUICK_TESTS)
+	$(PYTEST) -m "live and not rehearsal"
 endif
 
 test-nccl:

@@ -1,3 +1,5 @@
+import re
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,23 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+LIVE_FIXTURES = {"mpi", "slurm", "nccl_wheel"}
+STARTS_RANKS = re.compile(r"^\S*mpiexec\S* (.* )?-n \d| -m torch\.distributed\.run ")
+
+
+def pytest_configure(config):
+    meaning = "starts ranks, Slurm or libnccl: left out of `make check`, and never run two at once"
+    config.addinivalue_line("markers", f"live: {meaning}")
+
+
+def pytest_itemcollected(item):
+    """Mark the tests that are live by their place or fixtures. Any other says so itself."""
+    if (
+        item.path.is_relative_to(Path(__file__).with_name("live"))
+        or LIVE_FIXTURES & set(item.fixturenames)
+        or item.get_closest_marker("gpu")
+    ):
+        item.add_marker("live")
 
 
 def pytest_addoption(parser):
@@ -39,6 +58,20 @@ def public_data():
     if not (SHARED_DATA / "public").is_dir():
         pytest.skip("../shared/data/public is absent")
     return SHARED_DATA / "public"
+
+
+@pytest.fixture(autouse=True)
+def no_ranks_unless_live(request, monkeypatch):
+    """Catch a missing `live` marker, which would slow `make check` and disturb live times."""
+    start = subprocess.Popen.__init__
+
+    def checked(self, args, *others, **options):
+        if isinstance(args, list | tuple) and STARTS_RANKS.search(" ".join(map(str, args))):
+            pytest.fail("this test starts ranks, so give it @pytest.mark.live")
+        start(self, args, *others, **options)
+
+    if not request.node.get_closest_marker("live"):
+        monkeypatch.setattr(subprocess.Popen, "__init__", checked)
 
 
 @pytest.fixture(autouse=True)

@@ -32,6 +32,7 @@ def test_every_backend_can_be_named_deployed_and_tested():
     assert set(BACKENDS) == set(LIBRARIES) == set(SETUPS) - {"replay"}
 
 
+@pytest.mark.live
 @pytest.mark.parametrize("name", SETUPS)
 def test_a_backend_times_what_it_offers_and_offers_what_it_can_deploy(tmp_path, name):
     settings, cluster = SETUPS[name](tmp_path)

@@ -12,6 +12,7 @@ from tests.profile.samples import write
 from tests.support.cli import BIN, ROOT, autotune
 from tests.support.deploying import nccl_document
 
+pytestmark = pytest.mark.live
 # One launch trains in both modes, since importing torch is most of the time.
 BOTH_MODES = """
 import json, os, runpy, sys

@@ -65,6 +65,7 @@ def test_a_folder_is_continued_only_by_its_own_command(tmp_path, landscape, firs
     assert RunFolder(out).journal_path.read_bytes() == before
 
 
+@pytest.mark.live
 def test_real_ranks_give_enough_calls_for_tails(tmp_path, monkeypatch):
     monkeypatch.setattr("autotune.health.bench.ROUNDS", 2)  # Each launch costs a second or two.
     cluster, folder = tmp_path / "cluster.yaml", RunFolder(tmp_path / "run")

@@ -42,6 +42,7 @@ def test_it_stands_only_where_the_program_surely_starts(expected, tmp_path, monk
     assert words == expected.split()
 
 
+@pytest.mark.live
 @pytest.mark.parametrize("series", SERIES)
 def test_real_ranks_get_their_arguments_unchanged_or_do_not_start(series, tmp_path):
     mpi, rules = open_mpi(series), tmp_path / """it's "a" $(file)"""

@@ -79,6 +79,7 @@ def test_one_hosts_failure_ends_the_others_and_is_named(shell):
     _assert_all_end(shell.parent)
 
 
+@pytest.mark.live
 def test_torchrun_joins_the_hosts_of_a_host_file(shell, tmp_path):
     pytest.importorskip("torch")
     (tmp_path / "hosts").write_text("127.0.0.1 slots=1\nlocalhost\n")
@@ -93,6 +94,7 @@ def test_torchrun_joins_the_hosts_of_a_host_file(shell, tmp_path):
     _assert_all_end(tmp_path)
 
 
+@pytest.mark.live
 def test_the_worker_needs_only_numpy_and_mpi4py(tmp_path):
     mpi, packages = open_mpi(), tmp_path / "packages"
     packages.mkdir()

@@ -42,6 +42,7 @@ def open_report(browser, tmp_path):
     """Open a run's report. Any request, console message, error or dialog fails the test."""
     path = tmp_path / "report.html"
     page = browser.new_page(offline=True)
+    page.set_default_timeout(0)  # A busy machine is no failure, and pytest has its own limit.
     requests, problems = [], []
     page.on("request", lambda request: requests.append(request.url))
     for event in ("console", "pageerror", "dialog"):

@@ -158,6 +158,7 @@ async def test_imported_times_are_never_shown_as_confirmed():
         await shows(pilot, "! no is not a run folder")
 
 
+@pytest.mark.live
 @piloted
 async def test_quitting_a_live_run_asks_and_leaves_no_rank(tmp_path):
     Path("cluster.json").write_text(json.dumps(open_mpi().cluster()))
