@@ -7,10 +7,11 @@ from collections.abc import MutableMapping
 from pathlib import Path
 from typing import Any
 
-from autotune.libraries.nccl import rules as nccl
-from autotune.profile.deployment import deploy, is_disabled, mismatches
+from autotune.profile.deployment import deploy, mismatches
 from autotune.profile.launch.command import nodes_of
 from autotune.profile.model import Profile
+from autotune.profile.precedence import is_disabled
+from autotune.profile.target import LOADER_PATH
 
 PathLike = str | os.PathLike[str]
 
@@ -67,9 +68,10 @@ def apply(
     ):
         warnings.warn(message, stacklevel=2)
     site.update(deployment.env)
-    if environ is None and deployment.env.get(nccl.TUNER_VARIABLE) == nccl.PLUGIN_FILE:
-        # The loader has read LD_LIBRARY_PATH already, but it finds by name what it has loaded.
+    if environ is None and deployment.paths and LOADER_PATH in deployment.env:
+        # The loader has read its path already, but it finds by name what it has loaded.
         import ctypes
 
-        ctypes.CDLL(str(Path(deployment.env[nccl.RULES_VARIABLE]).with_name(nccl.PLUGIN_FILE)))
+        for plugin in Path(deployment.paths[0]).parent.glob("*.so"):
+            ctypes.CDLL(str(plugin))
     return deployment.env

@@ -17,7 +17,6 @@ def doctor(
         Path | None, typer.Option(metavar="FILE", help="Use its Python, modules and settings.")
     ] = None,
 ) -> None:
-
     found = examine(load_cluster(cluster))
     print(f"autotune {__version__}, for jobs that run {found.python}")
     for backend, checks in found.checks.items():
@@ -27,7 +26,7 @@ def doctor(
             print(f"  {mark:<5} {check.subject:<13} {check.found}")
             for line in (check.remedy or "").splitlines():
                 print(f"{'':22}{line}")
-    print("\nSite settings, which are part of the default:", *["none"] * (not found.settings))
+    print(f"\nSite settings, which are part of the default:{'' if found.settings else ' none'}")
     for source in dict.fromkeys(setting.source for setting in found.settings):
         print(f"  {source}")
         print(*(f"    {s.name}={s.value}" for s in found.settings if s.source == source), sep="\n")

@@ -1,5 +1,6 @@
 """`autotune export`."""
 
+import io
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -9,10 +10,12 @@ import typer
 from autotune.core.errors import InputError, not_known
 from autotune.profile import exporters
 from autotune.profile.document import load_profile
-from autotune.profile.exporters.base import Export, Request
+from autotune.profile.exporters.base import DEFAULT_CONTAINER, Export, ExportRequest
 from autotune.profile.exporters.folder import default_folder, write_folder
 
-_FORMATS = (*exporters.EXPORTERS, "landscape", "chakra", "workload")
+
+def _formats() -> list[str]:
+    return [*exporters.format_names(), "landscape", "chakra", "workload"]
 
 
 def export(
@@ -21,7 +24,7 @@ def export(
         typer.Argument(metavar="PROFILE|DIR|FILE", help="A profile, a run folder, or traces."),
     ],
     format_name: Annotated[
-        str, typer.Option("--format", metavar="NAME", help=", ".join(_FORMATS))
+        str, typer.Option("--format", metavar="NAME", help=", ".join(_formats()))
     ],
     out: Annotated[
         str | None,
@@ -44,11 +47,11 @@ def export(
     ] = None,
     container: Annotated[
         str, typer.Option(metavar="NAME", help="kubernetes: the container to patch.")
-    ] = Request.container,
+    ] = DEFAULT_CONTAINER,
 ) -> None:
     name = format_name.lower()
-    if name not in _FORMATS:
-        raise InputError(not_known("--format", format_name, _FORMATS))
+    if name not in _formats():
+        raise InputError(not_known("--format", format_name, _formats()))
     if name in ("chakra", "workload"):
         from autotune.workloads.exporting import export_workload
         from autotune.workloads.reading import read_workload
@@ -63,6 +66,9 @@ def export(
         text, warnings = _export_tuning(
             paths[0], name, Path(out) if out else None, nodes, container
         )
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Scripts read this, so a file's text and a path must keep their bytes in any locale.
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     print(text, end="")
     for warning in warnings:
         print(f"warning: {warning}", file=sys.stderr)
@@ -83,9 +89,9 @@ def _export_tuning(
         exported = Export(files={"landscape.csv": table.encode()})
     else:
         profile = load_profile(path)
-        request = Request(profile=profile, nodes=nodes, container=container)
+        request = ExportRequest(profile=profile, nodes=nodes, container=container)
         exported = exporters.export(name, request)
-        if not exporters.EXPORTERS[name].is_text:
+        if not exporters.exporters_for(profile.backend)[name].is_text:
             out = out or default_folder(profile.path or path)
     if out:
         write_folder(exported.files, out)

@@ -17,12 +17,11 @@ def init(
     ] = None,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write.")] = Path(),
 ) -> None:
-
     draft = write_starter(out, descriptors or ())
     spec, cluster = (out / name for name in FILE_NAMES)
     for path, settings in ((spec, draft.spec), (cluster, draft.cluster)):
-        plain = [f"{k} {v}" for k, v in settings.items() if isinstance(v, str | int)]
-        print(printable(f"Wrote {path}{': ' * bool(plain)}{', '.join(plain)}"))
+        plain = ", ".join(f"{k} {v}" for k, v in settings.items() if isinstance(v, str | int))
+        print(printable(f"Wrote {path}: {plain}" if plain else f"Wrote {path}"))
     for note in draft.notes:
         print(f"Note: {note}")
     words = shlex.join([str(spec), "--cluster", str(cluster)])

@@ -13,7 +13,7 @@ from autotune.core.errors import InputError, plural
 from autotune.core.system import CAVEATS
 from autotune.core.units import format_duration, format_size, format_size_range, parse_size
 from autotune.profile.document import load_profile
-from autotune.profile.model import Profile, Rule, in_order
+from autotune.profile.model import RULE_COLUMNS, Profile, Rule, in_order
 
 
 def show(path: ProfileArgument) -> None:
@@ -31,21 +31,9 @@ def show(path: ProfileArgument) -> None:
         print("No rules: the library's own choice is kept for every call.")
         return
     print()
-    print_table(
-        ("collective", "nodes", "ranks", "sizes", "configuration", "speedup (95%)"),
-        (
-            (
-                rule.collective,
-                str(rule.nodes),
-                str(rule.ranks),
-                format_size_range(rule.min_bytes, rule.max_bytes),
-                rule.config.label(),
-                str(rule.gain or rule.predicted or "unconfirmed"),
-            )
-            for rule in in_order(profile.rules)
-        ),
-        right=("nodes", "ranks"),
-    )
+    rules = in_order(profile.rules)
+    rows = ((*rule.row(), str(rule.gain or rule.predicted or "unconfirmed")) for rule in rules)
+    print_table((*RULE_COLUMNS, "speedup (95%)"), rows, right=("nodes", "ranks"))
 
 
 def _conditions_in_words(conditions: Mapping[str, Any]) -> str:

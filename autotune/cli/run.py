@@ -1,4 +1,4 @@
-"""`autotune run`: become the command, with a profile in its environment."""
+"""`autotune run`: exec the command, with a profile in its environment."""
 
 import argparse
 import os
@@ -8,10 +8,10 @@ import sys
 from typing import NoReturn
 
 from autotune.core.errors import AutotuneError, InputError
-from autotune.libraries.nccl.rules import AUDIT_VARIABLE
-from autotune.profile.deployment import is_disabled
 from autotune.profile.document import load_profile
 from autotune.profile.launch.wrapping import Wrapped, wrap
+from autotune.profile.precedence import is_disabled
+from autotune.profile.targets import target_of
 
 SUMMARY = "Run a command with a profile applied."
 _USAGE = "autotune run PROFILE [--dry-run] [--strict] [--nodes N] [--audit DIR] -- COMMAND..."
@@ -32,7 +32,7 @@ def _parser() -> _Parser:
     parser = _Parser(usage=_USAGE, description=SUMMARY, allow_abbrev=False)
     parser.add_argument("profile", metavar="PROFILE", help="a profile.json, or its run folder")
     parser.add_argument("--dry-run", action="store_true", help="print every change; run nothing")
-    parser.add_argument("--strict", action="store_true", help="refuse a profile tuned elsewhere")
+    parser.add_argument("--strict", action="store_true", help="refuse a profile not measured here")
     parser.add_argument(
         "--nodes", type=_node_count, metavar="N", help="the job's nodes, if the command hides them"
     )
@@ -49,36 +49,30 @@ def run(arguments: list[str]) -> int:
         raise InputError(f"there is no command to run. Use: {_USAGE}")
     if is_disabled(os.environ):
         # The off switch has to work when the profile is what is broken, so it is not even read.
-        wrapped = Wrapped(
-            command=command, warnings=["AUTOTUNE_DISABLE is set: no profile applies."]
-        )
+        warning = "AUTOTUNE_DISABLE is set: no profile applies."
+        wrapped = Wrapped(command=command, mismatches=[], warnings=[warning])
     else:
         wrapped = _wrap(options, command)
     if options.strict and wrapped.mismatches:
         raise AutotuneError(f"not started, because of --strict: {wrapped.mismatches[0]}")
-    for message in (
-        *wrapped.mismatches,
-        *wrapped.warnings,
-        *wrapped.conflicts * (not options.dry_run),
-    ):
+    conflicts = [] if options.dry_run else wrapped.conflicts
+    for message in (*wrapped.mismatches, *wrapped.warnings, *conflicts):
         print(f"warning: {message}", file=sys.stderr, flush=True)
     if options.dry_run:
         _print_changes(wrapped)
         return 0
-    return _become(wrapped)
+    return _exec(wrapped)
 
 
 def _wrap(options: argparse.Namespace, command: list[str]) -> Wrapped:
     profile = load_profile(options.profile)
     if options.audit is None:
         return wrap(profile, command, os.environ, nodes=options.nodes)
-    if profile.backend != "nccl":
-        raise InputError(
-            f"--audit is for NCCL, but the profile is for {profile.backend}. Drop it."
-        )
+    if not (variable := target_of(profile).audit_variable):
+        raise InputError(f"the profile is for {profile.backend}, which has no --audit. Drop it.")
     folder = os.path.abspath(options.audit)
-    wrapped = wrap(profile, command, {**os.environ, AUDIT_VARIABLE: folder}, nodes=options.nodes)
-    if AUDIT_VARIABLE not in wrapped.env:
+    wrapped = wrap(profile, command, {**os.environ, variable: folder}, nodes=options.nodes)
+    if not wrapped.rules:
         wrapped.warnings.append("no rule applies, so --audit will record nothing.")
     if not options.dry_run:
         try:
@@ -93,14 +87,14 @@ def _wrap(options: argparse.Namespace, command: list[str]) -> Wrapped:
 
 def _print_changes(wrapped: Wrapped) -> None:
     for name, value in wrapped.env.items():
-        before = os.environ.get(name, value)
-        print(f"set       {name}={shlex.quote(value)}", *[f"(was {before})"] * (before != value))
+        was = f" (was {os.environ[name]})" if os.environ.get(name, value) != value else ""
+        print(f"set       {name}={shlex.quote(value)}{was}")
     for conflict in wrapped.conflicts:
         print(f"conflict  {conflict}")
     print(f"run       {shlex.join(wrapped.command)}")
 
 
-def _become(wrapped: Wrapped) -> int:
+def _exec(wrapped: Wrapped) -> int:
     # Python ignores these two, and the command would inherit that.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     signal.signal(signal.SIGXFSZ, signal.SIG_DFL)

@@ -6,11 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from autotune.core.errors import InputError, plural
-from autotune.libraries.nccl.audit import read_audit
-from autotune.profile.deployment import rules_for
-from autotune.profile.launch.command import nodes_of, settings_in
-from autotune.profile.model import Profile, Rule
-from autotune.profile.targets import target_of
+from autotune.profile.audit import audit_job
+from autotune.profile.model import Rule
 from autotune.workloads.tracing.capture import Captured
 
 
@@ -27,23 +24,20 @@ class Firing:
 NO_RULES = Firing(fired=False, detail="no rule of the profile applies to this job")
 
 
-def not_known(reason: str) -> Firing:
+def unknown(reason: str) -> Firing:
     return Firing(fired=None, detail=reason)
 
 
-def from_audit(folder: Path) -> Firing:
+def from_audit(folder: Path, library: str) -> Firing:
     try:
-        audit = read_audit(folder)
+        audit = audit_job(folder, library=library)
     except InputError as error:
-        return not_known(str(error))
+        return unknown(str(error))
     if not audit.processes:
-        return not_known(
-            "no rank left a record of the plugin. The job must use NCCL 2.22 or later, and every "
-            f"node must see {folder.parents[1]}"
-        )
+        return unknown(f"{audit.problems[0]} Every node must see {folder.parents[1]}")
     doubts = " ".join([*audit.problems, *audit.notes]).rstrip(".")
     if doubts and not audit.hits:
-        return not_known(doubts)
+        return unknown(doubts)
     counted = f"rules decided {audit.hits:,} of {plural(audit.calls, 'call')} over all ranks"
     return Firing(
         fired=audit.hits > 0,
@@ -53,22 +47,10 @@ def from_audit(folder: Path) -> Firing:
     )
 
 
-def from_trace(
-    profile: Profile,
-    captured: Captured | None,
-    command: Sequence[str],
-    environ: Mapping[str, str],
-    nodes: int | None,
-) -> Firing:
-    """MPI libraries keep no count, so the calls of a traced run are looked up in the rules."""
+def from_trace(captured: Captured | None, rules: Sequence[Rule]) -> Firing:
+    """Look up a traced run's calls in the deployed rules, for a library that has no audit."""
     if captured is None or captured.source != "mpi4py":
-        return not_known("MPI keeps no count, and only mpi4py's blocking calls can be traced")
-    target = target_of(profile).for_command(command)
-    site = target.in_force({**environ, **settings_in(command)})
-    if obstacles := target.obstacles(command, site):
-        return not_known(obstacles[0].rstrip("."))
-    rules = rules_for(profile, nodes or nodes_of(command, site))
-    rules = [rule for rule in rules if not target.overruled_by(rule, site)]
+        return unknown("MPI keeps no count, and only mpi4py's blocking calls can be traced")
     hits: Counter[Rule] = Counter()
     for (collective, ranks, size), count in captured.mpi_calls.items():
         for rule in rules:

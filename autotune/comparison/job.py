@@ -1,45 +1,32 @@
-"""The comparison itself: alternating pairs for each setting, then what the profile did there."""
+"""Run a job in alternating pairs for each variant, then find what the profile did there."""
 
 import contextlib
 import os
 import shutil
+import signal
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from autotune.comparison.firing import NO_RULES, Firing, from_audit, from_trace, not_known
+from autotune.comparison.firing import NO_RULES, Firing, from_audit, from_trace, unknown
 from autotune.comparison.paired_runs import Change, RunPair, paired_change
 from autotune.comparison.runs import Metric, RunError, run_once
-from autotune.comparison.variations import Setting
-from autotune.core.environment import shown
+from autotune.comparison.variations import Variant
 from autotune.core.errors import InputError
-from autotune.libraries.nccl.rules import AUDIT_VARIABLE
-from autotune.profile.deployment import is_disabled, shared_places
-from autotune.profile.launch import deepspeed
+from autotune.core.secrets import redacted
+from autotune.profile.deployment import shared_places
 from autotune.profile.launch.command import settings_in
 from autotune.profile.launch.wrapping import Wrapped, wrap
 from autotune.profile.model import Profile
+from autotune.profile.precedence import is_disabled
+from autotune.profile.targets import target_of
 from autotune.workloads.tracing.capture import NO_TRACE, Capture, Captured
 
 
 @dataclass(frozen=True, kw_only=True)
-class Trial:
-    """What to compare, and how."""
-
-    profile: Profile
-    settings: Sequence[Setting]
-    metric: Metric
-    pairs: int
-    limit_s: float
-    nodes: int | None = None
-    keep_traces: bool = False
-    environ: Mapping[str, str] = field(default_factory=lambda: dict(os.environ))
-
-
-@dataclass(frozen=True, kw_only=True)
-class Outcome:
-    setting: Setting
+class VariantResult:
+    variant: Variant
     pairs: list[RunPair]
     change: Change
     firing: Firing
@@ -49,13 +36,136 @@ class Outcome:
 
     @property
     def verdict(self) -> str:
-        """Whatever the numbers say, a profile that touched nothing has made no difference."""
+        """Faster, slower or neither. A profile that changed nothing is never credited."""
         is_idle = self.firing is NO_RULES and not self.launch_settings
         return "no difference shown" if is_idle else self.change.verdict
 
 
+@dataclass(frozen=True, kw_only=True)
+class Experiment:
+    """What to compare, and how."""
+
+    profile: Profile
+    variants: Sequence[Variant]
+    metric: Metric
+    pairs: int
+    limit_s: float
+    nodes: int | None = None
+    keep_traces: bool = False
+    environ: Mapping[str, str] = field(default_factory=lambda: dict(os.environ))
+
+    @contextlib.contextmanager
+    def run(self, say: Callable[[str], None]) -> Iterator[list[VariantResult]]:
+        """Measure each variant. `say` gets warnings and progress. Traces end with the block."""
+        with _exit_on_signal(), _shared_scratch(self.profile) as scratch:
+            self._check(say)
+            yield [
+                self._measure(variant, scratch / str(number), say)
+                for number, variant in enumerate(self.variants)
+            ]
+
+    def _check(self, say: Callable[[str], None]) -> None:
+        """Refuse bad input and give all warnings before the first run."""
+        if is_disabled(self.environ):
+            raise InputError("AUTOTUNE_DISABLE is set, so no run would get the profile. Unset it.")
+        warnings: list[str] = []
+        for variant in self.variants:
+            if not shutil.which(variant.command[0], path=self.environ.get("PATH")):
+                raise InputError(f'cannot run "{variant.command[0]}". Check its name and PATH.')
+            wrapped = wrap(self.profile, variant.command, self.environ, nodes=self.nodes)
+            warnings += [*wrapped.mismatches, *wrapped.warnings, *wrapped.conflicts]
+            if wrapped.rules and not self._changes(variant, wrapped):
+                raise InputError(
+                    "this profile is already in the environment, so both runs would have it. "
+                    "Start from a shell that has not loaded it."
+                )
+        for warning in dict.fromkeys(warnings):
+            say(f"warning: {warning}")
+
+    def _changes(self, variant: Variant, wrapped: Wrapped) -> dict[str, str]:
+        site = {**self.environ, **settings_in(variant.command)}
+        return {name: value for name, value in wrapped.env.items() if site.get(name) != value}
+
+    def _measure(
+        self, variant: Variant, folder: Path, say: Callable[[str], None]
+    ) -> VariantResult:
+        profile, audit = self.profile, folder / "audit"
+        audit_variable = target_of(profile).audit_variable
+        audited = {**self.environ, audit_variable: str(audit)} if audit_variable else self.environ
+        wrapped = wrap(profile, variant.command, audited, nodes=self.nodes)
+        arms = {
+            "with": (wrapped.command, {**self.environ, **wrapped.env}),
+            "without": (variant.command, dict(self.environ)),
+        }
+        label = f"{variant}, " if variant.values else ""
+        pairs = []
+        for number in range(1, self.pairs + 1):
+            shutil.rmtree(audit, ignore_errors=True)
+            audit.mkdir(parents=True)
+            # Alternating cancels drift. The profile takes the cold first run, which is slower.
+            order = ("with", "without") if number % 2 else ("without", "with")
+            found = {}
+            for arm in order:
+                name = f"the run {arm} the profile ({label}pair {number})"
+                found[arm] = run_once(*arms[arm], self.metric, self.limit_s, name)
+            pairs.append(RunPair(default=found["without"], tuned=found["with"]))
+            values = f"{found['without'].value:.5g} without the profile, {found['with'].value:.5g}"
+            say(f"{label}pair {number} of {self.pairs}: {values} with it")
+        firing = None if wrapped.rules else NO_RULES
+        if wrapped.rules and audit_variable:
+            firing = from_audit(audit, profile.backend)
+        trace = None
+        if firing is None or self.keep_traces:
+            say(f"{label}one more run, traced and not timed")
+            try:
+                trace = self._trace(wrapped, folder / "trace")
+            except (RunError, InputError) as error:
+                say(f"warning: {error}")
+                firing = firing or unknown("the traced run failed")
+            else:
+                if trace is None and self.keep_traces:
+                    say(f"warning: {NO_TRACE}")
+        changed = self._changes(variant, wrapped)
+        return VariantResult(
+            variant=variant,
+            pairs=pairs,
+            change=paired_change(
+                pairs, higher_is_better=self.metric.higher_is_better, among=len(self.variants)
+            ),
+            firing=firing or from_trace(trace, wrapped.rules),
+            launch_settings={k: redacted(k, v) for k, v in profile.env.items() if k in changed},
+            trace=trace,
+        )
+
+    def _trace(self, wrapped: Wrapped, folder: Path) -> Captured | None:
+        env = {**self.environ, **wrapped.env}
+        with Capture(wrapped.command, env, folder) as capture:
+            run_once(capture.command, env | capture.env, Metric(), self.limit_s, "the traced run")
+            return capture.collect()
+
+
 @contextlib.contextmanager
-def shared_scratch(profile: Profile) -> Iterator[Path]:
+def _exit_on_signal() -> Iterator[None]:
+    """Exit on the first stop signal. Ignore the next, which would leave the job running."""
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+    def stop(number: int, _: object) -> None:
+        for each in numbers:
+            signal.signal(each, signal.SIG_IGN)
+        raise SystemExit(128 + number)
+
+    # Under nohup a hang-up is ignored, and stays so.
+    caught = [n for n in numbers if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN]
+    before = {number: signal.signal(number, stop) for number in caught}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+@contextlib.contextmanager
+def _shared_scratch(profile: Profile) -> Iterator[Path]:
     """A folder for the ranks to write to. It goes where the rules go, which all nodes see."""
     for place in shared_places(profile):
         try:
@@ -71,94 +181,3 @@ def shared_scratch(profile: Profile) -> Iterator[Path]:
     raise InputError(
         f"cannot write to {place}. Set AUTOTUNE_CACHE to a folder that every node can write."
     )
-
-
-def compare(trial: Trial, scratch: Path, say: Callable[[str], None]) -> list[Outcome]:
-    """Traces lie under `scratch`. `say` gets warnings, and each pair's numbers as they come."""
-    if is_disabled(trial.environ):
-        raise InputError("AUTOTUNE_DISABLE is set, so no run would have the profile. Unset it.")
-    warnings: list[str] = []
-    for setting in trial.settings:  # Whatever can be refused is refused before the first run.
-        if not shutil.which(setting.command[0], path=trial.environ.get("PATH")):
-            raise InputError(f'cannot run "{setting.command[0]}". Check its name and PATH.')
-        wrapped = wrap(trial.profile, setting.command, trial.environ, nodes=trial.nodes)
-        warnings += [*wrapped.mismatches, *wrapped.warnings, *wrapped.conflicts]
-        if _has_rules(trial, wrapped) and not _changes(trial, setting, wrapped):
-            raise InputError(
-                "this profile is already in the environment, so both runs would have it. "
-                "Start from a shell that has not loaded it."
-            )
-    for warning in dict.fromkeys(warnings):
-        say(f"warning: {warning}")
-    return [
-        _compare(trial, setting, scratch / str(number), say)
-        for number, setting in enumerate(trial.settings)
-    ]
-
-
-def _has_rules(trial: Trial, wrapped: Wrapped) -> bool:
-    return bool(wrapped.env.keys() - {*trial.profile.env, deepspeed.ENV_FILE})
-
-
-def _changes(trial: Trial, setting: Setting, wrapped: Wrapped) -> dict[str, str]:
-    site = {**trial.environ, **settings_in(setting.command)}
-    return {name: value for name, value in wrapped.env.items() if site.get(name) != value}
-
-
-def _compare(trial: Trial, setting: Setting, folder: Path, say: Callable[[str], None]) -> Outcome:
-    profile, audit = trial.profile, folder / "audit"
-    is_nccl = profile.backend == "nccl"
-    audited = {**trial.environ, AUDIT_VARIABLE: str(audit)} if is_nccl else trial.environ
-    wrapped = wrap(profile, setting.command, audited, nodes=trial.nodes)
-    arms = {
-        "with": (wrapped.command, {**trial.environ, **wrapped.env}),
-        "without": (setting.command, dict(trial.environ)),
-    }
-    label = f"{setting}, " if setting.values else ""
-    pairs = []
-    for number in range(1, trial.pairs + 1):
-        shutil.rmtree(audit, ignore_errors=True)
-        audit.mkdir(parents=True)
-        # Turns cancel a drift. The profile takes the cold first run, so that it is not flattered.
-        order = ("with", "without") if number % 2 else ("without", "with")
-        name = f"the run {{}} the profile ({label}pair {number})"
-        found = {
-            arm: run_once(*arms[arm], trial.metric, trial.limit_s, name.replace("{}", arm, 1))
-            for arm in order
-        }
-        pairs.append(RunPair(default=found["without"], tuned=found["with"]))
-        say(
-            f"{label}pair {number} of {trial.pairs}: {found['without'].value:.5g} without the "
-            f"profile, {found['with'].value:.5g} with it"
-        )
-    has_rules = _has_rules(trial, wrapped)
-    firing = NO_RULES if not has_rules else from_audit(audit) if is_nccl else None
-    trace = None
-    if firing is None or trial.keep_traces:
-        say(f"{label}one more run, traced and not timed")
-        try:
-            trace = _trace(trial, wrapped, folder / "trace")
-        except (RunError, InputError) as error:
-            say(f"warning: {error}")
-            firing = firing or not_known("the traced run failed")
-        else:
-            if trace is None and trial.keep_traces:
-                say(f"warning: {NO_TRACE}")
-    changed = _changes(trial, setting, wrapped)
-    return Outcome(
-        setting=setting,
-        pairs=pairs,
-        change=paired_change(
-            pairs, higher_is_better=trial.metric.higher_is_better, among=len(trial.settings)
-        ),
-        firing=firing or from_trace(profile, trace, setting.command, trial.environ, trial.nodes),
-        launch_settings={k: shown(k, v) for k, v in profile.env.items() if k in changed},
-        trace=trace,
-    )
-
-
-def _trace(trial: Trial, wrapped: Wrapped, folder: Path) -> Captured | None:
-    env = {**trial.environ, **wrapped.env}
-    with Capture(wrapped.command, env, folder) as capture:
-        run_once(capture.command, env | capture.env, Metric(), trial.limit_s, "the traced run")
-        return capture.collect()

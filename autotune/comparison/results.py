@@ -3,47 +3,49 @@
 from collections.abc import Sequence
 from typing import Any
 
-from autotune.comparison.job import Outcome, Trial
+from autotune.comparison.job import Experiment, VariantResult
 from autotune.comparison.paired_runs import CONFIDENCE
-from autotune.comparison.variations import Scaling, scaling
+from autotune.comparison.variations import Throughput, scaling
 
 
-def throughputs(trial: Trial, outcomes: Sequence[Outcome]) -> list[tuple[Scaling, Scaling]]:
+def throughputs(
+    experiment: Experiment, results: Sequence[VariantResult]
+) -> list[tuple[Throughput, Throughput]]:
     """For each setting, without the profile and with it."""
 
-    def rate(outcome: Outcome, value: float) -> float:
-        return value if trial.metric.higher_is_better else (outcome.setting.batch or 1) / value
+    def rate(result: VariantResult, value: float) -> float:
+        return value if experiment.metric.higher_is_better else (result.variant.batch or 1) / value
 
-    settings = [outcome.setting for outcome in outcomes]
-    default = [rate(outcome, outcome.change.default) for outcome in outcomes]
-    tuned = [rate(outcome, outcome.change.tuned) for outcome in outcomes]
-    both = (scaling(settings, rates, default[0]) for rates in (default, tuned))
+    variants = [result.variant for result in results]
+    default = [rate(result, result.change.default) for result in results]
+    tuned = [rate(result, result.change.tuned) for result in results]
+    both = (scaling(variants, rates, default[0]) for rates in (default, tuned))
     return list(zip(*both, strict=True))
 
 
-def results_document(trial: Trial, outcomes: Sequence[Outcome]) -> dict[str, Any]:
+def results_document(experiment: Experiment, results: Sequence[VariantResult]) -> dict[str, Any]:
     return {
-        "metric": trial.metric.pattern.pattern if trial.metric.pattern else "wall_s",
-        "higher_is_better": trial.metric.higher_is_better,
+        "metric": experiment.metric.pattern.pattern if experiment.metric.pattern else "wall_s",
+        "higher_is_better": experiment.metric.higher_is_better,
         "confidence": CONFIDENCE,
         "results": [
-            _result(outcome, *rates)
-            for outcome, rates in zip(outcomes, throughputs(trial, outcomes), strict=True)
+            _result(result, *rates)
+            for result, rates in zip(results, throughputs(experiment, results), strict=True)
         ],
     }
 
 
-def _result(outcome: Outcome, default: Scaling, tuned: Scaling) -> dict[str, Any]:
-    change, firing = outcome.change, outcome.firing
+def _result(result: VariantResult, default: Throughput, tuned: Throughput) -> dict[str, Any]:
+    change, firing = result.change, result.firing
     return {
-        "setting": dict(outcome.setting.values),
-        "verdict": outcome.verdict,
+        "setting": dict(result.variant.values),
+        "verdict": result.verdict,
         "default": change.default,
         "tuned": change.tuned,
         "speedup": change.speedup,
         "low": change.low,
         "high": change.high,
-        "pairs": [{"default": p.default.value, "tuned": p.tuned.value} for p in outcome.pairs],
+        "pairs": [{"default": p.default.value, "tuned": p.tuned.value} for p in result.pairs],
         "throughput": {"default": default.throughput, "tuned": tuned.throughput},
         "scaling_efficiency": {"default": default.efficiency, "tuned": tuned.efficiency},
         "rules": {
@@ -55,5 +57,5 @@ def _result(outcome: Outcome, default: Scaling, tuned: Scaling) -> dict[str, Any
                 for rule, calls in firing.hits.items()
             ],
         },
-        "launch_settings": outcome.launch_settings,
+        "launch_settings": result.launch_settings,
     }

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from autotune.core.errors import InputError
 from autotune.profile.launch.command_line import read_launch
 
-MAX_SETTINGS = 64
+MAX_VARIANTS = 64
 _NAME = r"[A-Za-z_][\w-]*"
 _PLACEHOLDER = re.compile(rf"(?<!\$)\{{({_NAME})\}}")  # ${name} is a shell's.
 _SCALE = re.compile(
@@ -23,7 +23,7 @@ _BATCH = re.compile(r"(global[_-])?batch([_-]size)?", re.IGNORECASE)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Setting:
+class Variant:
     values: Mapping[str, str]
     command: list[str]
     scale: Mapping[str, float]
@@ -34,14 +34,14 @@ class Setting:
         return " ".join(f"{name}={value}" for name, value in self.values.items())
 
 
-class Scaling(NamedTuple):
+class Throughput(NamedTuple):
     throughput: float
     """Relative to the first setting without the profile."""
     efficiency: float | None
     """Throughput for each rank, relative to the smallest scale with the same other values."""
 
 
-def settings_of(command: Sequence[str], variations: Sequence[str]) -> list[Setting]:
+def variants_of(command: Sequence[str], variations: Sequence[str]) -> list[Variant]:
     """Every combination, with `{name}` replaced inside each word. No shell is involved."""
     choices = _choices(variations)
     used = {name for word in command for name in _PLACEHOLDER.findall(word)}
@@ -51,9 +51,9 @@ def settings_of(command: Sequence[str], variations: Sequence[str]) -> list[Setti
                 f"--vary {name} changes nothing, since the command has no {{{name}}}. "
                 "Write that where the value goes."
             )
-    if (count := math.prod(map(len, choices.values()))) > MAX_SETTINGS:
+    if (count := math.prod(map(len, choices.values()))) > MAX_VARIANTS:
         raise InputError(
-            f"--vary gives {count:,} settings, and the limit is {MAX_SETTINGS}. Vary less."
+            f"--vary gives {count:,} settings, and the limit is {MAX_VARIANTS}. Vary less."
         )
     numeric = [name for name, values in choices.items() if all(map(_is_count, values))]
     scales = [name for name in numeric if _is_scale(name, command)]
@@ -62,7 +62,7 @@ def settings_of(command: Sequence[str], variations: Sequence[str]) -> list[Setti
         dict(zip(choices, c, strict=True)) for c in itertools.product(*choices.values())
     )
     return [
-        Setting(
+        Variant(
             values=values,
             command=[_substituted(word, values) for word in command],
             scale={name: float(values[name]) for name in scales},
@@ -107,16 +107,16 @@ def _is_scale(name: str, command: Sequence[str]) -> bool:
 
 
 def scaling(
-    settings: Sequence[Setting], rates: Sequence[float], reference_rate: float
-) -> list[Scaling]:
-    def others(setting: Setting) -> dict[str, str]:
-        return {k: v for k, v in setting.values.items() if k not in setting.scale}
+    variants: Sequence[Variant], rates: Sequence[float], reference_rate: float
+) -> list[Throughput]:
+    def others(variant: Variant) -> dict[str, str]:
+        return {k: v for k, v in variant.values.items() if k not in variant.scale}
 
-    sizes = [math.prod(setting.scale.values()) for setting in settings]
+    sizes = [math.prod(variant.scale.values()) for variant in variants]
     found = []
-    for setting, size, rate in zip(settings, sizes, rates, strict=True):
-        alike = [i for i, other in enumerate(settings) if others(other) == others(setting)]
+    for variant, size, rate in zip(variants, sizes, rates, strict=True):
+        alike = [i for i, other in enumerate(variants) if others(other) == others(variant)]
         base = min(alike, key=sizes.__getitem__)
         efficiency = rate / rates[base] * sizes[base] / size if len(alike) > 1 else None
-        found.append(Scaling(rate / reference_rate, efficiency))
+        found.append(Throughput(rate / reference_rate, efficiency))
     return found

@@ -1,4 +1,4 @@
-"""Running a short-lived program for its output."""
+"""Run a short-lived program for its output."""
 
 import subprocess
 from collections.abc import Mapping, Sequence
@@ -13,6 +13,11 @@ class Answer(NamedTuple):
     """Empty if it exited with status 0. Otherwise what went wrong, in a few words."""
     status: int | None = None
     """None if it could not start or timed out."""
+
+    @property
+    def text(self) -> str:
+        """What it printed, or else why it printed nothing. Never empty."""
+        return self.stdout.strip() or self.stderr.strip() or self.failure or "no output"
 
 
 def ask(

@@ -1,4 +1,4 @@
-"""Turning a profile into the environment of one job."""
+"""Turn a profile into the environment of one job."""
 
 import os
 from collections import Counter
@@ -8,25 +8,23 @@ from pathlib import Path
 
 from autotune.core.errors import InputError, plural
 from autotune.core.files import user_cache, write_atomically
-from autotune.core.system import CAVEATS
-from autotune.libraries.nccl.variables import unsafe_variables
 from autotune.profile.digest import digest
-from autotune.profile.model import Profile, Rule, prediction_warnings
-from autotune.profile.target import Environment, Target
-from autotune.profile.targets import target_of
+from autotune.profile.model import Profile, Rule, evidence_warnings, origin_warnings
+from autotune.profile.precedence import Environment, first_conflict
+from autotune.profile.targets import target_for, target_of
 
 
 @dataclass(kw_only=True)
 class Deployment:
     env: dict[str, str] = field(default_factory=dict)
     """The variables to set."""
+    rules: list[Rule] = field(default_factory=list)
+    """The rules that they put into effect."""
+    paths: list[str] = field(default_factory=list)
+    """The deployed files that they name, which every node must be able to read."""
     conflicts: list[str] = field(default_factory=list)
     """Parts of the profile that give way to the user's own settings."""
     warnings: list[str] = field(default_factory=list)
-
-
-def is_disabled(site: Environment) -> bool:
-    return site.get("AUTOTUNE_DISABLE", "").lower() not in ("", "0", "false", "no")
 
 
 def deploy(
@@ -42,8 +40,7 @@ def deploy(
     `site` is the environment that the job would have had. Its settings win.
     """
     target = target_of(profile).for_command(command)
-    in_files = {name: found for name, found in target.configured(site).items() if name not in site}
-    site = {name: found.value for name, found in in_files.items()} | dict(site)
+    in_files, site = target.configured(site), target.in_force(site)
 
     def already_set(name: str) -> str:
         where = f" in {in_files[name].path}" if name in in_files else ""
@@ -77,41 +74,25 @@ def deploy(
             deployment.env[name] = value
     deployment.warnings += [
         f"the profile's {name}={profile.env[name]} is applied, but is not safe: {why}."
-        for name, why in unsafe_variables(profile).items()
+        for name, why in target.unsafe_variables(profile).items()
         if name in deployment.env
     ]
-    if rules:
-        _add_rules(deployment, target, rules, site, nodes, shared_places(profile, folder))
-    return deployment
-
-
-def _add_rules(
-    deployment: Deployment,
-    target: Target,
-    rules: Sequence[Rule],
-    site: Environment,
-    nodes: int | None,
-    places: Sequence[Path],
-) -> None:
-    folder = _store(target.files(rules), places)
-    settings = target.settings(folder, {**site, **deployment.env})
-    taken = [
-        name
-        for name, value in settings.items()
-        if site.get(name, value) not in (value, "") and not target.extends(name)
-    ]
-    if taken:
+    if not rules:
+        return deployment
+    folder = _store(target.files(rules), shared_places(profile, folder))
+    settings = target.settings(folder, site | deployment.env)
+    if own := first_conflict(target.settings_guards(settings), site):
         deployment.conflicts.append(
-            f"{taken[0]}={site[taken[0]]} is already set and stays, so none of the profile's "
-            "rules apply. Unset it to use them."
+            f"{already_set(own)} and stays, so none of the profile's rules apply. "
+            "Unset it to use them."
         )
-    else:
-        deployment.env |= settings
-        deployment.warnings += (
-            target.hazards(rules)
-            + prediction_warnings(rules)
-            + target.folder_hazards(folder, nodes)
-        )
+        return deployment
+    deployment.env |= settings
+    deployment.rules = rules
+    deployment.paths = [value for value in settings.values() if Path(value).parent == folder]
+    deployment.warnings += target.hazards(rules) + target.folder_hazards(folder, nodes)
+    deployment.warnings += evidence_warnings(profile, rules)
+    return deployment
 
 
 def rules_for(profile: Profile, nodes: int | None) -> list[Rule]:
@@ -132,30 +113,47 @@ def rules_for(profile: Profile, nodes: int | None) -> list[Rule]:
 
 def mismatches(profile: Profile, command: Sequence[str], site: Environment) -> list[str]:
     """Why the profile's gains may not hold for this job."""
+    found = origin_warnings(profile)
     if "replayed" in profile.labels:
-        return [f"this profile was not tuned on a real system. {CAVEATS['replayed']}"]
+        return found
     target = target_of(profile)
-    obstacles = target.obstacles(command, site) if profile.rules else []
-    if not profile.fingerprint:
-        return obstacles
-    return obstacles + [
-        f"tuned with {key} {profile.fingerprint[key]}, but {found} is here. "
+    if profile.rules:
+        found += target.obstacles(command, site)
+    installed = target.installed(command, site) if profile.fingerprint else {}
+    return found + [
+        f"tuned with {key} {profile.fingerprint[key]}, but {value} is here. "
         f"Check it with: autotune verify {profile.path}"
-        for key, found in target.installed(command, site).items()
-        if profile.fingerprint.get(key, found) != found
+        for key, value in installed.items()
+        if profile.fingerprint.get(key, value) != value
     ]
 
 
 def shared_places(profile: Profile, folder: Path | None = None) -> list[Path]:
-    """Every node must see the files, so they go beside the profile or else under the home."""
+    """Folders that every node is likely to see, best first: beside the profile, or in the home."""
     if chosen := folder or os.environ.get("AUTOTUNE_CACHE"):
         return [Path(chosen).absolute()]
     cache = user_cache()
     return [profile.path.resolve().parent / ".autotune", cache] if profile.path else [cache]
 
 
+def store_for_export(profile: Profile, files: Mapping[str, bytes]) -> dict[str, str]:
+    """Store the rules' files as `run` would, and give the settings that name them."""
+    if not files:
+        return {}
+    places = shared_places(profile)
+    # Exports are UTF-8 text, and Tcl would silently change any other path.
+    usable = [path for path in places if os.fsencode(path) == str(path).encode(errors="replace")]
+    if not usable:
+        raise InputError(
+            f"this format cannot name {places[-1]}, since that path is not UTF-8.",
+            "Set AUTOTUNE_CACHE to another folder that every node can read.",
+        )
+    site = {"PATH": os.environ.get("PATH", ""), **profile.env}
+    return target_for(profile.backend).settings(_store(files, usable), site)
+
+
 def _store(files: Mapping[str, bytes], places: Sequence[Path]) -> Path:
-    """Name the folder by its content, so that a running job's files never change."""
+    """Write the files into a folder named by their content, so a running job's never change."""
     for place in places:
         folder = place / digest(*files.values())
         try:

@@ -1,4 +1,4 @@
-"""Reading and writing `profile.json`."""
+"""Read and write `profile.json`."""
 
 import json
 import math
@@ -18,15 +18,15 @@ from autotune.core.files import read_text, write_atomically
 from autotune.core.library import LIBRARIES, OTHER
 from autotune.core.measurement import Gain
 from autotune.core.system import CAVEATS
+from autotune.core.text import printable
 from autotune.core.units import MAX_BYTES
-from autotune.profile.model import Cost, PredictedGain, Profile, Rule
+from autotune.profile.model import RULE_KEYS, Cost, PredictedGain, Profile, Rule
 from autotune.profile.targets import target_of
 
 FORMAT = 1
 FILE_NAME = "profile.json"
 BACKENDS = (*LIBRARIES, OTHER)
 _MAX_FILE_BYTES = 16 * 2**20
-_RULE_KEYS = ("collective", "nodes", "ranks", "min_bytes", "max_bytes", "config")
 _OPTIONAL_KEYS = (
     *("env", "rules", "evidence", "uniform"),
     *("fingerprint", "conditions", "labels", "cost"),
@@ -39,8 +39,10 @@ def load_profile(path: str | os.PathLike[str]) -> Profile:
     file = Path(path) / FILE_NAME if os.path.isdir(path) else Path(path)
     if not file.exists() and os.path.isfile(os.path.join(path, "run.json")):
         raise InputError(
-            f"{path} is a run without a profile: a bench writes none, and a tune only when it "
-            f"ends. See how it stands with: autotune status {path}"
+            f"{path} is a run without a profile.",
+            "A bench, verify or phases run has none, and a tune writes one only when it ends: "
+            f"see `autotune status {path}`. If a tune or import run has lost its profile, "
+            f"rebuild it with: autotune report {path}",
         )
     text = read_text(file, "profile", _MAX_FILE_BYTES)
     try:
@@ -82,7 +84,7 @@ def to_json(profile: Profile) -> str:
 
 
 def _rule_document(rule: Rule) -> dict[str, Any]:
-    document = {key: getattr(rule, key) for key in _RULE_KEYS} | {"config": dict(rule.config)}
+    document = rule.document()
     if rule.gain:
         document["evidence"] = asdict(rule.gain) | {"measured_bytes": list(rule.measured_bytes)}
     if rule.predicted:
@@ -114,7 +116,7 @@ def _profile(document: Any) -> Profile:
         rules=_rules(_typed(document, "rules", list, "a list") or []),
         env=_env(_typed(document, "env", dict, "an object") or {}),
         env_gain=_gain(_typed(document, "evidence", dict, "an object")),
-        fingerprint={_printable(key): _printable(value) for key, value in fingerprint.items()},
+        fingerprint={printable(key): printable(value) for key, value in fingerprint.items()},
         uniform={
             parse_collective(c): _config(_typed(uniform, c, dict, "an object") or {})
             for c in uniform
@@ -175,7 +177,7 @@ def _rules(documents: list[Any]) -> tuple[Rule, ...]:
 
 
 def _rule(document: Any) -> Rule:
-    _check_keys(document, _RULE_KEYS, ("evidence", "predicted"))
+    _check_keys(document, RULE_KEYS, ("evidence", "predicted"))
     evidence = _typed(document, "evidence", dict, "an object")
     predicted = _typed(document, "predicted", dict, "an object")
     if evidence is not None and predicted is not None:
@@ -214,11 +216,6 @@ def _knob_value(value: Any) -> Value | None:
 
 def _is_whole(value: Any) -> bool:
     return type(value) is int or (type(value) is float and value.is_integer())
-
-
-def _printable(value: Any) -> str:
-    """Text from someone else's profile must not drive the terminal that shows it."""
-    return "".join(letter if letter.isprintable() else " " for letter in str(value))
 
 
 def _env(document: dict[str, Any]) -> dict[str, str]:

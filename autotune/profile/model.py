@@ -1,6 +1,6 @@
 """A profile: launch-wide settings, and rules that choose a configuration by cell."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,11 @@ from autotune.core.cell import Cell, Scale, parse_collective
 from autotune.core.config import Config
 from autotune.core.errors import plural
 from autotune.core.measurement import Gain
+from autotune.core.system import CAVEATS
 from autotune.core.units import format_size_range, parse_size
+
+RULE_KEYS = ("collective", "nodes", "ranks", "min_bytes", "max_bytes", "config")
+RULE_COLUMNS = ("collective", "nodes", "ranks", "sizes", "configuration")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +61,15 @@ class Rule:
 
     def covers(self, cell: Cell) -> bool:
         return cell.series == self.series and self.min_bytes <= cell.bytes <= self.max_bytes
+
+    def document(self) -> dict[str, Any]:
+        """The rule as JSON data, without its evidence."""
+        return {key: getattr(self, key) for key in RULE_KEYS} | {"config": dict(self.config)}
+
+    def row(self) -> tuple[str, ...]:
+        """The rule as a table's `RULE_COLUMNS`."""
+        sizes = format_size_range(self.min_bytes, self.max_bytes)
+        return self.collective, str(self.nodes), str(self.ranks), sizes, self.config.label()
 
     def __str__(self) -> str:
         sizes = format_size_range(self.min_bytes, self.max_bytes)
@@ -113,13 +126,43 @@ def in_order(rules: Iterable[Rule]) -> list[Rule]:
     return sorted(rules, key=lambda rule: (rule.series, rule.min_bytes))
 
 
+def origin_warnings(profile: Profile) -> list[str]:
+    """Warn of a profile whose gains autotune has not measured live."""
+    if "replayed" in profile.labels:
+        return [f"this profile was not tuned on a real system. {CAVEATS['replayed']}"]
+    if "imported" in profile.labels and any(rule.gain is None for rule in profile.rules):
+        return [
+            "this profile's rules were imported from other benchmarks' logs, and never verified. "
+            f"{_how_to_verify(profile)}"
+        ]
+    return []
+
+
+def evidence_warnings(profile: Profile, rules: Sequence[Rule]) -> list[str]:
+    """Warn of those of a profile's `rules` that have no evidence, unless its origin says so."""
+    warnings = prediction_warnings(rules)
+    unconfirmed = [rule for rule in rules if not rule.gain and not rule.predicted]
+    if unconfirmed and not origin_warnings(profile):
+        warnings.append(
+            f"unconfirmed, with no measured gain: {_summary(unconfirmed)}. "
+            f"{_how_to_verify(profile)}"
+        )
+    return warnings
+
+
 def prediction_warnings(rules: Iterable[Rule]) -> list[str]:
-    """What someone must be told who deploys these rules, if any is only predicted."""
-    predicted = [rule for rule in rules if rule.predicted]
-    if not predicted:
+    if not (predicted := [rule for rule in rules if rule.predicted]):
         return []
-    more = f" and {plural(len(predicted) - 1, 'more rule')}" if predicted[1:] else ""
     return [
-        f"predicted, never measured: the rule for {predicted[0]}{more}. Neither speed nor "
-        "results were checked there. Tune at that size and scale to be sure."
+        f"predicted, never measured: {_summary(predicted)}. Neither speed nor results were "
+        "checked there. Tune at that size and scale to be sure."
     ]
+
+
+def _summary(rules: Sequence[Rule]) -> str:
+    more = f" and {plural(len(rules) - 1, 'more rule')}" if rules[1:] else ""
+    return f"the rule for {rules[0]}{more}"
+
+
+def _how_to_verify(profile: Profile) -> str:
+    return f"Deploy the result of: autotune verify {profile.path or 'PROFILE'} --prune NEW.json"

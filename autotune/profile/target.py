@@ -1,28 +1,41 @@
-"""What it takes to make one library obey a profile."""
+"""The interface through which a profile is deployed to one library."""
 
+import copy
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from autotune.core.errors import InputError, not_known
-from autotune.profile.model import Rule
+from autotune.profile.model import Profile, Rule
+from autotune.profile.precedence import (
+    ConfigFiles,
+    Family,
+    FileSetting,
+    Guards,
+    Plugin,
+    first_conflict,
+)
 
 Environment = Mapping[str, str]
-
-
-class Setting(NamedTuple):
-    """A variable's value in one of the library's configuration files."""
-
-    value: str
-    path: Path
+LOADER_PATH = "LD_LIBRARY_PATH"
 
 
 class Target(ABC):
-    """One library's side of deployment: which rules it can run, and how it is told of them."""
+    """Which rules a library can run, and how it is given them.
+
+    A library's `rules` module holds one, as `TARGET`. Only `check`, `files` and `settings` are
+    required.
+    """
 
     sees_nodes = False
     """Whether the library can tell two layouts of the same number of ranks apart."""
+    audit_variable: str | None = None
+    """Names a folder for each rank's record, which the library's `audit` module reads."""
+    families: Sequence[Family] = ()
+    config_files: ConfigFiles | None = None
+    plugin: Plugin | None = None
+    command: Sequence[str] = ()
+    """The job's command, which decides the copy of the library that is loaded."""
 
     @abstractmethod
     def check(self, rule: Rule) -> None:
@@ -37,40 +50,49 @@ class Target(ABC):
         """The variables that make the library read `files` from a folder."""
 
     def for_command(self, command: Sequence[str]) -> "Target":
-        """This target, for the copy of the library that a command would load."""
-        return self
+        target = copy.copy(self)
+        target.command = command
+        return target
 
-    def configured(self, site: Environment) -> dict[str, Setting]:
-        """The variables that the library takes from files where the environment lacks them."""
-        return {}
+    def configured(self, site: Environment) -> dict[str, FileSetting]:
+        """The variables that the library takes from files, because the environment lacks them."""
+        in_files = self.config_files.read(site) if self.config_files else {}
+        return {name: found for name, found in in_files.items() if name not in site}
 
     def in_force(self, site: Environment) -> dict[str, str]:
-        """The environment, over what the library takes from files."""
+        """The environment, plus what the library takes from files."""
         return {name: found.value for name, found in self.configured(site).items()} | dict(site)
 
-    def pinned_by(self, collective: str, site: Environment) -> str | None:
-        """The user's own variable that already decides this collective, if any."""
-        return None
+    def knob_guards(self, name: str, env: Environment) -> Guards:
+        """The guards on one launch knob of a profile's `env`: its own name, and its family."""
+        family = next((family.names for family in self.families if name in family.names), ())
+        ours = {other: (env[other],) if other in env else () for other in (name, *family)}
+        return {other: own if other == name else ("", *own) for other, own in ours.items()}
 
-    def overruled_by(self, rule: Rule, site: Environment) -> str | None:
-        """The user's own variable that this rule has to give way to, if any."""
-        return self.pinned_by(rule.collective, site)
+    def collective_guards(self, collective: str) -> Guards:
+        """The guards on a collective's rules: the user's ways to force an algorithm."""
+        return {}
 
-    def family_of(self, name: str) -> tuple[str, ...]:
-        """The variables that decide the same thing as this one, and do not mix safely."""
-        return ()
+    def settings_guards(self, settings: Environment) -> Guards:
+        """The guards on all rules: the variables of `settings`, unless it builds on them."""
+        if self.plugin:
+            return {}
+        return {name: ("", value) for name, value in settings.items() if name != LOADER_PATH}
 
     def displaced_by(self, name: str, env: Environment, site: Environment) -> str | None:
-        """The user's own variable that one of a profile's `env` has to give way to, if any."""
-        rivals = (other for other in self.family_of(name) if site.get(other))
-        return next((n for n in (name, *rivals) if n in site and site[n] != env.get(n)), None)
+        """The user's variable that a launch knob of `env` gives way to, if any."""
+        return first_conflict(self.knob_guards(name, env), site)
 
-    def extends(self, name: str) -> bool:
-        """Whether `settings` builds on the site's value of a variable, and so may replace it."""
-        return False
+    def overruled_by(self, rule: Rule, site: Environment) -> str | None:
+        """The user's variable that a rule gives way to, if any."""
+        return first_conflict(self.collective_guards(rule.collective), site)
+
+    def unsafe_variables(self, profile: Profile) -> dict[str, str]:
+        """The names in a hand-written `env` that may fail a call or corrupt data, and why."""
+        return {}
 
     def hazards(self, rules: Sequence[Rule]) -> list[str]:
-        """What someone deploying these rules must know."""
+        """Warnings for whoever deploys these rules."""
         return []
 
     def folder_hazards(self, folder: Path, nodes: int | None) -> list[str]:
@@ -86,10 +108,24 @@ class Target(ABC):
         return {}
 
 
+def check_name(kind: str, name: object, known: Collection[str]) -> None:
+    if name not in known:
+        error = InputError(not_known(kind, name, known))
+        error.cause = f'{kind} "{name}" is not known.'
+        raise error
+
+
+def checked_algorithm(rule: Rule, known: Collection[str]) -> str:
+    """The rule's algorithm, for a library whose rules must name one."""
+    if "algorithm" not in rule.config:
+        raise InputError('"config" lacks "algorithm".', f"Use one of: {', '.join(known)}.")
+    check_name(f"{rule.collective} algorithm", rule.config["algorithm"], known)
+    return str(rule.config["algorithm"])
+
+
 def check_knobs(rule: Rule, names: Sequence[str], numbers: Mapping[str, int]) -> None:
     """Allow only these knobs, the `numbers` between zero and their limits."""
     for knob, value in rule.config.items():
-        if knob not in (*names, *numbers):
-            raise InputError(not_known("knob", knob, (*names, *numbers)))
+        check_name("knob", knob, (*names, *numbers))
         if knob in numbers and not (isinstance(value, int) and 0 <= value <= numbers[knob]):
             raise InputError(f'"{knob}" must be a whole number from 0 to {numbers[knob]}.')

@@ -1,4 +1,7 @@
-"""The libraries that a profile can be deployed to."""
+"""Find a library's target, and its optional parts, through the registry."""
+
+from importlib.util import find_spec
+from types import ModuleType
 
 from autotune.core.errors import InputError
 from autotune.core.library import LIBRARIES, part_of
@@ -11,8 +14,12 @@ def target_for(library: str) -> Target:
     return target
 
 
+def optional_part(library: str, part: str) -> ModuleType | None:
+    return part_of(library, part) if find_spec(f"{LIBRARIES[library]}.{part}") else None
+
+
 def target_of(profile: Profile) -> Target:
-    """The profile's target, once it is sure that the library can run every rule."""
+    """The profile's target. Raises `InputError` unless the library can run every rule."""
     where = profile.path or "the profile"
     if profile.backend not in LIBRARIES:
         library = profile.fingerprint.get("library", "another library")

@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 
 from autotune.comparison.launch_script import launch_script
 from autotune.comparison.runs import read_number
-from autotune.comparison.variations import settings_of
+from autotune.comparison.variations import variants_of
 
 
 def test_values_go_into_words_once_and_other_braces_stay():
     command = ["job", "--b={b}", '{"x": {b}}', "{other}", "${b}", "{}", "{p}"]
-    first, second = settings_of(command, ["b=8, 16", "p={b} $(id)"])
+    first, second = variants_of(command, ["b=8, 16", "p={b} $(id)"])
     assert first.command == ["job", "--b=8", '{"x": 8}', "{other}", "${b}", "{}", "{b} $(id)"]
     assert second.values == {"b": "16", "p": "{b} $(id)"}
 
@@ -30,7 +30,7 @@ def test_values_go_into_words_once_and_other_braces_stay():
     ],
 )
 def test_a_launchers_count_is_the_scale(line, is_scale):
-    assert bool(settings_of(line.split(), ["k=2,4"])[0].scale) == is_scale
+    assert bool(variants_of(line.split(), ["k=2,4"])[0].scale) == is_scale
 
 
 @pytest.mark.parametrize(

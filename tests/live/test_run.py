@@ -8,16 +8,17 @@ from pathlib import Path
 import pytest
 
 from autotune.libraries.openmpi.rules import RULES_PATH
+from tests.profile.samples import EVIDENCE, document, rule, write
 from tests.support.cli import BIN, autotune, invoke
-from tests.support.mpi import answer, open_mpi, processes_naming, write_profile
+from tests.support.mpi import answer, open_mpi, processes_naming
 
 SWITCHING = Path(__file__).with_name("programs") / "switching.py"
 
 
 @pytest.fixture
 def profile(tmp_path):
-    rules = [("allreduce", 4, 0, 65535, "basic_linear")]
-    return write_profile(tmp_path / "profile.json", rules, {"UCX_RNDV_THRESH": "8192"})
+    linear = rule(min_bytes=0, config={"algorithm": "basic_linear"}, evidence=EVIDENCE)
+    return write(tmp_path, document(linear, env={"UCX_RNDV_THRESH": "8192"}))
 
 
 def _start(profile, *command, env=None):

@@ -1,14 +1,20 @@
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from autotune import apply
+from autotune.core.config import Config
 from autotune.core.errors import InputError
+from autotune.core.library import LIBRARIES
 from autotune.libraries.openmpi.rules import RULES_PATH, USE_RULES, rules_file
 from autotune.profile.deployment import deploy
 from autotune.profile.document import load_profile
 from autotune.profile.launch.wrapping import wrap
-from tests.profile.samples import document, rule, write
+from autotune.profile.targets import target_for
+from tests.profile.samples import EVIDENCE, document, rule, write
+from tests.support.cli import autotune
 
 BROADCAST = rule(collective="broadcast", config={"algorithm": "binomial"})
 FORCED = "OMPI_MCA_coll_tuned_allreduce_algorithm"
@@ -71,3 +77,44 @@ def test_nowhere_to_write_names_the_remedy(profile):
 def test_a_setting_in_the_command_wins_but_not_the_program_s_argument(profile):
     assert "UCX_TLS" not in wrap(profile, ["mpiexec", "-x", "UCX_TLS=rc", "app"], {}).env
     assert wrap(profile, ["mpiexec", "app", "UCX_TLS=rc"], {}).env["UCX_TLS"] == "tcp"
+
+
+@pytest.mark.parametrize(
+    ("labels", "said", "strict_status"),
+    [([], "unconfirmed", 0), (["imported"], "never verified", 1)],
+)
+def test_rules_without_evidence_are_announced(tmp_path, labels, said, strict_status):
+    path = write(tmp_path, document(labels=labels))
+    result = autotune("run", path, "--", "printenv", USE_RULES)
+    assert result.stdout == "1\n" and result.stderr.count("warning: ") == 1
+    assert said in result.stderr and f"autotune verify {path} --prune" in result.stderr
+    assert autotune("run", path, "--strict", "--", "true").returncode == strict_status
+    with pytest.warns(UserWarning, match=said):
+        assert apply(load_profile(path), environ={})
+
+    write(tmp_path, document(rule(evidence=EVIDENCE), labels=labels))
+    result = autotune("run", path, "--strict", "--", "true")
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"collective": "sendrecv"},
+        {"config": Config({"algorithm": "a. b"})},
+        {"config": Config({"algorithm": "ring", "colour": 1})},
+    ],
+)
+def test_a_refused_rule_has_a_cause_apart_from_its_remedy(profile, library, changes):
+    with pytest.raises(InputError) as caught:
+        target_for(library).check(replace(profile.rules[0], **changes))
+    cause = caught.value.cause
+    assert cause.endswith((" for sendrecv.", " about sendrecv.", '" is not known.'))
+    assert str(caught.value).startswith(f"{cause} ")
+
+
+def test_a_run_without_a_profile_says_how_to_get_one(tmp_path):
+    (tmp_path / "run.json").write_text("{}")
+    with pytest.raises(InputError, match=f"bench, verify or phases.*autotune report {tmp_path}"):
+        load_profile(tmp_path)

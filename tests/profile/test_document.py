@@ -151,7 +151,7 @@ def test_names_in_any_case_and_text_that_is_safe_to_print(tmp_path):
     )
     profile = load_profile(write(tmp_path, sample))
     assert (profile.backend, profile.rules[0].config) == ("openmpi", {"algorithm": "ring"})
-    assert profile.fingerprint == {"cpu": "a  b"}
+    assert profile.fingerprint == {"cpu": r"a\x1b\ud800b"}
     assert profile.labels == ("loopback",)
     assert profile.conditions == {"dtype": "bfloat16"}
 

@@ -1,3 +1,4 @@
+import os
 import stat
 from pathlib import Path
 
@@ -89,3 +90,6 @@ def test_a_value_that_deepspeed_would_mangle_is_refused(site, profile, tmp_path)
     assert "DS_ENV_FILE" in wrap(spaced, ["deepspeed", "-H", "hosts", "x.py"], site).env
     with pytest.raises(InputError, match="AUTOTUNE_CACHE"):
         wrap(spaced, ["deepspeed", "-H", "hosts", "--launcher", "OpenMPI", "x.py"], site)
+    latin_1 = load_profile(write(tmp_path / os.fsdecode(b"caf\xe9"), nccl_document()))
+    with pytest.raises(InputError, match="AUTOTUNE_CACHE"):
+        wrap(latin_1, ["deepspeed", "-H", "hosts", "x.py"], site)

@@ -3,12 +3,14 @@ import os
 import re
 import shutil
 import subprocess
+from unittest import mock
 
 import pytest
 
+from autotune.backends import checks
+from autotune.launchers.cluster import Cluster
 from autotune.libraries.nccl import rules as nccl
-from autotune.site.doctor import checks
-from autotune.site.doctor.settings import site_settings
+from autotune.site.doctor import examine
 from tests.support.cli import assert_refused, invoke
 from tests.support.mpi import SERIES, open_mpi
 
@@ -105,7 +107,11 @@ def test_settings_come_from_the_place_that_wins(tmp_path):
         "\ufeffpml = cm\r\npml = ob1\r\n# b = 1"
     )
     site = {"HOME": str(tmp_path), "NCCL_CONF_FILE": str(tmp_path / "nccl.conf"), "NCCL_A": "env"}
-    found = site_settings(site, tmp_path / "lib" / "libmpi.so")
+    mpi = {"name": "Open MPI", "version": "5.0.0", "path": str(tmp_path / "lib" / "libmpi.so")}
+    answer = f"grep -q 'facts = loaded_mpi' && echo 'probed: {json.dumps(mpi)}'"
+    python = program(tmp_path / "python", answer)
+    with mock.patch.dict(os.environ, {"PATH": os.defpath}, clear=True):
+        found = examine(Cluster(python=python, env=site)).settings
     ours = {s.name: s.value for s in found if not s.source.startswith("/etc")}
     assert ours == {
         "NCCL_A": "env",

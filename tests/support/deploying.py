@@ -6,10 +6,11 @@ import subprocess
 
 import pytest
 
+from autotune.core.space import load_space
 from autotune.profile.document import load_profile
 from autotune.profile.exporters import export
-from autotune.profile.exporters.base import Request
-from tests.profile.samples import document, rule, write
+from autotune.profile.exporters.base import ExportRequest
+from tests.profile.samples import EVIDENCE, document, rule, write
 
 AWKWARD = 'it\'s "a" $HOME $(id) `id` [exit] {b \\; # é: *'
 TREE = {"algorithm": "tree", "protocol": "ll"}
@@ -40,19 +41,24 @@ def nccl_document(*rules, **changes):
         "uniform": {"allreduce": TREE},
         "fingerprint": {"library": "nccl-2.28.9"},
     }
-    return document(*rules, **base | changes)
+    return document(*(r | {"evidence": EVIDENCE} for r in rules), **base | changes)
 
 
 def sample(backend, **changes):
+    """A confirmed profile for any registered library."""
     if backend == "nccl":
         return nccl_document(**changes)
-    if backend == "mpich":
-        return document(rule(config={"algorithm": "ring"}), **{"backend": backend} | changes)
-    return document(**{"env": {"UCX_RNDV_THRESH": "8192"}} | changes)
+    if backend == "openmpi":
+        return document(rule(evidence=EVIDENCE), **{"env": {"UCX_RNDV_THRESH": "8192"}} | changes)
+    names = [entry.algorithm for entry in load_space(backend).per_call["allreduce"]]
+    config = {"algorithm": "ring" if "ring" in names else names[0]}
+    return document(rule(config=config, evidence=EVIDENCE), backend=backend, **changes)
 
 
 def exported(folder, content, format_name, **options):
-    return export(format_name, Request(profile=load_profile(write(folder, content)), **options))
+    return export(
+        format_name, ExportRequest(profile=load_profile(write(folder, content)), **options)
+    )
 
 
 def needs(program):
@@ -67,7 +73,7 @@ def after(script, *arguments, shell="sh", env=None, cwd=None):
         env=start,
         cwd=cwd,
         capture_output=True,
-        text=True,
+        errors="surrogateescape",
     )
     assert done.returncode == 0, done.stderr
     found = dict(entry.split("=", 1) for entry in done.stdout.split("\0") if entry)

@@ -9,23 +9,23 @@ from autotune.core.config import Config
 DEFAULT_FANOUT = 2
 
 
-class Guard(NamedTuple):
+class Precondition(NamedTuple):
     """A test in a tree: calls that meet `excluded` keep the built-in choice."""
 
     excluded: str
     allowed: str
 
 
-_BUILT_IN_OP = Guard("is_op_built_in=no", "is_op_built_in=yes")
-_COMMUTATIVE = Guard("is_commutative=no", "is_commutative=yes")
-_NOT_IN_PLACE = Guard("is_sendbuf_inplace=yes", "is_sendbuf_inplace=no")
-_ENOUGH_ELEMENTS = Guard("count<pow2", "count=any")
-_EQUAL_BLOCKS = Guard("is_block_regular=no", "is_block_regular=yes")
+_BUILT_IN_OP = Precondition("is_op_built_in=no", "is_op_built_in=yes")
+_COMMUTATIVE = Precondition("is_commutative=no", "is_commutative=yes")
+_NOT_IN_PLACE = Precondition("is_sendbuf_inplace=yes", "is_sendbuf_inplace=no")
+_ENOUGH_ELEMENTS = Precondition("count<pow2", "count=any")
+_EQUAL_BLOCKS = Precondition("is_block_regular=no", "is_block_regular=yes")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Algorithm:
-    guard: Guard | None = None
+class MpichAlgorithm:
+    precondition: Precondition | None = None
     power_of_two: bool = False
     """It is wrong on any other number of ranks."""
     knobs: Mapping[str, str] = field(default_factory=dict)
@@ -40,9 +40,9 @@ class Selection:
 
     name: str
     size_key: str
-    algorithms: Mapping[str, Algorithm]
+    algorithms: Mapping[str, MpichAlgorithm]
     size_is_per_rank: bool = False
-    guard: Guard | None = None
+    precondition: Precondition | None = None
     composition: str | None = None
     """The device's way to hand a whole communicator to an algorithm, where it has others too."""
 
@@ -60,9 +60,9 @@ class Selection:
         return {knob: int(config.get(knob, 0)) or unset[knob] for knob in known}
 
 
-_PLAIN, _POWER_OF_TWO = Algorithm(), Algorithm(power_of_two=True)
-_EXCHANGE = Algorithm(knobs={"fanout": "RECEXCH_KVAL"}, fixed=("single_phase_recv=0",))
-_K_BRUCKS = Algorithm(knobs={"fanout": "BRUCKS_KVAL"})
+_PLAIN, _POWER_OF_TWO = MpichAlgorithm(), MpichAlgorithm(power_of_two=True)
+_EXCHANGE = MpichAlgorithm(knobs={"fanout": "RECEXCH_KVAL"}, fixed=("single_phase_recv=0",))
+_K_BRUCKS = MpichAlgorithm(knobs={"fanout": "BRUCKS_KVAL"})
 _TREE_KNOBS = {"fanout": "TREE_KVAL", "segment_bytes": "TREE_PIPELINE_CHUNK_SIZE"}
 _BCAST_TREE = ("tree_type=kary", "is_non_blocking=1")
 _REDUCE_SCATTERS = dict.fromkeys(("pairwise", "recursive_doubling", "recursive_halving"), _PLAIN)
@@ -72,15 +72,15 @@ SELECTIONS = {
     "allreduce": Selection(
         name="allreduce",
         size_key="avg_msg_size",
-        guard=_BUILT_IN_OP,
+        precondition=_BUILT_IN_OP,
         composition="composition=MPIDI_Allreduce_intra_composition_beta",
         algorithms={
             "recursive_doubling": _PLAIN,
-            "reduce_scatter_allgather": Algorithm(guard=_ENOUGH_ELEMENTS),
+            "reduce_scatter_allgather": MpichAlgorithm(precondition=_ENOUGH_ELEMENTS),
             "ring": _PLAIN,
             "recexch": _EXCHANGE,
             "k_reduce_scatter_allgather": _EXCHANGE,
-            "tree": Algorithm(
+            "tree": MpichAlgorithm(
                 knobs=_TREE_KNOBS, fixed=("tree_type=knomial_1", "buffer_per_child=0")
             ),
             "nb": _PLAIN,
@@ -102,17 +102,17 @@ SELECTIONS = {
     "reduce_scatter": Selection(
         name="reduce_scatter",
         size_key="total_msg_size",
-        guard=_COMMUTATIVE,
+        precondition=_COMMUTATIVE,
         algorithms={
             **_REDUCE_SCATTERS,
-            "noncommutative": Algorithm(guard=_EQUAL_BLOCKS, power_of_two=True),
+            "noncommutative": MpichAlgorithm(precondition=_EQUAL_BLOCKS, power_of_two=True),
             "nb": _PLAIN,
         },
     ),
     "reduce_scatter_block": Selection(
         name="reduce_scatter_block",
         size_key="total_msg_size",
-        guard=_COMMUTATIVE,
+        precondition=_COMMUTATIVE,
         algorithms={**_REDUCE_SCATTERS, "noncommutative": _POWER_OF_TWO, "nb": _PLAIN},
     ),
     "broadcast": Selection(
@@ -123,18 +123,18 @@ SELECTIONS = {
             "binomial": _PLAIN,
             "scatter_recursive_doubling_allgather": _POWER_OF_TWO,
             "scatter_ring_allgather": _PLAIN,
-            "tree": Algorithm(knobs={"fanout": "TREE_KVAL"}, fixed=_BCAST_TREE),
+            "tree": MpichAlgorithm(knobs={"fanout": "TREE_KVAL"}, fixed=_BCAST_TREE),
             "nb": _PLAIN,
         },
     ),
     "reduce": Selection(
         name="reduce",
         size_key="avg_msg_size",
-        guard=_BUILT_IN_OP,
+        precondition=_BUILT_IN_OP,
         composition="composition=MPIDI_Reduce_intra_composition_gamma",
         algorithms={
             "binomial": _PLAIN,
-            "reduce_scatter_gather": Algorithm(guard=_ENOUGH_ELEMENTS),
+            "reduce_scatter_gather": MpichAlgorithm(precondition=_ENOUGH_ELEMENTS),
             "nb": _PLAIN,
         },
     ),
@@ -142,7 +142,7 @@ SELECTIONS = {
         name="alltoall",
         size_key="avg_msg_size",
         size_is_per_rank=True,
-        guard=_NOT_IN_PLACE,
+        precondition=_NOT_IN_PLACE,
         algorithms={
             "brucks": _PLAIN,
             "k_brucks": _K_BRUCKS,

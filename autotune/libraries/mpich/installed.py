@@ -5,7 +5,6 @@ import mmap
 import os
 import re
 import shutil
-import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from autotune.core.errors import InputError
+from autotune.core.programs import ask
 from autotune.profile.launch.command_line import read_launch
 from autotune.profile.target import Environment
 
@@ -87,15 +87,8 @@ def _strings(image: mmap.mmap, prefix: bytes) -> Iterator[str]:
 
 
 def version_of(library: Path) -> str | None:
-    """As the `mpichversion` that was installed with the library says."""
+    """Ask the `mpichversion` that was installed with the library."""
     programs = (folder / "bin" / "mpichversion" for folder in library.resolve().parents[1:3])
-    if program := next(filter(os.path.isfile, programs), None):
-        try:
-            said = subprocess.run(
-                [program], stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=2
-            ).stdout
-        except (OSError, subprocess.TimeoutExpired):
-            return None
-        if match := re.match(r"MPICH Version:\s*(\S+)", said):
-            return f"mpich-{match[1]}"
-    return None
+    program = next(filter(os.path.isfile, programs), None)
+    match = program and re.match(r"MPICH Version:\s*(\S+)", ask([program], limit_s=2).stdout)
+    return f"mpich-{match[1]}" if match else None

@@ -8,20 +8,20 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from autotune.core.errors import InputError, not_known
+from autotune.core.errors import InputError
 from autotune.libraries.mpich import tree as mpich_tree
 from autotune.libraries.mpich.algorithms import SELECTIONS
 from autotune.libraries.mpich.installed import BuiltIn, find_library, read_built_in, version_of
 from autotune.profile.launch.command import settings_in
 from autotune.profile.model import Rule
-from autotune.profile.target import Environment, Target, check_knobs
+from autotune.profile.precedence import Guards
+from autotune.profile.target import Environment, Target, check_knobs, checked_algorithm
 
 ALGORITHMS_FILE, DEVICE_FILE = "mpich-algorithms.json", "mpich-device.json"
 FILE_VARIABLES = {
     ALGORITHMS_FILE: "MPIR_CVAR_COLL_SELECTION_TUNING_JSON_FILE",
     DEVICE_FILE: "MPIR_CVAR_CH4_COLL_SELECTION_TUNING_JSON_FILE",
 }
-UNFORCED = ("", "0", "auto")
 _PREFIXES = ("MPIR_CVAR_", "MPICH_", "MPIR_PARAM_")
 
 
@@ -30,47 +30,31 @@ def spellings(*names: str) -> list[str]:
     return [prefix + name.removeprefix(_PREFIXES[0]) for name in names for prefix in _PREFIXES]
 
 
-def pinning_variables(collective: str) -> list[str]:
-    """The user's ways to decide a collective, apart from the two variables that we set."""
-    forcing = map(SELECTIONS[collective].variable, ("INTRA_ALGORITHM", "COMPOSITION"))
-    ours = FILE_VARIABLES.values()
-    return [name for name in spellings(*forcing, *ours) if name not in ours]
-
-
 def can_deploy(built_in: BuiltIn, collective: str, algorithm: str) -> bool:
     selection = SELECTIONS[collective]
     composition = built_in.device and selection.composition
     return built_in.leaves.issuperset(filter(None, [selection.leaf(algorithm), composition]))
 
 
-class Mpich(Target):
-    def __init__(self, command: Sequence[str] = ()) -> None:
-        self._command = command
-
-    def for_command(self, command: Sequence[str]) -> "Mpich":
-        return Mpich(command)
-
+class MpichTarget(Target):
     def library(self) -> Path | None:
-        return find_library(self._command, {**os.environ, **settings_in(self._command)})
+        return find_library(self.command, {**os.environ, **settings_in(self.command)})
 
     def check(self, rule: Rule) -> None:
         if rule.collective not in SELECTIONS:
             raise InputError(
-                f"MPICH has no choice of algorithm for {rule.collective}. Remove the rule."
+                f"MPICH has no choice of algorithm for {rule.collective}.", "Remove the rule."
             )
-        name, known = rule.config.get("algorithm"), SELECTIONS[rule.collective].algorithms
-        if name is None:
-            raise InputError(f'"config" lacks "algorithm". Use one of: {", ".join(known)}.')
-        if not isinstance(name, str) or name not in known:
-            raise InputError(not_known(f"{rule.collective} algorithm", name, tuple(known)))
+        known = SELECTIONS[rule.collective].algorithms
+        name = checked_algorithm(rule, known)
         limits = {"fanout": 32, "segment_bytes": mpich_tree.LARGEST_BOUND}
         check_knobs(rule, ["algorithm"], {knob: limits[knob] for knob in known[name].knobs})
         if rule.config.get("fanout") == 1:
-            raise InputError('MPICH aborts on a "fanout" of 1. Use 2 or more.')
+            raise InputError('MPICH aborts on a "fanout" of 1.', "Use 2 or more.")
         if int(rule.config.get("segment_bytes", 0)) % 64:
-            raise InputError('"segment_bytes" must hold whole elements. Use a multiple of 64.')
+            raise InputError('"segment_bytes" must hold whole elements.', "Use a multiple of 64.")
         if known[name].power_of_two and rule.ranks.bit_count() != 1:
-            raise InputError(f"{name} needs a power of two of ranks. Choose another.")
+            raise InputError(f"{name} needs a power of two of ranks.", "Choose another.")
 
     def files(self, rules: Sequence[Rule]) -> dict[str, bytes]:
         built_in = read_built_in(self.library())
@@ -98,9 +82,10 @@ class Mpich(Target):
         paths = {variable: folder / name for name, variable in FILE_VARIABLES.items()}
         return {variable: str(path) for variable, path in paths.items() if path.exists()}
 
-    def pinned_by(self, collective: str, site: Environment) -> str | None:
-        names = pinning_variables(collective)
-        return next((name for name in names if site.get(name, "") not in UNFORCED), None)
+    def collective_guards(self, collective: str) -> Guards:
+        forcing = map(SELECTIONS[collective].variable, ("INTRA_ALGORITHM", "COMPOSITION"))
+        ours = FILE_VARIABLES.values()
+        return {name: ("", "0", "auto") for name in spellings(*forcing, *ours) if name not in ours}
 
     def hazards(self, rules: Sequence[Rule]) -> list[str]:
         return [
@@ -115,4 +100,4 @@ class Mpich(Target):
         return {"library": version} if version else {}
 
 
-TARGET = Mpich()
+TARGET = MpichTarget()

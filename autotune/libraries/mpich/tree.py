@@ -1,4 +1,4 @@
-"""Grafting rules onto one of MPICH's selection trees.
+"""Graft rules onto one of MPICH's selection trees.
 
 MPICH takes the first key of each level that a call meets, and never turns back. So every way
 past a rule ends in a copy of the collective's built-in branch.
@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from itertools import groupby
 
 from autotune.core.units import MAX_BYTES
-from autotune.libraries.mpich.algorithms import SELECTIONS, Guard
+from autotune.libraries.mpich.algorithms import SELECTIONS, Precondition
 from autotune.libraries.mpich.installed import Tree
 from autotune.profile.model import Rule
 
@@ -49,8 +49,8 @@ def graft(built_in: Tree, rules: Sequence[Rule], leaf: Callable[[Rule], Tree]) -
         default, by_ranks = tree[key][_INTRA], {}
         for ranks, group in groupby(section, lambda rule: rule.ranks):
             series = list(group)
-            # The guard comes before the size, which an in-place alltoall's arguments do not give.
-            choice = _guarded(selection.guard, _by_size(series, default, leaf), default)
+            # This comes before the size, which an in-place alltoall's arguments do not give.
+            choice = _guarded(selection.precondition, _by_size(series, default, leaf), default)
             by_ranks[f"comm_size<{ranks}"] = default
             by_ranks[f"comm_size<={ranks}"] = _in_layout(series[0], choice, default)
         tree[key] = {**tree[key], _INTRA: {**by_ranks, "comm_size=any": default}}
@@ -76,8 +76,8 @@ def _by_size(rules: Sequence[Rule], default: Tree, leaf: Callable[[Rule], Tree])
         low, high = bounds(rule)
         if low > min(high, LARGEST_BOUND):
             continue
-        guard = selection.algorithms[str(rule.config["algorithm"])].guard
-        choice = _guarded(guard, leaf(rule), default)
+        precondition = selection.algorithms[str(rule.config["algorithm"])].precondition
+        choice = _guarded(precondition, leaf(rule), default)
         # An empty call may have null buffers, and there is nothing to gain in it.
         steps[f"{size}<{max(low, 1)}"] = default
         if rule.max_bytes >= MAX_BYTES:
@@ -87,11 +87,11 @@ def _by_size(rules: Sequence[Rule], default: Tree, leaf: Callable[[Rule], Tree])
     return {**steps, f"{size}=any": beyond}
 
 
-def _guarded(guard: Guard | None, choice: Tree, default: Tree) -> Tree:
-    return {guard.excluded: default, guard.allowed: choice} if guard else choice
+def _guarded(test: Precondition | None, choice: Tree, default: Tree) -> Tree:
+    return {test.excluded: default, test.allowed: choice} if test else choice
 
 
 def to_bytes(tree: Tree) -> bytes:
     text = json.dumps(tree).encode() + b"\n"  # Indenting would slow `run` down.
     # MPICH maps the file and reads it as a C string, which a full last page would not end.
-    return text + b"\n" * (len(text) % 4096 == 0)
+    return text if len(text) % 4096 else text + b"\n"

@@ -1,10 +1,9 @@
-"""What the NCCL plugin recorded on each rank: which rules it loaded, and which of them fired."""
+"""Read what the NCCL plugin recorded on each rank, and check that the ranks agree."""
 
 import json
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ from autotune.core.errors import InputError, plural
 from autotune.core.files import read_text
 from autotune.core.units import MAX_BYTES
 from autotune.libraries.nccl.rules import rules_hash
+from autotune.profile.audit import Audit, RankRecord, RuleUse, Shape
 from autotune.profile.model import Profile, Rule, in_order
 from autotune.profile.targets import target_of
 
@@ -21,71 +21,11 @@ _RECORDS = "*.audit.jsonl"
 _MAX_RECORD_BYTES = 64 * 2**20
 _MAX_LISTED = 8
 
-Shape = tuple[int, int]
-"""A communicator's nodes and ranks."""
-
-
-@dataclass(kw_only=True)
-class Process:
-    """One rank's record."""
-
-    host: str
-    pid: int
-    rank: int | None
-    world: int | None
-    """The launcher's count of ranks. It and `rank` are None where no launcher gave them."""
-    hashes: set[str] = field(default_factory=set)
-    site_tuners: set[str] = field(default_factory=set)
-    errors: list[str] = field(default_factory=list)
-    communicators: Counter[Shape] = field(default_factory=Counter)
-    unfinished: int = 0
-    """Communicators whose calls were never written, as when the job is killed."""
-    calls: int = 0
-    hits: Counter[Rule] = field(default_factory=Counter)
-    not_offered: Counter[Rule] = field(default_factory=Counter)
-
-
-@dataclass(frozen=True, kw_only=True)
-class RuleUse:
-    """Calls in a rule's range, summed over all ranks."""
-
-    rule: Rule
-    hits: int
-    not_offered: int
-    """Calls that kept the default because NCCL did not offer the rule's choice."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Audit:
-    processes: list[Process]
-    rules: list[RuleUse]
-    problems: list[str]
-    """Why it cannot be said that all ranks loaded the same rules. Empty if they did."""
-    notes: list[str]
-
-    @property
-    def hashes(self) -> list[str]:
-        return sorted({value for process in self.processes for value in process.hashes})
-
-    @property
-    def hosts(self) -> list[str]:
-        return sorted({process.host for process in self.processes})
-
-    @property
-    def calls(self) -> int:
-        return sum(process.calls for process in self.processes)
-
-    @property
-    def hits(self) -> int:
-        return sum(use.hits for use in self.rules)
-
 
 def read_audit(folder: str | os.PathLike[str], profile: Profile | None = None) -> Audit:
-    """Judge the records of one job, and if `profile` is given, hold them against its rules."""
+    """Check one job's records against each other, and against the rules of `profile`."""
     if not os.path.isdir(folder):
         raise InputError(f"{folder} is no folder. Give the one from `autotune run --audit DIR`.")
-    if profile and profile.backend != "nccl":
-        raise InputError(f"an audit is of NCCL's rules, but the profile is for {profile.backend}.")
     processes = [p for path in sorted(Path(folder).glob(_RECORDS)) if (p := _read_process(path))]
     problems = [*_failures(processes), *_disagreements(processes), *_absences(processes)]
     if profile:
@@ -95,15 +35,17 @@ def read_audit(folder: str | os.PathLike[str], profile: Profile | None = None) -
             f"no rank wrote a record to {folder}, so none loaded the plugin. The job needs NCCL "
             "2.22 or later, several ranks and a profile with rules; NCCL_DEBUG=INFO shows more."
         )
+    unfinished = [process for process in processes if process.unfinished > 0]
+    note = f"calls are not counted for {_who(unfinished)}: killed, or still running."
     return Audit(
         processes=processes,
         rules=_uses(processes, profile),
         problems=problems,
-        notes=list(_notes(processes)),
+        notes=[note] if unfinished else [],
     )
 
 
-def _read_process(path: Path) -> Process | None:
+def _read_process(path: Path) -> RankRecord | None:
     lines = read_text(path, "audit record", _MAX_RECORD_BYTES).split("\n")
     process = None
     for number, line in enumerate(lines, start=1):
@@ -111,7 +53,7 @@ def _read_process(path: Path) -> Process | None:
             continue
         try:
             event = json.loads(line)
-            process = process or Process(
+            process = process or RankRecord(
                 host=str(event["host"]),
                 pid=_count(event["pid"]),
                 rank=None if event["rank"] == -1 else _count(event["rank"], MAX_RANKS),
@@ -134,7 +76,7 @@ def _count(value: Any, most: int = MAX_BYTES) -> int:
     return value
 
 
-def _add_event(process: Process, event: dict[str, Any]) -> None:
+def _add_event(process: RankRecord, event: dict[str, Any]) -> None:
     shape = _count(event["nodes"], MAX_RANKS), _count(event["ranks"], MAX_RANKS)
     if event["event"] == "end":
         process.unfinished -= 1
@@ -165,7 +107,7 @@ def _rule(entry: dict[str, Any], shape: Shape) -> Rule:
     )
 
 
-def _uses(processes: Sequence[Process], profile: Profile | None) -> list[RuleUse]:
+def _uses(processes: Sequence[RankRecord], profile: Profile | None) -> list[RuleUse]:
     hits: Counter[Rule] = Counter()
     not_offered: Counter[Rule] = Counter()
     for process in processes:
@@ -182,12 +124,12 @@ def _uses(processes: Sequence[Process], profile: Profile | None) -> list[RuleUse
     ]
 
 
-def _failures(processes: Sequence[Process]) -> Iterator[str]:
+def _failures(processes: Sequence[RankRecord]) -> Iterator[str]:
     for error, group in _grouped((p.errors, p) for p in processes).items():
         yield f"{_who(group)} failed to start: {error}"
 
 
-def _disagreements(processes: Sequence[Process]) -> Iterator[str]:
+def _disagreements(processes: Sequence[RankRecord]) -> Iterator[str]:
     for what, groups in (
         ("rules", _grouped((p.hashes, p) for p in processes)),
         ("site tuners", _grouped((p.site_tuners, p) for p in processes)),
@@ -197,7 +139,7 @@ def _disagreements(processes: Sequence[Process]) -> Iterator[str]:
             yield f"different {what} were loaded, which can hang a job: {sides}."
 
 
-def _absences(processes: Sequence[Process]) -> Iterator[str]:
+def _absences(processes: Sequence[RankRecord]) -> Iterator[str]:
     communicators: Counter[Shape] = Counter()
     for process in processes:
         communicators.update(process.communicators)
@@ -222,7 +164,7 @@ def _absences(processes: Sequence[Process]) -> Iterator[str]:
             return
 
 
-def _other_rules(processes: Sequence[Process], profile: Profile) -> Iterator[str]:
+def _other_rules(processes: Sequence[RankRecord], profile: Profile) -> Iterator[str]:
     target_of(profile)  # A replayed profile's rules have not been checked yet.
     expected = rules_hash(profile.rules)
     for value, group in _grouped((p.hashes - {expected}, p) for p in processes).items():
@@ -232,12 +174,7 @@ def _other_rules(processes: Sequence[Process], profile: Profile) -> Iterator[str
         )
 
 
-def _notes(processes: Sequence[Process]) -> Iterator[str]:
-    if unfinished := [process for process in processes if process.unfinished > 0]:
-        yield f"calls are not counted for {_who(unfinished)}: killed, or still running."
-
-
-def _grouped(keyed: Iterable[tuple[Iterable[str], Process]]) -> dict[str, list[Process]]:
+def _grouped(keyed: Iterable[tuple[Iterable[str], RankRecord]]) -> dict[str, list[RankRecord]]:
     groups = defaultdict(list)
     for keys, process in keyed:
         for key in set(keys):
@@ -245,7 +182,7 @@ def _grouped(keyed: Iterable[tuple[Iterable[str], Process]]) -> dict[str, list[P
     return dict(sorted(groups.items()))
 
 
-def _who(processes: Sequence[Process]) -> str:
+def _who(processes: Sequence[RankRecord]) -> str:
     ranks = sorted({process.rank for process in processes if process.rank is not None})
     hosts = _listed(sorted({process.host for process in processes}))
     return f"{_ranks(ranks) if ranks else plural(len(processes), 'process')} on {hosts}"

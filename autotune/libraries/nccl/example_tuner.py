@@ -4,9 +4,8 @@ from autotune.core.config import Config
 from autotune.core.errors import plural
 from autotune.libraries.nccl.rules import RULED_COLLECTIVES
 from autotune.libraries.nccl.variables import tuned_version
-from autotune.profile.exporters.base import Export, Request
+from autotune.profile.exporters.base import Export, ExportRequest
 from autotune.profile.model import Profile, in_order
-from autotune.profile.targets import target_of
 
 # That plugin takes "#" only in the first column, and splits a line of over 255 characters.
 _HEADER = """\
@@ -31,7 +30,7 @@ _ANY = -1
 _ALWAYS_OFFERED = Config({"algorithm": "ring", "protocol": "simple"})
 
 
-def nccl_csv(request: Request) -> Export:
+def nccl_csv(request: ExportRequest) -> Export:
     profile = request.profile
     rules = [rule for rule in in_order(profile.rules) if _is_complete(rule.config)]
     rows = [
@@ -43,7 +42,7 @@ def nccl_csv(request: Request) -> Export:
     warnings = _warnings(profile, len(profile.rules) - len(rules))
     return Export(
         files={"nccl_tuner.conf": "".join([_HEADER, *rows]).encode()},
-        warnings=warnings + target_of(profile).hazards(rules),
+        warnings=warnings + request.target.hazards(rules),
     )
 
 

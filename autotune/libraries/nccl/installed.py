@@ -6,10 +6,9 @@ import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from autotune.profile.target import Environment
+from autotune.profile.precedence import Environment, read_head
 
 GPUS = Path("/proc/driver/nvidia/gpus")
-RDMA_DEVICES = Path("/sys/class/infiniband")
 MOUNTS = Path("/proc/self/mounts")
 _LOCAL_FILE_SYSTEMS = ("ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "tmpfs", "overlay")
 _LIBRARY = "libnccl.so.2"
@@ -27,7 +26,7 @@ def nccl_version(command: Sequence[str], site: Environment) -> str | None:
     real = library.resolve()
     if match := re.fullmatch(r"libnccl\.so\.(\d+\.\d+\.\d+)", real.name):
         return match[1]
-    header = _text(real.parent.parent / "include" / "nccl.h")
+    header = read_head(real.parent.parent / "include" / "nccl.h")
     parts = re.findall(r"#define\s+NCCL_(?:MAJOR|MINOR|PATCH)\s+(\d+)", header)
     if len(parts) == 3:
         return ".".join(parts)
@@ -58,7 +57,9 @@ def _candidates(command: Sequence[str], site: Environment) -> Iterator[Path]:
             yield python.parent.parent / "lib" / _LIBRARY
     yield from (folder / _LIBRARY for folder in _listed(site, "LD_LIBRARY_PATH"))
     for conf in sorted(Path("/etc/ld.so.conf.d").glob("*.conf")):
-        yield from (Path(line, _LIBRARY) for line in _text(conf).splitlines() if line[:1] == "/")
+        yield from (
+            Path(line, _LIBRARY) for line in read_head(conf).splitlines() if line[:1] == "/"
+        )
     yield from (Path(folder, _LIBRARY) for folder in ("/usr/lib64", "/usr/lib"))
 
 
@@ -69,7 +70,7 @@ def _python_of(command: Sequence[str], site: Environment) -> Path | None:
         if found is None:
             continue
         # pip starts a script with three lines of shell where the interpreter's path is long.
-        head = _text(Path(found), 1024)
+        head = read_head(Path(found), 1024)
         match = re.match(r"#!(?:/bin/sh\n'''exec')? *\"?(\S*/env +)?([^\s\"]+)", head)
         for name in (found, match[2] if match else ""):
             if _PYTHON.fullmatch(os.path.basename(name)) and (
@@ -83,7 +84,7 @@ def _package_folders(python: Path, site: Environment) -> Iterator[Path]:
     yield from _listed(site, "PYTHONPATH")
     real = python.resolve()
     name = real.name if re.fullmatch(r"python3\.\d+", real.name) else "python3*"
-    venv = _text(python.parent.parent / "pyvenv.cfg")
+    venv = read_head(python.parent.parent / "pyvenv.cfg")
     prefixes = [python.parent.parent] if venv else []
     if not venv or re.search(r"include-system-site-packages\s*=\s*true", venv):
         base = real.parent.parent
@@ -98,33 +99,14 @@ def _listed(site: Environment, name: str) -> list[Path]:
 
 def gpu_model() -> str | None:
     for path in sorted(GPUS.glob("*/information")):
-        if match := re.search(r"^Model:[ \t]*(\S.*)", _text(path), re.MULTILINE):
+        if match := re.search(r"^Model:[ \t]*(\S.*)", read_head(path), re.MULTILINE):
             return match[1].strip()
     return None
 
 
-def fabric() -> str:
-    """The same answer as `autotune.worker.machine.fabric`, which gave the profile's."""
-    devices = sorted(RDMA_DEVICES.glob("*"))
-    layers = {_text(path).strip() for path in RDMA_DEVICES.glob("*/ports/*/link_layer")}
-    if "InfiniBand" in layers:
-        return "infiniband"
-    if any(device.name.startswith(("efa", "rdmap")) for device in devices):
-        return "efa"
-    return "roce" if devices else "ethernet"
-
-
 def is_on_local_disk(folder: Path) -> bool:
-    lines = (line.split() for line in _text(MOUNTS, 2**22).splitlines())
+    lines = (line.split() for line in read_head(MOUNTS, 2**22).splitlines())
     kinds = {fields[1].replace(r"\040", " "): fields[2] for fields in lines if len(fields) > 2}
     real = folder.resolve()
     mount = next((path for path in map(str, (real, *real.parents)) if path in kinds), "")
     return kinds.get(mount) in _LOCAL_FILE_SYSTEMS
-
-
-def _text(path: Path, max_bytes: int = 2**16) -> str:
-    try:
-        with path.open("rb") as file:
-            return file.read(max_bytes).decode(errors="replace")
-    except OSError:
-        return ""

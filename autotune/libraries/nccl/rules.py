@@ -5,18 +5,20 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from autotune.core.errors import InputError, not_known
+from autotune.core.errors import InputError
 from autotune.core.system import version_tuple
 from autotune.libraries.nccl import installed as nccl_installed
-from autotune.libraries.nccl import site as nccl_site
+from autotune.libraries.nccl import variables
 from autotune.profile.launch.command_line import mentions_launcher
-from autotune.profile.model import Rule
-from autotune.profile.target import Environment, Setting, Target, check_knobs
+from autotune.profile.model import Profile, Rule
+from autotune.profile.precedence import ConfigFiles, Plugin
+from autotune.profile.target import LOADER_PATH, Environment, Target, check_knobs, check_name
+from autotune.worker import machine
 
 # A name's position is NCCL's id for it.
 ALGORITHMS = ("tree", "ring", "collnet_direct", "collnet_chain", "nvls", "nvls_tree", "pat")
 PROTOCOLS = ("ll", "ll128", "simple")
-RULED_COLLECTIVES = ("broadcast", "reduce", "allgather", "reduce_scatter", "allreduce")
+RULED_COLLECTIVES = variables.RULED_COLLECTIVES
 MAX_CHANNELS = 64
 MIN_VERSION = (2, 22)
 MAX_PLUGIN_PATH_BYTES = 254
@@ -29,6 +31,7 @@ RULES_VARIABLE = "NCCL_AUTOTUNE_RULES"
 HASH_VARIABLE = "NCCL_AUTOTUNE_HASH"
 NEXT_VARIABLE = "NCCL_AUTOTUNE_NEXT"
 AUDIT_VARIABLE = "NCCL_AUTOTUNE_AUDIT"
+PLUGIN = Plugin(TUNER_VARIABLE, NEXT_VARIABLE, own_names=("autotune", PLUGIN_FILE))
 
 
 def plugin_path() -> Path:
@@ -72,36 +75,27 @@ def _lines(rules: Sequence[Rule]) -> str:
 
 
 def _fnv1a(text: str) -> str:
-    """A hash that takes the plugin two lines. It guards against accidents only."""
+    """FNV-1a, which is two lines of C in the plugin. It detects accidents, not tampering."""
     value = 0xCBF29CE484222325
     for byte in text.encode():
         value = (value ^ byte) * 0x100000001B3 & 0xFFFFFFFFFFFFFFFF
     return f"{value:016x}"
 
 
-def site_tuner(site: Environment) -> str | None:
-    """The tuner that the site names, also where a profile has been applied already."""
-    named = site.get(TUNER_VARIABLE, "")
-    is_ours = os.path.basename(named) in (PLUGIN_FILE, "autotune")
-    return (site.get(NEXT_VARIABLE) if is_ours or not named else named) or None
-
-
-class Nccl(Target):
+class NcclTarget(Target):
     sees_nodes = True
-
-    def __init__(self, command: Sequence[str] = ()) -> None:
-        self._command = command
-
-    def for_command(self, command: Sequence[str]) -> "Nccl":
-        return Nccl(command)
+    audit_variable = AUDIT_VARIABLE
+    families = variables.FAMILIES
+    config_files = ConfigFiles("NCCL_CONF_FILE", in_home=".nccl.conf", system="/etc/nccl.conf")
+    plugin = PLUGIN
 
     def check(self, rule: Rule) -> None:
         if rule.collective not in RULED_COLLECTIVES:
-            raise InputError(f"NCCL asks no tuner about {rule.collective}. Remove the rule.")
+            raise InputError(f"NCCL asks no tuner about {rule.collective}.", "Remove the rule.")
         check_knobs(rule, ["algorithm", "protocol"], {"channels": MAX_CHANNELS})
         for knob, known in (("algorithm", ALGORITHMS), ("protocol", PROTOCOLS)):
-            if knob in rule.config and rule.config[knob] not in known:
-                raise InputError(not_known(knob, rule.config[knob], known))
+            if knob in rule.config:
+                check_name(knob, rule.config[knob], known)
 
     def files(self, rules: Sequence[Rule]) -> dict[str, bytes]:
         return {RULES_FILE: rules_file(rules).encode(), PLUGIN_FILE: plugin_path().read_bytes()}
@@ -114,13 +108,16 @@ class Nccl(Target):
             HASH_VARIABLE: (folder / RULES_FILE).read_text().split()[-1],
         }
         # An audit folder is repeated here so that launchers are told to forward it.
-        optional = {NEXT_VARIABLE: site_tuner(site), AUDIT_VARIABLE: site.get(AUDIT_VARIABLE)}
+        optional = {
+            NEXT_VARIABLE: PLUGIN.users_own(site),
+            AUDIT_VARIABLE: site.get(AUDIT_VARIABLE),
+        }
         return settings | {name: value for name, value in optional.items() if value}
 
     def _plugin_settings(self, folder: Path, site: Environment) -> dict[str, str]:
-        """Prefer a path: a forwarded LD_LIBRARY_PATH would replace a container's own."""
+        """Name the plugin by path if NCCL allows: LD_LIBRARY_PATH would replace a container's."""
         path = folder / PLUGIN_FILE
-        version = version_tuple(nccl_installed.nccl_version(self._command, site) or "")
+        version = version_tuple(nccl_installed.nccl_version(self.command, site) or "")
         if not rejects_paths(version) and len(os.fsencode(path)) <= MAX_PLUGIN_PATH_BYTES:
             return {TUNER_VARIABLE: str(path)}
         if re.search(r"[:;$]", str(folder)):
@@ -128,25 +125,18 @@ class Nccl(Target):
                 f'NCCL has to find the plugin through LD_LIBRARY_PATH, but "{folder}" cannot be '
                 'listed there. Set AUTOTUNE_CACHE to a folder without ":", ";" or "$".'
             )
-        listed = site.get("LD_LIBRARY_PATH")
+        listed = site.get(LOADER_PATH)
         others = [entry for entry in listed.split(":") if entry != str(folder)] if listed else []
-        return {TUNER_VARIABLE: PLUGIN_FILE, "LD_LIBRARY_PATH": ":".join([str(folder), *others])}
+        return {TUNER_VARIABLE: PLUGIN_FILE, LOADER_PATH: ":".join([str(folder), *others])}
 
-    def family_of(self, name: str) -> tuple[str, ...]:
-        return nccl_site.family_of(name)
-
-    def extends(self, name: str) -> bool:
-        ours = (RULES_VARIABLE, HASH_VARIABLE, NEXT_VARIABLE)
-        return name in (TUNER_VARIABLE, "LD_LIBRARY_PATH", *ours)
-
-    def configured(self, site: Environment) -> dict[str, Setting]:
-        return nccl_site.conf_settings(site)
+    def unsafe_variables(self, profile: Profile) -> dict[str, str]:
+        return variables.unsafe_variables(profile)
 
     def overruled_by(self, rule: Rule, site: Environment) -> str | None:
         # A rule that stays within the user's lists is kept: NCCL offers the plugin nothing else.
-        for knob, name in nccl_site.CHOICES.items():
+        for knob, name in variables.CHOICES.items():
             wanted = rule.config.get(knob)
-            if wanted and not nccl_site.allows(site.get(name, ""), rule.collective, str(wanted)):
+            if wanted and not variables.allows(site.get(name, ""), rule.collective, str(wanted)):
                 return name
         return None
 
@@ -170,7 +160,7 @@ class Nccl(Target):
         remedy = "Set AUTOTUNE_CACHE to a folder that every node can load libraries from."
         if os.statvfs(folder).f_flag & getattr(os, "ST_NOEXEC", 0):
             return [f"{folder} is mounted noexec, so NCCL cannot load the plugin. {remedy}"]
-        starts_others = mentions_launcher(self._command)
+        starts_others = mentions_launcher(self.command)
         if starts_others and (nodes or 1) > 1 and nccl_installed.is_on_local_disk(folder):
             return [
                 f"the plugin is in {folder}, on this node's own disk. If other nodes cannot see "
@@ -192,8 +182,8 @@ class Nccl(Target):
         found = {"library": f"nccl-{version}"} if version else {}
         # A login node has no GPU, and its network says nothing of the job's.
         if gpu := nccl_installed.gpu_model():
-            found |= {"gpu": gpu, "fabric": nccl_installed.fabric()}
+            found |= {"gpu": gpu, "fabric": machine.fabric()}
         return found
 
 
-TARGET = Nccl()
+TARGET = NcclTarget()

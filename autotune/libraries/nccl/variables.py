@@ -1,13 +1,25 @@
-"""The part of an NCCL profile that variables can carry safely, with no plugin."""
-
-from collections.abc import Mapping
+"""NCCL's own variables: what a user's allow, and what of a profile they can carry safely."""
 
 from autotune.core.config import Config
 from autotune.core.system import version_tuple
-from autotune.libraries.nccl.rules import RULED_COLLECTIVES
-from autotune.libraries.nccl.site import CHOICES, FAMILIES, allows
 from autotune.profile.model import Profile
+from autotune.profile.precedence import Family
 
+# A name's position is NCCL's id for it.
+RULED_COLLECTIVES = ("broadcast", "reduce", "allgather", "reduce_scatter", "allreduce")
+CHOICES = {"algorithm": "NCCL_ALGO", "protocol": "NCCL_PROTO"}
+FAMILIES = (
+    Family(
+        "an algorithm or protocol",
+        tuple(CHOICES.values()),
+        "fail other collectives from NCCL 2.31",
+    ),
+    Family(
+        "a limit on channels",
+        ("NCCL_MIN_CTAS", "NCCL_MAX_CTAS", "NCCL_MIN_NCHANNELS", "NCCL_MAX_NCHANNELS"),
+        "let the profile's limit beat yours",
+    ),
+)
 _PER_COLLECTIVE_SINCE = (2, 24)
 _LL128 = "it would switch on LL128 even where NCCL keeps that off to protect the data"
 # aws-ofi-nccl guards unordered fabrics with NCCL_PROTO=simple, but only while that is unset, and
@@ -17,27 +29,32 @@ _EFA = "on EFA it would displace the network plugin's own safe setting"
 _UNEVEN = "from 2.31 NCCL fails a collective that only one of NCCL_ALGO and NCCL_PROTO covers"
 
 
+def allows(setting: str, collective: str, name: str) -> bool:
+    """Whether a value of NCCL_ALGO or NCCL_PROTO, such as `ring;allreduce:^tree`, allows this."""
+    allowed = True
+    for entry in _folded(setting).split(";"):
+        function, _, listed = entry.rpartition(":")
+        if listed and function in ("", _folded(collective)):
+            allowed = (_folded(name) in listed.lstrip("^").split(",")) != listed.startswith("^")
+    return allowed
+
+
+def _folded(text: str) -> str:
+    """NCCL writes ReduceScatter and NVLSTree where we write reduce_scatter and nvls_tree."""
+    return "".join(text.lower().replace("_", "").split())
+
+
 def tuned_version(profile: Profile) -> tuple[int, ...]:
-    """Empty where the fingerprint does not say."""
+    """The NCCL version in a profile's fingerprint, or () if it has none."""
     return version_tuple(profile.fingerprint.get("library", ""))
 
 
 def unsafe_variables(profile: Profile) -> dict[str, str]:
-    """The names in a hand-written `env` that may fail a call or corrupt its data, and why."""
-    if profile.backend != "nccl":
-        return {}
     chosen = {name: value for name, value in profile.env.items() if name in CHOICES.values()}
     unsafe = {n: why for n, value in chosen.items() if (why := _why_not_value(profile, n, value))}
     if len({_covered(value) for name, value in chosen.items() if name not in unsafe}) > 1:
         unsafe["NCCL_ALGO"] = _UNEVEN
     return unsafe
-
-
-def launch_knobs(profile: Profile) -> tuple[dict[str, str], list[str]]:
-    """The profile's `env` without what is unsafe, and warnings."""
-    unsafe = unsafe_variables(profile)
-    env = {name: value for name, value in profile.env.items() if name not in unsafe}
-    return env, [f"{name}={profile.env[name]} is left out: {why}." for name, why in unsafe.items()]
 
 
 def uniform_settings(profile: Profile) -> tuple[dict[str, str], list[str]]:
@@ -62,16 +79,6 @@ def uniform_settings(profile: Profile) -> tuple[dict[str, str], list[str]]:
             "measured."
         )
     return settings, warnings
-
-
-def mixing_warnings(env: Mapping[str, str], safer: str) -> list[str]:
-    """For a format that cannot see what a job sets. `safer` is one that can."""
-    return [
-        f"this format sets {' and '.join(ours)} even for a job that sets {family.subject} "
-        f"itself, and the mix can {family.hazard}. Safer: --format {safer}"
-        for family in FAMILIES
-        if (ours := [name for name in family.names if name in env])
-    ]
 
 
 def _why_not_choice(profile: Profile, collective: str, config: Config) -> str | None:

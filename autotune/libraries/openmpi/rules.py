@@ -1,17 +1,18 @@
 """Rules as a dynamic rules file for Open MPI's `tuned` component."""
 
-import subprocess
 from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
 from autotune.core.config import Config
-from autotune.core.errors import InputError, not_known
+from autotune.core.errors import InputError
+from autotune.core.programs import ask
 from autotune.core.units import MAX_BYTES
 from autotune.profile.launch.command import find_open_mpi_launcher
 from autotune.profile.model import Rule, in_order
-from autotune.profile.target import Environment, Target, check_knobs
+from autotune.profile.precedence import Guards
+from autotune.profile.target import Environment, Target, check_knobs, checked_algorithm
 
 RULES_FILE = "ompi-rules.conf"
 USE_RULES = "OMPI_MCA_coll_tuned_use_dynamic_rules"
@@ -79,7 +80,7 @@ def needs_matching_counts(collective: str, ranks: int) -> bool:
     return collective == "gather" or (collective == "scatter" and ranks > 2)
 
 
-class Choice(NamedTuple):
+class TunedChoice(NamedTuple):
     """A configuration in Open MPI's numbers, in the order of a rule's line."""
 
     algorithm: int
@@ -87,11 +88,11 @@ class Choice(NamedTuple):
     segment_bytes: int
 
 
-_BUILT_IN = Choice(0, 0, 0)
+_BUILT_IN = TunedChoice(0, 0, 0)
 
 
-def choice_for(collective: str, config: Config) -> Choice:
-    return Choice(
+def choice_for(collective: str, config: Config) -> TunedChoice:
+    return TunedChoice(
         TUNED[collective].algorithms.index(str(config["algorithm"])) + 1,
         int(config.get("fanout", 0)) or DEFAULT_FANOUT,
         int(config.get("segment_bytes", 0)),
@@ -119,7 +120,7 @@ def rules_file(rules: Sequence[Rule]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _steps(rules: Sequence[Rule]) -> dict[int, Choice]:
+def _steps(rules: Sequence[Rule]) -> dict[int, TunedChoice]:
     steps = {0: _BUILT_IN}
     for rule in rules:
         steps[rule.min_bytes] = choice_for(rule.collective, rule.config)
@@ -128,18 +129,15 @@ def _steps(rules: Sequence[Rule]) -> dict[int, Choice]:
     return steps
 
 
-class OpenMpi(Target):
+class OpenMpiTarget(Target):
     def check(self, rule: Rule) -> None:
         if rule.collective not in TUNED:
-            raise InputError(f"Open MPI has no algorithms for {rule.collective}. Remove the rule.")
+            cause = f"Open MPI has no algorithms for {rule.collective}."
+            raise InputError(cause, "Remove the rule.")
         check_knobs(rule, ["algorithm"], {"segment_bytes": _INT_MAX, "fanout": 32})
-        algorithm, known = rule.config.get("algorithm"), TUNED[rule.collective].algorithms
-        if algorithm is None:
-            raise InputError(f'"config" lacks "algorithm". Use one of: {", ".join(known)}.')
-        if algorithm not in known:
-            raise InputError(not_known(f"{rule.collective} algorithm", algorithm, known))
+        algorithm = checked_algorithm(rule, TUNED[rule.collective].algorithms)
         if algorithm == "two_proc" and rule.ranks != 2:
-            raise InputError("two_proc aborts a job of more than 2 ranks. Choose another.")
+            raise InputError("two_proc aborts a job of more than 2 ranks.", "Choose another.")
 
     def files(self, rules: Sequence[Rule]) -> dict[str, bytes]:
         return {RULES_FILE: rules_file(rules).encode()}
@@ -147,10 +145,9 @@ class OpenMpi(Target):
     def settings(self, folder: Path, site: Environment) -> dict[str, str]:
         return {USE_RULES: "1", RULES_PATH: str(folder / RULES_FILE)}
 
-    def pinned_by(self, collective: str, site: Environment) -> str | None:
+    def collective_guards(self, collective: str) -> Guards:
         # On 4.1 a rules file would beat the user's forced algorithm.
-        name = f"OMPI_MCA_coll_tuned_{TUNED[collective].name}_algorithm"
-        return None if site.get(name, "0") in ("0", "ignore", "") else name
+        return {f"OMPI_MCA_coll_tuned_{TUNED[collective].name}_algorithm": ("", "0", "ignore")}
 
     def hazards(self, rules: Sequence[Rule]) -> list[str]:
         risky = {
@@ -176,19 +173,9 @@ class OpenMpi(Target):
 
     def installed(self, command: Sequence[str], site: Environment) -> dict[str, str]:
         launcher = find_open_mpi_launcher(command, site)
-        if launcher is None:
-            return {}
-        try:
-            first_line = subprocess.run(
-                [launcher, "--version"],
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                text=True,
-                timeout=2,
-            ).stdout.splitlines()[0]
-        except (OSError, IndexError, subprocess.TimeoutExpired):
-            return {}
-        return {"library": f"openmpi-{first_line.split()[-1]}"}
+        said = ask([launcher, "--version"], limit_s=2).stdout if launcher else ""
+        words = said.partition("\n")[0].split()
+        return {"library": f"openmpi-{words[-1]}"} if words else {}
 
 
-TARGET = OpenMpi()
+TARGET = OpenMpiTarget()

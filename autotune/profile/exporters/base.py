@@ -1,18 +1,18 @@
-"""What every export format takes and gives."""
+"""What an export format takes and gives, and what a library may add to one."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
 
-from autotune.profile.model import Profile
+from autotune.core.errors import plural
+from autotune.profile.deployment import rules_for
+from autotune.profile.model import Profile, Rule
+from autotune.profile.precedence import Environment, Guards
+from autotune.profile.target import Target
+from autotune.profile.targets import optional_part, target_of
 
-
-@dataclass(frozen=True, kw_only=True)
-class Request:
-    profile: Profile
-    nodes: int | None = None
-    """The job's node count, where the user gave it."""
-    container: str = "trainer"
-    """The container that a pod patch changes."""
+DEFAULT_CONTAINER = "trainer"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,8 +26,104 @@ class Export:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ExportRequest:
+    """A profile to export, and the parts of it that a format has to carry."""
+
+    profile: Profile
+    nodes: int | None = None
+    """The job's node count, where the user gave it."""
+    container: str = DEFAULT_CONTAINER
+    """The container that a pod patch changes."""
+
+    @cached_property
+    def target(self) -> Target:
+        return target_of(self.profile)
+
+    @property
+    def fragments(self) -> "Fragments":
+        return fragments_of(self.profile.backend)
+
+    @cached_property
+    def rules(self) -> list[Rule]:
+        return rules_for(self.profile, self.nodes)
+
+    @cached_property
+    def files(self) -> dict[str, bytes]:
+        return self.target.files(self.rules) if self.rules else {}
+
+    @cached_property
+    def knobs(self) -> dict[str, str]:
+        """The profile's `env`, without what is unsafe."""
+        unsafe = self.target.unsafe_variables(self.profile)
+        return {name: value for name, value in self.profile.env.items() if name not in unsafe}
+
+    def rule_guards(self, settings: Environment) -> Guards:
+        """An exported rules file is fixed, so one collective's guards apply to all its rules."""
+        guards = dict(self.target.settings_guards(settings))
+        for collective in sorted({rule.collective for rule in self.rules}):
+            guards |= self.target.collective_guards(collective)
+        return guards
+
+    def knob_warnings(self) -> list[str]:
+        unsafe, env = self.target.unsafe_variables(self.profile), self.profile.env
+        return [f"{name}={env[name]} is left out: {why}." for name, why in unsafe.items()]
+
+    def warnings(self) -> list[str]:
+        """For a format that carries `knobs` and `files`."""
+        warnings = self.knob_warnings() + self.target.hazards(self.rules)
+        if self.rules:
+            warnings += self.fragments.warnings(self)
+        elif self.profile.rules and self.nodes:
+            warnings.append(f"no rule is for {plural(self.nodes, 'node')}, so none was exported.")
+        return warnings
+
+    def mixing_warnings(self, env: Environment, safer: str) -> list[str]:
+        """For a format that cannot see what a job sets. `safer` is one that can."""
+        return [
+            f"this format sets {' and '.join(ours)} even for a job that sets {family.subject} "
+            f"itself, and the mix can {family.hazard}. Safer: --format {safer}"
+            for family in self.target.families
+            if (ours := [name for name in family.names if name in env])
+        ]
+
+
+@dataclass(frozen=True)
 class Exporter:
-    backends: tuple[str, ...]
-    render: Callable[[Request], Export]
+    render: Callable[[ExportRequest], Export]
     is_text: bool = True
     """Whether its files can go to standard output, one after the other."""
+
+
+@dataclass(frozen=True)
+class Fragments:
+    """A library's additions to the export formats: `FRAGMENTS` in its optional `exports`."""
+
+    formats: Mapping[str, Exporter | None] = field(default_factory=dict)
+    """Its own formats. One may replace a generic format, and None withdraws one."""
+
+    def settings(self, request: ExportRequest, folder: Path) -> dict[str, str]:
+        """`Target.settings`, for a folder on another machine. Override if that reads the files."""
+        return request.target.settings(folder, {})
+
+    def warnings(self, request: ExportRequest) -> list[str]:
+        """For whoever takes the rules' files to another machine."""
+        return []
+
+    def bundle_lines(self, request: ExportRequest) -> str:
+        """Shell text that a bundle runs after `settings`. Its folder is `$_autotune_dir`."""
+        return ""
+
+
+def fragments_of(library: str) -> Fragments:
+    module = optional_part(library, "exports")
+    return module.FRAGMENTS if module else Fragments()
+
+
+def rules_files(request: ExportRequest) -> Export:
+    """The format that is a library's own rules files, and nothing else."""
+    warnings = request.warnings()
+    if request.knobs:
+        warnings.append(
+            f"a rules file cannot set {', '.join(request.knobs)}. For those: --format env"
+        )
+    return Export(files=request.target.files(request.rules), warnings=warnings)

@@ -4,14 +4,12 @@ import base64
 import json
 import re
 import textwrap
+from pathlib import Path
 
 from autotune.core.errors import InputError
-from autotune.libraries.nccl import rules as nccl
-from autotune.libraries.nccl.variables import mixing_warnings
-from autotune.libraries.openmpi import rules as openmpi
 from autotune.profile.digest import digest
-from autotune.profile.exporters.base import Export, Request
-from autotune.profile.exporters.payload import Payload, payload_of
+from autotune.profile.exporters.base import Export, ExportRequest
+from autotune.profile.target import LOADER_PATH
 
 MOUNT = "/opt/autotune"
 _MAX_CONFIG_MAP_BYTES = 2**20
@@ -40,73 +38,62 @@ spec:
         - name: "{container}"
           volumeMounts:
 """
-_SITE_TUNER = (
-    f"\n# If it sets {nccl.TUNER_VARIABLE}, add {nccl.NEXT_VARIABLE} with that value to keep it."
-)
 
 
-def kubernetes(request: Request) -> Export:
+def kubernetes(request: ExportRequest) -> Export:
     if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", request.container):
         raise InputError(
             f'--container "{request.container[:80]}" is no container name. '
             'Use lower-case letters, digits and "-".'
         )
-    payload = payload_of(request)
-    if sum(map(len, payload.files.values())) > _MAX_CONFIG_MAP_BYTES:
+    if sum(map(len, request.files.values())) > _MAX_CONFIG_MAP_BYTES:
         raise InputError(
             "the rules are over the 1 MiB that a ConfigMap holds. "
             "Put them in the image or on a volume, with: --format bundle"
         )
     # Named by its content, so that a running job's rules never change.
-    name = f"autotune-{digest(*payload.files.values())}"
+    name = f"autotune-{digest(*request.files.values())}"
     files = {
-        "configmap.yaml": _config_map(name, payload),
-        "pod-patch.yaml": _patch(name, request.container, payload),
+        "configmap.yaml": _config_map(name, request.files),
+        "pod-patch.yaml": _patch(name, request),
     }
     return Export(
         files={file: text.encode() for file, text in files.items()},
-        warnings=payload.warnings + mixing_warnings(payload.env, safer="bundle"),
+        warnings=request.warnings() + request.mixing_warnings(request.knobs, safer="bundle"),
     )
 
 
-def _config_map(name: str, payload: Payload) -> str:
-    text = _CONFIG_MAP.format(name=name)
-    for file, content in payload.files.items():
-        if file == nccl.PLUGIN_FILE:
-            text += f'binaryData:\n  {file}: "{base64.b64encode(content).decode()}"\n'
+def _config_map(name: str, files: dict[str, bytes]) -> str:
+    sections = {"data": "", "binaryData": ""}
+    for file, content in files.items():
+        if file.endswith(".so"):
+            sections["binaryData"] += f'  {file}: "{base64.b64encode(content).decode()}"\n'
         else:
-            text += f"data:\n  {file}: |\n{textwrap.indent(content.decode(), '    ')}"
-    return text
+            sections["data"] += f"  {file}: |\n{textwrap.indent(content.decode(), '    ')}"
+    filled = "".join(f"{key}:\n{entries}" for key, entries in sections.items() if entries)
+    return _CONFIG_MAP.format(name=name) + filled
 
 
-def _patch(name: str, container: str, payload: Payload) -> str:
-    note = _SITE_TUNER * (nccl.PLUGIN_FILE in payload.files)
-    lines = _mount(MOUNT)
-    if payload.plugin_by_name and payload.rules:
+def _patch(name: str, request: ExportRequest) -> str:
+    settings = request.fragments.settings(request, Path(MOUNT)) if request.rules else {}
+    lines, note = _mount(MOUNT), ""
+    if settings and (plugin := request.target.plugin):
+        note = f"\n# If it sets {plugin.variable}, add {plugin.next_variable} with that value"
+        note += " to keep it."
+    if settings.pop(LOADER_PATH, None):
         # A patch cannot add to the image's LD_LIBRARY_PATH. The loader looks in one of these.
-        for folder in ("/usr/lib", "/usr/lib64"):
-            lines += [*_mount(f"{folder}/{nccl.PLUGIN_FILE}"), f"    subPath: {nccl.PLUGIN_FILE}"]
-    env = payload.env | _settings(payload)
-    lines += ["env:"] * bool(env)
+        for file in (file for file in request.files if file.endswith(".so")):
+            for folder in ("/usr/lib", "/usr/lib64"):
+                lines += [*_mount(f"{folder}/{file}"), f"    subPath: {file}"]
+    if env := request.knobs | settings:
+        lines.append("env:")
     for variable, value in env.items():
         # Kubernetes expands $(NAME), and reads $$ as $. A JSON string is a YAML string.
         quoted = json.dumps(value.replace("$", "$$"), ensure_ascii=False)
         lines += [f'  - name: "{variable}"', f"    value: {quoted}"]
-    head = _PATCH.format(name=name, container=container, note=note)
+    head = _PATCH.format(name=name, container=request.container, note=note)
     return head + "".join(f"          {line}\n" for line in lines)
 
 
 def _mount(path: str) -> list[str]:
     return ["  - name: autotune", f"    mountPath: {path}", "    readOnly: true"]
-
-
-def _settings(payload: Payload) -> dict[str, str]:
-    if openmpi.RULES_FILE in payload.files:
-        return {openmpi.USE_RULES: "1", openmpi.RULES_PATH: f"{MOUNT}/{openmpi.RULES_FILE}"}
-    if not payload.rules:
-        return {}
-    return {
-        nccl.TUNER_VARIABLE: f"{MOUNT}/" * (not payload.plugin_by_name) + nccl.PLUGIN_FILE,
-        nccl.RULES_VARIABLE: f"{MOUNT}/{nccl.RULES_FILE}",
-        nccl.HASH_VARIABLE: nccl.rules_hash(payload.rules),
-    }

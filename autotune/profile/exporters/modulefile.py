@@ -1,16 +1,11 @@
 """A Tcl modulefile, for Environment Modules and Lmod."""
 
-import os
 import re
 from collections.abc import Mapping
-from dataclasses import replace
 
-from autotune.libraries.mpich import rules as mpich
-from autotune.libraries.nccl import rules as nccl
-from autotune.libraries.nccl.site import family_of
-from autotune.profile.deployment import deploy
-from autotune.profile.exporters.base import Export, Request
-from autotune.profile.exporters.payload import payload_of
+from autotune.profile.deployment import store_for_export
+from autotune.profile.exporters.base import Export, ExportRequest
+from autotune.profile.precedence import ENABLED, Guards, Plugin
 
 _START = """\
 #%Module1.0
@@ -20,13 +15,37 @@ proc current {name} {
     if {[info exists ::env($name)]} { return $::env($name) }
     return ""
 }
+
+# Your value of a variable, as a list of one or none.
+proc users {name files} {
+    if {[info exists ::env($name)]} { return [list $::env($name)] }
+    foreach path $files {
+        if {![file isfile $path] || [catch {open $path} channel]} continue
+        set found [regexp -line "^$name=(.*)" [read $channel] line value]
+        close $channel
+        if {$found} { return [list $value] }
+    }
+    return {}
+}
+
+# Fails if you have set a guarded variable to none of its listed values.
+proc guard {consequence guards files} {
+    foreach {name harmless} $guards {
+        foreach value [users $name $files] {
+            if {$value in $harmless} continue
+            puts stderr "autotune: $name is already set and stays, so $consequence."
+            return 0
+        }
+    }
+    return 1
+}
 """
 # Unloading runs this file again, with every variable set. So loading notes which are its own.
 _BODY = """
 if {[module-info mode] in {remove unload}} {
     set tuner [current AUTOTUNE_MODULE_TUNER]
     foreach name [split [current AUTOTUNE_MODULE_SET] :] {
-        if {$name eq "NCCL_TUNER_PLUGIN" && $tuner ne ""} {
+        if {$name eq $plugin && $tuner ne ""} {
             unsetenv $name $tuner
         } elseif {$name eq "LD_LIBRARY_PATH" && [dict exists $rules $name]} {
             prepend-path $name [dict get $rules $name]
@@ -34,35 +53,21 @@ if {[module-info mode] in {remove unload}} {
             setenv $name ""
         }
     }
-} elseif {[string tolower [current AUTOTUNE_DISABLE]] in {"" 0 false no}} {
-    foreach {name harmless} $guards {
-        if {[current $name] ni $harmless} {
-            puts stderr "autotune: $name is already set and stays, so no rule applies."
-            set rules {}
-        }
+} elseif {[string tolower [current AUTOTUNE_DISABLE]] in $enabled} {
+    if {![guard "no rule applies" $rule_guards $files]} { set rules {} }
+    dict for {name guards} $knob_guards {
+        if {![guard "$name is left out" $guards $files]} { dict unset knobs $name }
     }
-    set tuner [current NCCL_TUNER_PLUGIN]
-    if {[dict exists $rules NCCL_TUNER_PLUGIN] && $tuner ne ""} {
-        dict set rules AUTOTUNE_MODULE_TUNER $tuner
-        # Calls without a rule go to the site's own tuner.
-        if {[file tail $tuner] ni {autotune libnccl-tuner-autotune.so}} {
-            dict set rules NCCL_AUTOTUNE_NEXT $tuner
-        }
-    }
-    dict for {name family} $families {
-        foreach other $family {
-            if {[current $other] ne "" && [dict exists $knobs $name]} {
-                puts stderr "autotune: $other is already set and stays, so $name is left out."
-                dict unset knobs $name
-            }
-        }
+    if {[dict exists $rules $plugin]} {
+        if {[current $plugin] ne ""} { dict set rules AUTOTUNE_MODULE_TUNER [current $plugin] }
+        # Calls without a rule go to the site's own plugin.
+        set tuner [lindex [users $plugin $files] 0]
+        if {[dict exists $knobs $plugin]} { set tuner [dict get $knobs $plugin] }
+        if {$tuner ne "" && [file tail $tuner] ni $own_names} { dict set rules $next $tuner }
     }
     set own AUTOTUNE_MODULE_SET
     dict for {name value} [dict merge $knobs $rules] {
-        if {[current $name] eq $value} {
-            continue
-        } elseif {![dict exists $rules $name] && [info exists ::env($name)]} {
-            puts stderr "autotune: $name is already set and stays."
+        if {[users $name {}] eq [list $value]} {
             continue
         } elseif {$name eq "LD_LIBRARY_PATH" && [dict exists $rules $name]} {
             prepend-path $name $value
@@ -76,39 +81,39 @@ if {[module-info mode] in {remove unload}} {
 """
 
 
-def modulefile(request: Request) -> Export:
-    """A module belongs to one site, so its files are stored as `run` would store them there."""
-    payload = payload_of(request)
-    profile = replace(request.profile, env=payload.env)
-    deployment = deploy(profile, {"PATH": os.environ.get("PATH", "")}, nodes=request.nodes)
-    knobs = {name: value for name, value in deployment.env.items() if name in payload.env}
-    rules = {name: value for name, value in deployment.env.items() if name not in knobs}
-    guards = {}
-    if nccl.TUNER_VARIABLE not in rules and rules:
-        guards = {name: _tcl_list("", value) for name, value in rules.items()}
-        if profile.backend == "mpich":
-            guards |= dict.fromkeys(payload.mpich_pins(), _tcl_list(*mpich.UNFORCED))
-        else:
-            guards |= dict.fromkeys(payload.forcing_variables(), _tcl_list("", "0", "ignore"))
+def modulefile(request: ExportRequest) -> Export:
+    """Render the module, and store its files as `run` would, since it belongs to one site."""
+    target, knobs = request.target, request.knobs
+    plugin = target.plugin or Plugin("", "", ())
+    rules = store_for_export(request.profile, request.files)
+    rules.pop(plugin.next_variable, None)  # That is for whoever loads the module to decide.
+    files = "{}"
+    if found := target.config_files:
+        own = f"[current {found.variable}]"
+        in_home = f'"[current HOME]/{found.in_home}"'
+        files = f'[list [expr {{{own} ne "" ? {own} : {in_home}}}] {found.system}]'
     tables = (
+        f"\nset enabled {_list(*ENABLED)}\nset files {files}\n",
+        f"lassign {_list(plugin.variable, plugin.next_variable)} plugin next\n",
+        f"set own_names {_list(*plugin.own_names)}\n",
         _table("knobs", {name: _quoted(value) for name, value in knobs.items()}),
+        _table("knob_guards", {name: _guards(target.knob_guards(name, knobs)) for name in knobs}),
         _table("rules", {name: _quoted(value) for name, value in rules.items()}),
-        "\n# The rules apply only while each of these has one of its listed values.",
-        _table("guards", guards),
-        "\n# Each of these knobs gives way to any of its listed variables.",
-        _table("families", {n: _tcl_list(*family_of(n)) for n in knobs if family_of(n)}),
+        _table("rule_guards", {n: _list(*ok) for n, ok in request.rule_guards(rules).items()}),
     )
-    return Export(
-        files={"autotune": "".join([_START, *tables, _BODY]).encode()},
-        warnings=payload.warnings + deployment.conflicts,
-    )
+    text = "".join([_START, *tables, _BODY])
+    return Export(files={"autotune": text.encode()}, warnings=request.warnings())
+
+
+def _guards(guards: Guards) -> str:
+    return f"[list {' '.join(f'{name} {_list(*ok)}' for name, ok in guards.items())}]"
 
 
 def _table(name: str, words: Mapping[str, str]) -> str:
     return f"\nset {name} {{}}\n" + "".join(f"dict set {name} {k} {v}\n" for k, v in words.items())
 
 
-def _tcl_list(*items: str) -> str:
+def _list(*items: str) -> str:
     return f"[list {' '.join(map(_quoted, items))}]"
 
 

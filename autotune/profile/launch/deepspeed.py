@@ -1,4 +1,4 @@
-"""Getting variables to the ranks that DeepSpeed's launcher starts on other nodes.
+"""Pass variables to the ranks that DeepSpeed's launcher starts on other nodes.
 
 It passes on only names that start with NCCL, UCX and a few more, plus the lines of its
 environment file, which win (deepspeed/launcher/runner.py, read at 0.20.3).
@@ -17,7 +17,8 @@ from autotune.profile.launch.command_line import read_launch
 ENV_FILE = "DS_ENV_FILE"
 _DEFAULT_HOSTFILE = "/job/hostfile"
 # DeepSpeed puts double quotes around an unusual value. Only pdsh's shell takes them off again.
-_LOST_BY_PDSH = re.compile(r'["$`\\]')
+# Its file is read as text, so no launcher gets the bytes of a path that is not UTF-8.
+_LOST_BY_PDSH = re.compile(r'["$`\\\udc80-\udcff]')
 _LOST_BY_OTHERS = re.compile(r"[^\w@%+=:,./-]")
 
 

@@ -5,20 +5,20 @@ import os
 import re
 import shlex
 import shutil
-import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+from autotune.core.library import traits_of
+from autotune.core.programs import ask
 from autotune.launchers.cluster import Cluster
 from autotune.site.doctor import examine
 from autotune.site.starter.draft import Draft
 
-_LIMIT_S = 10
 _GPUS = re.compile(r"(?:^|,)gpu(?::[^:,]+)*?:(\d+)(?=,|$)")
 
 
 def detect() -> Draft:
-    """Of the environment only names of modules and accounts are copied, so no secret is."""
+    """Draft both files. To keep secrets out, only module and account names are copied."""
     draft, site = Draft(spec={"budget": "10m"}, cluster={"launcher": "local"}), os.environ
     _add_slurm(draft, site)
     if loaded := [name for name in site.get("LOADEDMODULES", "").split(":") if name]:
@@ -26,7 +26,7 @@ def detect() -> Draft:
     is_slurm = draft.cluster["launcher"] == "slurm"
     usable = examine(Cluster(launcher="srun" if is_slurm else "local")).usable()
     if is_slurm and "gpus_per_node" not in draft.cluster:
-        usable = [name for name in usable if name != "nccl"]
+        usable = [name for name in usable if not traits_of(name).on_gpus]
     if usable:
         draft.spec["backend"] = usable[0]
     else:
@@ -37,7 +37,7 @@ def detect() -> Draft:
 def _add_slurm(draft: Draft, site: Mapping[str, str]) -> None:
     if not shutil.which("sinfo"):
         return
-    rows = [line.split("|") for line in _ask(["sinfo", "-h", "-o", "%P|%G|%D"])]
+    rows = [line.split("|") for line in _lines(["sinfo", "-h", "-o", "%P|%G|%D"])]
     gpus: dict[str, int] = {}
     nodes: dict[str, int] = {}
     default = None
@@ -72,21 +72,11 @@ def _account(site: Mapping[str, str]) -> str:
     with suppress(KeyError, OSError):  # A container may have no name for its user.
         user = f"name={getpass.getuser()}"
         return "".join(
-            _ask(["sacctmgr", "-nP", "show", "user", user, "format=DefaultAccount"])[:1]
+            _lines(["sacctmgr", "-nP", "show", "user", user, "format=DefaultAccount"])[:1]
         )
     return ""
 
 
-def _ask(command: Sequence[str]) -> list[str]:
-    """The lines that a program prints. None if it is absent, fails or hangs."""
-    try:
-        done = subprocess.run(
-            command,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            errors="replace",
-            timeout=_LIMIT_S,
-        )
-    except (OSError, subprocess.TimeoutExpired):
-        return []
-    return [] if done.returncode else [line.strip() for line in done.stdout.splitlines()]
+def _lines(command: Sequence[str]) -> list[str]:
+    answer = ask(command, limit_s=10)
+    return [] if answer.failure else [line.strip() for line in answer.stdout.splitlines()]

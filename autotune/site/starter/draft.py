@@ -1,4 +1,4 @@
-"""A spec or cluster file in the making, written with its model's own words as comments."""
+"""A draft spec and cluster file, written with their fields' descriptions as comments."""
 
 import math
 import textwrap
@@ -7,7 +7,9 @@ from typing import Any
 
 import yaml
 
+from autotune.core.library import traits_of
 from autotune.core.spec import Spec
+from autotune.core.text import printable
 from autotune.core.userfile import UserModel, validate
 from autotune.launchers.cluster import Cluster
 
@@ -38,14 +40,17 @@ class Draft:
     cluster: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
+    @property
+    def on_gpus(self) -> bool:
+        return traits_of(self.spec.get("backend", "")).on_gpus
+
     def note(self, text: str) -> None:
         # A line break in someone else's text would end the comment that holds it.
-        text = "".join(letter if letter.isprintable() else " " for letter in text)
-        if text not in self.notes:
+        if (text := printable(text)) not in self.notes:
             self.notes.append(text)
 
     def files(self, source: str) -> dict[str, str]:
-        """The text of each file, once it is sure to load. `source` is blamed if it would not."""
+        """Validate and render both files. An error is attributed to `source`."""
         for model, settings in ((Spec, self.spec), (Cluster, self.cluster)):
             validate(model, settings, lambda place: source)
         is_slurm = self.cluster.get("launcher") == "slurm"

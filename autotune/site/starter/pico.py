@@ -7,8 +7,9 @@ from pathlib import Path
 
 from autotune.core.cell import parse_collective
 from autotune.core.conditions import DTYPE_BYTES
-from autotune.core.environment import shown
 from autotune.core.errors import InputError
+from autotune.core.library import LIBRARIES, traits_of
+from autotune.core.secrets import is_secret
 from autotune.core.spec import KEEP_LEVELS
 from autotune.core.units import format_size, parse_size
 from autotune.core.userfile import read_yaml
@@ -18,13 +19,13 @@ from autotune.site.starter.pico_slurm import add_partition, choose_partition
 
 # Each kind of descriptor, by a key that only it has.
 _KINDS = {"test": "test", "library": "libraries", "partitions": "Slurm", "slurm": "general"}
-_BACKENDS = {"openmpi": "openmpi", "ompi": "openmpi", "mpich": "mpich", "nccl": "nccl"}
+_ALIASES = {"ompi": "openmpi"}
 _DTYPES = {"float": "float32", "double": "float64", "int": "int32", "char": "int8"}
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 
 
 def convert(paths: Sequence[Path]) -> Draft:
-    """One test and one environment, which PICO spreads over up to three files."""
+    """Convert one test and one environment, which PICO spreads over up to three files."""
     found, draft = _read(paths), Draft(cluster={"launcher": "local"})
     test, read = found.get("test"), list(found.values())
     embedded = test.part("environment") if test else None
@@ -33,7 +34,8 @@ def convert(paths: Sequence[Path]) -> Draft:
     tested = test.parts("libraries") if test else []
     library = _choose_library(draft, tested, found.get("libraries"))
     if library:
-        read += [library] * (library in tested)
+        if library in tested:
+            read.append(library)
         _add_library(draft, library)
     if "Slurm" in found:
         draft.cluster["launcher"] = "slurm"
@@ -89,7 +91,7 @@ def _variables(draft: Draft, part: Part) -> list[tuple[str, str]]:
     kept = []
     for name in part.names():
         value = part.text(name)
-        if shown(name, value) == "(hidden)":
+        if is_secret(name, value):
             draft.note(f"Left out {name}, which may be a secret. Export it in your shell.")
         elif re.fullmatch(_NAME, name):
             kept.append((name, value))
@@ -99,7 +101,7 @@ def _variables(draft: Draft, part: Part) -> list[tuple[str, str]]:
 
 
 def _export(name: str, value: str) -> str:
-    """Variables are expanded, as PICO does. Everything else stays text."""
+    """A shell export that expands variables, as PICO does, and quotes everything else."""
     pieces = re.split(rf"\$({_NAME}|\{{{_NAME}\}})", value)
     words = (
         f'"${{{piece.strip("{}")}}}"' if number % 2 else shlex.quote(piece)
@@ -120,11 +122,13 @@ def _add_modules(draft: Draft, names: str) -> None:
 
 
 def _backend(library: Part) -> str | None:
-    return _BACKENDS.get(re.sub(r"[^a-z]", "", library.text("lib_type").lower()))
+    name = re.sub(r"[^a-z]", "", library.text("lib_type").lower())
+    name = _ALIASES.get(name, name)
+    return name if name in LIBRARIES else None
 
 
 def _choose_library(draft: Draft, tested: list[Part], catalogue: Part | None) -> Part | None:
-    """A run tunes one library: the first that autotune knows, and the test's before the site's."""
+    """Choose the first library that autotune knows, preferring the test's to the site's."""
     named = {library.text("name") or library.place: library for library in tested}
     if catalogue:
         installed = catalogue.part("library")
@@ -134,7 +138,8 @@ def _choose_library(draft: Draft, tested: list[Part], catalogue: Part | None) ->
                 library.skip(*library.names())
     chosen = next((library for library in named.values() if _backend(library)), None)
     if others := [name for name, library in named.items() if library is not chosen]:
-        draft.note(f"A run tunes one of Open MPI, MPICH and NCCL. Left out: {', '.join(others)}.")
+        known = ", ".join(traits_of(name).title for name in LIBRARIES)
+        draft.note(f"A run tunes one of {known}. Left out: {', '.join(others)}.")
     for name in others:
         named[name].skip(*named[name].names())
     for library in [chosen] if chosen and chosen in tested else tested:
@@ -160,7 +165,7 @@ def _add_library(draft: Draft, library: Part) -> None:
     draft.spec["backend"] = _backend(library)
     library.skip("standard", "version", "metadata")  # A run reads these from the library itself.
     loads = [library.part("load"), library.part("lib_load")]
-    if draft.spec["backend"] == "nccl":
+    if draft.on_gpus:
         gpu, support = library.part("gpu"), library.part("gpu_support")
         gpu.skip("support", "metadata")
         support.skip("gpu", "gpu_support_native")
@@ -175,14 +180,14 @@ def _add_library(draft: Draft, library: Part) -> None:
 
 
 def _add_test(draft: Draft, test: Part, library: Part | None) -> None:
-    is_nccl, dimensions = draft.spec.get("backend") == "nccl", test.part("dimensions")
+    dimensions = test.part("dimensions")
     dtype = dimensions.text("dtype").lower()
     dtype = _DTYPES.get(dtype, dtype)
     elements = dimensions.counts("sizes_elements")
     sizes = dimensions.counts("sizes_bytes") or [n * DTYPE_BYTES.get(dtype, 4) for n in elements]
     if sizes:
         draft.spec["sizes"] = [_exactly(size) for size in sizes]
-    if is_nccl and dtype in DTYPE_BYTES:
+    if draft.on_gpus and dtype in DTYPE_BYTES:
         draft.spec["dtype"] = dtype
     elif dtype not in ("", "float32"):
         draft.note(f"The same sizes in bytes are measured with float32 in place of {dtype}.")
@@ -196,7 +201,7 @@ def _add_test(draft: Draft, test: Part, library: Part | None) -> None:
         draft.note(f"No counterpart for the output level {level}: see --keep.")
     if draft.cluster["launcher"] == "slurm" and (limit := test.text("test_time")):
         draft.cluster["time_limit"] = limit
-    per_node = library.part("tests").counts("gpu" if is_nccl else "cpu") if library else []
+    per_node = library.part("tests").counts("gpu" if draft.on_gpus else "cpu") if library else []
     ranks = sorted({n * count for n in nodes or [1] for count in per_node} - {1})
     if ranks:
         draft.spec["ranks"], draft.cluster["ranks_per_node"] = ranks, max(per_node)

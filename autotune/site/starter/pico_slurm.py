@@ -8,9 +8,9 @@ def add_partition(draft: Draft, name: str, partition: Part) -> None:
     if name:
         draft.cluster["partition"] = name
     partition.skip("is_gpu")
-    if (gpus := partition.counts("gpus_per_node")) and draft.spec.get("backend") == "nccl":
+    if (gpus := partition.counts("gpus_per_node")) and draft.on_gpus:
         draft.cluster["gpus_per_node"] = gpus[0]
-    elif (cpus := partition.counts("cpus_per_node")) and draft.spec.get("backend") != "nccl":
+    elif (cpus := partition.counts("cpus_per_node")) and not draft.on_gpus:
         draft.cluster.setdefault("ranks_per_node", cpus[0])
     if "qos" in partition and "name" in (qos := partition.part("qos")):
         if qos.text("name") not in ("", "default"):
@@ -21,8 +21,7 @@ def add_partition(draft: Draft, name: str, partition: Part) -> None:
 
 def choose_partition(draft: Draft, partitions: Part) -> None:
     by_name = {name: partitions.part(name) for name in partitions.names()}
-    is_nccl = draft.spec.get("backend") == "nccl"
-    suited = sorted(by_name, key=lambda name: by_name[name].flag("is_gpu") != is_nccl)
+    suited = sorted(by_name, key=lambda name: by_name[name].flag("is_gpu") != draft.on_gpus)
     chosen = draft.cluster.get("partition") or next(iter(suited), "")
     if others := [name for name in by_name if name != chosen]:
         draft.note(f"Chose the partition {chosen}. The others are: {', '.join(others)}.")
@@ -34,7 +33,7 @@ def choose_partition(draft: Draft, partitions: Part) -> None:
 
 
 def _choose_qos(draft: Draft, offers: Part) -> None:
-    """The first that allows the test's nodes, and if possible one that need not be named."""
+    """Choose the first QOS that allows the test's nodes, preferring one that is a default."""
     by_name = {name: offers.part(name) for name in offers.names()}
     nodes, allowed = max(draft.spec.get("nodes", [0])), []
     for name, qos in by_name.items():

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autotune.libraries.nccl.variables import launch_knobs
+from autotune.profile.exporters.base import ExportRequest
 from autotune.profile.model import Profile
 from tests.support.deploying import TREE, after, each_rivalry, exported, nccl_document
 
@@ -40,7 +40,7 @@ def test_uniform_choices_name_their_collective_as_nccl_does(tmp_path):
 )
 def test_what_is_left_out_and_why(tmp_path, changes, reason):
     export = exported(tmp_path, nccl_document(**changes), "env")
-    assert export.text() == "export NCCL_BUFFSIZE=8388608\n"
+    assert after(export.text()) == (KNOB, "")
     assert reason in " ".join(export.warnings)
 
 
@@ -93,8 +93,8 @@ PROFILE = Profile(backend="nccl", fingerprint={"library": "nccl-2.31.2"})
     ],
 )
 def test_values_written_by_hand(env, kept):
-    found, warnings = launch_knobs(replace(PROFILE, env=env))
-    assert list(found) == kept and len(warnings) == len(env) - len(kept)
+    request = ExportRequest(profile=replace(PROFILE, env=env))
+    assert list(request.knobs) == kept and len(request.warnings()) == len(env) - len(kept)
 
 
 ENTRIES = st.tuples(
@@ -107,7 +107,7 @@ ENTRIES = st.tuples(
 @given(st.lists(ENTRIES, min_size=1, max_size=3))
 def test_a_protocol_list_is_kept_just_when_it_leaves_ll128_off(entries):
     enables = any(("^" in e) != bool(re.search("(?i)ll128", e)) for e in entries)
-    kept, _ = launch_knobs(replace(PROFILE, env={"NCCL_PROTO": ";".join(entries)}))
+    kept = ExportRequest(profile=replace(PROFILE, env={"NCCL_PROTO": ";".join(entries)})).knobs
     assert bool(kept) != enables
 
 

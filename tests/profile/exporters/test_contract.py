@@ -1,6 +1,7 @@
 """What every export format must do."""
 
 import base64
+import os
 import re
 import shlex
 import subprocess
@@ -9,15 +10,16 @@ from pathlib import Path
 import pytest
 import yaml
 
+from autotune.core.library import LIBRARIES
 from autotune.libraries.nccl.rules import PLUGIN_FILE, plugin_path
-from autotune.profile.exporters import EXPORTERS
+from autotune.profile.exporters import exporters_for, format_names
 from tests.profile.samples import write
-from tests.support.cli import assert_refused, invoke
+from tests.support.cli import BIN, assert_refused, invoke
 from tests.support.deploying import AWKWARD, after, exported, needs, sample
 from tests.support.mpich import pretend_library
 
 GOLDEN = Path(__file__).with_name("golden")
-PAIRS = [(name, backend) for name, e in EXPORTERS.items() for backend in e.backends]
+PAIRS = [(name, backend) for backend in LIBRARIES for name in exporters_for(backend)]
 every_format = pytest.mark.parametrize(("name", "backend"), PAIRS)
 
 
@@ -41,10 +43,11 @@ def comparable(export, folder):
     )
 
 
-@every_format
-def test_golden(tmp_path, name, backend):
+@pytest.mark.parametrize("path", sorted(GOLDEN.iterdir()), ids=lambda path: path.stem)
+def test_golden(tmp_path, path):
+    name, _, backend = path.stem.rpartition("-")
     text = comparable(exported(tmp_path, sample(backend), name), tmp_path)
-    assert text == (GOLDEN / f"{name}-{backend}.txt").read_text()
+    assert text == path.read_text()
 
 
 @every_format
@@ -54,7 +57,7 @@ def test_out_writes_what_would_be_printed_and_may_be_repeated(tmp_path, name, ba
         result = invoke("export", tmp_path, "--format", name, "--out", tmp_path / "out")
         assert (result.returncode, result.stdout) == (0, f"{tmp_path / 'out'}\n")
         assert {f: (tmp_path / "out" / f).read_bytes() for f in export.files} == export.files
-    if EXPORTERS[name].is_text:
+    if exporters_for(backend)[name].is_text:
         result = invoke("export", tmp_path, "--format", name.upper())
         assert result.stdout == export.text()
         assert result.stderr == "".join(f"warning: {w}\n" for w in export.warnings)
@@ -69,13 +72,45 @@ def test_an_empty_replayed_profile_exports_and_says_what_it_is(tmp_path, name, b
 
 
 @every_format
+@pytest.mark.parametrize(
+    ("labels", "said"), [([], "unconfirmed"), (["imported"], "never verified")]
+)
+def test_rules_without_evidence_are_announced(tmp_path, name, backend, labels, said):
+    content = sample(backend, labels=labels)
+    assert not any(said in warning for warning in exported(tmp_path, content, name).warnings)
+    del content["rules"][0]["evidence"]
+    (warning,) = (w for w in exported(tmp_path, content, name).warnings if "verify" in w)
+    assert said in warning
+
+
+@every_format
+def test_a_path_that_is_not_utf_8(tmp_path, name, backend):
+    folder = tmp_path / os.fsdecode(b"caf\xe9")
+    result = invoke(
+        "export", write(folder, sample(backend)), "--format", name, "--out", folder / "o"
+    )
+    assert result.returncode == 0, result.stderr
+    if name in ("bundle", "env", "modulefile"):
+        paths = [value for value in READERS[name](folder / "o").values() if value[:1] == "/"]
+        assert all(map(os.path.isfile, paths)) and (paths or name == "env")
+
+
+def test_such_a_path_is_printed_as_it_is_or_else_refused(tmp_path, monkeypatch):
+    folder = tmp_path / os.fsdecode(b"caf\xe9")
+    command = [BIN / "autotune", "export", write(folder, sample("nccl")), "--format=bundle"]
+    assert subprocess.check_output(command) == bytes(folder / "bundle") + b"\n"
+    monkeypatch.setenv("AUTOTUNE_CACHE", str(folder))
+    assert_refused(invoke("export", folder, "--format=modulefile"), "UTF-8", "AUTOTUNE_CACHE")
+
+
+@every_format
 def test_a_rule_that_the_library_cannot_run_is_refused(tmp_path, name, backend):
     content = sample(backend, labels=["replayed"])
     content["rules"][0]["config"] = {"algorithm": 'x"; id'}
     assert_refused(invoke("export", write(tmp_path, content), "--format", name), "rule 1")
 
 
-@pytest.mark.parametrize("name", EXPORTERS)
+@pytest.mark.parametrize("name", format_names())
 def test_another_backend_is_refused(tmp_path, name):
     path = write(tmp_path, {"format": 1, "backend": "other"})
     assert_refused(invoke("export", path, "--format", name), "does not fit")

@@ -2,28 +2,35 @@
 
 import os
 import sys
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from autotune.core.errors import InputError
+from autotune.core.measurement import Gain
 from autotune.libraries.nccl import installed as nccl_installed
 from autotune.libraries.nccl.audit import read_audit
-from autotune.libraries.nccl.rules import PLUGIN_FILE, Nccl
+from autotune.libraries.nccl.rules import PLUGIN_FILE, TARGET
 from autotune.profile.deployment import deploy, mismatches
 from autotune.profile.document import save_profile
 from autotune.profile.model import Profile
 from autotune.worker import machine
+from tests.profile.samples import EVIDENCE
 from tests.support.cli import ROOT, assert_refused, autotune
 from tests.support.nccl import rule
 
 PROFILE = Profile(
     backend="nccl",
     env={"NCCL_BUFFSIZE": "8388608"},
-    rules=(
-        rule(0, 1023),
-        rule(1024, 2047, algorithm="ring", protocol="simple"),
-        rule(collective="reduce_scatter", algorithm="pat"),
+    rules=tuple(
+        replace(unconfirmed, gain=Gain(**EVIDENCE))
+        for unconfirmed in (
+            rule(0, 1023),
+            rule(1024, 2047, algorithm="ring", protocol="simple"),
+            rule(collective="reduce_scatter", algorithm="pat"),
+        )
     ),
 )
 JOB = """
@@ -160,8 +167,8 @@ def test_rules_that_nccl_cannot_run(bad, words):
 
 
 def test_hazards(tmp_path, monkeypatch):
-    assert "FP8" in Nccl().hazards([rule(ranks=16, algorithm="ring")])[0]
-    assert Nccl().hazards([rule(ranks=8, algorithm="ring"), rule(ranks=16)]) == []
+    assert "FP8" in TARGET.hazards([rule(ranks=16, algorithm="ring")])[0]
+    assert TARGET.hazards([rule(ranks=8, algorithm="ring"), rule(ranks=16)]) == []
 
     mounts = write(tmp_path / "mounts", f"/dev/a / ext4 rw 0 0\nfs:/ {tmp_path}/nfs nfs4 rw 0 0\n")
     monkeypatch.setattr(nccl_installed, "MOUNTS", mounts)
@@ -208,11 +215,10 @@ def test_which_nccl_a_command_would_load(tmp_path):
 def test_gpu_and_fabric_as_the_worker_names_them(tmp_path, monkeypatch, devices, fabric):
     for name, layer in devices.items():
         write(tmp_path / "rdma" / name / "ports" / "1" / "link_layer", f"{layer}\n")
-    monkeypatch.setattr(nccl_installed, "RDMA_DEVICES", tmp_path / "rdma")
+    monkeypatch.setattr(machine, "fabric", partial(machine.fabric, str(tmp_path / "rdma")))
     monkeypatch.setattr(nccl_installed, "GPUS", tmp_path / "gpus")
-    assert Nccl().installed(["docker"], {}) == {}
+    assert TARGET.installed(["docker"], {}) == {}
 
     information = "Model: \t\t NVIDIA H100 80GB HBM3\nIRQ:   \t\t 16\n"
     write(tmp_path / "gpus" / "0000:18:00.0" / "information", information)
-    assert Nccl().installed(["docker"], {}) == {"gpu": "NVIDIA H100 80GB HBM3", "fabric": fabric}
-    assert machine.fabric(str(tmp_path / "rdma")) == fabric
+    assert TARGET.installed(["docker"], {}) == {"gpu": "NVIDIA H100 80GB HBM3", "fabric": fabric}

@@ -3,7 +3,7 @@
 import pytest
 
 from autotune.core.space import load_space
-from autotune.libraries.nccl import site as nccl_site
+from autotune.libraries.nccl import variables
 from autotune.profile.model import Profile
 from autotune.workloads.reading import read_workload
 from tests.support.deploying import each_rivalry, exported, nccl_document
@@ -53,7 +53,7 @@ def test_a_bundle_needs_only_a_shell(nccl, tmp_path):
 def test_a_users_list_is_read_as_nccl_reads_it(nccl, value):
     nccl.needs(2, 24)
     expected = {
-        collective: {cell for cell in cells if nccl_site.allows(value, collective, cell[0])}
+        collective: {cell for cell in cells if variables.allows(value, collective, cell[0])}
         for collective, cells in offers(nccl, {}, nodes=1).items()
     }
     assert offers(nccl, {"NCCL_ALGO": value}, nodes=1) == expected
