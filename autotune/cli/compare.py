@@ -7,12 +7,12 @@ from typing import Annotated
 
 import typer
 
-from autotune.cli.options import JsonOption, ProfileArgument, flag
+from autotune.cli.options import JsonOption, ProfileArgument, flag, option
 from autotune.cli.output import print_table
 from autotune.comparison import summary
 from autotune.comparison.bundle import save_bundle
 from autotune.comparison.job import Experiment
-from autotune.comparison.results import results_document
+from autotune.comparison.results import Comparison
 from autotune.comparison.runs import parse_metric
 from autotune.comparison.variations import variants_of
 from autotune.core.errors import InputError
@@ -31,15 +31,13 @@ def compare(
         int, typer.Option(min=2, max=1000, metavar="N", help="Pairs of runs for each setting.")
     ] = 6,
     metric: Annotated[
-        str | None,
-        typer.Option(metavar="REGEX", help="Read its first group's last match, not wall time."),
+        str | None, option("REGEX", "Read its first group's last match, not wall time.")
     ] = None,
     higher_is_better: Annotated[
         bool, flag("--higher-is-better", "The metric is a throughput.")
     ] = False,
     vary: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME=A,B", help="Repeat with each value in place of {NAME}."),
+        list[str] | None, option("NAME=A,B", "Repeat with each value in place of {NAME}.")
     ] = None,
     timeout: Annotated[str, typer.Option(metavar="TIME", help="The limit for one run.")] = "1h",
     nodes: Annotated[
@@ -47,12 +45,9 @@ def compare(
         typer.Option(min=1, metavar="N", help="The job's nodes, if the command hides them."),
     ] = None,
     bundle: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="Save trace, card, launch script, profile and results."),
+        Path | None, option("DIR", "Save trace, card, launch script, profile and results.")
     ] = None,
-    card: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The workload card for --bundle.")
-    ] = None,
+    card: Annotated[Path | None, option("FILE", "The workload card for --bundle.")] = None,
     as_json: JsonOption = False,
 ) -> None:
     if card and not bundle:
@@ -70,14 +65,15 @@ def compare(
         keep_traces=bundle is not None,
     )
     with experiment.run(lambda line: print(line, file=sys.stderr)) as results:
+        comparison = Comparison(experiment, results)
         if as_json:
-            print(json.dumps(results_document(experiment, results), indent=2))
+            print(json.dumps(comparison.document(), indent=2))
         elif vary:
-            print_table(*summary.table(experiment, results), right=summary.FIGURE_COLUMNS)
-            print(*summary.table_notes(experiment, results), sep="\n")
+            print_table(*summary.table(comparison), right=summary.FIGURE_COLUMNS)
+            print(*summary.table_notes(comparison), sep="\n")
         else:
             print(*summary.sentences(experiment, results[0]), sep="\n")
         sys.stdout.flush()
         if bundle:
-            save_bundle(bundle, experiment, results, own_card)
+            save_bundle(bundle, comparison, own_card)
             print(f"Saved the bundle in {bundle}.", file=sys.stderr)

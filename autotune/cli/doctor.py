@@ -4,18 +4,15 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from autotune import __version__
+from autotune.cli.options import option
 from autotune.core.errors import AutotuneError
 from autotune.launchers.cluster import load_cluster
 from autotune.site.doctor import examine
 
 
 def doctor(
-    cluster: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Use its Python, modules and settings.")
-    ] = None,
+    cluster: Annotated[Path | None, option("FILE", "Use its Python and settings.")] = None,
 ) -> None:
     found = examine(load_cluster(cluster))
     print(f"autotune {__version__}, for jobs that run {found.python}")

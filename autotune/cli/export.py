@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from autotune.cli.options import option
 from autotune.core.errors import InputError, not_known
 from autotune.profile import exporters
 from autotune.profile.document import load_profile
@@ -27,11 +28,7 @@ def export(
         str, typer.Option("--format", metavar="NAME", help=", ".join(_formats()))
     ],
     out: Annotated[
-        str | None,
-        typer.Option(
-            metavar="DIR",
-            help="Write files here instead of printing. chakra: DIR/ or a prefix.",
-        ),
+        str | None, option("DIR", "Write files here, not to stdout. chakra: DIR/ or a prefix.")
     ] = None,
     nodes: Annotated[
         int | None,

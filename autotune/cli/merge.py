@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from autotune.cli.options import option
 from autotune.core.errors import plural
 from autotune.core.files import write_new
 from autotune.profile import merging
@@ -15,9 +16,7 @@ def merge(
     paths: Annotated[
         list[Path], typer.Argument(metavar="PROFILE", help="Profiles, or their run folders.")
     ],
-    out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A new file. Default: standard output.")
-    ] = None,
+    out: Annotated[Path | None, option("FILE", "A new file. Default: standard output.")] = None,
 ) -> None:
     merged = merging.merge([load_profile(path) for path in paths])
     if out is None:

@@ -38,11 +38,8 @@ def show(path: ProfileArgument) -> None:
 
 def _conditions_in_words(conditions: Mapping[str, Any]) -> str:
     dtype, under_load = map(conditions.get, ("dtype", "under_load"))
-    parts = (
-        dtype and f"with {dtype}",
-        under_load and "under load",
-        *(f"as {n} concurrent groups of {scale}" for scale, n in group_counts(conditions).items()),
-    )
+    parts = [dtype and f"with {dtype}", under_load and "under load"]
+    parts += [f"as {n} concurrent groups of {s}" for s, n in group_counts(conditions).items()]
     return ", ".join(filter(None, parts))
 
 

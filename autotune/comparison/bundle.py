@@ -1,16 +1,16 @@
-"""A comparison saved as CCL-Bench keeps a result: trace, workload card and launch script."""
+"""Save a comparison in CCL-Bench's layout: trace, workload card and launch script."""
 
 import json
 import os
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from autotune.comparison.job import Experiment, VariantResult
 from autotune.comparison.launch_script import launch_script
-from autotune.comparison.results import results_document
+from autotune.comparison.results import Comparison
 from autotune.core.environment import for_the_record
 from autotune.core.errors import InputError
 from autotune.core.files import check_is_new
@@ -21,17 +21,16 @@ from autotune.profile.launch.command import settings_in
 from autotune.workloads.card import Card, card_yaml
 
 
-def save_bundle(
-    folder: Path, experiment: Experiment, results: Sequence[VariantResult], card: Card
-) -> None:
+def save_bundle(folder: Path, comparison: Comparison, card: Card) -> None:
     """Save the whole bundle or nothing. With `--vary`, each variant gets a numbered folder."""
     check_is_new(folder, "--bundle")
+    experiment, results = comparison
     draft = folder.with_name(f".{folder.name}.{os.urandom(4).hex()}.part")
     try:
         for number, result in enumerate(results, start=1):
             name = f"setting-{number}" if len(results) > 1 else ""
             _save_variant(draft / name, name or folder.name, experiment, result, card)
-        document = results_document(experiment, results)
+        document = comparison.document()
         for entry, result in zip(document["results"], results, strict=True):
             entry["setting"] = _public_values(result, experiment.environ)
         text = json.dumps(_without_secrets(document, experiment.environ), indent=2)
@@ -61,7 +60,7 @@ def _save_variant(
 
 
 def _filled(card: Card, experiment: Experiment, result: VariantResult) -> Card:
-    """The user's card with what this run showed. The rest stays null, and is never guessed."""
+    """Fill in the user's card with what this run showed. The rest stays null."""
     variant, trace = result.variant, result.trace
     site = for_the_record({**experiment.environ, **settings_in(variant.command)})
     env = {**card.library_env, **site, **result.launch_settings}

@@ -60,7 +60,7 @@ class Experiment:
         with _exit_on_signal(), _shared_scratch(self.profile) as scratch:
             self._check(say)
             yield [
-                self._measure(variant, scratch / str(number), say)
+                self._measure(variant, Path(scratch, str(number)), say)
                 for number, variant in enumerate(self.variants)
             ]
 
@@ -164,20 +164,12 @@ def _exit_on_signal() -> Iterator[None]:
             signal.signal(number, handler)
 
 
-@contextlib.contextmanager
-def _shared_scratch(profile: Profile) -> Iterator[Path]:
+def _shared_scratch(profile: Profile) -> tempfile.TemporaryDirectory[str]:
     """A folder for the ranks to write to. It goes where the rules go, which all nodes see."""
     for place in shared_places(profile):
-        try:
+        with contextlib.suppress(OSError):
             place.mkdir(parents=True, exist_ok=True)
-            folder = Path(tempfile.mkdtemp(prefix="compare-", dir=place))
-        except OSError:
-            continue
-        try:
-            yield folder
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
-        return
+            return tempfile.TemporaryDirectory(None, "compare-", place, ignore_cleanup_errors=True)
     raise InputError(
         f"cannot write to {place}. Set AUTOTUNE_CACHE to a folder that every node can write."
     )

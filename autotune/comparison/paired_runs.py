@@ -1,4 +1,4 @@
-"""The change between runs with and without a profile, from pairs that ran side by side."""
+"""The change between runs with and without a profile, from pairs that ran back to back."""
 
 import math
 import statistics
@@ -14,7 +14,7 @@ CONFIDENCE = 0.95
 class Reading(NamedTuple):
     value: float
     resolution: float = 0.0
-    """The last digit that the job printed."""
+    """The value of the last digit that the job printed."""
 
 
 class RunPair(NamedTuple):
@@ -40,19 +40,19 @@ class Change:
 def paired_change(
     pairs: Sequence[RunPair], *, higher_is_better: bool = False, among: int = 1
 ) -> Change:
-    """Student's interval of the pairs' log ratios.
+    """The speedup and its confidence interval, by a paired t-test on log ratios.
 
-    It is widened so that all of `among` such intervals hold together: otherwise a table of
-    twenty settings would show one gain by luck.
+    The interval is Bonferroni-corrected for `among` comparisons: otherwise a table of twenty
+    variants would show one false gain.
     """
     sign = -1 if higher_is_better else 1
     gains = [sign * (math.log(p.default.value) - math.log(p.tuned.value)) for p in pairs]
     level = 1 - (1 - CONFIDENCE) / 2 / among
-    scatter = stdtrit(len(gains) - 1, level) * statistics.stdev(gains) / math.sqrt(len(gains))
+    sampling = stdtrit(len(gains) - 1, level) * statistics.stdev(gains) / math.sqrt(len(gains))
     # A coarsely printed metric can repeat exactly, and its rounding does not average out.
     steps = [sum((r.resolution / r.value) ** 2 for r in pair) for pair in pairs]
     rounding = ndtri(level) * math.sqrt(statistics.fmean(steps) / 12)
-    mean, half = statistics.fmean(gains), max(scatter, rounding)
+    mean, half_width = statistics.fmean(gains), max(sampling, rounding)
 
     def ratio(log: float) -> float:
         return math.exp(max(-700, min(log, 700)))
@@ -61,6 +61,6 @@ def paired_change(
         default=statistics.geometric_mean(pair.default.value for pair in pairs),
         tuned=statistics.geometric_mean(pair.tuned.value for pair in pairs),
         speedup=ratio(mean),
-        low=ratio(mean - half),
-        high=ratio(mean + half),
+        low=ratio(mean - half_width),
+        high=ratio(mean + half_width),
     )

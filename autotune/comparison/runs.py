@@ -49,9 +49,9 @@ def parse_metric(text: str | None, higher_is_better: bool) -> Metric:
 def run_once(
     command: Sequence[str], env: Mapping[str, str], metric: Metric, limit_s: float, name: str
 ) -> Reading:
-    """The run's wall time in seconds, or the last number that the metric matched."""
+    """Run the job, and give its wall time in seconds or the metric's last match."""
     start, printed = time.perf_counter(), None
-    next_look_s = 0.5
+    next_scan_s = 0.5
     with LaunchProcess(command, env) as process:
 
         def failure(problem: str) -> RunError:
@@ -72,9 +72,9 @@ def run_once(
                     printed = match[1] or printed
             if status is None and elapsed_s > limit_s:
                 raise failure(f"was stopped after {format_duration(limit_s)}. Raise --timeout.")
-            if elapsed_s > next_look_s:
+            if elapsed_s > next_scan_s:
                 process.note_descendants()
-                next_look_s = 2 * elapsed_s  # Seldom, since looking takes time from the job.
+                next_scan_s = 2 * elapsed_s  # Back off: a scan takes time from the job.
         if status:
             how = f"status {status}" if status > 0 else f"signal {-status}"
             raise failure(f"failed with {how}.")

@@ -1,9 +1,9 @@
 """A comparison's results as sentences and a table."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from autotune.comparison.job import Experiment, VariantResult
-from autotune.comparison.results import throughputs
+from autotune.comparison.results import Comparison
 from autotune.core.errors import plural
 
 _ANSWERS = {True: "yes", False: "no", None: "not known"}
@@ -53,37 +53,30 @@ def _effects(result: VariantResult) -> Iterator[str]:
         yield "Nothing in the profile explains a gain, so take it for noise."
 
 
-def table(
-    experiment: Experiment, results: Sequence[VariantResult]
-) -> tuple[list[str], list[list[str]]]:
+def table(comparison: Comparison) -> tuple[list[str], list[list[str]]]:
     """A header, and a row for each variant."""
-    rates = throughputs(experiment, results)
-    has_scale = any(default.efficiency for default, _ in rates)
-    rows = [
-        [
-            *result.variant.values.values(),
-            _figure(experiment, result.change.default),
-            _figure(experiment, result.change.tuned),
-            f"{_ratio(result.change.speedup)}x",
-            _interval(result),
-            f"{default.throughput:.2f} / {tuned.throughput:.2f}",
-            *([f"{default.efficiency:.0%} / {tuned.efficiency:.0%}"] if has_scale else []),
-            result.verdict,
-        ]
-        for result, (default, tuned) in zip(results, rates, strict=True)
-    ]
-    figures = FIGURE_COLUMNS if has_scale else FIGURE_COLUMNS[:-1]
-    return [*results[0].variant.values, *figures, "result"], rows
+    experiment, results = comparison
+    rows = []
+    for result in results:
+        change, efficiency = result.change, comparison.scaling_efficiency(result)
+        row = [_figure(experiment, change.default), _figure(experiment, change.tuned)]
+        row += [f"{_ratio(change.speedup)}x", _interval(result)]
+        row.append("{:.2f} / {:.2f}".format(*comparison.throughput(result)))
+        if efficiency:
+            row.append("{:.0%} / {:.0%}".format(*efficiency))
+        rows.append([*result.variant.values.values(), *row, result.verdict])
+    return [*results[0].variant.values, *FIGURE_COLUMNS[: len(row)], "result"], rows
 
 
-def table_notes(experiment: Experiment, results: Sequence[VariantResult]) -> Iterator[str]:
+def table_notes(comparison: Comparison) -> Iterator[str]:
+    experiment, results = comparison
     if experiment.metric.higher_is_better:
         rate = "the metric"
     else:
         rate = "the batch over the time" if results[0].variant.batch else "one over the time"
     yield f"\n{plural(experiment.pairs, 'pair')} each. The intervals hold together at 95%."
     yield f"Throughput (default / profile) is {rate}, relative to the first default."
-    if any(default.efficiency for default, _ in throughputs(experiment, results)):
+    if comparison.scaling_efficiency(results[0]):
         yield "Scaling is throughput for each rank, relative to the smallest scale."
         if not experiment.metric.higher_is_better:
             yield "It takes the whole job's work to be the same at every scale."

@@ -1,11 +1,10 @@
-"""`--vary`: the settings to repeat a comparison over, and what they say about scale and work."""
+"""`--vary`: the variants of a command to compare, and their scale and batch size."""
 
 import itertools
 import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from autotune.core.errors import InputError
 from autotune.profile.launch.command_line import read_launch
@@ -30,15 +29,16 @@ class Variant:
     """The values that count ranks or nodes."""
     batch: float | None
 
+    @property
+    def size(self) -> float:
+        return math.prod(self.scale.values())
+
+    @property
+    def others(self) -> dict[str, str]:
+        return {name: value for name, value in self.values.items() if name not in self.scale}
+
     def __str__(self) -> str:
         return " ".join(f"{name}={value}" for name, value in self.values.items())
-
-
-class Throughput(NamedTuple):
-    throughput: float
-    """Relative to the first setting without the profile."""
-    efficiency: float | None
-    """Throughput for each rank, relative to the smallest scale with the same other values."""
 
 
 def variants_of(command: Sequence[str], variations: Sequence[str]) -> list[Variant]:
@@ -94,7 +94,7 @@ def _is_count(value: str) -> bool:
 
 
 def _is_scale(name: str, command: Sequence[str]) -> bool:
-    """By its name or by its place. A program's own -n may count anything."""
+    """Whether a value counts ranks or nodes, by its name or as a launcher's option."""
     counts = [
         value
         for program in read_launch(command).programs
@@ -104,19 +104,3 @@ def _is_scale(name: str, command: Sequence[str]) -> bool:
     ]
     counts += _SCALE_OPTION.findall(" ".join(command))
     return bool(_SCALE.fullmatch(name)) or f"{{{name}}}" in counts
-
-
-def scaling(
-    variants: Sequence[Variant], rates: Sequence[float], reference_rate: float
-) -> list[Throughput]:
-    def others(variant: Variant) -> dict[str, str]:
-        return {k: v for k, v in variant.values.items() if k not in variant.scale}
-
-    sizes = [math.prod(variant.scale.values()) for variant in variants]
-    found = []
-    for variant, size, rate in zip(variants, sizes, rates, strict=True):
-        alike = [i for i, other in enumerate(variants) if others(other) == others(variant)]
-        base = min(alike, key=sizes.__getitem__)
-        efficiency = rate / rates[base] * sizes[base] / size if len(alike) > 1 else None
-        found.append(Throughput(rate / reference_rate, efficiency))
-    return found

@@ -4,11 +4,12 @@ import json
 import math
 import os
 import re
-from collections.abc import Collection, Iterable
-from dataclasses import asdict, replace
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, fields, replace
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from autotune.core.cell import MAX_RANKS, Scale, parse_collective
 from autotune.core.conditions import CONDITIONS, DTYPE_BYTES, as_conditions
@@ -25,13 +26,14 @@ from autotune.profile.targets import target_of
 
 FORMAT = 1
 FILE_NAME = "profile.json"
-BACKENDS = (*LIBRARIES, OTHER)
 _MAX_FILE_BYTES = 16 * 2**20
 _OPTIONAL_KEYS = (
     *("env", "rules", "evidence", "uniform"),
     *("fingerprint", "conditions", "labels", "cost"),
 )
 _NOTE_KEYS = ("$schema", "comment")
+_TYPE_NAMES = {str: "text", list: "a list", dict: "an object", bool: "true or false"}
+_Numbers = TypeVar("_Numbers", Gain, PredictedGain, Cost)
 
 
 def load_profile(path: str | os.PathLike[str]) -> Profile:
@@ -46,7 +48,8 @@ def load_profile(path: str | os.PathLike[str]) -> Profile:
         )
     text = read_text(file, "profile", _MAX_FILE_BYTES)
     try:
-        profile = replace(_profile(json.loads(text, object_pairs_hook=_object)), path=file)
+        with _at(file):
+            profile = replace(_profile(json.loads(text, object_pairs_hook=_object)), path=file)
     except json.JSONDecodeError as error:
         raise InputError(
             f"{file}, line {error.lineno}: not valid JSON ({error.msg}). "
@@ -54,8 +57,6 @@ def load_profile(path: str | os.PathLike[str]) -> Profile:
         ) from None
     except (RecursionError, ValueError):
         raise InputError(f"{file} is not a profile. Check the path.") from None
-    except InputError as error:
-        raise InputError(f"{file}: {error}") from None
     # A replay keeps the landscape's names, which are checked only if they are ever deployed.
     if profile.backend in LIBRARIES and "replayed" not in profile.labels:
         target_of(profile)
@@ -92,6 +93,15 @@ def _rule_document(rule: Rule) -> dict[str, Any]:
     return document
 
 
+@contextmanager
+def _at(place: object) -> Iterator[None]:
+    """Say where in the file an error is."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {printable(error)}") from None
+
+
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     merged: dict[str, Any] = {}
     for key, value in pairs:
@@ -107,23 +117,17 @@ def _profile(document: Any) -> Profile:
     if _whole(document, "format", 1, MAX_BYTES) > FORMAT:
         raise InputError(f"format {document['format']} is newer than this release. Upgrade it.")
     _check_keys(document, ("format", "backend"), _OPTIONAL_KEYS)
-    backend = _known("backend", _typed(document, "backend", str, "text"), BACKENDS)
-    labels = _typed(document, "labels", list, "a list") or ()
-    uniform = _typed(document, "uniform", dict, "an object") or {}
-    fingerprint = _typed(document, "fingerprint", dict, "an object") or {}
+    uniform, fingerprint = _typed(document, "uniform", dict), _typed(document, "fingerprint", dict)
     return Profile(
-        backend=backend,
-        rules=_rules(_typed(document, "rules", list, "a list") or []),
-        env=_env(_typed(document, "env", dict, "an object") or {}),
-        env_gain=_gain(_typed(document, "evidence", dict, "an object")),
+        backend=_known("backend", _typed(document, "backend", str), (*LIBRARIES, OTHER)),
+        rules=_rules(_typed(document, "rules", list)),
+        env=_env(_typed(document, "env", dict)),
+        env_gain=_numbers(document, "evidence", Gain),
         fingerprint={printable(key): printable(value) for key, value in fingerprint.items()},
-        uniform={
-            parse_collective(c): _config(_typed(uniform, c, dict, "an object") or {})
-            for c in uniform
-        },
-        conditions=_conditions(_typed(document, "conditions", dict, "an object") or {}),
-        labels=tuple(_known("label", label, CAVEATS) for label in labels),
-        cost=_cost(_typed(document, "cost", dict, "an object")),
+        uniform={parse_collective(name): _config(_typed(uniform, name, dict)) for name in uniform},
+        conditions=_conditions(_typed(document, "conditions", dict)),
+        labels=tuple(_known("label", name, CAVEATS) for name in _typed(document, "labels", list)),
+        cost=_numbers(document, "cost", Cost),
     )
 
 
@@ -132,12 +136,10 @@ def _conditions(document: dict[str, Any]) -> dict[str, Any]:
     dtype = document.get("dtype")
     conditions = {
         "dtype": None if dtype is None else _known("dtype", dtype, DTYPE_BYTES),
-        "under_load": _typed(document, "under_load", bool, "true or false"),
+        "under_load": _typed(document, "under_load", bool),
     }
-    try:
-        counts = _group_counts(_typed(document, "concurrent_groups", list, "a list") or [])
-    except InputError as error:
-        raise InputError(f'"concurrent_groups": {error}') from None
+    with _at('"concurrent_groups"'):
+        counts = _group_counts(_typed(document, "concurrent_groups", list))
     return {key: value for key, value in conditions.items() if value} | as_conditions(counts)
 
 
@@ -162,10 +164,8 @@ def _known(kind: str, given: Any, names: Collection[str]) -> str:
 def _rules(documents: list[Any]) -> tuple[Rule, ...]:
     rules = []
     for number, document in enumerate(documents, start=1):
-        try:
+        with _at(f"rule {number}"):
             rules.append(_rule(document))
-        except InputError as error:
-            raise InputError(f"rule {number}: {error}") from None
     numbered = sorted(enumerate(rules, start=1), key=lambda n: (n[1].series, n[1].min_bytes))
     for (first, before), (second, after) in pairwise(numbered):
         if before.series == after.series and after.min_bytes <= before.max_bytes:
@@ -178,24 +178,24 @@ def _rules(documents: list[Any]) -> tuple[Rule, ...]:
 
 def _rule(document: Any) -> Rule:
     _check_keys(document, RULE_KEYS, ("evidence", "predicted"))
-    evidence = _typed(document, "evidence", dict, "an object")
-    predicted = _typed(document, "predicted", dict, "an object")
-    if evidence is not None and predicted is not None:
+    gain = _numbers(document, "evidence", Gain)
+    predicted = _numbers(document, "predicted", PredictedGain)
+    if gain and predicted:
         raise InputError('a rule has "evidence" or is "predicted", never both. Remove one.')
-    sizes = _typed(evidence or {}, "measured_bytes", list, "a list") or []
+    sizes = _typed(_typed(document, "evidence", dict), "measured_bytes", list)
     nodes = _whole(document, "nodes", 1, MAX_RANKS)
     min_bytes = _whole(document, "min_bytes", 0, MAX_BYTES)
     return Rule(
-        collective=parse_collective(_typed(document, "collective", str, "text")),
+        collective=parse_collective(_typed(document, "collective", str)),
         nodes=nodes,
         ranks=_whole(document, "ranks", nodes, MAX_RANKS),
         min_bytes=min_bytes,
         # People write "no limit" as the largest unsigned number.
         max_bytes=min(_whole(document, "max_bytes", min_bytes, 2**64), MAX_BYTES),
-        config=_config(_typed(document, "config", dict, "an object")),
-        gain=_gain(evidence),
+        config=_config(_typed(document, "config", dict)),
+        gain=gain,
         measured_bytes=tuple(_whole({"size": size}, "size", 0, MAX_BYTES) for size in sizes),
-        predicted=_predicted(predicted),
+        predicted=predicted,
     )
 
 
@@ -228,35 +228,17 @@ def _env(document: dict[str, Any]) -> dict[str, str]:
     return {name: str(value) for name, value in document.items()}
 
 
-def _gain(document: dict[str, Any] | None) -> Gain | None:
-    if document is None:
+def _numbers(document: dict[str, Any], key: str, kind: type[_Numbers]) -> _Numbers | None:
+    """Read the object at a key into a dataclass whose fields are all numbers."""
+    if document.get(key) is None:
         return None
-    _check_keys(document, ("speedup", "low", "high", "launches"), ("measured_bytes",))
-    return Gain(
-        speedup=_number(document, "speedup"),
-        low=_number(document, "low"),
-        high=_number(document, "high"),
-        launches=_whole(document, "launches", 0, MAX_BYTES),
-    )
-
-
-def _predicted(document: dict[str, Any] | None) -> PredictedGain | None:
-    if document is None:
-        return None
-    keys = ("speedup", "low", "high")
-    _check_keys(document, keys, ())
-    return PredictedGain(**{key: _number(document, key) for key in keys})
-
-
-def _cost(document: dict[str, Any] | None) -> Cost | None:
-    if document is None:
-        return None
-    _check_keys(document, ("measured_s", "launches", "measurements"), ())
-    return Cost(
-        measured_s=_number(document, "measured_s"),
-        launches=_whole(document, "launches", 0, MAX_BYTES),
-        measurements=_whole(document, "measurements", 0, MAX_BYTES),
-    )
+    given, types = _typed(document, key, dict), {field.name: field.type for field in fields(kind)}
+    _check_keys(given, types, ("measured_bytes",) if kind is Gain else ())
+    values: dict[str, Any] = {
+        name: _whole(given, name, 0, MAX_BYTES) if types[name] is int else _number(given, name)
+        for name in types
+    }
+    return kind(**values)
 
 
 def _check_keys(document: Any, required: Iterable[str], optional: Iterable[str]) -> None:
@@ -271,25 +253,21 @@ def _check_keys(document: Any, required: Iterable[str], optional: Iterable[str])
             raise InputError(f'"{key}" is missing. Add it.')
 
 
-def _typed(document: dict[str, Any], key: str, kind: type, in_words: str) -> Any:
+def _typed(document: dict[str, Any], key: str, kind: type) -> Any:
+    """The value at a key, or the type's empty value if there is none."""
     value = document.get(key)
     if value is not None and not isinstance(value, kind):
-        raise InputError(f'"{key}" must be {in_words}, not {json.dumps(value)[:40]}.')
-    return value
+        raise InputError(f'"{key}" must be {_TYPE_NAMES[kind]}, not {json.dumps(value)[:40]}.')
+    return value or kind()
 
 
 def _whole(document: dict[str, Any], key: str, least: int, most: int) -> int:
     value = document[key]
-    if _is_whole(value):
-        value = int(value)
-    if type(value) is not int or not least <= value <= most:
-        limit = (
-            f"from {least} to {most}"
-            if type(value) is int and value > most
-            else f"of {least} or more"
-        )
-        raise InputError(f'"{key}" must be a whole number {limit}, not {json.dumps(value)[:40]}.')
-    return value
+    if _is_whole(value) and least <= value <= most:
+        return int(value)
+    is_too_large = _is_whole(value) and value > most
+    limit = f"from {least} to {most}" if is_too_large else f"of {least} or more"
+    raise InputError(f'"{key}" must be a whole number {limit}, not {json.dumps(value)[:40]}.')
 
 
 def _number(document: dict[str, Any], key: str) -> float:

@@ -1,4 +1,4 @@
-"""Joining profiles that were tuned apart, such as one for each scale."""
+"""Merge profiles that were tuned separately, such as one for each scale."""
 
 import logging
 from collections import defaultdict
@@ -16,10 +16,10 @@ _LOG = logging.getLogger(__name__)
 
 
 def merge(profiles: Sequence[Profile]) -> Profile:
-    """One profile with all their rules, if those were confirmed under the same conditions."""
+    """Merge the profiles' rules. Refuse profiles that were confirmed on different systems."""
     distinct = [p for number, p in enumerate(profiles) if p not in profiles[:number]]
     for first, second in combinations(distinct, 2):
-        _check_alike(first, second)
+        _check_compatible(first, second)
     first, costs = distinct[0], [p.cost for p in distinct if p.cost]
     gains = [p.env_gain for p in distinct if p.env_gain]
     total = Cost(
@@ -31,7 +31,7 @@ def merge(profiles: Sequence[Profile]) -> Profile:
         backend=first.backend,
         rules=_rules(distinct),
         env=first.env,
-        # The same variables were proved at each scale, and the least gain speaks for all.
+        # The same variables were confirmed at each scale. Keep the smallest gain.
         env_gain=min(gains, key=lambda gain: gain.low) if len(gains) == len(distinct) else None,
         uniform=_common([p.uniform for p in distinct]),
         conditions=_conditions(distinct),
@@ -61,7 +61,7 @@ def _conditions(profiles: Sequence[Profile]) -> dict[str, Any]:
     return common | as_conditions(counts)
 
 
-def _check_alike(a: Profile, b: Profile) -> None:
+def _check_compatible(a: Profile, b: Profile) -> None:
     if a.backend != b.backend:
         raise InputError(
             f"{a.path} is for {a.backend} and {b.path} for {b.backend}. "
@@ -91,10 +91,10 @@ def _check_alike(a: Profile, b: Profile) -> None:
 
 
 def _rules(profiles: Sequence[Profile]) -> tuple[Rule, ...]:
-    """Where two rules make the same choice, the better evidence keeps the sizes they share."""
+    """Merge the rules. Where two overlap and agree, the better evidence takes the overlap."""
     kept: dict[tuple[str, int, int], list[tuple[Rule, Profile]]] = defaultdict(list)
     owned = [(rule, profile) for profile in profiles for rule in profile.rules]
-    for rule, owner in sorted(owned, key=lambda entry: _standing(entry[0]), reverse=True):
+    for rule, owner in sorted(owned, key=lambda entry: _evidence_rank(entry[0]), reverse=True):
         pieces = [rule]
         for other, other_owner in kept[rule.series]:
             if other.max_bytes < rule.min_bytes or rule.max_bytes < other.min_bytes:
@@ -110,7 +110,7 @@ def _rules(profiles: Sequence[Profile]) -> tuple[Rule, ...]:
     return tuple(in_order([rule for entries in kept.values() for rule, _ in entries]))
 
 
-def _standing(rule: Rule) -> tuple[int, bool, int]:
+def _evidence_rank(rule: Rule) -> tuple[int, bool, int]:
     return rule.gain.launches if rule.gain else -1, not rule.predicted, len(rule.measured_bytes)
 
 

@@ -9,6 +9,7 @@ from autotune.core.errors import InputError, not_known
 from autotune.profile.model import Profile, Rule
 from autotune.profile.precedence import (
     ConfigFiles,
+    Environment,
     Family,
     FileSetting,
     Guards,
@@ -16,7 +17,6 @@ from autotune.profile.precedence import (
     first_conflict,
 )
 
-Environment = Mapping[str, str]
 LOADER_PATH = "LD_LIBRARY_PATH"
 
 
@@ -106,6 +106,10 @@ class Target(ABC):
     def installed(self, command: Sequence[str], site: Environment) -> dict[str, str]:
         """The parts of the fingerprint that can be learned here, quickly, without a launch."""
         return {}
+
+
+def hazard_for(collectives: Collection[str], text: str) -> list[str]:
+    return [f"the rules for {', '.join(sorted(collectives))} {text}"] if collectives else []
 
 
 def check_name(kind: str, name: object, known: Collection[str]) -> None:

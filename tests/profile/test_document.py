@@ -9,9 +9,10 @@ from hypothesis import given
 from autotune.core.cell import COLLECTIVES
 from autotune.core.conditions import CONDITIONS, DTYPE_BYTES
 from autotune.core.errors import InputError
+from autotune.core.library import LIBRARIES, OTHER
 from autotune.core.system import CAVEATS
 from autotune.libraries.openmpi.rules import TUNED
-from autotune.profile.document import BACKENDS, load_profile, save_profile
+from autotune.profile.document import load_profile, save_profile
 from tests.profile.samples import EVIDENCE, document, profiles, rule, write
 from tests.support.cli import ROOT
 
@@ -64,6 +65,7 @@ BAD = [
     (document(conditions={"concurrent_groups": [RAILS | {"count": 0}]}), '"count"'),
     (document(conditions={"under_load": "no"}), "true or false"),
     (document(conditions={"budget": 5}), 'key "budget"'),
+    (document(labels=["a\x1b[2J"]), r'label "a\\x1b'),
     (document(env={"A;B": "1"}), "no variable name"),
     (document(env={"A": "1\n2"}), "one line"),
     (document(env={"A": True}), "one line"),
@@ -99,7 +101,7 @@ BEYOND_A_SCHEMA = [
 
 def test_the_schema_is_valid_and_knows_our_names():
     VALIDATOR.check_schema(SCHEMA)
-    assert SCHEMA["properties"]["backend"]["enum"] == list(BACKENDS)
+    assert SCHEMA["properties"]["backend"]["enum"] == [*LIBRARIES, OTHER]
     assert SCHEMA["properties"]["labels"]["items"]["enum"] == list(CAVEATS)
     assert SCHEMA["$defs"]["rule"]["properties"]["collective"]["enum"] == list(COLLECTIVES)
     conditions = SCHEMA["properties"]["conditions"]["properties"]

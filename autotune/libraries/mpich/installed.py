@@ -14,7 +14,7 @@ from typing import Any
 from autotune.core.errors import InputError
 from autotune.core.programs import ask
 from autotune.profile.launch.command_line import read_launch
-from autotune.profile.target import Environment
+from autotune.profile.precedence import Environment
 
 LIBRARY_VARIABLE = "AUTOTUNE_LIBMPI"
 _NAMES = ("libmpi.so.12", "libmpich.so.12")

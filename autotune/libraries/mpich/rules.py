@@ -14,8 +14,8 @@ from autotune.libraries.mpich.algorithms import SELECTIONS
 from autotune.libraries.mpich.installed import BuiltIn, find_library, read_built_in, version_of
 from autotune.profile.launch.command import settings_in
 from autotune.profile.model import Rule
-from autotune.profile.precedence import Guards
-from autotune.profile.target import Environment, Target, check_knobs, checked_algorithm
+from autotune.profile.precedence import Environment, Guards
+from autotune.profile.target import Target, check_knobs, checked_algorithm
 
 ALGORITHMS_FILE, DEVICE_FILE = "mpich-algorithms.json", "mpich-device.json"
 FILE_VARIABLES = {

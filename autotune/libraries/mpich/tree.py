@@ -58,10 +58,10 @@ def graft(built_in: Tree, rules: Sequence[Rule], leaf: Callable[[Rule], Tree]) -
 
 
 def _in_layout(rule: Rule, choice: Tree, default: Tree) -> Tree:
-    """MPICH builds collectives from calls within a node and between the nodes' leaders.
+    """Apply a choice only to communicators with the rule's layout.
 
-    Those keep their choice: their communicators pass neither test for a layout. A "parent" is
-    one that has a node with several ranks.
+    MPICH's internal ones, within a node or between the nodes' leaders, pass neither test and keep
+    the default. A "parent" is a communicator that has a node with several ranks.
     """
     if rule.ranks > rule.nodes:
         return {"comm_hierarchy=parent": choice, "comm_hierarchy=any": default}

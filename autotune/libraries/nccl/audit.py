@@ -189,7 +189,7 @@ def _who(processes: Sequence[RankRecord]) -> str:
 
 
 def _ranks(ranks: Sequence[int]) -> str:
-    """Such as `ranks 0-7, 12`."""
+    """List ranks as ranges, such as `ranks 0-7, 12`."""
     present = set(ranks)
     firsts = [rank for rank in ranks if rank - 1 not in present]
     lasts = [rank for rank in ranks if rank + 1 not in present]

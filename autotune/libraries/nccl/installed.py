@@ -19,7 +19,7 @@ _CONTAINER = re.compile(
 
 
 def nccl_version(command: Sequence[str], site: Environment) -> str | None:
-    """Such as `2.28.9`, or None where it cannot be told from here."""
+    """The version that the command would load, such as `2.28.9`, or None if unknown."""
     library = nccl_library(command, site)
     if library is None:
         return None

@@ -9,16 +9,16 @@ from autotune.core.errors import InputError
 from autotune.core.system import version_tuple
 from autotune.libraries.nccl import installed as nccl_installed
 from autotune.libraries.nccl import variables
+from autotune.libraries.nccl.variables import RULED_COLLECTIVES as RULED_COLLECTIVES
 from autotune.profile.launch.command_line import mentions_launcher
 from autotune.profile.model import Profile, Rule
-from autotune.profile.precedence import ConfigFiles, Plugin
-from autotune.profile.target import LOADER_PATH, Environment, Target, check_knobs, check_name
+from autotune.profile.precedence import ConfigFiles, Environment, Plugin
+from autotune.profile.target import LOADER_PATH, Target, check_knobs, check_name, hazard_for
 from autotune.worker import machine
 
 # A name's position is NCCL's id for it.
 ALGORITHMS = ("tree", "ring", "collnet_direct", "collnet_chain", "nvls", "nvls_tree", "pat")
 PROTOCOLS = ("ll", "ll128", "simple")
-RULED_COLLECTIVES = variables.RULED_COLLECTIVES
 MAX_CHANNELS = 64
 MIN_VERSION = (2, 22)
 MAX_PLUGIN_PATH_BYTES = 254
@@ -58,7 +58,7 @@ def rules_file(rules: Sequence[Rule]) -> str:
 
 
 def rules_hash(rules: Sequence[Rule]) -> str:
-    """What the plugin calls these rules in its log and in an audit."""
+    """The hash that names these rules in the plugin's log and in an audit."""
     return _fnv1a(_lines(rules))
 
 
@@ -148,15 +148,14 @@ class NcclTarget(Target):
             and rule.config.get("algorithm") == "ring"
             and rule.ranks > 8
         }
-        if not risky:
-            return []
-        return [
-            f"the rules for {', '.join(sorted(risky))} choose ring on over 8 ranks, which NCCL "
-            "avoids for FP8 data to keep precision. Other types are safe."
-        ]
+        return hazard_for(
+            risky,
+            "choose ring on over 8 ranks, which NCCL avoids for FP8 data to keep precision. "
+            "Other types are safe.",
+        )
 
     def folder_hazards(self, folder: Path, nodes: int | None) -> list[str]:
-        # NCCL says nothing when it cannot load a tuner, and the plugin cannot speak for itself.
+        # NCCL says nothing when it cannot load a tuner, and an unloaded plugin cannot warn.
         remedy = "Set AUTOTUNE_CACHE to a folder that every node can load libraries from."
         if os.statvfs(folder).f_flag & getattr(os, "ST_NOEXEC", 0):
             return [f"{folder} is mounted noexec, so NCCL cannot load the plugin. {remedy}"]

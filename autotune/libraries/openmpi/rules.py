@@ -11,8 +11,8 @@ from autotune.core.programs import ask
 from autotune.core.units import MAX_BYTES
 from autotune.profile.launch.command import find_open_mpi_launcher
 from autotune.profile.model import Rule, in_order
-from autotune.profile.precedence import Guards
-from autotune.profile.target import Environment, Target, check_knobs, checked_algorithm
+from autotune.profile.precedence import Environment, Guards
+from autotune.profile.target import Target, check_knobs, checked_algorithm, hazard_for
 
 RULES_FILE = "ompi-rules.conf"
 USE_RULES = "OMPI_MCA_coll_tuned_use_dynamic_rules"
@@ -100,7 +100,7 @@ def choice_for(collective: str, config: Config) -> TunedChoice:
 
 
 def rules_file(rules: Sequence[Rule]) -> str:
-    """Write the classic format with no header: 4.1.4 silently drops any other.
+    """Write the classic format with no header, since 4.1.4 silently ignores any other.
 
     The sizes that Open MPI looks up are whole buffers for every collective, as ours are.
     """
@@ -156,20 +156,13 @@ class OpenMpiTarget(Target):
             if rule.config["algorithm"] in NEED_COMMUTATIVE.get(rule.collective, ())
         }
         counted = {r.collective for r in rules if needs_matching_counts(r.collective, r.ranks)}
-        texts = (
-            (
-                risky,
-                "give wrong results with a non-commutative MPI_Op. The built-in ones are safe",
-            ),
-            (
-                counted,
-                "can hang or give wrong data unless every rank passes the true send count, which "
-                "mpi4py's Scatter and an in-place gather do not",
-            ),
+        return hazard_for(
+            risky, "give wrong results with a non-commutative MPI_Op. The built-in ones are safe."
+        ) + hazard_for(
+            counted,
+            "can hang or give wrong data unless every rank passes the true send count, which "
+            "mpi4py's Scatter and an in-place gather do not.",
         )
-        return [
-            f"the rules for {', '.join(sorted(names))} {text}." for names, text in texts if names
-        ]
 
     def installed(self, command: Sequence[str], site: Environment) -> dict[str, str]:
         launcher = find_open_mpi_launcher(command, site)

@@ -1,4 +1,4 @@
-"""Writing an export into a folder, without touching anyone else's files."""
+"""Write an export into a folder, without touching anyone else's files."""
 
 import hashlib
 import json

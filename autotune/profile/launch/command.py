@@ -66,7 +66,7 @@ def nodes_of(command: Sequence[str], site: Mapping[str, str]) -> int | None:
     try:
         slots = _slots_by_host(launch.programs)
     except InputError:
-        return None  # The launcher will have its own words for a bad host file.
+        return None  # The launcher will report a bad host file itself.
     if not slots:
         if not allocated:
             schedulers = ("SLURM_JOB_NUM_NODES", "PBS_NODEFILE", "LSB_HOSTS", "PE_HOSTFILE")
@@ -147,7 +147,7 @@ def _count(text: str | None) -> int | None:
 
 
 def forwarding(command: Sequence[str], names: Sequence[str], site: Mapping[str, str]) -> list[str]:
-    """The command with whatever options its launcher needs to pass these variables on."""
+    """Add the options that the command's launcher needs to forward these variables."""
     words, launch = list(command), read_launch(command)
     if names and launch.launcher == "srun":
         for program in reversed(launch.programs):
@@ -170,10 +170,10 @@ def forwarding(command: Sequence[str], names: Sequence[str], site: Mapping[str, 
 
 
 def reassigning(command: Sequence[str], env: Mapping[str, str]) -> list[str]:
-    """The command with these values in place of those that it sets itself.
+    """Replace the values that the command itself assigns with those of `env`.
 
     A profile builds on a few of the user's variables, such as the library path. An `env` or `-x`
-    in the command would undo that, and the ranks would run untuned without a word.
+    in the command would undo that, and the ranks would silently run untuned.
     """
     words, launch = list(command), read_launch(command)
     places = [*range(launch.start), *(i for p in launch.programs for i in range(p.start, p.end))]

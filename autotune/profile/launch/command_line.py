@@ -1,4 +1,4 @@
-"""A launch command taken apart: wrappers such as `env`, the launcher, and its options."""
+"""Parse a launch command into wrappers such as `env`, the launcher, and its options."""
 
 import os
 import re
@@ -60,7 +60,7 @@ class Program(NamedTuple):
 
     start: int
     end: int
-    """The launcher's options and any wrappers lie between these. The program stands at `end`."""
+    """The launcher's options and any wrappers lie between these. The program is at `end`."""
     options: list[Option]
     variables: dict[str, str]
     """What an `env` in front of the program sets."""
@@ -74,19 +74,19 @@ class Launch(NamedTuple):
     launcher: str | None
     """`mpiexec`, `srun`, `deepspeed`, or None for a command whose ranks inherit everything."""
     start: int
-    """Where the launcher stands, or the program if there is none."""
+    """The launcher's index, or the program's if there is none."""
     programs: list[Program]
     variables: dict[str, str]
     """What is set in front of the launcher."""
 
 
 def mentions_launcher(command: Sequence[str]) -> bool:
-    """Whether any word names one, even behind a program that `read_launch` cannot see past."""
+    """Whether any word is a launcher, even behind a program that `read_launch` cannot see past."""
     return any(_ANY_LAUNCHER.fullmatch(PurePath(word).name) for word in command)
 
 
 def read_launch(command: Sequence[str]) -> Launch:
-    """Read only what comes before each program, so that its own arguments are never touched."""
+    """Parse what comes before each program. The program's own arguments are never read."""
     start, variables = _past_wrappers(command, 0)
     name = os.path.basename(command[start]) if start < len(command) else ""
     launcher = "mpiexec" if _MPIEXEC.fullmatch(name) else _NAMES.get(name)
@@ -102,7 +102,7 @@ def read_launch(command: Sequence[str]) -> Launch:
 
 
 def _past_wrappers(command: Sequence[str], index: int) -> tuple[int, dict[str, str]]:
-    """Where the real program stands behind `env`, `time` and the like, and what they set."""
+    """Skip `env`, `time` and the like. Give the program's index, and the variables set."""
     variables = {}
     valued: Sequence[str] | None = None
     while index < len(command):
@@ -124,7 +124,7 @@ def _past_wrappers(command: Sequence[str], index: int) -> tuple[int, dict[str, s
 
 
 def _options(command: Sequence[str], index: int, launcher: str) -> tuple[list[Option], int]:
-    """A launcher's own options, and where its program stands."""
+    """Parse a launcher's own options, and give its program's index."""
     options: list[Option] = []
     while index < len(command) and command[index].startswith("-"):
         if command[index] == "--":

@@ -23,7 +23,7 @@ _LOST_BY_OTHERS = re.compile(r"[^\w@%+=:,./-]")
 
 
 def _remote_launcher(command: Sequence[str]) -> str | None:
-    """What DeepSpeed reaches other nodes with. None where the ranks inherit the environment."""
+    """DeepSpeed's multi-node launcher, or None where the ranks inherit the environment."""
     launch = read_launch(command)
     if launch.launcher != "deepspeed":
         return None
@@ -36,7 +36,7 @@ def _remote_launcher(command: Sequence[str]) -> str | None:
 
 
 def settings_in_file(command: Sequence[str], site: Mapping[str, str]) -> dict[str, str]:
-    """The user's own environment files, where this command reads them."""
+    """The variables in the user's environment files, if this command reads those."""
     return {name: value.strip('"') for name, value in _own_lines(command, site).items()}
 
 

@@ -1,7 +1,7 @@
-"""A check in front of each remote rank, that its node can read the deployed files.
+"""Make each remote rank check that its node can read the deployed files.
 
-Open MPI ignores a missing rules file and NCCL a missing plugin, both without a word, and ranks
-that choose different algorithms wait for each other for ever.
+Libraries silently ignore a missing rules file or plugin, and ranks that then choose different
+algorithms deadlock.
 """
 
 import os
@@ -41,7 +41,7 @@ _END_STEP = "scancel --signal=TERM $SLURM_JOB_ID.$SLURM_STEP_ID 2>/dev/null; "
 
 
 def guarding(command: Sequence[str], files: Sequence[str], site: Mapping[str, str]) -> list[str]:
-    """The command with the check in front of each program, or as it was if that is not safe."""
+    """Put the check in front of each program, unless a program's place is uncertain."""
     words, launch = list(command), read_launch(command)
     if not files or launch.launcher not in _TAKE_A_VALUE:
         return words
@@ -49,7 +49,7 @@ def guarding(command: Sequence[str], files: Sequence[str], site: Mapping[str, st
     if None in places:
         return words
     each = " ".join(f'"${number}"' for number in range(1, len(files) + 1))
-    end_step = _END_STEP * (launch.launcher == "srun")
+    end_step = _END_STEP if launch.launcher == "srun" else ""
     script = (
         f'for f in {each}; do test -r "$f" || {{ echo "{_MESSAGE}" >&2; {end_step}exit 1; }}; '
         f'done; shift {len(files)}; exec "$@"'
@@ -69,12 +69,13 @@ def _place(
         ):
             return None
     place = program.options[-1].end if program.options else program.start
-    place += words[place : place + 1] == ["--"]
+    if words[place : place + 1] == ["--"]:
+        place += 1
     return place if place < len(words) and _shell_finds(words[place], program, site) else None
 
 
 def _shell_finds(name: str, program: Program, site: Mapping[str, str]) -> bool:
-    """Launchers look for a bare name in the working folder too, and a shell does not."""
+    """Whether sh would find the program. Launchers also search the working folder."""
     if "/" in name:
         return True
     exported = (program.value("export") or site.get("SLURM_EXPORT_ENV") or "ALL").upper()

@@ -1,4 +1,4 @@
-"""A launch command with a profile applied."""
+"""Apply a profile to a launch command."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from autotune.profile.launch import deepspeed
 from autotune.profile.launch.command import forwarding, nodes_of, reassigning, settings_in
 from autotune.profile.launch.guard import guarding
 from autotune.profile.model import Profile
-from autotune.profile.target import Environment
+from autotune.profile.precedence import Environment
 
 
 @dataclass(kw_only=True)

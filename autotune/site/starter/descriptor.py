@@ -48,7 +48,7 @@ class Part:
         return [Part(item, self.file, f"{self._at(key)}[{n}]") for n, item in enumerate(listed)]
 
     def unused(self) -> Iterator[str]:
-        """The places of keys that say something and were never asked for."""
+        """The paths of keys that have a value and were never read."""
         for name, value in self._data.items():
             if name.lower() not in (*self._used, "desc") and value and value != "false":
                 yield self._at(name)

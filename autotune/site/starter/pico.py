@@ -186,7 +186,7 @@ def _add_test(draft: Draft, test: Part, library: Part | None) -> None:
     elements = dimensions.counts("sizes_elements")
     sizes = dimensions.counts("sizes_bytes") or [n * DTYPE_BYTES.get(dtype, 4) for n in elements]
     if sizes:
-        draft.spec["sizes"] = [_exactly(size) for size in sizes]
+        draft.spec["sizes"] = [_exact_size(size) for size in sizes]
     if draft.on_gpus and dtype in DTYPE_BYTES:
         draft.spec["dtype"] = dtype
     elif dtype not in ("", "float32"):
@@ -209,7 +209,7 @@ def _add_test(draft: Draft, test: Part, library: Part | None) -> None:
         draft.note("The test has one rank, and a collective needs two: set ranks in spec.yaml.")
 
 
-def _exactly(size: int) -> str:
+def _exact_size(size: int) -> str:
     short = format_size(size).replace(" ", "")
     return (
         short if re.fullmatch(r"\d+[KMG]?i?B", short) and parse_size(short) == size else str(size)
