@@ -3,11 +3,34 @@
 Importing this, loading a profile and applying it need only the standard library.
 """
 
-from autotune.api import apply, tune
+from importlib import import_module
+
 from autotune.core.errors import AutotuneError, InputError
 from autotune.core.version import VERSION
-from autotune.profile.document import load_profile
-from autotune.profile.model import Profile, Rule
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from autotune.api import apply, tune
+    from autotune.profile.document import load_profile
+    from autotune.profile.model import Profile, Rule
 
 __version__ = VERSION
 __all__ = ["AutotuneError", "InputError", "Profile", "Rule", "apply", "load_profile", "tune"]
+_HOMES = {
+    "apply": "api",
+    "tune": "api",
+    "load_profile": "profile.document",
+    "Profile": "profile.model",
+    "Rule": "profile.model",
+}
+
+
+def __getattr__(name: str) -> object:
+    """Import on first use, so that the command can handle Ctrl-C from its start."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'autotune' has no attribute {name!r}")
+    return getattr(import_module(f"autotune.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

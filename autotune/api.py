@@ -7,6 +7,7 @@ from collections.abc import MutableMapping
 from pathlib import Path
 from typing import Any
 
+from autotune.core.errors import InputError
 from autotune.profile.deployment import deploy, mismatches
 from autotune.profile.launch.command import nodes_of
 from autotune.profile.model import Profile
@@ -31,18 +32,16 @@ def tune(
     """
     from autotune.core.spec import build_spec
     from autotune.launchers.cluster import load_cluster
-    from autotune.report.view.summarise import summarise
+    from autotune.report.conclusion import conclude
     from autotune.runs.folder import RunFolder
-    from autotune.tuning.job import run_job
+    from autotune.tuning.job import run_tuning
 
+    for name, path in (("out", out), ("spec", spec or ""), ("cluster", cluster or "")):
+        if not isinstance(path, str | os.PathLike):
+            raise InputError(f"{name}= takes a path, not a {type(path).__name__}. Give a path.")
     chosen = build_spec(Path(spec) if spec else None, settings, lambda key: f"{key}=")
-    folder = RunFolder(Path(out))
-    profile = run_job(chosen, load_cluster(Path(cluster) if cluster else None), folder.path)
-    if report:
-        from autotune.report.html import write_report
-
-        write_report(summarise(folder), folder.report_path)
-    folder.discard_measurements()
+    profile = run_tuning(chosen, load_cluster(Path(cluster) if cluster else None), Path(out))
+    conclude(RunFolder(Path(out)), with_report=report)
     return profile
 
 

@@ -16,7 +16,7 @@ from itertools import islice, product
 from autotune.core.cell import COLLECTIVES, Cell
 from autotune.core.config import DEFAULT, Config
 from autotune.core.measurement import Measurement
-from autotune.runs.costs import Costs
+from autotune.runs.costs import CostEstimator
 from autotune.search.modelled import Modelled
 from autotune.search.state import SearchState
 from autotune.tuning.proposal import propose
@@ -59,7 +59,7 @@ def made_up_state(collectives, scales, count, share):
             measurements.append(Measurement(cell=cell, config=config, time_us=ratio * default_us))
     for m in measurements:
         m.cost_s = cost_s(m.cell.bytes, m.time_us, False)
-    costs = Costs(cost_s)
+    costs = CostEstimator(cost_s)
     costs.add(measurements)
     state = SearchState(dict.fromkeys(cells, configs), costs)
     state.add(measurements)

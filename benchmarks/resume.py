@@ -18,8 +18,8 @@ from autotune.core.spec import Spec
 from autotune.launchers.cluster import Cluster
 from autotune.runs import journal
 from autotune.runs.folder import RunFolder
-from autotune.runs.session import Stop
-from autotune.tuning.job import run_job
+from autotune.runs.session import Control
+from autotune.tuning.job import run_tuning
 from tests.support.landscapes import write_landscape
 
 MEASUREMENTS, TARGET_S, TARGET_MB = 1_000_000, 10, 1000
@@ -27,7 +27,12 @@ MEASUREMENTS, TARGET_S, TARGET_MB = 1_000_000, 10, 1000
 
 def fill(folder, landscape):
     """Leave a stopped run with whole sweeps of made-up measurements, one launch a sweep."""
-    run_job(Spec(replay=landscape, budget="100h"), Cluster(), folder.path, stop=Stop("stopped"))
+    run_tuning(
+        Spec(replay=landscape, budget="100h"),
+        Cluster(),
+        folder.path,
+        Control(stop_reason="stopped"),
+    )
     times, rng = load_landscape(landscape).times, random.Random(0)
     pairs = [(cell, config, t.time_us) for cell in times for config, t in times[cell].items()]
     for launch in range(1, -(-MEASUREMENTS // len(pairs)) + 1):

@@ -3,23 +3,21 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
 from pathlib import Path
 
 from autotune.algorithms.phases import PHASES, Breakdown, breakdowns, library_twin, reference
 from autotune.algorithms.traffic import reference_names
 from autotune.backends.base import Batch, BrokenLaunchError, Runner, Trial
 from autotune.backends.registry import backend_for
-from autotune.core.cell import Cell
 from autotune.core.errors import AutotuneError
 from autotune.core.measurement import Measurement, Status
 from autotune.core.spec import Spec
 from autotune.core.system import System
 from autotune.launchers.cluster import Cluster
-from autotune.profile.document import save_profile
-from autotune.profile.model import Profile
-from autotune.runs import journal, resume
-from autotune.runs.folder import Record, RunFolder
+from autotune.runs import journal
+from autotune.runs.folder import RunFolder
+from autotune.runs.lifecycle import open_run
+from autotune.runs.record import RunKind
 
 DEFAULT_SIZES = "1KiB:16MiB"
 # No link is taken to be slower than this when a hang is told from a long call.
@@ -39,13 +37,10 @@ def time_phases(
     folder = RunFolder(out)
     backend = backend_for(spec.model_copy(update=_AMPLE_BUDGET), cluster, folder.work_path)
     cells = backend.cells()
-    if not folder.has_run():
-        folder.check_is_free()
     started_s = backend.clock_s()
-    with folder.locked(), backend.start() as runner:
+    with open_run(folder, RunKind.PHASES, spec) as run, backend.start() as runner:
         system = runner.system
-        if folder.has_run():
-            resume.check_same_system(folder.read_record(), system, out)
+        run.check_same_system(system)
         found, defaults = [], []
         for scale in sorted({cell.scale for cell in cells}):
             own = [cell for cell in cells if cell.scale == scale]
@@ -69,8 +64,11 @@ def time_phases(
             results = _measure(runner, trials)
             found += breakdowns(results, algorithms, twins)
             defaults += [replace(trial[0], launch=1) for trial in results]
-        if not folder.has_run():
-            _start_run(folder, spec, system, defaults, backend.clock_s() - started_s)
+        if not run.record:  # The default was timed too, which makes a small run of its own.
+            record = run.begin(system, [m.cell for m in defaults])
+            record.launches, record.measurements = len({c.scale for c in cells}), len(defaults)
+            record.spent_s, record.finished = backend.clock_s() - started_s, True
+            journal.append(folder.journal_path, defaults)
         PHASES.add(folder, found)
     return found, system
 
@@ -87,25 +85,3 @@ def _measure(runner: Runner, trials: Sequence[Trial]) -> list[list[Measurement]]
     for m in (m for trial in results for m in trial if m.status is Status.WRONG):
         raise AutotuneError(f"{m.config.label()} gave wrong data for {m.cell}: {m.detail}.")
     return results
-
-
-def _start_run(
-    folder: RunFolder, spec: Spec, system: System, defaults: list[Measurement], spent_s: float
-) -> None:
-    """The library's default was timed too, which makes a small benchmark run."""
-    cells: list[Cell] = [m.cell for m in defaults]
-    journal.append(folder.journal_path, defaults)
-    profile = Profile(backend=system.backend, fingerprint=system.fingerprint, labels=system.labels)
-    save_profile(profile, folder.profile_path)
-    folder.write_record(
-        Record(
-            started=datetime.now(UTC).isoformat(timespec="seconds"),
-            kind="bench",
-            spec=resume.describe(spec),
-            system=system,
-            finished=True,
-            spent_s=spent_s,
-            launches=len({cell.scale for cell in cells}),
-            cells=cells,
-        )
-    )

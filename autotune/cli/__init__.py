@@ -2,35 +2,68 @@
 
 import io
 import os
+import signal
 import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from autotune.core.errors import AutotuneError
 
+started_at = 0.0
+"""When the command began. A live budget covers the imports too."""
+
 
 def main() -> None:
-    arguments = sys.argv[1:]
+    global started_at
+    arguments, started_at = sys.argv[1:], time.monotonic()
+    # Python leaves a stream unset if the shell closed it.
+    sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115
+    sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # Batch jobs often run in the C locale.
     try:
-        # `run` stands in front of every training job, so it loads only the standard library.
-        if arguments[:1] == ["run"]:
-            from autotune.cli.run import run
+        with _plain_interrupts():
+            # `run` stands in front of every training job, so it loads only the standard library.
+            if arguments[:1] == ["run"]:
+                from autotune.cli.run import run
 
-            status = run(arguments[1:])
-        else:
-            from autotune.cli.app import dispatch
+                status = run(arguments[1:])
+            else:
+                from autotune.cli.app import dispatch
 
-            status = dispatch(arguments)
+                status = dispatch(arguments)
         sys.stdout.flush()
     except AutotuneError as error:
         print(f"error: {error}", file=sys.stderr)
         status = error.exit_status
     except KeyboardInterrupt:
-        status = 130
+        status = 128 + signal.SIGINT
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        status = 141
+        status = 128 + signal.SIGPIPE
     except OSError as error:
         print(f"error: {error.filename or 'output'}: {error.strerror}.", file=sys.stderr)
         status = 1
     sys.exit(status)
+
+
+@contextmanager
+def _plain_interrupts() -> Iterator[None]:
+    """Undo what extension modules make of a Ctrl-C amid their import, such as an ImportError."""
+    interrupts: list[int] = []
+
+    def interrupt(number: int, _: object) -> None:
+        interrupts.append(number)
+        raise KeyboardInterrupt
+
+    if (before := signal.getsignal(signal.SIGINT)) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield
+    except Exception:
+        if interrupts:
+            raise KeyboardInterrupt from None
+        raise
+    finally:
+        signal.signal(signal.SIGINT, before)

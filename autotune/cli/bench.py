@@ -1,13 +1,12 @@
 """`autotune bench`."""
 
 import logging
-import signal
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
 
 import typer
 
 from autotune.cli.diagnose import print_findings
+from autotune.cli.measuring import run_or_submit
 from autotune.cli.options import (
     BackendOption,
     BudgetOption,
@@ -22,16 +21,19 @@ from autotune.cli.options import (
     ShareGpuOption,
     SizesOption,
     SpecArgument,
-    write_run_report,
 )
-from autotune.cli.origin import run_or_submit
 from autotune.cli.output import print_table
 from autotune.core.bandwidth import algorithm_gbs, bus_gbs
-from autotune.core.errors import AutotuneError
+from autotune.core.cell import Cell
+from autotune.core.measurement import Measurement
 from autotune.core.units import format_size, format_time_us
-
-if TYPE_CHECKING:
-    from autotune.core.measurement import Measurement
+from autotune.health.bench import run_bench
+from autotune.health.diagnosis.curves import default_timings, pooled_curves
+from autotune.health.diagnosis.tails import Tail
+from autotune.health.findings import Finding
+from autotune.report.view.summary import Summary
+from autotune.runs.folder import RunFolder
+from autotune.runs.record import NoteKind, RunKind
 
 _LOG = logging.getLogger(__name__)
 
@@ -51,42 +53,31 @@ def bench(
     no_report: NoReportOption = False,
     out: OutOption = None,
 ) -> None:
-    if (ended := run_or_submit("bench", dict(locals()))) is None:
-        return
-    from autotune.health.diagnosis import diagnose
+    options = dict(locals())
 
-    folder, stop = ended
-    record, measurements = folder.read_record(), folder.read_measurements(with_raw=True)
-    if findings := diagnose(record, measurements):
-        _print_times(measurements)
-        print_findings(record, findings)
-    for note in record.notes:
-        if note.startswith("The budget "):
-            _LOG.warning("%s", note)
-    print(f"\nRun:    {folder.path}")
-    if not no_report:
-        print(f"Report: {write_run_report(folder.path)}")
-    if stop.reason in ("SIGINT", "SIGTERM"):
-        raise typer.Exit(128 + signal.Signals[stop.reason])
-    if not stop.reason and not any(m.time_us for m in measurements):
-        remedy = "See what failed, above." if findings else "Give a larger --budget."
-        raise AutotuneError(f"nothing could be measured. {remedy}")
-    if check and any(finding.is_alarm for finding in findings):
+    def show(summary: Summary) -> None:
+        folder = RunFolder(summary.folder)
+        record = folder.read_record()
+        if summary.findings:
+            _print_times(folder.read_measurements(), summary.tails)
+            print_findings(record, summary.findings)
+        for note in record.notes:
+            if note.kind is NoteKind.BUDGET:
+                _LOG.warning("%s", note.text)
+        print(f"\nRun:    {folder.path}")
+        if not no_report:
+            print(f"Report: {folder.report_path}")
+        alarms.extend(summary.alarms)
+
+    alarms: list[Finding] = []
+    run_or_submit(RunKind.BENCH, options, run_bench, show)
+    if check and alarms:
         raise typer.Exit(1)
 
 
-def _print_times(measurements: Sequence["Measurement"]) -> None:
-    from autotune.health.diagnosis.curves import default_timings, pooled_curves
-    from autotune.health.diagnosis.tails import tails
-
-    by_cell = tails(measurements)
-    header = [
-        "Size",
-        "Time",
-        "Alg GB/s",
-        "Bus GB/s",
-        *["P95", "P99", "Jitter", "Calls"] * bool(by_cell),
-    ]
+def _print_times(measurements: Sequence[Measurement], by_cell: Mapping[Cell, Tail]) -> None:
+    header = ["Size", "Time", "Alg GB/s", "Bus GB/s"]
+    header += ["P95", "P99", "Jitter", "Calls"] if by_cell else []
     for curve in pooled_curves(default_timings(measurements)):
         rows = []
         for size, time_us in curve.median_us.items():

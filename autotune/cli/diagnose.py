@@ -15,7 +15,8 @@ from autotune.core.errors import InputError, plural
 from autotune.core.system import CAVEATS
 from autotune.health import diagnosis
 from autotune.health.findings import Finding
-from autotune.runs.folder import Record, RunFolder
+from autotune.runs.folder import RunFolder
+from autotune.runs.record import Record
 
 
 def diagnose(

@@ -1,8 +1,6 @@
 """Arguments, options and steps that several commands share."""
 
-import signal
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,7 +9,6 @@ import typer
 
 if TYPE_CHECKING:
     from autotune.core.spec import Spec
-    from autotune.runs.session import Stop
 
 
 def option(metavar: str, text: str, panel: str | None = None) -> Any:
@@ -50,12 +47,17 @@ ShareGpuOption = Annotated[bool, flag("--share-gpu", "All ranks on one GPU.", NC
 DeviceOption = Annotated[str | None, option("NAME", "gpu, or cpu to rehearse on gloo.", NCCL)]
 
 
+def option_name(key: str) -> str:
+    """The option that sets a key of the spec."""
+    return "--from" if key == "start_from" else f"--{key.replace('_', '-')}"
+
+
 def spec_from(options: Mapping[str, Any]) -> "Spec":
     """The spec that the options of `tune` describe."""
     from autotune.core.spec import Spec, build_spec
 
     given = {k: v for k, v in options.items() if k in Spec.model_fields and v not in (None, False)}
-    return build_spec(options["spec"], given, lambda key: f"--{key.replace('_', '-')}")
+    return build_spec(options["spec"], given, option_name)
 
 
 def new_run_folder() -> Path:
@@ -70,17 +72,3 @@ def write_run_report(path: Path) -> Path:
     folder = RunFolder(path)
     write_report(summarise(folder), folder.report_path)
     return folder.report_path
-
-
-@contextmanager
-def stopped_by_signals(stop: "Stop") -> Iterator[None]:
-    def request(number: int, _: object) -> None:
-        stop.reason = signal.Signals(number).name
-
-    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
-    before = {number: signal.signal(number, request) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

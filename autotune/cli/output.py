@@ -5,6 +5,7 @@ import re
 import shutil
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from rich import box
@@ -43,4 +44,5 @@ def print_table(
 
 class WarningPrinter(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        print(f"warning: {record.getMessage()}", file=sys.stderr)
+        with suppress(OSError):  # A run must not end because its warnings go nowhere.
+            print(f"warning: {record.getMessage()}", file=sys.stderr)

@@ -16,7 +16,8 @@ _LINES_PER_RUN = 10
 
 def _status(update: Progress, simulated: bool) -> str:
     left = format_duration(max(update.budget_s - update.spent_s, 0))
-    return f"{left} left{' (simulated)' * simulated}, {plural(update.measurements, 'measurement')}"
+    clock = " (simulated)" if simulated else ""
+    return f"{left} left{clock}, {plural(update.measurements, 'measurement')}"
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from autotune.cli.options import RunArgument
+from autotune.evidence.decision import restore_profile
 from autotune.report.saving import save
 from autotune.report.view.summarise import summarise
 from autotune.runs.folder import RunFolder
@@ -29,3 +30,4 @@ def report(
 
     for written in save(summarise(RunFolder(path)), format_name, out):
         print(written)
+    restore_profile(RunFolder(path))

@@ -1,8 +1,7 @@
 """`autotune tune`."""
 
-import signal
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -26,9 +25,12 @@ from autotune.cli.options import (
     flag,
     option,
 )
-from autotune.cli.origin import run_or_submit
 from autotune.cli.output import console
-from autotune.core.errors import AutotuneError
+from autotune.runs.folder import RunFolder
+from autotune.runs.record import RunKind
+
+if TYPE_CHECKING:
+    from autotune.report.view.summary import Summary
 
 
 def tune(
@@ -83,23 +85,16 @@ def tune(
     share_gpu: ShareGpuOption = False,
     device: DeviceOption = None,
 ) -> None:
-    if (ended := run_or_submit("tune", dict(locals()))) is None:
-        return
+    options = dict(locals())
+    # These take seconds to import, which `--help` should not wait for.
+    from autotune.cli.measuring import run_or_submit
     from autotune.report.terminal import print_summary
-    from autotune.report.view.summarise import summarise
+    from autotune.tuning.job import run_tuning
 
-    folder, stop = ended
-    summary = summarise(folder)
-    print_summary(summary, console())
-    print(f"\nProfile: {folder.profile_path}")
-    if not no_report:
-        from autotune.report.html import write_report
+    def show(summary: "Summary") -> None:
+        print_summary(summary, console())
+        print(f"\nProfile: {summary.profile.path}")
+        if not no_report:
+            print(f"Report:  {RunFolder(summary.folder).report_path}")
 
-        write_report(summary, folder.report_path)
-        print(f"Report:  {folder.report_path}")
-    folder.discard_measurements()
-    if stop.reason in ("SIGINT", "SIGTERM"):
-        raise typer.Exit(128 + signal.Signals[stop.reason])
-    if not stop.reason and not any(cell.default_us for cell in summary.cells):
-        remedy = "See what failed, above." if summary.faults else "Give a larger --budget."
-        raise AutotuneError(f"nothing could be measured. {remedy}")
+    run_or_submit(RunKind.TUNE, options, run_tuning, show)

@@ -2,14 +2,13 @@
 
 import json
 import shlex
-import signal
 import sys
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from autotune.cli.measuring import controlled, exit_if_stopped
 from autotune.cli.options import (
     BudgetOption,
     ClusterOption,
@@ -17,10 +16,9 @@ from autotune.cli.options import (
     ProfileArgument,
     flag,
     option,
-    stopped_by_signals,
+    option_name,
 )
 from autotune.cli.output import print_table
-from autotune.cli.progress import show_progress
 from autotune.core.errors import AutotuneError, plural
 from autotune.core.files import check_is_new, write_new
 from autotune.core.spec import build_spec
@@ -29,10 +27,9 @@ from autotune.core.text import printable, shorten
 from autotune.core.units import format_duration, format_size_range
 from autotune.launchers.cluster import load_cluster
 from autotune.profile.document import load_profile, to_json
-from autotune.runs.session import Stop
-from autotune.verification import job as verifying
+from autotune.verification import job
 from autotune.verification.plan import tuned_settings
-from autotune.verification.result import Verification
+from autotune.verification.result import Verification, counts_in_words
 
 _NCCL = "NCCL (default: as tuned)"
 _MAX_DETAIL_CHARS = 300
@@ -52,23 +49,20 @@ def verify(
     device: Annotated[str | None, option("NAME", "gpu, or cpu for gloo.", _NCCL)] = None,
 ) -> None:
 
-    profile, site, stop = load_profile(path), load_cluster(cluster), Stop()
+    profile, site = load_profile(path), load_cluster(cluster)
     given = {"budget": budget, "replay": replay, "seed": seed, "dtype": dtype, "device": device}
     given = {key: value for key, value in given.items() if value is not None}
-    settings = tuned_settings(profile, site) | given | ({"share_gpu": True} if share_gpu else {})
-    spec = build_spec(None, settings, lambda key: f"--{key.replace('_', '-')}")
-    if dtype:  # A pruned profile's evidence is then for this type.
-        profile = replace(profile, conditions={**profile.conditions, "dtype": spec.dtype})
+    shared = {"share_gpu": True} if share_gpu else {}
+    spec = build_spec(None, tuned_settings(profile, site) | given | shared, option_name)
     if prune:
         check_is_new(prune, "--prune")
-    with stopped_by_signals(stop), show_progress(simulated=bool(replay)) as on_progress:
-        result = verifying.verify(profile, spec, site, out, stop=stop, on_progress=on_progress)
+    with controlled(simulated=bool(replay)) as control:
+        result = job.verify(profile, spec, site, out, control)
     if as_json:
         print(json.dumps(result.document(), indent=2))
     else:
         _print(result)
-    if stop.reason in ("SIGINT", "SIGTERM"):
-        raise typer.Exit(128 + signal.Signals[stop.reason])
+    exit_if_stopped(control)
     if result.checked_nothing:
         unwritten = f", so {prune} was not written" if prune else ""
         raise AutotuneError(f"nothing could be checked{unwritten}. Each verdict says why.")
@@ -113,9 +107,8 @@ def _print(result: Verification) -> None:
         print(printable(f"For the whole job, {settings}: {env.standing}{gain}; {env.detail}."))
     for line in (*result.notes, *map(CAVEATS.get, result.system.labels if result.system else ())):
         print(line)
-    counts = "; ".join(f"{standing}: {count}" for standing, count in result.counts().most_common())
-    cost = result.cost
+    cost, counts = result.cost, counts_in_words(result.counts())
     took = cost and f" ({plural(cost.launches, 'launch')}, {format_duration(cost.measured_s)})"
-    print(f"{'Passed' if result.passed else 'Not passed'}{took or ''}. {counts.capitalize()}.")
+    print(f"{'Passed' if result.passed else 'Not passed'}{took or ''}. {counts}.")
     if result.folder:
         print(f"Measurements and logs: {result.folder}")

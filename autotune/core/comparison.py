@@ -1,4 +1,4 @@
-"""Candidates against the default of their own launch, the only comparison that means much."""
+"""Candidates against the default of their own launch, since launches differ by more than gains."""
 
 import math
 from collections import defaultdict
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from autotune.core.cell import Cell
 from autotune.core.config import Config
-from autotune.core.measurement import Measurement
+from autotune.core.measurement import Measurement, Status
 
 
 class Comparison(NamedTuple):
@@ -26,13 +26,13 @@ class Comparisons:
     defaults_us: dict[Cell, list[float]] = field(default_factory=lambda: defaultdict(list))
 
     across_launches: bool = False
-    """Each ratio is between two launches, so all cells share those launches' luck."""
+    """Each ratio is between two launches, so all cells share those launches' noise."""
 
     def add(self, measurements: Iterable[Measurement]) -> "Comparisons":
-        """Take in whole trials. Where there is a control, both defaults make the baseline."""
+        """Add whole trials. Where there is a control, both defaults make the baseline."""
         trials: dict[tuple[int, Cell], list[tuple[Config, float]]] = defaultdict(list)
         for m in measurements:
-            if m.time_us:
+            if m.time_us and m.status is Status.OK:
                 trials[m.launch, m.cell].append((m.config, math.log(m.time_us)))
         for (launch, cell), times in trials.items():
             defaults = [log_time for config, log_time in times if not config]

@@ -65,6 +65,11 @@ class Measurement:
     at_s: float = 0.0
     """The budget's clock when it finished."""
 
+    @property
+    def is_untouched(self) -> bool:
+        """Whether it is of the site's default, with no launch knob set."""
+        return not self.config and not self.env
+
 
 @dataclass(frozen=True, kw_only=True)
 class Gain:

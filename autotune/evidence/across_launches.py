@@ -19,13 +19,18 @@ _FALSE_ALARM = 0.1
 _TOLERABLE_SPREAD = 0.1
 
 
+def is_baseline_turn(number: int) -> bool:
+    """Order paired launches A B B A, so that a drift favours neither side."""
+    return number % 4 in (0, 3)
+
+
 def paired(measurements: Iterable[Measurement], env: Config) -> Comparisons:
-    """Each launch with `env` against the nearest one without that no other has used."""
+    """Compare each launch under `env` with the nearest unused launch without it."""
     untouched: dict[Cell, dict[int, float]] = defaultdict(dict)
     tuned: dict[Cell, dict[int, dict[Config, float]]] = defaultdict(lambda: defaultdict(dict))
     launches: dict[Scale, set[int]] = defaultdict(set)
     for m in measurements:
-        if m.phase is Phase.PAIRED and m.time_us and not m.env:
+        if m.phase is Phase.PAIRED and m.time_us and m.is_untouched:
             untouched[m.cell][m.launch] = m.time_us
         elif m.phase is Phase.PAIRED and m.time_us and m.env == env:
             tuned[m.cell][m.launch][m.config] = m.time_us
@@ -46,7 +51,7 @@ def paired(measurements: Iterable[Measurement], env: Config) -> Comparisons:
 
 
 def clearly_slower(evidence: Evidence, pairs: Sequence[Pair]) -> list[Pair]:
-    """Cells borrow each other's noise here: it finds more losses, and errs towards the default."""
+    """Find the cells that lose. Pooled noise finds more of them, which favours the default."""
     quantile = max(QUANTILE, 1 - _FALSE_ALARM / max(len(pairs), 1))
     gains = {
         pair: evidence.noise(pair[0].scale).gain([evidence.ratios[pair]], quantile)
@@ -108,7 +113,7 @@ class Survey:
         )
 
     def _mean(self, values: Mapping[Cell, float], weights: Mapping[Cell, float]) -> float:
-        trust = [
+        precision = [
             weights.get(c, 1) / (1 + (self.spread(c) / _TOLERABLE_SPREAD) ** 2) for c in values
         ]
-        return statistics.fmean(values.values(), trust)
+        return statistics.fmean(values.values(), precision)

@@ -1,22 +1,28 @@
-"""Which rules the confirmation launches bear out."""
+"""Which rules the confirmation launches support."""
 
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
 from autotune.core.cell import Cell, Scale
 from autotune.core.comparison import Comparisons
 from autotune.core.config import Config
-from autotune.core.measurement import Gain, Measurement, Pair
-from autotune.evidence.noise import Noise, fit_noise, launch_means, shared_luck, unpooled_gain
+from autotune.core.measurement import Gain, Pair
+from autotune.evidence.noise import (
+    Noise,
+    adjacent_correlation,
+    fit_noise,
+    launch_means,
+    unpooled_gain,
+)
 from autotune.evidence.ranges import SizeGrid
 from autotune.profile.model import Rule
 
 _ALIKE_WEIGHT = 16
-_ENOUGH_FREEDOM = 10
+_ENOUGH_DOF = 10
 
 
 class Evidence:
@@ -31,10 +37,6 @@ class Evidence:
         self._across_launches = comparisons.across_launches
         self._controls = comparisons.controls
         self._noise: dict[Scale | None, Noise] = {None: self._fit(None)}
-
-    @classmethod
-    def of(cls, measurements: Iterable[Measurement]) -> "Evidence":
-        return cls(Comparisons().add(measurements))
 
     def launches(self, pair: Pair) -> int:
         return len(self.ratios.get(pair, ()))
@@ -61,7 +63,7 @@ class Evidence:
             return overall
         if scale not in self._noise:
             own = self._fit(scale)
-            self._noise[scale] = own if own.total_freedom >= _ENOUGH_FREEDOM else overall
+            self._noise[scale] = own if own.total_dof >= _ENOUGH_DOF else overall
         return self._noise[scale]
 
     def _fit(self, scale: Scale | None) -> Noise:
@@ -78,17 +80,17 @@ class Evidence:
             for a, b in pairwise(pairs)
             if (a[0].series, a[1]) == (b[0].series, b[1])
         ]
-        correlation = shared_luck(neighbours)
+        correlation = adjacent_correlation(neighbours)
         # Sizes that move together are, for learning the noise too, fewer than they seem.
         run_length = len(pairs) / max(len(pairs) - len(neighbours), 1)
-        freedom = noise.total_freedom / (1 + max(run_length - 1, 0) * correlation**2)
-        return replace(noise, correlation=correlation, total_freedom=freedom)
+        dof = noise.total_dof / (1 + max(run_length - 1, 0) * correlation**2)
+        return replace(noise, correlation=correlation, total_dof=dof)
 
 
 def confirmed_rules(
     evidence: Evidence, choices: Mapping[Cell, Config], grid: SizeGrid, margin: float
 ) -> list[Rule]:
-    """Rules whose pooled gain is beyond doubt, and in which every size pulls its weight."""
+    """Build the rules whose pooled gain is significant, from sizes that each gain."""
     contributing = {
         cell: config
         for cell, config in choices.items()

@@ -3,31 +3,35 @@
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Sequence
+from typing import NamedTuple
 
 from autotune.core.cell import Cell
-from autotune.core.comparison import Comparisons
-from autotune.core.config import Config
+from autotune.core.config import DEFAULT, Config
 from autotune.core.errors import InputError, plural
 from autotune.core.library import LIBRARIES
-from autotune.core.measurement import Measurement, Pair, Status
+from autotune.core.measurement import Pair
+from autotune.core.measurement_set import Measurements
 from autotune.evidence.ranges import SizeGrid
 from autotune.profile.model import Rule
 from autotune.profile.targets import target_for
+from autotune.runs.record import Record
 
 
-def suggest_rules(
-    measurements: Sequence[Measurement],
-    died: set[tuple[str, Config]],
-    backend: str,
-    margin: float,
-) -> tuple[tuple[Rule, ...], list[str]]:
-    """Rules and notes. `died` has the collectives and configurations of runs that failed."""
+class Suggestion(NamedTuple):
+    rules: tuple[Rule, ...]
+    notes: list[str]
+
+
+def suggest_rules(record: Record, measurements: Measurements) -> Suggestion:
+    """Choose for each cell the configuration that beat the default in every repeat."""
     if not any(m.config for m in measurements):
-        return (), []
-    banned = died | {(m.cell.collective, m.config) for m in measurements if m.status.is_fault}
+        return Suggestion((), [])
+    backend, margin = record.system.backend, record.settings.margin
+    for source in record.sources:
+        if source.failure and source.collective:
+            measurements.ban(source.collective, Config.parse(source.config))
     log_ratios: dict[Pair, list[float]] = defaultdict(list)
-    for c in Comparisons().add(m for m in measurements if m.status is Status.OK).candidates:
+    for c in measurements.comparisons(DEFAULT).candidates:
         log_ratios[c.cell, c.config].append(c.log_ratio)
     grid = SizeGrid(m.cell for m in measurements)
     choices: dict[Cell, Config] = {}
@@ -36,7 +40,7 @@ def suggest_rules(
         logs = log_ratios[cell, config]
         if cell in choices or -statistics.fmean(logs) < math.log1p(margin) or max(logs) >= 0:
             continue
-        if (cell.collective, config) in banned:
+        if measurements.is_banned(cell.collective, config):
             refused[cell.collective, config] = "a run of it failed or gave wrong data."
         elif obstacle := _obstacle(grid.rule([cell], config), backend):
             refused[cell.collective, config] = obstacle
@@ -48,7 +52,7 @@ def suggest_rules(
             "No size has both a default and another configuration, so nothing could be compared. "
             "Add a log of the default, or label one as FILE=default."
         )
-    return grid.rules(choices), notes
+    return Suggestion(grid.rules(choices), notes)
 
 
 def _obstacle(rule: Rule, backend: str) -> str:
@@ -56,7 +60,7 @@ def _obstacle(rule: Rule, backend: str) -> str:
         if backend in LIBRARIES:
             target_for(backend).check(rule)
     except InputError as error:
-        return str(error).split(". ")[0].rstrip(".") + "."
+        return error.cause
     return ""
 
 

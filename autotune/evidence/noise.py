@@ -31,22 +31,22 @@ class Noise:
     """A typical cell's variance of the log ratio between launches."""
     weight: float
     """How many degrees of freedom that is worth for any one cell."""
-    total_freedom: float
+    total_dof: float
     correlation: float = 0.0
-    """How much of its luck a size shares with the next in the same launch."""
+    """Correlation of launch noise between adjacent sizes."""
 
     def moderated(self, values: Sequence[float], prior: float) -> float:
-        freedom = len(values) - 1
-        own = freedom * float(np.var(values, ddof=1)) if freedom else 0.0
-        return (self.weight * prior + own) / (self.weight + freedom)
+        dof = len(values) - 1
+        own = dof * float(np.var(values, ddof=1)) if dof else 0.0
+        return (self.weight * prior + own) / (self.weight + dof)
 
     def gain(self, cells: Sequence[dict[int, float]], quantile: float = QUANTILE) -> Gain:
         """The pooled gain of some cells, each given as its log ratio by launch."""
         by_launch = launch_means(cells)
         launches = len(by_launch)
         # A launch can favour a configuration at all its sizes at once, which pooling cannot undo.
-        together = 1 + (len(cells) - 1) * self.correlation
-        shares = [together / len(cell) / len(cells) ** 2 for cell in cells]
+        design_effect = 1 + (len(cells) - 1) * self.correlation
+        shares = [design_effect / len(cell) / len(cells) ** 2 for cell in cells]
         from_cells = sum(
             share * self.moderated(list(cell.values()), self.variance)
             for share, cell in zip(shares, cells, strict=True)
@@ -54,10 +54,8 @@ class Noise:
         from_launches = (
             self.moderated(by_launch, self.variance * sum(shares) * launches) / launches
         )
-        freedom = min(self.weight + launches - 1, self.total_freedom)
-        return _interval(
-            cells, max(from_cells, from_launches), max(freedom, launches - 1), quantile
-        )
+        dof = min(self.weight + launches - 1, self.total_dof)
+        return _interval(cells, max(from_cells, from_launches), max(dof, launches - 1), quantile)
 
 
 def unpooled_gain(cells: Sequence[dict[int, float]]) -> Gain:
@@ -70,16 +68,16 @@ def unpooled_gain(cells: Sequence[dict[int, float]]) -> Gain:
 
 
 def _interval(
-    cells: Sequence[dict[int, float]], variance: float, freedom: float, quantile: float
+    cells: Sequence[dict[int, float]], variance: float, dof: float, quantile: float
 ) -> Gain:
     centre = -statistics.fmean(statistics.fmean(cell.values()) for cell in cells)
-    reach = min(special.stdtrit(max(freedom, 1), quantile) * math.sqrt(variance), _WIDEST_LOG)
-    speedup, low, high = (round(math.exp(centre + side * reach), 4) for side in (0, -1, 1))
+    half_width = min(special.stdtrit(max(dof, 1), quantile) * math.sqrt(variance), _WIDEST_LOG)
+    speedup, low, high = (round(math.exp(centre + side * half_width), 4) for side in (0, -1, 1))
     return Gain(speedup=speedup, low=low, high=high, launches=len(set().union(*cells)))
 
 
-def shared_luck(neighbours: Sequence[tuple[dict[int, float], dict[int, float]]]) -> float:
-    """The correlation of neighbouring sizes across launches, from how often they move together."""
+def adjacent_correlation(neighbours: Sequence[tuple[dict[int, float], dict[int, float]]]) -> float:
+    """Estimate the correlation of adjacent sizes from how often they move together."""
     agreements = [
         (first[earlier] < first[later]) == (second[earlier] < second[later])
         for first, second in neighbours
@@ -111,22 +109,22 @@ def fit_noise(repeats: Sequence[Sequence[float]], controls: Sequence[float] = ()
         # Against the mean of two defaults, a ratio has 3/4 of the variance between those two.
         floor = max(floor, 0.75 * (_MAD_TO_SIGMA * float(np.median(np.abs(controls)))) ** 2)
     if not usable:
-        return Noise(variance=max(floor, 0.1**2), weight=1.0, total_freedom=1)
-    freedom = np.array([len(values) - 1 for values in usable], dtype=float)
+        return Noise(variance=max(floor, 0.1**2), weight=1.0, total_dof=1)
+    dof = np.array([len(values) - 1 for values in usable], dtype=float)
     variances = np.array([np.var(values, ddof=1) for values in usable]) + 1e-9
-    pooled = float(np.average(variances, weights=freedom))
+    pooled = float(np.average(variances, weights=dof))
     # Sample variances follow a scaled F distribution. Find its likeliest scale and weight.
     scales = pooled * np.geomspace(1e-3, 1.5, 80)[:, None, None]
     weights = np.array(_PRIOR_WEIGHTS)[None, :, None]
-    spread = freedom / (weights * scales)
+    spread = dof / (weights * scales)
     likelihood = (
-        freedom / 2 * np.log(spread)
-        - (freedom + weights) / 2 * np.log1p(spread * variances)
-        - special.betaln(freedom / 2, weights / 2)
+        dof / 2 * np.log(spread)
+        - (dof + weights) / 2 * np.log1p(spread * variances)
+        - special.betaln(dof / 2, weights / 2)
     ).sum(axis=2)
     scale, weight = np.unravel_index(np.argmax(likelihood), likelihood.shape)
     return Noise(
         variance=max(float(scales[scale, 0, 0]), floor),
         weight=_PRIOR_WEIGHTS[weight],
-        total_freedom=int(freedom.sum()),
+        total_dof=int(dof.sum()),
     )

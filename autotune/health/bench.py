@@ -1,9 +1,7 @@
 """A health check: the default alone, in several launches, with enough calls to show its tails."""
 
 import math
-from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import replace
+from collections import Counter, defaultdict
 from pathlib import Path
 
 from autotune.backends.base import Trial
@@ -14,8 +12,11 @@ from autotune.core.measurement import Measurement, Phase
 from autotune.core.spec import Spec
 from autotune.health.diagnosis.tails import SAMPLES_FOR_P99
 from autotune.launchers.cluster import Cluster
-from autotune.runs.session import Progress, Session, Stop
-from autotune.tuning.job import opened_run
+from autotune.runs.folder import RunFolder
+from autotune.runs.lifecycle import open_run
+from autotune.runs.record import NoteKind, RunKind
+from autotune.runs.scope import scope_of
+from autotune.runs.session import Control, Session
 
 ROUNDS = 5
 _CALLS_WANTED = 5 * SAMPLES_FOR_P99
@@ -25,52 +26,38 @@ _SHARE_PLANNED = 0.8
 _PHASE = Phase.CONFIRM
 
 
-def run_bench(
-    spec: Spec,
-    cluster: Cluster,
-    out: Path,
-    *,
-    stop: Stop | None = None,
-    on_progress: Callable[[Progress], None] = lambda progress: None,
-    outside_s: float = 0.0,
-) -> None:
-    """Measure into a new run folder, or continue the run that is in it. It may end early."""
-
-    def show(progress: Progress) -> None:
-        on_progress(replace(progress, phase="bench") if progress.phase == _PHASE else progress)
-
-    with opened_run("bench", spec, cluster, out, stop, show, outside_s) as run:
-        if run:
-            _measure(run.session)
+def run_bench(spec: Spec, cluster: Cluster, out: Path, control: Control | None = None) -> None:
+    """Measure into a new run folder, or continue the run that is in it."""
+    folder = RunFolder(out)
+    scope = scope_of(spec, cluster, folder.work_path)
+    with open_run(folder, RunKind.BENCH, spec) as run:
+        run.measure(scope, control, _measure)
 
 
 def _measure(session: Session) -> None:
-    record = session.record
-    while (done := record.checkpoint.get("rounds", 0)) < ROUNDS:
-        trials, stored = _next_round(session, ROUNDS - done), session.stored()
-        session.run_round(_PHASE, trials)
-        if session.stop.reason or session.stored() == stored:
-            break
-        record.checkpoint["rounds"] = done + 1
-    record.finished = not session.stop.reason
-    if record.finished:
-        # If it is given a larger budget, it makes all its rounds again.
-        record.checkpoint.pop("rounds", None)
-        _note_what_the_budget_left(session)
-    session.save()
+    stage = session.record.bench
+    while stage.rounds < ROUNDS and session.run_round(
+        _PHASE, _next_round(session, ROUNDS - stage.rounds)
+    ):
+        stage.rounds += 1
+    timed = _timed(session)
+    launches = Counter(len({m.launch for m in timed[cell]}) for cell in _working_cells(session))
+    for count, lack in enumerate(("unmeasured", "with one launch only, which may be unusual")):
+        if launches[count]:
+            text = f"The budget left {plural(launches[count], 'cell')} {lack}."
+            session.record.note(NoteKind.BUDGET, text)
+
+
+def _working_cells(session: Session) -> list[Cell]:
+    failed = {m.cell for m in session.measurements.faults}
+    return [cell for cell in session.record.cells if cell not in failed]
 
 
 def _next_round(session: Session, rounds_left: int) -> list[Trial]:
     """Every cell once, then more often while time allows, the cheapest first."""
-    failed = {m.cell for m in session.measurements if m.status.is_fault}
-    timed = _timed(session)
-    cost_s = {
-        cell: session.costs.seconds(cell, thorough=True)
-        for cell in session.record.cells
-        if cell not in failed
-    }
-    once_s = session.launch_cost_s(list(cost_s)) + sum(cost_s.values())
-    spare_s = _SHARE_PLANNED * session.seconds_left() / rounds_left - once_s
+    budget, timed, cells = session.budget, _timed(session), _working_cells(session)
+    cost_s = {cell: budget.costs.seconds(cell, thorough=True) for cell in cells}
+    spare_s = _SHARE_PLANNED * budget.left_s() / rounds_left - budget.round_s(cells, thorough=True)
     trials = []
     for cell in sorted(
         cost_s, key=lambda cell: (len({m.launch for m in timed[cell]}), cost_s[cell])
@@ -98,15 +85,3 @@ def _timed(session: Session) -> dict[Cell, list[Measurement]]:
         if m.time_us:
             timed[m.cell].append(m)
     return timed
-
-
-def _note_what_the_budget_left(session: Session) -> None:
-    timed = _timed(session)
-    failed = {m.cell for m in session.measurements if m.status.is_fault}
-    launches = [len({m.launch for m in timed[c]}) for c in session.record.cells if c not in failed]
-    for count, lack in (
-        (0, "unmeasured"),
-        (1, "with one launch only, which may have been unusual"),
-    ):
-        if count in launches:
-            session.note(f"The budget left {plural(launches.count(count), 'cell')} {lack}.")

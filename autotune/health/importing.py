@@ -5,23 +5,25 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from pathlib import Path
 
 from autotune.core.errors import InputError, plural
 from autotune.core.library import library_in
 from autotune.core.measurement import Measurement, Pair
+from autotune.core.measurement_set import Measurements
 from autotune.core.spec import Spec
 from autotune.core.system import System
+from autotune.evidence.decision import derive_profile
 from autotune.evidence.imported_rules import suggest_rules
 from autotune.importers.model import BenchmarkRun, Hints
 from autotune.importers.registry import read_file
 from autotune.profile.document import save_profile
 from autotune.profile.model import Profile
 from autotune.runs import journal
-from autotune.runs.folder import Record, RunFolder, Source
+from autotune.runs.folder import RunFolder
+from autotune.runs.lifecycle import open_run
+from autotune.runs.record import NoteKind, Record, RunKind, Source
 
-_LABELS = ("imported",)
 _MOST_LINES = 10
 
 
@@ -35,57 +37,30 @@ class Imported:
 
 
 def import_files(files: Mapping[Path, Hints], out: Path, library: str | None = None) -> Imported:
-    """Write what can be read. It is an error only if that is nothing."""
+    """Write what can be read to a new run folder. It is an error only if that is nothing."""
     folder = RunFolder(out)
-    _check_is_free(folder)
-    found, refusals = _read_all(files)
-    if not found:
-        raise InputError(_nothing_imported(refusals))
-    runs, sources = _name(found)
-    measurements = _number(runs)
-    system = _system(list(runs.values()), out, library)
-    margin = Spec().margin
-    died = {(run.collective or "", run.config) for run in runs.values() if run.failure}
-    rules, rule_notes = suggest_rules(measurements, died, system.backend, margin)
-    warnings = [
-        *(f"Not imported: {refusal}" for refusal in refusals),
-        *_run_notes(runs),
-        *_system_notes(runs.values(), system, bool(rules)),
-        *rule_notes,
-    ]
-    record = Record(
-        started=datetime.now(UTC).isoformat(timespec="seconds"),
-        kind="import",
-        spec={"margin": margin},
-        system=system,
-        notes=_shortened([_as_text(warning) for warning in warnings]),
-        finished=True,
-        launches=max((m.launch for m in measurements), default=0),
-        cells=sorted({m.cell for m in measurements}),
-        sources=sources,
-    )
-    profile = Profile(
-        backend=system.backend, rules=rules, fingerprint=system.fingerprint, labels=_LABELS
-    )
-    with folder.locked():
-        _check_is_free(folder)
-        try:
-            journal.append(folder.journal_path, measurements)
-            profile = save_profile(profile, folder.profile_path)
-            folder.write_record(record)
-        except BaseException:  # Half an import would stand in the way of the next try.
-            folder.journal_path.unlink(missing_ok=True)
-            folder.profile_path.unlink(missing_ok=True)
-            raise
+    with open_run(folder, RunKind.IMPORT, Spec()) as run:
+        found, refusals = _read_all(files)
+        if not found:
+            raise InputError(_nothing_imported(refusals))
+        runs, sources = _name(found)
+        measurements = Measurements(_number(runs))
+        system = _system(list(runs.values()), out, library)
+        record = run.begin(system, sorted({m.cell for m in measurements}))
+        record.sources, record.measurements, record.finished = sources, len(measurements), True
+        record.launches = max((m.launch for m in measurements), default=0)
+        rules, rule_notes = suggest_rules(record, measurements)
+        warnings = [
+            *(f"Not imported: {refusal}" for refusal in refusals),
+            *_run_notes(runs),
+            *_system_notes(runs.values(), system, bool(rules)),
+            *rule_notes,
+        ]
+        for warning in _shortened(warnings):
+            record.note(NoteKind.SETUP, _as_text(warning))
+        journal.append(folder.journal_path, measurements)
+        profile = save_profile(derive_profile(record, measurements), folder.profile_path)
     return Imported(record=record, runs=runs, profile=profile, warnings=warnings)
-
-
-def _check_is_free(folder: RunFolder) -> None:
-    if folder.has_run():
-        raise InputError(
-            f"{folder.path} holds a run, and is never overwritten. Choose another --out."
-        )
-    folder.check_is_free()
 
 
 def _read_all(files: Mapping[Path, Hints]) -> tuple[list[tuple[Path, BenchmarkRun]], list[str]]:
@@ -128,7 +103,7 @@ def _nothing_imported(refusals: Sequence[str]) -> str:
 
 def _shortened(lines: Sequence[str]) -> list[str]:
     more = len(lines) - _MOST_LINES
-    return [*lines[:_MOST_LINES], *[f"And {more:,} more."] * (more > 0)]
+    return [*lines[:_MOST_LINES], *([f"And {more:,} more."] if more > 0 else [])]
 
 
 def _name(
@@ -152,6 +127,7 @@ def _name(
                 name=name,
                 file=file,
                 collective=run.collective,
+                config=str(run.config),
                 hosts=run.hosts,
                 ranks=run.ranks,
                 failure=run.failure,
@@ -184,7 +160,7 @@ def _system(runs: Sequence[BenchmarkRun], out: Path, library: str | None) -> Sys
         name=next((run.system for run in runs if run.system), _as_text(out.resolve().name)),
         backend=library_in(library),
         fingerprint={"library": library},
-        labels=_LABELS,
+        labels=("imported",),
         metadata={"devices": ", ".join(devices)} if devices else {},
     )
 

@@ -8,19 +8,20 @@ from functools import cache
 from threadpoolctl import threadpool_limits
 
 from autotune.core.cell import Cell
-from autotune.core.comparison import Comparisons
 from autotune.core.conditions import DTYPE_BYTES
 from autotune.core.config import DEFAULT, Config
 from autotune.core.errors import InputError
 from autotune.core.library import LIBRARIES
-from autotune.core.measurement import Measurement, Status
+from autotune.core.measurement import Status
+from autotune.core.measurement_set import Measurements
 from autotune.core.space import load_space
 from autotune.core.spec import Spec
 from autotune.core.units import format_size
+from autotune.evidence.decision import profile_of
 from autotune.model.cache import fitted_model
-from autotune.profile.document import load_profile
 from autotune.profile.model import PredictedGain, Profile, Rule
-from autotune.runs.folder import Record, RunFolder
+from autotune.runs.folder import RunFolder
+from autotune.runs.record import Record
 
 # Beyond these factors from what was measured, a prediction is said to be far out.
 _FAR_SIZE, _FAR_SCALE = 4, 2
@@ -53,18 +54,9 @@ class Forecast:
 def predict(
     folder: RunFolder, collective: str, size: int, *, ranks: int, nodes: int | None = None
 ) -> Forecast:
-    record, measurements = folder.read_record(), folder.read_measurements()
-    profile = (
-        load_profile(folder.profile_path)
-        if folder.profile_path.exists()
-        else Profile(
-            backend=record.system.backend,
-            env=record.checkpoint.get("env", {}),
-            labels=record.system.labels,
-        )
-    )
-    env = Config(profile.env)
-    comparisons = Comparisons().add(m for m in measurements if m.env == env)
+    record, measurements = folder.read_record(), Measurements(folder.read_measurements())
+    profile = profile_of(folder, record, measurements)
+    comparisons = measurements.comparisons(Config(profile.env))
     own = [c for c in comparisons.candidates if c.cell.collective == collective]
     if not own:
         known = ", ".join(sorted({c.cell.collective for c in comparisons.candidates}))
@@ -85,7 +77,7 @@ def predict(
         (config, PredictedGain(speedup=math.exp(-mean), low=math.exp(-high), high=math.exp(-low)))
         for (_, config), (mean, low, high) in sorted(predictions.items(), key=lambda p: p[1])
     )
-    margin = record.spec.get("margin", Spec().margin)
+    margin = record.settings.margin
     return Forecast(
         cell=cell,
         config=ranking[0][0] if ranking and ranking[0][1].speedup >= 1 + margin else DEFAULT,
@@ -117,13 +109,13 @@ def _nodes(seen: Sequence[Cell], ranks: int) -> int:
     return int(nodes)
 
 
-def _excluded(measurements: Sequence[Measurement], cell: Cell) -> set[Config]:
+def _excluded(measurements: Measurements, cell: Cell) -> set[Config]:
     """What failed anywhere, and what the library refused at this scale and never ran."""
     own = [m for m in measurements if m.cell.collective == cell.collective]
     here = [m for m in own if m.cell.series == cell.series]
     refused = [m for m in here if m.status is Status.UNAVAILABLE]
     return (
-        {m.config for m in own if m.status.is_fault}
+        {m.config for m in own if measurements.is_banned(cell.collective, m.config)}
         | {m.config for m in refused if m.cell == cell}
         | ({m.config for m in refused} - {m.config for m in here if m.time_us})
     )

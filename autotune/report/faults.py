@@ -8,7 +8,7 @@ from autotune.core.errors import plural
 from autotune.core.measurement import Measurement, Status
 from autotune.core.units import format_size
 from autotune.report.view.summary import Summary
-from autotune.runs.folder import Source
+from autotune.runs.record import Source
 
 _WORDS = {Status.WRONG: "wrong results", Status.CRASHED: "crashed", Status.HUNG: "hung"}
 

@@ -7,12 +7,15 @@ from statistics import geometric_mean
 
 from autotune.core.bandwidth import format_gbs
 from autotune.core.errors import plural
+from autotune.core.library import traits_of
 from autotune.core.measurement import Gain
 from autotune.core.system import CAVEATS
 from autotune.core.units import format_duration, format_size, format_time_us
 from autotune.report.grid import any_oversubscribed, collective_order
 from autotune.report.health import reaches
 from autotune.report.view.summary import Basis, CellResult, Outcome, Summary
+from autotune.runs.record import RunKind
+from autotune.verification.result import counts_in_words
 
 _MAX_PLACES = 3
 _CAVEATS_WITHOUT_GAINS = {
@@ -37,20 +40,38 @@ class Verdict:
 
 
 def verdict(summary: Summary) -> Verdict:
-    if summary.kind == "tune":
-        found = _tuning(summary)
+    if summary.tests_profile:
+        found = _tuning(summary) if summary.kind is RunKind.TUNE else _verification(summary)
     else:
         found = _sweep(summary) if summary.compares else _health(summary)
+    if not summary.is_whole:
+        lost = {"Cost": _cost(summary), "Careful": "The figures here show only what is left."}
+        found = replace(found, headline="Measurements are missing", facts=lost, is_gain=False)
     facts = {heading: answer for heading, answer in found.facts.items() if answer}
     replayed = " (replayed)" if summary.basis is Basis.REPLAYED else ""
     return replace(found, headline=found.headline + replayed, facts=facts)
 
 
 def ratio_name(summary: Summary) -> str:
-    if summary.kind == "tune":
+    if summary.tests_profile:
         replayed = ", replayed" if summary.basis is Basis.REPLAYED else ""
         return f"Tuned time / default time{replayed}"
     return "Best labelled time / default time, unconfirmed"
+
+
+def _verification(summary: Summary) -> Verdict:
+    headline, facts = "The verification ended without a verdict", {}
+    if stored := summary.verification:
+        headline = f"Verification {'passed' if stored.passed else 'not passed'}"
+        faster = [result for result in summary.cells if result.outcome is Outcome.FASTER]
+        facts = {
+            "Verdicts": f"{counts_in_words(stored.counts)}.",
+            "Where": _where(summary, faster),
+        }
+    facts |= {"Cost": _cost(summary), "Launch settings": _launch_settings(summary)}
+    return Verdict(
+        headline=headline, facts=facts, command=None, caveats=_caveats(summary), is_gain=False
+    )
 
 
 def _health(summary: Summary) -> Verdict:
@@ -89,7 +110,10 @@ def _sweep(summary: Summary) -> Verdict:
     speedups = {result.cell: 1 / (result.ratio or 1) for result in faster}
     headline, facts = "Unconfirmed: no labelled configuration beat the default", {}
     if faster:
-        best, average = max(speedups, key=speedups.__getitem__), " on average" * bool(faster[1:])
+        best, average = (
+            max(speedups, key=speedups.__getitem__),
+            " on average" if faster[1:] else "",
+        )
         headline = (
             f"Unconfirmed: {geometric_mean(speedups.values()):.2f}x faster{average} "
             f"in {len(faster):,} of {plural(len(compared), 'cell')}"
@@ -97,7 +121,8 @@ def _sweep(summary: Summary) -> Verdict:
         facts["How much"] = f"Up to {speedups[best]:.2f}x in the logs, for {best}."
         facts["Where"] = f"Looks faster in {_places(faster)}."
     facts["How sure"] = (
-        "Not sure. Launches differ by themselves, and the best of several noisy times flatters."
+        "Not sure. Launches differ by themselves, and the best of several noisy times "
+        "overstates the gain."
     )
     facts["Read"] = _read(summary)
     can_verify = summary.profile.rules or summary.profile.env
@@ -250,7 +275,7 @@ def _how_sure(summary: Summary) -> str:
 
 def _cost(summary: Summary) -> str:
     cost = summary.profile.cost
-    if cost is None or summary.kind == "import":
+    if cost is None or summary.kind is RunKind.IMPORT:
         return ""
     clock = "simulated time" if "replayed" in _labels(summary) else "measuring"
     return (
@@ -276,7 +301,7 @@ def _profile_argument(summary: Summary) -> str:
 
 
 def _command(summary: Summary) -> str:
-    launcher = "torchrun" if summary.profile.backend == "nccl" else "mpiexec"
+    launcher = "torchrun" if traits_of(summary.profile.backend).uses_torch else "mpiexec"
     return f"autotune run {_profile_argument(summary)} -- {launcher} ..."
 
 

@@ -9,9 +9,10 @@ from pydantic import TypeAdapter
 
 from autotune.core.errors import InputError
 from autotune.core.files import read_text, write_atomically
-from autotune.runs.folder import FORMAT, RunFolder
+from autotune.runs.folder import RunFolder
 
 T = TypeVar("T")
+FORMAT = 1
 _MAX_FILE_BYTES = 256 * 2**20
 
 

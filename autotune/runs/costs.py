@@ -16,15 +16,24 @@ _HOP_US = 10.0
 _US_PER_BYTE = 5e-4
 
 
-class Costs:
+class CostEstimator:
     """Predicts the default's time from the sizes around it, and prices calls by the backend."""
 
-    def __init__(self, cost_s: CostFunction) -> None:
+    def __init__(
+        self,
+        cost_s: CostFunction,
+        measurements: Iterable[Measurement] = (),
+        earlier: Iterable[Measurement] = (),
+    ) -> None:
         self._cost_s = cost_s
         self._times_us: dict[tuple[str, int, int], dict[int, float]] = defaultdict(dict)
         self._paid_s: dict[tuple[int, int], float] = defaultdict(float)
         self._quoted_s: dict[tuple[int, int], float] = defaultdict(float)
         self._predicted_us: dict[Cell, float] = {}
+        self.add(measurements)
+        for m in earlier:  # Another run's defaults stand in until this one has its own.
+            if m.time_us and m.is_untouched:
+                self._times_us[m.cell.series].setdefault(m.cell.bytes, m.time_us)
 
     def add(self, measurements: Iterable[Measurement]) -> None:
         for m in measurements:
@@ -41,12 +50,6 @@ class Costs:
             elif m.status is Status.UNFINISHED and m.cell.bytes not in times_us:
                 times_us[m.cell.bytes] = max(m.cost_s * 1e6, self.default_us(m.cell))
             self._predicted_us.clear()
-
-    def start_from(self, earlier: Iterable[Measurement]) -> None:
-        """Let another run's defaults stand in until this one has its own."""
-        for m in earlier:
-            if m.time_us and not m.config and not m.env:
-                self._times_us[m.cell.series].setdefault(m.cell.bytes, m.time_us)
 
     def seconds(self, cell: Cell, ratio: float = 1.0, *, thorough: bool = False) -> float:
         """The cost of one configuration that takes `ratio` times as long as the default."""

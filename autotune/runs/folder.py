@@ -1,81 +1,23 @@
-"""A run folder: what was asked for, on what, how far it got, and every measurement."""
+"""The files of a run folder."""
 
-import fcntl
 import json
 import logging
-import os
-import socket
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
-from autotune.core.cell import Cell
-from autotune.core.conditions import CONDITIONS
 from autotune.core.errors import InputError, not_known
 from autotune.core.files import read_text, write_atomically
 from autotune.core.landscape import Landscape, landscape_of
 from autotune.core.measurement import Measurement
-from autotune.core.system import CAVEATS, System
+from autotune.core.system import CAVEATS
 from autotune.profile.document import FILE_NAME, load_profile
 from autotune.runs import journal
+from autotune.runs.migration import from_format_1
+from autotune.runs.record import FORMAT, Record
 
-FORMAT = 1
 _LOG = logging.getLogger(__name__)
 _MAX_RECORD_BYTES = 64 * 2**20
-
-
-@dataclass(frozen=True, kw_only=True)
-class Source:
-    """One benchmark run inside an imported file."""
-
-    name: str
-    """Unique in the run: the file's name, and the test's if the file has several."""
-    file: str
-    collective: str | None = None
-    hosts: tuple[str, ...] = ()
-    ranks: int | None = None
-    failure: str = ""
-    """Why it ended early, in the log's own words."""
-
-
-@dataclass(kw_only=True)
-class Record:
-    """The content of `run.json`."""
-
-    format: int = FORMAT
-    started: str
-    kind: Literal["tune", "bench", "import"] = "tune"
-    spec: dict[str, Any]
-    system: System
-    notes: list[str] = field(default_factory=list)
-    finished: bool = False
-    spent_s: float = 0.0
-    launches: int = 0
-    checkpoint: dict[str, Any] = field(default_factory=dict)
-    """Decisions that a resumed run must not take again."""
-    unconfirmed: int = 0
-    """Possible gains that the budget left no time to confirm."""
-    is_thin: bool = False
-    """The search tried too little, or refused too much, to say that the default is best."""
-    cells: list[Cell]
-    edge_cells: list[Cell] = field(default_factory=list)
-    """Sizes that the search added to find where a rule should end."""
-
-    sources: list[Source] = field(default_factory=list)
-
-    def all_cells(self) -> list[Cell]:
-        return self.cells + self.edge_cells
-
-    def conditions(self) -> dict[str, Any]:
-        """The system knows the element type also where a workload chose it, and not the spec."""
-        known = {**self.spec, **self.system.metadata}
-        return {key: known[key] for key in CONDITIONS if key in known}
-
-
 _RECORD = TypeAdapter(Record)
 
 
@@ -83,24 +25,18 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.record_path = path / "run.json"
-        self.journal_path = path / "measurements.jsonl"
+        self.journal_path = path / journal.FILE_NAME
         self.profile_path = path / FILE_NAME
         self.report_path = path / "report.html"
         self.study_path = path / "optuna-journal.log"
+        self.verification_path = path / "verification.json"
+        self.origin_path = path / "started-by.json"
         self.work_path = path / "work"
         """The worker, its plans, deployed rules, and the output of launches that failed."""
         self.lock_path = path / ".lock"
 
     def has_run(self) -> bool:
         return self.record_path.exists()
-
-    def check_is_free(self) -> None:
-        """Refuse a place where starting a run could overwrite something."""
-        if self.path.exists() and not self.path.is_dir():
-            raise InputError(f"{self.path} is a file. Give a folder with --out.")
-        ours = (self.journal_path, self.profile_path, self.report_path)
-        if taken := [path.name for path in ours if path.exists()]:
-            raise InputError(f"{self.path} already has a {taken[0]}. Choose another --out.")
 
     def read_record(self) -> Record:
         if not self.has_run():
@@ -110,10 +46,14 @@ class RunFolder:
             )
         text = read_text(self.record_path, "run record", _MAX_RECORD_BYTES)
         try:
-            if json.loads(text)["format"] > FORMAT:
+            document = json.loads(text)
+            if document["format"] > FORMAT:
                 raise InputError(f"{self.path} was written by a newer release. Upgrade autotune.")
-            record = _RECORD.validate_json(text)
-        except (ValueError, KeyError, TypeError, RecursionError):
+            if document["format"] == 1:
+                document = from_format_1(document, self.path)
+            record = _RECORD.validate_python(document)
+            _ = record.settings, record.cell_weights()
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             raise InputError(f"{self.record_path} is damaged. Restore it from a copy.") from None
         for label in record.system.labels:
             if label not in CAVEATS:
@@ -124,19 +64,42 @@ class RunFolder:
         write_atomically(self.record_path, _RECORD.dump_json(record) + b"\n")
 
     def read_measurements(self, *, with_raw: bool = False) -> list[Measurement]:
-        if not self.journal_path.exists():
-            if self.has_run() and self.read_record().finished:
-                raise InputError(
-                    f"{self.path} has no measurements: they were deleted, or it was tuned with "
-                    "--keep none. Its profile still works."
-                )
-            return []
-        return list(journal.read(self.journal_path, with_raw=with_raw))
+        """Read the journal, and warn if it is shorter than the record says.
 
-    def read_run(self) -> list[Measurement]:
-        """The measurements, once it is sure that this is a run of a known format."""
-        self.read_record()
-        return self.read_measurements()
+        `with_raw` keeps the samples of the untouched default. All samples would not fit in memory.
+        """
+        record = self.read_record()
+        if not self.journal_path.exists() and record.finished:
+            works = " Its profile still works." if self.profile_path.exists() else ""
+            raise InputError(
+                f"{self.path} has no measurements: they were deleted, or it was tuned with "
+                f"--keep none.{works}"
+            )
+        measurements = []
+        for m in journal.read(self.journal_path, with_raw=with_raw):
+            m.raw = m.raw if m.is_untouched else None
+            measurements.append(m)
+        if lost := self.lost_measurements(record, len(measurements)):
+            _LOG.warning("%s", lost)
+        return measurements
+
+    def lost_measurements(self, record: Record, found: int) -> str | None:
+        """Describe the loss, if fewer measurements were found than the run stored."""
+        if found >= record.measurements:
+            return None
+        return (
+            f"{self.journal_path} holds only {found:,} of the {record.measurements:,} "
+            "measurements that the run stored. Restore it from a copy."
+        )
+
+    def landscape(self) -> Landscape:
+        """The run's times for a replay. It has no launch knobs, so only those that were kept."""
+        record = self.read_record()
+        has_profile, system = self.profile_path.exists(), record.system
+        env = load_profile(self.profile_path).env if has_profile else record.tune.launch_knobs.env
+        name = f"{system.name} (replayed)" if "replayed" in system.labels else system.name
+        kept = [m for m in self.read_measurements() if m.env == env]
+        return landscape_of(kept, name, system.fingerprint["library"])
 
     def timed_nothing(self) -> bool:
         """Whether every measurement failed, or none was made. Discarded ones count as timed."""
@@ -144,49 +107,8 @@ class RunFolder:
         return path.exists() and not any(m.time_us for m in journal.read(path))
 
     def discard_measurements(self) -> None:
-        """For `--keep none`, once the run is finished and can need no resuming."""
+        """Apply `--keep none`, once the run is finished and can need no resuming."""
         record = self.read_record()
-        if record.finished and record.spec.get("keep") == "none" and not self.timed_nothing():
+        if record.finished and record.settings.keep == "none" and not self.timed_nothing():
             for path in (self.journal_path, self.study_path, self.work_path / "worker.pyz"):
                 path.unlink(missing_ok=True)
-
-    def landscape(self) -> Landscape:
-        """The run's times, in the form that a replay reads."""
-        system = self.read_record().system
-        name = f"{system.name} (replayed)" if "replayed" in system.labels else system.name
-        return landscape_of(self._under_final_env(), name, system.fingerprint["library"])
-
-    def _under_final_env(self) -> list[Measurement]:
-        """A landscape has no place for launch knobs, so it shows the environment that was kept."""
-        env = load_profile(self.profile_path).env if self.profile_path.exists() else {}
-        return [m for m in self.read_measurements() if m.env == env]
-
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keep other tuners out. The kernel frees the lock however this process ends."""
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock = self.lock_path.open("a+")
-        except OSError as error:
-            raise InputError(
-                f"cannot write to {self.path}: {error.strerror}. Choose another --out."
-            ) from None
-        with lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                holder = self.lock_path.read_text().strip() or "another process"
-                raise InputError(
-                    f"another tuner ({holder}) is working in {self.path}. "
-                    "Wait for it, or choose another --out."
-                ) from None
-            except OSError:
-                _LOG.warning(
-                    "%s has no file locks, so a second tuner would not be kept out.", self.path
-                )
-            with suppress(OSError):
-                lock.truncate(0)
-                os.write(
-                    lock.fileno(), f"process {os.getpid()} on {socket.gethostname()}\n".encode()
-                )
-            yield

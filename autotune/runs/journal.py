@@ -7,19 +7,49 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic_core import from_json
+import msgspec
 
-from autotune.core.cell import Cell
-from autotune.core.config import DEFAULT, Config
+from autotune.core.cell import Cell, parse_collective
+from autotune.core.config import DEFAULT, Config, Value
 from autotune.core.errors import InputError
 from autotune.core.measurement import Measurement, Phase, Status
 
-_Line = tuple[int, bytes]
+FILE_NAME = "measurements.jsonl"
 _REPEATS_KEPT = 2
-_PHASES = {phase.value: phase for phase in Phase}
-_STATUSES = {status.value: status for status in Status}
+_BLOCK_BYTES = 2**20
+_Count = Annotated[int, msgspec.Meta(ge=1)]
+_Time = Annotated[float, msgspec.Meta(gt=0)]
+_Seconds = Annotated[float, msgspec.Meta(ge=0)]
+
+
+class _Line(msgspec.Struct, gc=False):
+    launch: int
+    phase: Phase
+    collective: str
+    nodes: _Count
+    ranks: _Count
+    bytes: _Count
+    config: str
+    status: Status
+    env: dict[str, Value] | None = None
+    control: bool = False
+    time_us: _Time | None = None
+    p25_us: _Time | None = None
+    p75_us: _Time | None = None
+    n_samples: Annotated[int, msgspec.Meta(ge=0)] = 0
+    cost_s: _Seconds = 0.0
+    at_s: _Seconds = 0.0
+    ran: str | None = None
+    detail: str = ""
+    source: str = ""
+    raw: msgspec.Raw = msgspec.Raw()
+
+
+_decode = msgspec.json.Decoder(_Line).decode
+# A million lines name only a few thousand cells and configurations.
+_config = cache(Config.parse)
 
 
 def append(path: Path, measurements: Iterable[Measurement]) -> None:
@@ -36,6 +66,8 @@ def sync(path: Path) -> None:
 
 def drop_torn_line(path: Path) -> None:
     """Cut off what a crash or a full disk left of a last line, so that appending is safe."""
+    if not path.exists():
+        return
     with path.open("r+b") as file:
         end = file.seek(0, os.SEEK_END)
         while end:
@@ -47,72 +79,101 @@ def drop_torn_line(path: Path) -> None:
         file.truncate(end)
 
 
-def read(path: Path, *, with_raw: bool = False) -> Iterator[Measurement]:
+def count_lines(path: Path) -> int:
+    if not path.exists():
+        return 0
     with path.open("rb") as file:
-        yield from parse_lines(path, enumerate(file, start=1), with_raw)
+        return sum(block.count(b"\n") for block in iter(lambda: file.read(_BLOCK_BYTES), b""))
+
+
+def read(path: Path, *, with_raw: bool = False) -> Iterator[Measurement]:
+    return parse_lines(path, _numbered(path), with_raw=with_raw)
 
 
 def read_recent(path: Path) -> tuple[list[Measurement], int]:
-    """All but the search's older repeats of each pair, and how many lines there are in all.
+    """Read all but the search's older repeats of each pair, and count all measurements.
 
-    A resumed search gains little from those, and skipping them unparsed keeps resuming quick.
+    A resumed search gains little from older repeats, and leaving them out keeps resuming quick.
     """
-    kept: list[_Line] = []
-    latest: dict[bytes, deque[tuple[_Line, ...]]] = defaultdict(
+    kept: list[tuple[int, _Line]] = []
+    latest: dict[object, deque[tuple[tuple[int, _Line], ...]]] = defaultdict(
         lambda: deque(maxlen=_REPEATS_KEPT)
     )
-    defaults: tuple[_Line, ...] = ()
-    number = 0
-    with path.open("rb") as file:
-        for number, text in enumerate(file, start=1):
-            end = text.find(b'"time_us":')
-            pair = text[text.find(b",") : end]
-            if end < 0 or not pair.startswith(b',"phase":"search"'):
-                kept.append((number, text))
-                continue
-            if b'"config":"default"' in pair:
-                # A trial is stored in one piece, with its default first and its control next.
-                defaults = (*(defaults if b'"control"' in pair else ()), (number, text))
-            latest[pair].append((*defaults, (number, text)))
+    defaults: tuple[tuple[int, _Line], ...] = ()
+    count = 0
+    for number, line in _decoded(path, _numbered(path)):
+        count += 1
+        if line.phase is not Phase.SEARCH or line.time_us is None:
+            kept.append((number, line))
+            continue
+        if line.config == "default":
+            # A trial is stored in one piece, with its default first and its control next.
+            defaults = (*(defaults if line.control else ()), (number, line))
+        cell = line.collective, line.nodes, line.ranks, line.bytes
+        latest[cell, line.config, line.control, str(line.env)].append((*defaults, (number, line)))
     lines = dict(chain(kept, *chain.from_iterable(latest.values())))
-    return list(parse_lines(path, sorted(lines.items()), False)), number
+    return [_measurement(path, number, lines[number], False) for number in sorted(lines)], count
 
 
-def parse_lines(path: Path, lines: Iterable[_Line], with_raw: bool) -> Iterator[Measurement]:
-    """Measurements from numbered lines of the journal at `path`."""
-    # A million lines name only a few thousand cells and configurations.
-    config_of = cache(Config.parse)
-    cell_of = cache(lambda c, n, r, b: Cell(collective=c, nodes=n, ranks=r, bytes=b))
-    for number, line in lines:
+def parse_lines(
+    path: Path, lines: Iterable[tuple[int, bytes]], *, with_raw: bool = False
+) -> Iterator[Measurement]:
+    """Parse numbered lines of a journal."""
+    return (_measurement(path, number, line, with_raw) for number, line in _decoded(path, lines))
+
+
+def _numbered(path: Path) -> Iterator[tuple[int, bytes]]:
+    if path.exists():
+        with path.open("rb") as file:
+            yield from enumerate(file, start=1)
+
+
+def _decoded(path: Path, lines: Iterable[tuple[int, bytes]]) -> Iterator[tuple[int, _Line]]:
+    for number, text in lines:
         try:
-            record = from_json(line)
-            get = record.get
-            yield Measurement(
-                cell=cell_of(
-                    record["collective"], record["nodes"], record["ranks"], record["bytes"]
-                ),
-                config=config_of(record["config"]),
-                status=_STATUSES[record["status"]],
-                time_us=get("time_us"),
-                p25_us=get("p25_us"),
-                p75_us=get("p75_us"),
-                n_samples=get("n_samples", 0),
-                cost_s=get("cost_s", 0.0),
-                control=get("control", False),
-                ran=config_of(record["ran"]) if "ran" in record else None,
-                detail=get("detail", ""),
-                source=get("source", ""),
-                raw=get("raw") if with_raw else None,
-                launch=record["launch"],
-                phase=_PHASES[record["phase"]],
-                env=Config(record["env"]) if "env" in record else DEFAULT,
-                at_s=get("at_s", 0.0),
-            )
-        except (ValueError, KeyError, TypeError, AttributeError, InputError):
-            if line.strip() and line.endswith(b"\n"):
-                raise InputError(
-                    f"{path}, line {number} is damaged. Delete that line to go on without it."
-                ) from None
+            yield number, _decode(text)
+        except (ValueError, RecursionError) as error:
+            if text.strip() and text.endswith(b"\n"):  # A torn last line is no damage.
+                raise _damaged(path, number, error) from None
+
+
+def _damaged(path: Path, number: int, error: Exception) -> InputError:
+    return InputError(
+        f"{path}, line {number} is damaged ({error}). Delete that line to go on without it."
+    )
+
+
+@cache
+def _cell(collective: str, nodes: int, ranks: int, size: int) -> Cell:
+    return Cell(collective=parse_collective(collective), nodes=nodes, ranks=ranks, bytes=size)
+
+
+def _measurement(path: Path, number: int, line: _Line, with_raw: bool) -> Measurement:
+    try:
+        m = Measurement(
+            cell=_cell(line.collective, line.nodes, line.ranks, line.bytes),
+            config=_config(line.config),
+            status=line.status,
+            time_us=line.time_us,
+            p25_us=line.p25_us,
+            p75_us=line.p75_us,
+            n_samples=line.n_samples,
+            cost_s=line.cost_s,
+            control=line.control,
+            ran=_config(line.ran) if line.ran else None,
+            detail=line.detail,
+            source=line.source,
+            launch=line.launch,
+            phase=line.phase,
+            env=Config(line.env) if line.env else DEFAULT,
+            at_s=line.at_s,
+        )
+        if with_raw and line.raw:
+            m.raw = raw = msgspec.json.decode(line.raw, type=dict[str, Any])
+            msgspec.convert(raw.get("max_us", []), list[_Seconds])
+    except (ValueError, InputError) as error:
+        raise _damaged(path, number, error) from None
+    return m
 
 
 def _record(m: Measurement) -> dict[str, Any]:

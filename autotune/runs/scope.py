@@ -1,16 +1,22 @@
 """What a run measures: its backend, its cells, and how much each cell matters."""
 
+import logging
 import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from autotune.backends.base import Backend
+from autotune.backends.base import Backend, SimulatedBackend
 from autotune.backends.registry import backend_for
 from autotune.core.cell import REDUCING, Cell
 from autotune.core.errors import InputError
+from autotune.core.library import OTHER
+from autotune.core.measurement import Measurement
 from autotune.core.spec import Spec
 from autotune.launchers.cluster import Cluster
+from autotune.runs.folder import RunFolder
 
+_LOG = logging.getLogger(__name__)
 # Even a call that takes next to no time must not be made much slower.
 _LEAST_WEIGHT = 0.02
 
@@ -20,7 +26,9 @@ class Scope:
     backend: Backend
     weights: dict[Cell, float]
     """The cells in order. Their weights average 1."""
-    notes: list[str]
+    notes: Sequence[str] = ()
+    earlier: Sequence[Measurement] = ()
+    """The measurements of the run that the spec starts from."""
 
     @property
     def cells(self) -> list[Cell]:
@@ -48,4 +56,19 @@ def scope_of(spec: Spec, cluster: Cluster, work: Path, backend: Backend | None =
     }
     if not weights:
         raise InputError("--keep-reductions leaves nothing to tune. Add other --collectives.")
-    return Scope(backend=backend, weights=weights, notes=notes)
+    earlier = _earlier_measurements(RunFolder(spec.start_from), backend) if spec.start_from else []
+    return Scope(backend=backend, weights=weights, notes=notes, earlier=earlier)
+
+
+def _earlier_measurements(folder: RunFolder, backend: Backend) -> list[Measurement]:
+    theirs = folder.read_record().system
+    ours = backend.system.backend if isinstance(backend, SimulatedBackend) else backend.name
+    if theirs.backend not in (ours, OTHER):
+        raise InputError(
+            f"{folder.path} was measured on {theirs.backend}, so it cannot guide a run on {ours}. "
+            "Give --from a run of the same library, or leave it out."
+        )
+    if theirs.backend != ours:
+        library = theirs.fingerprint["library"]
+        _LOG.warning("%s was measured on %s, which may not be %s.", folder.path, library, ours)
+    return folder.read_measurements()

@@ -1,30 +1,29 @@
 """How a run stands, read from outside without disturbing it."""
 
-import fcntl
 import json
 import os
-import re
 import shlex
-import socket
-import struct
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
-import psutil
+from pydantic import TypeAdapter
 
+from autotune.core.errors import InputError
 from autotune.core.files import write_atomically
-from autotune.core.spec import Spec
+from autotune.core.measurement import Measurement
 from autotune.launchers import slurm
 from autotune.launchers.batch_script import LOG_NAME
 from autotune.launchers.sbatch import OWN_JOB_VARIABLE
-from autotune.runs.folder import Record, RunFolder
+from autotune.runs import journal
+from autotune.runs.folder import RunFolder
+from autotune.runs.lock import holder_of
+from autotune.runs.record import Record, RunKind
 
 State = Literal["queued", "running", "finished", "failed", "stopped", "died"]
-_ORIGIN_FILE = "started-by.json"
 _SILENCE_S = 360  # Longer than a launch may take to start.
 _TAIL_BYTES = 2**20
 _MAX_POLL_S = 15.0
@@ -34,7 +33,7 @@ _MAX_POLL_S = 15.0
 class RunStatus:
     state: State
     detail: str | None
-    """Why a job waits, where a tuner works, or its last words."""
+    """Why a job waits, where a tuner works, or the last line of its log."""
     job_id: str | None
     log: str | None
     phase: str | None
@@ -49,42 +48,48 @@ class RunStatus:
         return self.state in ("queued", "running")
 
 
-def note_origin(folder: Path, command: Sequence[str], job_id: str | None = None) -> None:
-    """Keep the command that continues the run, and the Slurm job that was submitted for it."""
-    origin = {"command": list(command), "cwd": str(Path.cwd()), "job_id": job_id}
-    write_atomically(folder / _ORIGIN_FILE, json.dumps(origin) + "\n")
+@dataclass(frozen=True)
+class _Origin:
+    command: list[str]
+    cwd: str
+    job_id: str | None
 
 
-def own_job_id() -> str | None:
-    """The job that `tune` submitted, if this process is its tuner."""
-    return os.environ.get(OWN_JOB_VARIABLE)
+def note_origin(folder: RunFolder, command: Sequence[str], job_id: str | None = None) -> None:
+    """Save the command that continues the run, and the Slurm job that was submitted for it."""
+    origin = _Origin(list(command), str(Path.cwd()), job_id or os.environ.get(OWN_JOB_VARIABLE))
+    write_atomically(folder.origin_path, json.dumps(asdict(origin)) + "\n")
 
 
 def has_status(path: Path) -> bool:
     folder = RunFolder(path)
-    return (path / _ORIGIN_FILE).exists() or folder.lock_path.exists() or folder.has_run()
+    return folder.origin_path.exists() or folder.lock_path.exists() or folder.has_run()
 
 
 def read_status(path: Path) -> RunStatus:
-    folder, origin = RunFolder(path), _origin(path)
-    job_id = origin.get("job_id")
+    folder = RunFolder(path)
+    origin = _read_origin(folder)
+    job_id = origin.job_id if origin else None
     # The files are read after this, so a run that ends in between is not taken for dead.
     job = slurm.active_job(job_id, path) if job_id else None
-    tuner = None if job else _working_tuner(folder, trust_silence=bool(job_id))
+    holder = None if job else holder_of(folder.lock_path)
     record = folder.read_record() if folder.has_run() or not has_status(path) else None
-    count, last = _journal_summary(folder.journal_path)
+    count, last = journal.count_lines(folder.journal_path), _last_measurement(folder)
     log = path / LOG_NAME.replace("%j", job_id) if job_id else None
     state: State
     detail = None
     if job:
         state, detail = ("queued", job.reason) if job.is_queued else ("running", job.nodes)
-    elif tuner:
-        state, detail = "running", tuner
+    elif holder and holder.is_certain:
+        state, detail = "running", holder.name
     elif record and record.finished:
         state = "failed" if folder.timed_nothing() else "finished"
         detail = _last_line(log) if log and state == "failed" else None
-    elif _ended_in_order(folder) or (record and record.kind == "bench" and _saved_last(folder)):
+    elif record and record.stopped:
         state = "stopped"
+    elif holder and not job_id and _was_written_lately(folder):
+        # Some shared file systems keep locks to each node, so recent writes are the only sign.
+        state, detail = "running", f"{holder.name}, going by its recent writes"
     else:
         state, detail = "died", _last_line(log) if log else None
     return RunStatus(
@@ -92,11 +97,11 @@ def read_status(path: Path) -> RunStatus:
         detail=detail,
         job_id=job_id,
         log=str(log) if log and log.exists() else None,
-        phase=last.get("phase", "start") if state == "running" else last.get("phase"),
-        spent_s=round(max(record.spent_s if record else 0.0, last.get("at_s", 0.0)), 1),
-        budget_s=_budget_s(record) if record and record.kind != "import" else None,
+        phase=last.phase.value if last else "start" if state == "running" else None,
+        spent_s=round(max(record.spent_s if record else 0.0, last.at_s if last else 0.0), 1),
+        budget_s=record.budget_s if record else None,
         measurements=count,
-        next=_next_command(state, path, origin, count),
+        next=_next_command(state, folder, record, origin, count),
     )
 
 
@@ -110,93 +115,48 @@ def wait_for_end(path: Path, on_change: Callable[[RunStatus], None]) -> RunStatu
     return status
 
 
-def _budget_s(record: Record) -> float:
-    """The budget as it was cut to fit the allocation, or else as it was asked for."""
-    return float(record.checkpoint.get("budget_s") or record.spec.get("budget") or Spec().budget)
+def _read_origin(folder: RunFolder) -> _Origin | None:
+    with suppress(OSError, ValueError):
+        return TypeAdapter(_Origin).validate_python(json.loads(folder.origin_path.read_bytes()))
+    return None
 
 
-def _origin(path: Path) -> dict[str, Any]:
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        origin = json.loads((path / _ORIGIN_FILE).read_bytes())
-        job_id = str(origin["job_id"]) if origin["job_id"] else None
-        return {"command": shlex.join(origin["command"]), "cwd": origin["cwd"], "job_id": job_id}
-    return {}
-
-
-def _next_command(state: State, path: Path, origin: dict[str, Any], measurements: int) -> str:
-    quoted = shlex.quote(str(path))
+def _next_command(
+    state: State, folder: RunFolder, record: Record | None, origin: _Origin | None, count: int
+) -> str:
+    quoted, kind = shlex.quote(str(folder.path)), record.kind if record else RunKind.TUNE
     if state in ("queued", "running"):
         return f"autotune status {quoted} --wait"
-    if state == "finished" and RunFolder(path).profile_path.exists():
-        return f"autotune show {quoted}"
-    if state == "finished" or (state == "failed" and measurements):
+    if state == "finished" and kind.has_profile:
+        return f"autotune {'show' if folder.profile_path.exists() else 'report'} {quoted}"
+    if kind is RunKind.VERIFY:
+        return f"autotune report {quoted}"
+    if state == "finished" or (state == "failed" and count) or not kind.can_resume:
         return f"autotune diagnose {quoted}"
     if not origin:
-        return f"autotune tune <the same options> --out {quoted}"
-    move = f"cd {shlex.quote(str(origin['cwd']))} && " * (origin["cwd"] != str(Path.cwd()))
-    hint = "  # with a larger --budget" * (state == "failed")
-    return f"{move}{origin['command']}{hint}"
+        return f"autotune {kind} <the same options> --out {quoted}"
+    # The folder may have been copied or moved since the command was saved.
+    words = [
+        str(folder.path.absolute())
+        if option == "--out" and Path(origin.cwd, word).resolve() != folder.path.resolve()
+        else word
+        for option, word in zip(["", *origin.command], origin.command, strict=False)
+    ]
+    move = "" if origin.cwd == str(Path.cwd()) else f"cd {shlex.quote(origin.cwd)} && "
+    hint = "  # with a larger --budget" if state == "failed" else ""
+    return f"{move}{shlex.join(words)}{hint}"
 
 
-def _working_tuner(folder: RunFolder, *, trust_silence: bool) -> str | None:
-    """Who holds the lock. Taking it to find out would turn away a tuner that is starting."""
-    lock = folder.lock_path
-    try:
-        holder = re.match(r"process (\d+) on (.+)", lock.read_text(errors="replace"))
-    except OSError:
-        return None
-    if not holder:
-        return None
-    if holder[2] == socket.gethostname():
-        return holder[0] if _has_open(int(holder[1]), lock) else None
-    if _is_locked_elsewhere(lock):
-        return holder[0]
-    # Some shared file systems keep locks to each node, so recent writes are the only sign.
-    written_s = max(map(_changed_s, (lock, folder.journal_path, folder.record_path)))
-    if trust_silence or _ended_in_order(folder) or time.time() - written_s > _SILENCE_S:
-        return None
-    return f"{holder[0]}, going by its recent writes"
+def _was_written_lately(folder: RunFolder) -> bool:
+    paths = filter(Path.exists, (folder.lock_path, folder.journal_path, folder.record_path))
+    return any(time.time() - path.stat().st_mtime <= _SILENCE_S for path in paths)
 
 
-def _has_open(pid: int, lock: Path) -> bool:
-    try:
-        return str(lock.resolve()) in (file.path for file in psutil.Process(pid).open_files())
-    except psutil.Error as error:
-        return isinstance(error, psutil.AccessDenied)  # It is another user's.
-
-
-def _is_locked_elsewhere(lock: Path) -> bool:
-    """NFS turns a file lock into a record lock, and those can be asked about."""
-    with suppress(OSError), lock.open("rb") as file:
-        answer = fcntl.fcntl(
-            file, fcntl.F_GETLK, struct.pack("hhqqi4x", fcntl.F_WRLCK, 0, 0, 0, 0)
-        )
-        return bool(struct.unpack_from("h", answer)[0] != fcntl.F_UNLCK)
-    return False
-
-
-def _changed_s(path: Path) -> float:
-    return path.stat().st_mtime if path.exists() else 0.0
-
-
-def _ended_in_order(folder: RunFolder) -> bool:
-    """A tuner writes the profile after its last measurement."""
-    return _changed_s(folder.profile_path) >= max(_changed_s(folder.journal_path), 1)
-
-
-def _saved_last(folder: RunFolder) -> bool:
-    """A benchmark has no profile, and ends in good order by saving its record."""
-    return _changed_s(folder.record_path) >= _changed_s(folder.journal_path)
-
-
-def _journal_summary(path: Path) -> tuple[int, dict[str, Any]]:
-    """The number of measurements and the last one, without parsing a million lines."""
-    with suppress(OSError), path.open("rb") as file:
-        count = sum(block.count(b"\n") for block in iter(lambda: file.read(_TAIL_BYTES), b""))
-        with suppress(ValueError, TypeError):
-            return count, dict(json.loads(_last_line(path) or ""))
-        return count, {}
-    return 0, {}
+def _last_measurement(folder: RunFolder) -> Measurement | None:
+    line = (_last_line(folder.journal_path) or "").encode()
+    with suppress(InputError):
+        return next(journal.parse_lines(folder.journal_path, [(0, line)]), None)
+    return None
 
 
 def _last_line(path: Path) -> str | None:

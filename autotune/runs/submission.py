@@ -1,4 +1,4 @@
-"""Handing a run to Slurm's queue, once it is sure that the request is sound."""
+"""Handing a run to Slurm's queue, once the request has been checked."""
 
 import fcntl
 import logging
@@ -20,8 +20,9 @@ from autotune.launchers import slurm
 from autotune.launchers.batch_script import batch_script, limit_s
 from autotune.launchers.cluster import Cluster
 from autotune.launchers.registry import LAUNCHERS, launcher_name
-from autotune.runs import resume
 from autotune.runs.folder import RunFolder
+from autotune.runs.lifecycle import check_can_open
+from autotune.runs.record import RunKind
 from autotune.runs.scope import scope_of
 from autotune.runs.status import has_status, note_origin, read_status
 
@@ -37,25 +38,22 @@ class Submitted:
     script: Path
 
 
-def needs_submission(spec: Spec, cluster: Cluster, out: Path, kind: str = "tune") -> bool:
-    """A replay needs no nodes, and neither does a run that is finished."""
+def needs_submission(spec: Spec, cluster: Cluster, out: Path, kind: RunKind) -> bool:
+    """Whether the run must wait for nodes. A replay needs none, nor does a finished run."""
     if spec.replay or not LAUNCHERS[launcher_name(cluster)].is_submitted_later:
         return False
-    folder = RunFolder(out)
-    record = folder.read_record() if folder.has_run() else None
-    if record:
-        resume.check_same_kind(record, kind, out)
-    return not record or not record.finished or resume.reopen(record, spec)
+    record = check_can_open(RunFolder(out), kind, spec)
+    return not (record and record.is_done_for(spec))
 
 
 def check_size_is_given(spec: Spec, cluster: Cluster) -> None:
-    """Elsewhere the default is every node in reach, which here would be a whole partition."""
+    """Refuse the default of every node in reach, which here would be a whole partition."""
     if not spec.nodes and not (spec.ranks and cluster.ranks_per_node):
         raise InputError("a submitted job has to say how many nodes it needs. Add --nodes.")
 
 
 def submit(spec: Spec, cluster: Cluster, out: Path, arguments: Sequence[str]) -> Submitted:
-    """`arguments` follow `autotune` on the command line, and the job runs them again."""
+    """Submit a job that runs `autotune` with these arguments."""
     folder = RunFolder(out)
     check_size_is_given(spec, cluster)
     scales = _checked_scales(spec, cluster, folder)
@@ -74,7 +72,7 @@ def submit(spec: Spec, cluster: Cluster, out: Path, arguments: Sequence[str]) ->
         _check_is_idle(out)
         write_atomically(path, script)
         job_id = _sbatch(path)
-        note_origin(out, ["autotune", *arguments], job_id)
+        note_origin(folder, ["autotune", *arguments], job_id)
     if limit < spec.budget:
         _LOG.warning(
             'the budget is over the cluster file\'s "time_limit", so the job has only %s.',
@@ -85,12 +83,6 @@ def submit(spec: Spec, cluster: Cluster, out: Path, arguments: Sequence[str]) ->
 
 def _checked_scales(spec: Spec, cluster: Cluster, folder: RunFolder) -> list[Scale]:
     """Find now what would otherwise end the job after hours in the queue."""
-    if folder.has_run():
-        resume.check_same_request(folder.read_record(), spec, folder.path)
-    else:
-        folder.check_is_free()
-    if spec.start_from:
-        RunFolder(spec.start_from).read_record()
     if not spec.backend and cluster.gpus_per_node:
         spec = spec.model_copy(update={"backend": "nccl"})  # A login node shows no GPU.
     scales = {cell.scale for cell in scope_of(spec, cluster, folder.work_path).cells}
@@ -103,7 +95,7 @@ def _checked_scales(spec: Spec, cluster: Cluster, folder: RunFolder) -> list[Sca
 def _check_is_idle(out: Path) -> None:
     if has_status(out) and (status := read_status(out)).is_active:
         who = f"job {status.job_id}" if status.job_id else "a tuner"
-        cancel = f", or end it with: scancel {status.job_id}" * bool(status.job_id)
+        cancel = f", or end it with: scancel {status.job_id}" if status.job_id else ""
         raise InputError(
             f"{who} is already {status.state} for {out}. "
             f"Follow it with: autotune status {shlex.quote(str(out))}{cancel}"
@@ -125,7 +117,7 @@ def _sbatch(script: Path) -> str:
 
 @contextmanager
 def _only_submitter(out: Path) -> Iterator[None]:
-    """It is not the run's own lock, which a job that starts at once would find taken."""
+    """Hold a lock of its own, since a job that starts at once needs the run's."""
     try:
         out.mkdir(parents=True, exist_ok=True)
         with (out / ".submitting").open("a") as lock:

@@ -61,7 +61,7 @@ class Modelled(Strategy):
         parts = self._fit(state)
         for part in parts:
             part.price(state, np.random.default_rng([self.seed, len(state.tried)]))
-        price = _price_of_a_second(parts, state.seconds_left or spare_s)
+        price = _marginal_gain_per_s(parts, state.seconds_left or spare_s)
         chosen: Round = {}
         with threadpool_limits(1):
             queues = [part.best_first(price, spare_s) for part in parts]
@@ -77,11 +77,11 @@ class Modelled(Strategy):
         return chosen
 
 
-def _price_of_a_second(parts: Sequence["_Part"], seconds: float) -> float:
+def _marginal_gain_per_s(parts: Sequence["_Part"], seconds: float) -> float:
     """The gain per second of the first cell that the budget has no room to confirm."""
     if not parts:
         return 0.0
-    gains = np.concatenate([part.hoped_gain() for part in parts])
+    gains = np.concatenate([part.expected_improvement() for part in parts])
     costs_s = np.concatenate([part.confirming_s for part in parts])
     order = np.argsort(-gains / costs_s)
     beyond = order[np.cumsum(costs_s[order]) > seconds]
@@ -109,7 +109,7 @@ class _Part:
 
     def price(self, state: SearchState, rng: np.random.Generator) -> None:
         mean, deviation = self.posterior.mean, np.sqrt(self.posterior.variance)
-        # Slow candidates are dear to measure, so the cost is taken on the slow side.
+        # Slow candidates are expensive to measure, so the cost is taken on the slow side.
         ratios = np.exp(expand(mean + deviation)).tolist()
         self.cost_s = np.array(
             [state.cost_s(pair, ratio) for pair, ratio in zip(self.pairs, ratios, strict=True)]
@@ -125,9 +125,9 @@ class _Part:
         self._weights = np.array([state.weight(cell) for cell in self._cells])
         self._tie_breaks = 1 + 1e-3 * rng.random(len(self.pairs))
 
-    def hoped_gain(self) -> Array:
-        hoped = _expected_excess(self.posterior.mean, np.sqrt(self.posterior.variance))
-        result: Array = self._weights * np.maximum.reduceat(hoped, self._starts)
+    def expected_improvement(self) -> Array:
+        expected = _expected_excess(self.posterior.mean, np.sqrt(self.posterior.variance))
+        result: Array = self._weights * np.maximum.reduceat(expected, self._starts)
         return result
 
     def _distance_to_rival(self, price: float) -> Array:

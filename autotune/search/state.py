@@ -3,26 +3,28 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from autotune.core.cell import Cell
-from autotune.core.comparison import Comparison, Comparisons
+from autotune.core.comparison import Comparisons
 from autotune.core.config import DEFAULT, Config
 from autotune.core.measurement import Measurement, Pair, Phase, Status
-from autotune.runs.costs import Costs
+from autotune.core.measurement_set import Measurements
+from autotune.runs.costs import CostEstimator
 
 
 class SearchState:
     def __init__(
         self,
         candidates: Mapping[Cell, Sequence[Config]],
-        costs: Costs,
+        costs: CostEstimator,
         *,
         env: Config = DEFAULT,
         weight: Callable[[Cell], float] = lambda cell: 1.0,
+        earlier: Iterable[Measurement] = (),
     ) -> None:
         self._candidates = dict(candidates)
         self.costs = costs
         self.comparisons = Comparisons()
         self.tried: set[Pair] = set()
-        self.earlier: list[Comparison] = []
+        self.earlier = Comparisons().add(earlier).candidates
         """What another run found. It guides the search and confirms nothing."""
         self.seconds_left = 0.0
         """Measuring time for the rest of the search and the confirmation together."""
@@ -30,34 +32,22 @@ class SearchState:
         """The launch knobs under which this search runs."""
         self.weight = weight
         self._cut_off_s: dict[Pair, float] = {}
-        self._closed: set[Pair] = set()
-        self._banned: set[tuple[str, Config]] = set()
-
-    def start_from(self, earlier: Iterable[Measurement]) -> None:
-        self.earlier = Comparisons().add(earlier).candidates
+        self._measurements = Measurements()
 
     def add(self, measurements: Sequence[Measurement]) -> None:
+        self._measurements.extend(measurements)
         own = [m for m in measurements if m.env == self.env]
         self.comparisons.add(m for m in own if m.phase is Phase.SEARCH)
-        # What fails at one size cannot be trusted at the sizes that nobody checked.
-        faulty = (m for m in measurements if m.config and m.status.is_fault)
-        self._banned.update((m.cell.collective, m.config) for m in faulty)
         for m in own:
             self.tried.add((m.cell, m.config))
             if m.status is Status.UNFINISHED:
                 self._cut_off_s[m.cell, m.config] = m.cost_s
-            elif m.status is not Status.OK:
-                self._closed.add((m.cell, m.config))
 
     def add_cells(self, candidates: Mapping[Cell, Sequence[Config]]) -> None:
         self._candidates.update(candidates)
 
     def allows(self, cell: Cell, config: Config) -> bool:
-        return not (
-            (cell.collective, config) in self._banned
-            or (cell, config) in self._closed
-            or (cell, DEFAULT) in self._closed
-        )
+        return self._measurements.allows(cell, config, self.env)
 
     def candidates(self) -> dict[Cell, list[Config]]:
         """What may still be measured or chosen, for each cell that has any."""
@@ -72,5 +62,5 @@ class SearchState:
         return (pair for pair in pairs if pair not in self.tried)
 
     def cost_s(self, pair: Pair, ratio: float) -> float:
-        """What was cut off by a deadline costs more than it was given, whatever is predicted."""
+        """Estimate a measurement. One that a deadline cut off costs more than it was given."""
         return max(self.costs.seconds(pair[0], ratio), 2 * self._cut_off_s.get(pair, 0.0))

@@ -17,7 +17,7 @@ from autotune.core.library import LIBRARIES
 from autotune.core.spec import Spec
 from autotune.tui.dialogs import ask_to_save
 from autotune.tui.plan_screen import PlanScreen
-from autotune.tui.request import Request, edited, problem_with, settings_of, typed_path
+from autotune.tui.request import TuneRequest, edited, problem_with, settings_of, typed_path
 from autotune.tui.wording import plain
 
 _REPLAY = "replay"
@@ -110,10 +110,10 @@ class FormScreen(Screen[None]):
         if spec := self._spec():
             out = self._text("out")
             folder = typed_path(out) if out else self._new_folder()
-            self._plan(Request(spec=spec, cluster=self._cluster, out=folder))
+            self._plan(TuneRequest(spec=spec, cluster=self._cluster, out=folder))
 
     @work(exclusive=True)
-    async def _plan(self, request: Request) -> None:
+    async def _plan(self, request: TuneRequest) -> None:
         message = self.query_one("#message", Static)
         message.update("Working out the plan...")
         try:
@@ -157,7 +157,7 @@ class FormScreen(Screen[None]):
         hint.set_class(bool(problem), "error")
 
 
-def _blamed(message: str, request: Request) -> str | None:
+def _blamed(message: str, request: TuneRequest) -> str | None:
     """The field that an error of the command line is about, if it names one."""
     named = [key for key in _FIELDS if key != "replay" and f"--{key}" in message]
     if named:

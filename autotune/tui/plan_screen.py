@@ -16,7 +16,7 @@ from textual.widgets import Footer, Static
 from autotune.core.units import format_duration
 from autotune.runs.folder import RunFolder
 from autotune.tui.dialogs import ask_to_save
-from autotune.tui.request import Request
+from autotune.tui.request import TuneRequest
 from autotune.tui.wording import facts, plain
 from autotune.tuning.plan import Plan, describe
 
@@ -31,9 +31,9 @@ class PlanScreen(Screen[None]):
 
     @dataclass
     class Accepted(Message):
-        request: Request
+        request: TuneRequest
 
-    def __init__(self, request: Request, plan: Plan, spec_path: Path) -> None:
+    def __init__(self, request: TuneRequest, plan: Plan, spec_path: Path) -> None:
         super().__init__()
         self._request, self._plan, self._spec_path = request, plan, spec_path
 

@@ -13,8 +13,6 @@ from autotune.core.files import write_new
 from autotune.core.spec import Spec, build_spec
 from autotune.core.userfile import validate
 from autotune.launchers.cluster import load_cluster
-from autotune.runs import resume
-from autotune.runs.folder import RunFolder
 from autotune.site.starter.draft import Draft
 from autotune.tuning.plan import Plan, plan_for
 
@@ -70,19 +68,13 @@ def spec_text(spec: Spec, path: Path) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class TuneRequest:
     spec: Spec
     cluster: Path | None
     out: Path
 
     def plan(self) -> Plan:
-        folder = RunFolder(self.out)
-        plan = plan_for(self.spec, load_cluster(self.cluster), self.out)
-        if folder.has_run():
-            resume.check_same_request(folder.read_record(), self.spec, self.out)
-        else:
-            folder.check_is_free()
-        return plan
+        return plan_for(self.spec, load_cluster(self.cluster), self.out)
 
     def arguments(self) -> list[str]:
         """Keep the spec in the run folder, where a queued job or a resumed run still finds it."""

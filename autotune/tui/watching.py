@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from autotune.core.errors import AutotuneError, plural
-from autotune.core.spec import Spec
 from autotune.core.units import format_duration
 from autotune.profile.model import Profile
 from autotune.report.view.summarise import summarise
 from autotune.report.view.summary import Summary
-from autotune.runs.folder import Record, RunFolder
+from autotune.runs.folder import RunFolder
+from autotune.runs.record import Record
 from autotune.runs.status import RunStatus, has_status, read_status
-from autotune.tui.sightings import Sightings
+from autotune.tui.live_results import LiveResults
 from autotune.tui.tuner import Tuner
 
 _STATUS_EVERY_S = 10.0  # It goes through the whole journal, and may ask Slurm's controller.
@@ -32,7 +32,7 @@ class View:
 class Watch:
     def __init__(self, path: Path, tuner: Tuner | None) -> None:
         self._folder, self._tuner = RunFolder(path), tuner
-        self._sightings = Sightings(self._folder.journal_path)
+        self._results = LiveResults(self._folder.journal_path)
         self._status: RunStatus | None = None
         self._status_at = 0.0
 
@@ -74,24 +74,24 @@ class Watch:
             detail = (status and status.detail) or "Starting. Nothing is measured yet."
             return View(state=state, detail=detail, is_active=True, job_id=job_id)
         record = self._folder.read_record()
-        self._sightings.read_on()
+        self._results.read_on()
         summary = Summary(
             folder=self._folder.path,
             kind=record.kind,
             system=record.system,
             profile=Profile(backend=record.system.backend),
-            cells=tuple(map(self._sightings.result, record.cells)),
+            cells=tuple(map(self._results.result, record.cells)),
             is_conclusive=False,
         )
         detail = self._progress(record)
         return View(state=state, detail=detail, summary=summary, is_active=True, job_id=job_id)
 
     def _progress(self, record: Record) -> str:
-        last = self._sightings.last
+        last = self._results.last
         spent_s = max(record.spent_s, last.at_s if last else 0)
-        budget_s = record.checkpoint.get("budget_s") or record.spec.get("budget") or Spec().budget
+        budget = format_duration(record.budget_s or 0)
         clock = " (simulated)" if "replayed" in record.system.labels else ""
         return (
             f"{last.phase if last else 'start'}: {format_duration(spent_s)} of "
-            f"{format_duration(budget_s)}{clock}, {plural(self._sightings.lines, 'measurement')}"
+            f"{budget}{clock}, {plural(self._results.lines, 'measurement')}"
         )

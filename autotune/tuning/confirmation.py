@@ -1,19 +1,19 @@
 """Confirmation: fresh launches through the exported files, which alone give rules and figures."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 
 from autotune.backends.base import Trial
 from autotune.core.measurement import Phase
-from autotune.evidence.confirmation import Evidence, confirmed_rules
+from autotune.evidence.confirmation import Evidence
+from autotune.evidence.decision import rules_confirmed
 from autotune.evidence.ranges import SizeGrid
-from autotune.profile.model import Profile, Rule
+from autotune.profile.model import Profile
+from autotune.runs.budget import LEAST_CONFIRM_ROUNDS
 from autotune.runs.session import Session
+from autotune.runs.state import Choice
 from autotune.search.state import SearchState
 from autotune.tuning import proposal
-from autotune.tuning.proposal import Choice
-from autotune.tuning.schedule import LEAST_CONFIRM_ROUNDS
 
 # When time is short, one cell in this many gets a second default.
 _SPARSE_CONTROLS = 16
@@ -22,16 +22,10 @@ _FIRST_PASS = 0.95
 
 
 class Confirmation:
-    def __init__(
-        self,
-        session: Session,
-        state: SearchState,
-        choices: Sequence[Choice],
-        *,
-        margin: float,
-    ) -> None:
-        self._session, self._state, self._choices = session, state, choices
-        self._margin, self._env = margin, state.env
+    def __init__(self, session: Session, state: SearchState) -> None:
+        self._session, self._state, self._budget = session, state, session.budget
+        self._choices = session.record.tune.search.choices
+        self._margin, self._env = session.record.settings.margin, state.env
         self._grid = SizeGrid(session.record.all_cells())
 
     def run(self, rounds: int) -> None:
@@ -45,16 +39,12 @@ class Confirmation:
             rules = self._grid.rules({choice.cell: choice.config for choice in alive})
             deployed = Profile(backend=session.record.system.backend, rules=rules)
             # The first launch must leave time for the second, or neither counts.
-            until_s = session.spent_s() + session.seconds_left() * (0.55 if number == 1 else 1)
+            until_s = self._budget.spent_s() + self._budget.left_s() * (0.55 if number == 1 else 1)
             self._state.add(
                 session.run_round(
                     Phase.CONFIRM, trials, until_s=until_s, env=self._env, deployed=deployed
                 )
             )
-
-    def rules(self, evidence: Evidence | None = None) -> list[Rule]:
-        allowed = {c.cell: c.config for c in self._choices if self._state.allows(c.cell, c.config)}
-        return confirmed_rules(evidence or self._evidence(), allowed, self._grid, self._margin)
 
     def unsettled(self) -> int:
         """How many choices never got the launches that a rule needs, and were not seen to lose."""
@@ -66,10 +56,7 @@ class Confirmation:
         )
 
     def _evidence(self) -> Evidence:
-        measurements = self._session.measurements
-        return Evidence.of(
-            m for m in measurements if m.phase is Phase.CONFIRM and m.env == self._env
-        )
+        return Evidence(self._session.measurements.comparisons(self._env, Phase.CONFIRM))
 
     def _is_alive(self, choice: Choice, evidence: Evidence) -> bool:
         """Whether more launches could still show a gain worth having."""
@@ -87,7 +74,8 @@ class Confirmation:
         due = [c for c in alive if counts[c] < number]
         if number <= LEAST_CONFIRM_ROUNDS:
             return sorted(due, key=lambda choice: -counts[choice])
-        settled = {(r.series, size) for r in self.rules(evidence) for size in r.measured_bytes}
+        rules = rules_confirmed(self._session.record, self._session.measurements)
+        settled = {(r.series, size) for r in rules for size in r.measured_bytes}
 
         def urgency(choice: Choice) -> tuple[bool, float]:
             seen = (
@@ -101,12 +89,10 @@ class Confirmation:
         return sorted(due, key=urgency)
 
     def _trials(self, due: list[Choice], number: int, rounds: int) -> list[Trial]:
-        session, evidence = self._session, self._evidence()
-        overhead_s = session.launch_cost_s([choice.cell for choice in due])
+        evidence = self._evidence()
+        overhead_s = self._budget.overhead_s(choice.cell for choice in due)
         owed = max(LEAST_CONFIRM_ROUNDS + 1 - number, 1)
-        spare_s = (session.seconds_left() - owed * overhead_s) * (
-            _FIRST_PASS if number == 1 else 1
-        )
+        spare_s = (self._budget.left_s() - owed * overhead_s) * (_FIRST_PASS if number == 1 else 1)
         everything_s = sum(proposal.cost_s(self._state, choice) for choice in due)
         is_ample = 1.5 * everything_s * min(rounds + 1 - number, 3) <= spare_s
         trials: list[Trial] = []

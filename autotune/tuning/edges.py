@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from autotune.core.cell import Cell
 from autotune.evidence.ranges import SizeGrid, are_neighbours
-from autotune.tuning.proposal import Choice
+from autotune.runs.state import Choice
 
 EDGE_WEIGHT = 0.3
 _LEAST_LOG_GAIN = 0.1

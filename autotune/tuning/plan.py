@@ -10,12 +10,13 @@ from autotune.core.spec import Spec
 from autotune.core.units import format_duration, format_size
 from autotune.launchers.cluster import Cluster
 from autotune.launchers.registry import launcher_for
-from autotune.runs.costs import Costs
+from autotune.runs.budget import LEAST_CONFIRM_ROUNDS, Budget, Schedule
+from autotune.runs.costs import CostEstimator
 from autotune.runs.folder import RunFolder
+from autotune.runs.lifecycle import check_can_open
+from autotune.runs.record import RunKind
 from autotune.runs.scope import scope_of
 from autotune.runs.submission import check_size_is_given
-from autotune.tuning import launch_knobs
-from autotune.tuning.schedule import LEAST_CONFIRM_ROUNDS, Schedule, scales_that_fit, schedule_for
 
 # A cell is searched once and confirmed twice, each time beside the default.
 _LEAST_MEASUREMENTS = 2 * (1 + LEAST_CONFIRM_ROUNDS)
@@ -41,33 +42,39 @@ class Plan:
     budget_s: float
     scales: list[ScalePlan]
     schedule: Schedule
-    too_dear: list[Cell]
+    out_of_reach: list[Cell]
     """Cells that the budget is unlikely to reach."""
     launch_knobs: list[str]
     """Those that may be searched, if they turn out to matter on the transport in use."""
-    launch_knobs_need_s: float
+    launch_knobs_need_s: float | None
+    """The budget that they need, if this one is too small."""
     notes: list[str]
 
 
 def plan_for(spec: Spec, cluster: Cluster, out: Path) -> Plan:
     if launcher_for(cluster).is_submitted_later and not spec.replay:
         check_size_is_given(spec, cluster)
+    check_can_open(RunFolder(out), RunKind.TUNE, spec)
     with tempfile.TemporaryDirectory() as scratch:
         scope = scope_of(spec, cluster, Path(scratch))
         backend, cells, work = scope.backend, scope.cells, str(RunFolder(out).work_path.absolute())
         forecasts = {scale: backend.forecast(scale) for scale in sorted({c.scale for c in cells})}
         candidates = {cell: backend.most_candidates(cell) for cell in cells}
         budget_s = min(spec.budget, backend.seconds_allowed())
-    costs = Costs(backend.cost_s)
-    kept = scales_that_fit({scale: f.launch_s for scale, f in forecasts.items()}, budget_s)
-    overhead_s = sum(forecasts[scale].launch_s for scale in kept)
-    schedule = schedule_for(budget_s, overhead_s)
-    left_s = budget_s - (schedule.search_rounds + schedule.confirm_rounds) * overhead_s
-    too_dear = []
-    for cell in sorted((cell for cell in cells if cell.scale in kept), key=costs.seconds):
+    costs = CostEstimator(backend.cost_s, earlier=scope.earlier)
+    budget = Budget(total_s=budget_s, costs=costs, launch_s=lambda s: forecasts[s].launch_s)
+    dropped = budget.dropped_scales(cells)
+    kept = [cell for cell in cells if cell.scale not in dropped]
+    schedule = budget.schedule(budget_s, kept)
+    left_s = budget_s - (schedule.search_rounds + schedule.confirm_rounds) * budget.overhead_s(
+        kept
+    )
+    out_of_reach = []
+    for cell in sorted(kept, key=costs.seconds):
         if (left_s := left_s - _LEAST_MEASUREMENTS * costs.seconds(cell)) < 0:
-            too_dear.append(cell)
-    round_s = overhead_s + sum(map(costs.seconds, cells))
+            out_of_reach.append(cell)
+    round_s = budget.round_s(cells)
+    affords_knobs = budget.affords_knobs(round_s, any(candidates.values()))
     return Plan(
         backend=backend.name,
         budget_s=budget_s,
@@ -81,17 +88,17 @@ def plan_for(spec: Spec, cluster: Cluster, out: Path) -> Plan:
                 ),
                 launch_s=forecast.launch_s,
                 command=[word.replace(scratch, work) for word in forecast.command],
-                is_dropped=scale not in kept,
+                is_dropped=scale in dropped,
             )
             for scale, forecast in forecasts.items()
         ],
         schedule=schedule,
-        too_dear=too_dear,
+        out_of_reach=out_of_reach,
         launch_knobs=list(
             dict.fromkeys(name for f in forecasts.values() for name in f.launch_knobs)
         ),
-        launch_knobs_need_s=launch_knobs.least_budget_s(round_s),
-        notes=scope.notes,
+        launch_knobs_need_s=None if affords_knobs else budget.least_for_knobs_s(round_s),
+        notes=list(scope.notes),
     )
 
 
@@ -101,18 +108,18 @@ def describe(found: Plan) -> list[str]:
     confirmations = found.schedule.confirm_rounds
     lines = [f"At each scale: up to {searches} to search and {confirmations} to confirm."]
     if names := ", ".join(found.launch_knobs):
-        if found.launch_knobs_need_s <= found.budget_s:
+        if found.launch_knobs_need_s is None:
             lines.append(f"Launch knobs, where they matter on your transport: {names}.")
         else:
             need = format_duration(found.launch_knobs_need_s)
             lines.append(f"Dropped: launch knobs ({names}). They need a budget of about {need}.")
     if dropped := [str(scale.scale) for scale in found.scales if scale.is_dropped]:
         lines.append(f"Dropped: {'; '.join(dropped)}. Their launches alone would use the budget.")
-    if found.too_dear:
-        smallest = format_size(min(cell.bytes for cell in found.too_dear))
+    if found.out_of_reach:
+        smallest = format_size(min(cell.bytes for cell in found.out_of_reach))
         lines.append(
-            f"Likely out of reach: {plural(len(found.too_dear), 'cell')}, from {smallest} up."
+            f"Likely out of reach: {plural(len(found.out_of_reach), 'cell')}, from {smallest} up."
         )
-    if not any(line.startswith(("Dropped", "Likely")) for line in lines):
+    if not (dropped or found.out_of_reach or (names and found.launch_knobs_need_s)):
         lines.append("Nothing is dropped.")
     return lines + found.notes

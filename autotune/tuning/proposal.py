@@ -3,12 +3,12 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 from autotune.core.cell import Cell
 from autotune.core.config import DEFAULT, Config
 from autotune.core.measurement import Pair
 from autotune.evidence.ranges import SizeGrid
+from autotune.runs.state import Choice
 from autotune.search.state import SearchState
 from autotune.search.strategy import Belief
 
@@ -19,15 +19,8 @@ _COST_PER_CHANNEL_DOUBLING = 0.002
 _UNCAPPED_CHANNELS = 64
 
 
-class Choice(NamedTuple):
-    cell: Cell
-    config: Config
-    log_gain: float
-    """What the search expects. It is never reported."""
-
-
 def propose(state: SearchState, beliefs: Mapping[Pair, Belief], margin: float) -> list[Choice]:
-    """The most promising configuration of each cell that has one, best value for money first."""
+    """Choose the most promising configuration of each cell, by gain per second of cost."""
     options: dict[Cell, dict[Config, float]] = defaultdict(dict)
     for (cell, config), belief in beliefs.items():
         if -belief.mean >= math.log1p(margin):

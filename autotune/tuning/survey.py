@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from autotune.core.cell import Cell
 from autotune.core.config import DEFAULT, Config
 from autotune.core.measurement import Phase
-from autotune.core.space import LaunchKnob
 from autotune.core.spec import Spec
 from autotune.evidence.across_launches import CLEARLY_SLOWER, Survey
 from autotune.runs import journal
@@ -27,55 +27,38 @@ def survey_round(session: Session, env: Config, until_s: float) -> bool:
     return not any(result.status.is_fault for result in results)
 
 
-def round_s(session: Session, *, thorough: bool = False) -> float:
-    """What one launch of every cell's default costs."""
-    cells = session.record.cells
-    return session.launch_cost_s(cells) + sum(
-        session.costs.seconds(c, thorough=thorough) for c in cells
+def survey(session: Session, until_s: float) -> list[Config]:
+    """Find the environments that look better than the untouched one, the most promising first."""
+    record, budget, path = session.record, session.budget, session.folder.study_path
+    stage, knobs = record.tune.launch_knobs, session.runner.launch_knobs()
+    spec, weights, round_s = (
+        record.settings,
+        record.cell_weights(),
+        partial(budget.round_s, record.cells),
     )
-
-
-def survey(
-    session: Session,
-    spec: Spec,
-    knobs: Sequence[LaunchKnob],
-    weights: Mapping[Cell, float],
-    until_s: float,
-) -> list[Config]:
-    """The environments that look better than the untouched one, the most promising first."""
-    path, checkpoint = session.folder.study_path, session.record.checkpoint
     path.touch()
     journal.drop_torn_line(path)
     study = LaunchStudy(path, knobs, spec.seed)
-    affordable = session.seconds_left(until_s) / round_s(session) - 1
-    if session.stop.reason:
-        return []
-    planned = checkpoint.setdefault(
-        "planned_trials", min(int(0.8 * affordable), _TRIALS_PER_KNOB * len(knobs))
-    )
-    while session.seconds_left(until_s) >= round_s(session):
+    if stage.planned_trials is None:
+        done, affordable = len(study.results()) - 1, budget.left_s(until_s) / round_s() - 1
+        stage.planned_trials = min(done + int(0.8 * affordable), _TRIALS_PER_KNOB * len(knobs))
+    while budget.left_s(until_s) >= round_s():
         tried = len(study.results()) - 1
-        if (
-            checkpoint.setdefault("baselines", 1)
-            < _FIRST_BASELINES + tried // _TRIALS_PER_BASELINE
-        ):
+        if stage.baselines < _FIRST_BASELINES + tried // _TRIALS_PER_BASELINE:
             survey_round(session, DEFAULT, until_s)
-            checkpoint["baselines"] += 1
+            stage.baselines += 1
             continue
-        if tried >= planned or (env := study.ask(planned)) is None:
+        if tried >= stage.planned_trials or (env := study.ask(stage.planned_trials)) is None:
             break
-        # One bad setting must not eat the time of all the others.
-        works = survey_round(session, env, min(until_s, session.spent_s() + 3 * round_s(session)))
-        if session.stop.reason:
-            break
-        study.tell(
-            env, _value(Survey(session.measurements), env, weights, spec) if works else None
-        )
+        # One bad setting must not use up the time of all the others.
+        works = survey_round(session, env, min(until_s, budget.spent_s() + 3 * round_s()))
+        value = _value(Survey(session.measurements), env, weights, spec) if works else None
+        study.tell(env, value)
     working = [env for env, value in study.results().items() if env and value is not None]
     contenders = _contenders(Survey(session.measurements), working, weights, spec)
     if len(contenders) > 1:
-        # One unlucky launch of the plainest contender must not let needless knobs in.
-        survey_round(session, contenders[-1], session.spent_s() + 3 * round_s(session))
+        # One slow launch of the smallest contender must not let needless knobs in.
+        survey_round(session, contenders[-1], budget.spent_s() + 3 * round_s())
     return _contenders(Survey(session.measurements), working, weights, spec)
 
 
@@ -96,7 +79,7 @@ def _contenders(
 
 
 def _value(seen: Survey, env: Config, weights: Mapping[Cell, float], spec: Spec) -> float | None:
-    """A cell that looks clearly slower would sink the environment later, so it costs extra."""
+    """The objective, with a penalty for a cell so slow that it would fail the screening."""
     value = seen.value(env, weights)
     if value is None or spec.allow_slower:
         return value

@@ -8,14 +8,14 @@ from autotune.core.cell import Cell
 from autotune.core.config import DEFAULT, Config
 from autotune.core.errors import plural
 from autotune.core.measurement import Gain, Measurement, Pair, Status
+from autotune.core.measurement_set import Measurements
 from autotune.core.units import format_size
 from autotune.evidence.across_launches import is_clearly_slower, paired
 from autotune.evidence.confirmation import Evidence
 from autotune.evidence.noise import QUANTILE
 from autotune.profile.model import Rule
+from autotune.runs.budget import LEAST_CONFIRM_ROUNDS, LEAST_PAIRS
 
-LEAST_LAUNCHES = 2
-LEAST_PAIRS = 3
 # The chance that noise alone fails a profile, shared out among all that is tested in it.
 _FALSE_ALARM = 0.01
 _FAULTS = {Status.CRASHED: "crashed", Status.HUNG: "hung", Status.WRONG: "gave wrong data"}
@@ -34,7 +34,7 @@ class Standing(StrEnum):
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Judgement:
     standing: Standing
     detail: str = ""
     gain: Gain | None = None
@@ -43,7 +43,7 @@ class Verdict:
     """Whether every size that was planned got its launches."""
 
 
-_OUT_OF_BUDGET = Verdict(Standing.NOT_CHECKED, "out of budget: give a larger --budget")
+_OUT_OF_BUDGET = Judgement(Standing.NOT_CHECKED, "out of budget: give a larger --budget")
 
 
 class Judge:
@@ -51,7 +51,7 @@ class Judge:
 
     def __init__(
         self,
-        measurements: Sequence[Measurement],
+        measurements: Measurements,
         plan: Mapping[Rule, Sequence[Pair]],
         others: Sequence[Cell],
         *,
@@ -61,11 +61,9 @@ class Judge:
     ) -> None:
         self._plan, self._others, self._env, self._margin = plan, others, env, margin
         self._refusal_is_fatal = refusal_is_fatal
-        self._inside = {
-            e: Evidence.of(m for m in measurements if m.env == e) for e in {env, DEFAULT}
-        }
-        self._across = Evidence(paired((m for m in measurements if m.env or not m.config), env))
-        self._troubles = {
+        self._inside = {e: Evidence(measurements.comparisons(e)) for e in {env, DEFAULT}}
+        self._across = Evidence(paired(measurements, env))
+        self._failures = {
             (m.env, m.cell, m.config): m
             for m in measurements
             if m.status.is_fault or m.status is Status.UNAVAILABLE
@@ -73,7 +71,7 @@ class Judge:
         tests = len(plan) + sum(map(len, plan.values())) + len(others)
         self._strict = max(QUANTILE, 1 - _FALSE_ALARM / max(tests, 1))
 
-    def verdicts(self) -> tuple[dict[Rule, Verdict], Verdict | None]:
+    def verdicts(self) -> tuple[dict[Rule, Judgement], Judgement | None]:
         """For each rule, and for the variables. If those are bad, rules stand without them."""
         within = {rule: self._within_launches(rule, self._env) for rule in self._plan}
         if not self._env:
@@ -88,31 +86,33 @@ class Judge:
             for rule, verdict in within.items()
         }, env
 
-    def _within_launches(self, rule: Rule, env: Config) -> Verdict:
+    def _within_launches(self, rule: Rule, env: Config) -> Judgement:
         pairs = self._plan[rule]
-        own = [m for pair in pairs if (m := self._troubles.get((env, *pair)))]
+        own = [m for pair in pairs if (m := self._failures.get((env, *pair)))]
         for m in own:
             if m.status.is_fault or self._refusal_is_fatal:
-                return Verdict(Standing.FAILED, _fault(m, format_size(m.cell.bytes)))
-        verdict = self._weigh(self._inside[env], pairs, LEAST_LAUNCHES)
+                return Judgement(Standing.FAILED, _fault(m, format_size(m.cell.bytes)))
+        verdict = self._weigh(self._inside[env], pairs, LEAST_CONFIRM_ROUNDS)
         if verdict.gain:
             return verdict
         if own:
-            return Verdict(Standing.NOT_CHECKED, own[0].detail or "it is not available here")
+            return Judgement(Standing.NOT_CHECKED, own[0].detail or "it is not available here")
         for cell, _ in pairs:
-            if m := self._troubles.get((env, cell, DEFAULT)):
+            if m := self._failures.get((env, cell, DEFAULT)):
                 where = format_size(cell.bytes)
-                return Verdict(Standing.NOT_CHECKED, f"the default {_fault(m, where)}")
+                return Judgement(Standing.NOT_CHECKED, f"the default {_fault(m, where)}")
         return verdict
 
-    def _weigh(self, evidence: Evidence, planned: Sequence[Pair], least: int) -> Verdict:
+    def _weigh(self, evidence: Evidence, planned: Sequence[Pair], least: int) -> Judgement:
         pairs = [pair for pair in planned if evidence.launches(pair) >= least]
         if not pairs:
             return _OUT_OF_BUDGET
         gain, is_whole = evidence.gain(pairs), len(pairs) == len(planned)
-        slower = [pair for pair in pairs if is_clearly_slower(self._surely(evidence, [pair]))]
+        slower = [
+            pair for pair in pairs if is_clearly_slower(self._corrected_gain(evidence, [pair]))
+        ]
         detail = "" if is_whole else f"only {len(pairs)} of {len(planned)} sizes were measured"
-        if is_clearly_slower(self._surely(evidence, pairs)) and gain.high < 1:
+        if is_clearly_slower(self._corrected_gain(evidence, pairs)) and gain.high < 1:
             standing = Standing.LOSES
         elif slower:
             worst = min(slower, key=evidence.log_gain)
@@ -124,18 +124,20 @@ class Judge:
             standing = Standing.NOT_SHOWN
             if gain.high < 1:
                 detail = "it may be slower, but not beyond doubt"
-        return Verdict(standing, detail, gain, tuple(sorted(c.bytes for c, _ in pairs)), is_whole)
+        return Judgement(
+            standing, detail, gain, tuple(sorted(c.bytes for c, _ in pairs)), is_whole
+        )
 
-    def _surely(self, evidence: Evidence, pairs: Sequence[Pair]) -> Gain:
-        """With an interval so wide that hundreds of them seldom hold one mistake."""
+    def _corrected_gain(self, evidence: Evidence, pairs: Sequence[Pair]) -> Gain:
+        """The gain, with its interval widened for the number of tests (Bonferroni)."""
         noise = evidence.noise(pairs[0][0].scale)
         return noise.gain([evidence.ratios[pair] for pair in pairs], self._strict)
 
-    def _variables(self, within: Mapping[Rule, Verdict]) -> Verdict:
+    def _variables(self, within: Mapping[Rule, Judgement]) -> Judgement:
         """The job as it would be deployed, less the bad rules, against the untouched default."""
-        for (env, cell, config), m in self._troubles.items():
-            if env and not config and (DEFAULT, cell, DEFAULT) not in self._troubles:
-                return Verdict(Standing.FAILED, _fault(m, str(cell)))
+        for (env, cell, config), m in self._failures.items():
+            if env and not config and (DEFAULT, cell, DEFAULT) not in self._failures:
+                return Judgement(Standing.FAILED, _fault(m, str(cell)))
         planned = [(cell, DEFAULT) for cell in self._others] + [
             (cell, config if verdict.gain and not verdict.standing.is_bad else DEFAULT)
             for rule, verdict in within.items()
@@ -145,19 +147,22 @@ class Judge:
         pairs = [pair for pair in planned if evidence.launches(pair) >= LEAST_PAIRS]
         if not pairs:
             return _OUT_OF_BUDGET
-        gain, cells = evidence.gain(pairs), [self._surely(evidence, [pair]) for pair in pairs]
+        gain, cells = (
+            evidence.gain(pairs),
+            [self._corrected_gain(evidence, [pair]) for pair in pairs],
+        )
         slower = sum(map(is_clearly_slower, cells))
         faster = sum(cell.is_worth_shipping(self._margin) for cell in cells)
         # A knob often acts on a few sizes only, which the mean over all cells hides.
         gains = evidence.is_confirmed(pairs, self._margin) or (faster and gain.speedup > 1)
         if gains:
             standing = Standing.HOLDS
-        elif slower or is_clearly_slower(self._surely(evidence, pairs)):
+        elif slower or is_clearly_slower(self._corrected_gain(evidence, pairs)):
             standing = Standing.LOSES
         else:
             standing = Standing.NOT_SHOWN
         detail = f"of {plural(len(pairs), 'cell')}, {faster} clearly faster and {slower} slower"
-        return Verdict(standing, detail, gain, is_whole=len(pairs) == len(planned))
+        return Judgement(standing, detail, gain, is_whole=len(pairs) == len(planned))
 
 
 def _fault(m: Measurement, where: str) -> str:

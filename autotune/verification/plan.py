@@ -8,14 +8,14 @@ from typing import Any
 
 import psutil
 
-from autotune.backends.base import Backend
+from autotune.backends.base import Backend, SimulatedBackend
 from autotune.backends.grid import MAX_LIVE_BYTES
 from autotune.backends.registry import backend_for
-from autotune.backends.replay import Replay
 from autotune.core.cell import Cell, Scale
 from autotune.core.conditions import DTYPE_BYTES, SPEC_CONDITIONS, group_counts
 from autotune.core.config import Config
 from autotune.core.errors import InputError, plural
+from autotune.core.library import OTHER, traits_of
 from autotune.core.measurement import Pair
 from autotune.core.spec import Spec
 from autotune.core.units import format_size
@@ -24,7 +24,8 @@ from autotune.launchers.cluster import Cluster
 from autotune.launchers.registry import launcher_for
 from autotune.profile.model import Profile, Rule
 from autotune.profile.targets import target_of
-from autotune.runs.folder import Record, RunFolder
+from autotune.runs.folder import RunFolder
+from autotune.runs.record import Record
 from autotune.verification.sizes import live_cells, recorded_cells, spread
 
 _INHERITED = ("share_gpu", "device", "margin")
@@ -36,7 +37,7 @@ _OTHER_SIZES, _OTHERS_PER_SERIES = "1KiB,256KiB,16MiB", 3
 
 
 @dataclass(kw_only=True)
-class Plan:
+class Checks:
     backend: Backend | None = None
     """None where nothing can be reached."""
     rules: dict[Rule, list[Pair]] = field(default_factory=dict)
@@ -46,6 +47,11 @@ class Plan:
     env_skipped: str = ""
     others: list[Cell] = field(default_factory=list)
     """Cells with no rule, which the variables touch too."""
+
+    def cells(self) -> list[Cell]:
+        return sorted(
+            {*self.others, *(cell for pairs in self.rules.values() for cell, _ in pairs)}
+        )
 
 
 def tuning_record(profile: Profile) -> Record | None:
@@ -59,7 +65,7 @@ def tuning_record(profile: Profile) -> Record | None:
 def tuned_settings(profile: Profile, cluster: Cluster) -> dict[str, Any]:
     """The keys of a spec that repeat the conditions under which a profile was tuned."""
     record, settings = tuning_record(profile), dict[str, Any]()
-    if profile.backend == "nccl" and "loopback" in profile.labels:
+    if traits_of(profile.backend).on_gpus and "loopback" in profile.labels:
         on_cpu = profile.fingerprint.get("library", "").startswith("gloo")
         posed = all(rule.nodes == rule.ranks for rule in profile.rules)
         settings["device"] = "cpu" if on_cpu else "gpu"
@@ -69,15 +75,19 @@ def tuned_settings(profile: Profile, cluster: Cluster) -> dict[str, Any]:
     return settings | {k: v for k, v in profile.conditions.items() if k in SPEC_CONDITIONS}
 
 
-def plan_replay(profile: Profile, spec: Spec, work: Path) -> Plan:
-    assert spec.replay
-    backend = Replay(spec, spec.replay)
+def plan_simulated(profile: Profile, backend: SimulatedBackend) -> Checks:
+    """Check each rule at the cells that the backend can answer for."""
     if (family := backend.system.backend) != profile.backend:
         raise InputError(
-            f"{profile.path} is for {profile.backend}, but {spec.replay} was recorded on "
+            f"{profile.path} is for {profile.backend}, but {backend.system.name} was recorded on "
             f"{family}. Give a landscape of the same library."
         )
-    plan = Plan(backend=backend, env_skipped="a landscape holds no launch variables")
+    plan = Checks(backend=backend)
+    if "replayed" in backend.system.labels:
+        plan.env_skipped = "a landscape holds no launch variables"
+    elif profile.env:
+        plan.env = Config(profile.env)
+        plan.others = [c for c in backend.cells() if not any(r.covers(c) for r in profile.rules)]
     recorded: dict[tuple[str, int, int], list[Cell]] = defaultdict(list)
     for cell in backend.cells():
         recorded[cell.series].append(cell)
@@ -99,7 +109,7 @@ def _meaning(config: Config) -> dict[str, str]:
     return {knob.lower(): str(value).lower() for knob, value in config.items() if value != 0}
 
 
-def plan_live(profile: Profile, spec: Spec, cluster: Cluster, work: Path) -> Plan:
+def plan_live(profile: Profile, spec: Spec, cluster: Cluster, work: Path) -> Checks:
     if cluster.launcher == "sbatch":  # The site's one cluster file serves in an allocation too.
         cluster = cluster.model_copy(update={"launcher": "slurm"})
     target, launcher = target_of(profile), launcher_for(cluster)
@@ -121,7 +131,7 @@ def plan_live(profile: Profile, spec: Spec, cluster: Cluster, work: Path) -> Pla
         if not obstacles[scale] and _obstacle(job, spec, launcher, work):
             obstacles[scale] = f"it was timed beside other groups, and {job} do not fit here"
     own = {n: n if n in site else target.displaced_by(n, profile.env, site) for n in profile.env}
-    plan = Plan(env=Config({k: v for k, v in profile.env.items() if not own[k]}))
+    plan = Checks(env=Config({k: v for k, v in profile.env.items() if not own[k]}))
     if pinned := dict.fromkeys(filter(None, own.values())):
         plan.env_skipped = f"the site sets {', '.join(pinned)} itself, and that wins"
     for rule in profile.rules:
@@ -168,14 +178,14 @@ def _obstacle(scale: Scale, spec: Spec, launcher: Launcher, work: Path) -> str |
     try:
         cells = backend_for(_at(spec, [scale]), launcher.cluster, work).cells()
     except InputError as error:
-        return str(error).split(". ")[0]
+        return error.cause.rstrip(".")
     return None if scale in {cell.scale for cell in cells} else f"{scale} cannot be laid out here"
 
 
 def _most_bytes(rule: Rule, spec: Spec, launcher: Launcher) -> int:
     """Sizes that were measured once are taken to fit, unless this machine shows otherwise."""
     most = min(max([_UNTRIED_BYTES, *rule.measured_bytes]), MAX_LIVE_BYTES)
-    if launcher.hosts() or (spec.backend == "nccl" and spec.device == "gpu"):
+    if launcher.hosts() or (traits_of(spec.backend or OTHER).on_gpus and spec.device == "gpu"):
         return most
     return min(most, psutil.virtual_memory().available // (_BUFFERS * rule.ranks))
 

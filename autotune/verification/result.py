@@ -1,21 +1,29 @@
 """The outcome of measuring a profile again, and the profile that it leaves standing."""
 
+import json
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from pydantic import ConfigDict, TypeAdapter
+
+from autotune.core.config import Config
+from autotune.core.errors import InputError
 from autotune.core.system import System
 from autotune.profile.model import Cost, Profile, Rule
-from autotune.verification.judge import Standing, Verdict
+from autotune.runs.folder import RunFolder
+from autotune.verification.judge import Judgement, Standing
+
+_RULES = TypeAdapter(tuple[Rule, ...], config=ConfigDict(arbitrary_types_allowed=True))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Verification:
     profile: Profile
-    rules: Mapping[Rule, Verdict]
-    env: Verdict | None
+    rules: Mapping[Rule, Judgement]
+    env: Judgement | None
     """None where the profile sets no variables."""
     system: System | None = None
     """None where nothing was launched."""
@@ -43,7 +51,7 @@ class Verification:
         return {key: (then[key], now[key]) for key in now if then.get(key, now[key]) != now[key]}
 
     def pruned(self) -> Profile:
-        """Without what loses or fails, and with no evidence that today's system has not earned."""
+        """The profile less what loses or fails, and less evidence that may not hold today."""
         old, system = self.profile, self.system
         assert system is not None and self.cost is not None
         keeps_env = not (self.env and self.env.standing.is_bad)
@@ -95,13 +103,13 @@ class Verification:
         }
 
 
-def _is_settled(verdict: Verdict) -> bool:
+def _is_settled(verdict: Judgement) -> bool:
     if verdict.standing is Standing.HOLDS:
         return verdict.is_whole
     return verdict.standing is not Standing.NOT_CHECKED
 
 
-def _renewed(rule: Rule, verdict: Verdict, is_same: bool) -> Rule:
+def _renewed(rule: Rule, verdict: Judgement, is_same: bool) -> Rule:
     if verdict.standing is Standing.HOLDS and verdict.is_whole:
         return replace(
             rule, gain=verdict.gain, measured_bytes=verdict.measured_bytes, predicted=None
@@ -111,10 +119,40 @@ def _renewed(rule: Rule, verdict: Verdict, is_same: bool) -> Rule:
     return replace(rule, gain=None, measured_bytes=())
 
 
-def _document(verdict: Verdict) -> dict[str, Any]:
+def _document(verdict: Judgement) -> dict[str, Any]:
     return {
         "verdict": verdict.standing.name.lower(),
         "gain": verdict.gain and asdict(verdict.gain),
         "measured_bytes": list(verdict.measured_bytes),
         "detail": verdict.detail,
     }
+
+
+class StoredVerification(NamedTuple):
+    profile: Profile
+    """The rules that were checked, each with the gain that it showed there."""
+    passed: bool
+    counts: Counter[Standing]
+
+
+def read_verification(folder: RunFolder, empty: Profile) -> StoredVerification | None:
+    """Read back what `Verification.document` wrote, if the run got that far."""
+    path = folder.verification_path
+    if not path.exists():
+        return None
+    try:
+        document = json.loads(path.read_bytes())
+        env, entries = document["env"], document["rules"]
+        rules = _RULES.validate_python([e | {"config": Config(e["config"])} for e in entries])
+        verdicts = (entry["verdict"] for entry in (*entries, env) if entry)
+        return StoredVerification(
+            replace(empty, rules=rules, env=dict(env["variables"]) if env else {}),
+            bool(document["passed"]),
+            Counter(Standing[verdict.upper()] for verdict in verdicts),
+        )
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise InputError(f"{path} is damaged. Restore it from a copy.") from None
+
+
+def counts_in_words(counts: Counter[Standing]) -> str:
+    return "; ".join(f"{standing}: {n}" for standing, n in counts.most_common()).capitalize()

@@ -30,7 +30,7 @@ def test_table_rows_do_not_end_in_spaces():
 
 def test_a_bench_folder_says_why_it_has_no_profile(tmp_path):
     assert invoke("bench", *SMALL, "--out", tmp_path).returncode == 0
-    assert_refused(invoke("show", tmp_path), "a bench writes none")
+    assert_refused(invoke("show", tmp_path), "A bench, verify or phases run has none")
 
 
 def test_a_lone_profile_has_no_landscape():

@@ -2,6 +2,7 @@ import math
 import random
 
 from autotune.core.cell import Cell
+from autotune.core.comparison import Comparisons
 from autotune.core.config import DEFAULT, Config
 from autotune.core.measurement import Measurement
 from autotune.evidence.confirmation import Evidence, confirmed_rules
@@ -22,7 +23,10 @@ def confirmed(ratios_by_size):
         for config, factor in ((DEFAULT, 1), (RING, ratio))
     ]
     rules = confirmed_rules(
-        Evidence.of(measurements), dict.fromkeys(cells, RING), SizeGrid(cells), 0.03
+        Evidence(Comparisons().add(measurements)),
+        dict.fromkeys(cells, RING),
+        SizeGrid(cells),
+        0.03,
     )
     return [[round(math.log(size, 4)) for size in rule.measured_bytes] for rule in rules]
 

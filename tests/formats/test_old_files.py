@@ -12,15 +12,18 @@ import pytest
 
 from autotune.algorithms.phases import PHASES
 from autotune.algorithms.traffic import TRAFFIC
+from autotune.core.config import Config
+from autotune.core.measurement_set import Measurements
+from autotune.evidence.decision import derive_profile
 from autotune.profile import document
-from autotune.runs import folder as run_folder
-from autotune.runs import journal
+from autotune.runs import journal, record
 from autotune.runs.folder import RunFolder
 from tests.support.cli import assert_refused, invoke
 
 SAMPLES = Path(__file__).parent
 RUNS = sorted(path.parent for path in SAMPLES.glob("v*/*/run.json"))
-NOT_COPIED = ("started-by.json", "verification.json")
+# The next test is for the record, which is migrated.
+NOT_COPIED = ("run.json", "started-by.json", "verification.json")
 WHOLE_RUNS = [run for run in RUNS if run.name in ("tuned", "imported")]
 
 
@@ -38,7 +41,7 @@ def lines(path):
 
 
 def test_every_format_version_has_a_sample():
-    newest = max(document.FORMAT, run_folder.FORMAT)
+    newest = max(document.FORMAT, record.FORMAT)
     assert {run.parent.name for run in RUNS} == {f"v{n}" for n in range(1, newest + 1)}
 
 
@@ -46,7 +49,7 @@ def test_every_format_version_has_a_sample():
 def test_nothing_is_lost_in_reading(run, tmp_path):
     old, new = RunFolder(run), RunFolder(tmp_path)
     new.write_record(old.read_record())
-    journal.append(new.journal_path, old.read_measurements(with_raw=True))
+    journal.append(new.journal_path, journal.read(old.journal_path, with_raw=True))
     if old.profile_path.exists():
         document.save_profile(document.load_profile(run), new.profile_path)
     for attachment in (PHASES, TRAFFIC):
@@ -57,6 +60,53 @@ def test_nothing_is_lost_in_reading(run, tmp_path):
         assert contains(
             json.loads((tmp_path / path.name).read_text()), json.loads(path.read_text())
         )
+
+
+@pytest.mark.parametrize("run", RUNS, ids=lambda run: f"{run.parent.name}-{run.name}")
+def test_a_record_keeps_every_value(run, tmp_path):
+    RunFolder(tmp_path).write_record(RunFolder(run).read_record())
+    old, new = (json.loads((path / "run.json").read_text()) for path in (run, tmp_path))
+
+    assert contains(new, old) if old["format"] == record.FORMAT else as_format_1(new, old) == old
+
+
+def as_format_1(new, old):
+    """The way back from the migration, for the keys that the old record has."""
+    knobs, search, confirmation = new["tune"].values()
+    cells = new["cells"] + new["edge_cells"]
+    with_rules = {"with rules": n} if (n := confirmation["paired_launches"]) else {}
+    checkpoint = knobs | {
+        "budget_s": new["budget_s"],
+        "rounds": new["bench"]["rounds"],
+        "launches_paired": knobs["screening_launches"] | with_rules,
+        "env_refused": knobs["was_refused"],
+        "per_call_s": search["available_s"],
+        "search": {key: search[key] for key in old["checkpoint"].get("search", ())},
+        "searched": search["status"] != "pending",
+        "choices": [[cells.index(c), str(Config(k)), gain] for c, k, gain in search["choices"]],
+    }
+    back = new | {
+        "format": 1,
+        "kind": {"verify": "tune", "phases": "bench"}.get(new["kind"], new["kind"]),
+        "spec": new["spec"] | ({"command": "verify"} if new["kind"] == "verify" else {}),
+        "notes": [note["text"] for note in new["notes"]],
+        "checkpoint": {key: checkpoint[key] for key in old["checkpoint"]},
+        "is_thin": search["status"] == "out of time",
+        "unconfirmed": old["unconfirmed"] if confirmation["status"] == "out of time" else 0,
+        "sources": [{k: v for k, v in each.items() if k != "config"} for each in new["sources"]],
+    }
+    return {key: back[key] for key in old}
+
+
+@pytest.mark.parametrize(
+    "run",
+    [run for run in RUNS if (run / "profile.json").exists() and run.name != "phases"],
+    ids=lambda run: f"{run.parent.name}-{run.name}",
+)
+def test_its_profile_can_be_derived_again(run):
+    folder = RunFolder(run)
+    derived = derive_profile(folder.read_record(), Measurements(folder.read_measurements()))
+    assert document.to_json(derived) == document.to_json(document.load_profile(run))
 
 
 @pytest.mark.parametrize("run", WHOLE_RUNS, ids=lambda run: f"{run.parent.name}-{run.name}")
@@ -76,9 +126,9 @@ def test_a_newer_format_asks_for_an_upgrade(tmp_path, name, command):
 @pytest.mark.parametrize("command", ["diff", "report", "diagnose"])
 def test_an_unknown_label_in_a_record_is_named(tmp_path, command):
     run = RunFolder(shutil.copytree(SAMPLES / "v1/tuned", tmp_path / "run"))
-    record = json.loads(run.record_path.read_text())
-    record["system"]["labels"] = ["lookback"]
-    run.record_path.write_text(json.dumps(record))
+    stored = json.loads(run.record_path.read_text())
+    stored["system"]["labels"] = ["lookback"]
+    run.record_path.write_text(json.dumps(stored))
 
     paths = [run.path] * (2 if command == "diff" else 1)
     assert_refused(invoke(command, *paths), "run.json", 'Did you mean "loopback"')

@@ -135,5 +135,14 @@ def test_a_tune_with_launch_knobs_resumes_to_its_knob_and_rule(run, budget):
 
 @pytest.mark.parametrize("name", ["knobs-skipped"])
 def test_a_tune_that_had_no_time_for_launch_knobs_takes_more_budget(run):
-    tune(run, formula(knob_alone), budget="20m")
+    assert tune(run, formula(knob_alone), budget="20m").env == {"RAILS": "4"}
     assert_continued(run)
+
+
+def test_a_run_of_format_2_that_was_stopped_in_extra_time_resumes(tmp_path):
+    """It ran `knob_and_rule` for 25s, and was then stopped in the search of a run of 2m."""
+    run = shutil.copytree(SAMPLES.with_name("v2") / "knobs-stopped-in-extra-time", tmp_path / "r")
+
+    assert state(run) == "stopped"
+    assert tune(run, formula(knob_and_rule), budget="2m").env == {"RAILS": "4"}
+    assert algorithms(run, (1024, 262144), nodes=2) == ["fast", None]

@@ -7,8 +7,8 @@ from autotune.health.bench import ROUNDS, run_bench
 from autotune.health.diagnosis.tails import tails
 from autotune.launchers.cluster import Cluster
 from autotune.runs.folder import RunFolder
-from autotune.runs.session import Stop
 from tests.support.cli import assert_refused, invoke
+from tests.support.formula import stop_when
 from tests.support.landscapes import SIZES, write_landscape
 from tests.support.mpi import open_mpi
 
@@ -39,12 +39,10 @@ def test_a_small_budget_is_kept_and_its_gaps_are_named(tmp_path, landscape):
 
 
 def test_a_stopped_run_continues(tmp_path, landscape):
-    folder, spec, stop = RunFolder(tmp_path / "run"), Spec(replay=landscape), Stop()
+    folder, spec = RunFolder(tmp_path / "run"), Spec(replay=landscape)
+    after_two_rounds = stop_when(lambda progress: progress.measurements > 2 * len(SIZES))
 
-    def stop_after_two_rounds(progress):
-        stop.reason = "stopped" if progress.measurements > 2 * len(SIZES) else None
-
-    run_bench(spec, Cluster(), folder.path, stop=stop, on_progress=stop_after_two_rounds)
+    run_bench(spec, Cluster(), folder.path, after_two_rounds)
     assert not folder.read_record().finished
     run_bench(spec, Cluster(), folder.path)
     assert folder.read_record().finished

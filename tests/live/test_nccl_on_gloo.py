@@ -22,7 +22,8 @@ from autotune.launchers.cluster import Cluster
 from autotune.launchers.registry import launcher_for
 from autotune.libraries.nccl.shared_gpu import private_mps
 from autotune.profile.document import load_profile
-from autotune.runs.folder import Record, RunFolder
+from autotune.runs.folder import RunFolder
+from autotune.runs.record import Record
 from tests.support.cli import assert_refused, autotune, invoke
 from tests.support.gloo import LOOPBACK, PRETEND
 

@@ -55,7 +55,7 @@ def test_srun_is_given_every_variable_where_it_would_drop_them(profile, site):
     assert wrapped.command[1] == f"--export={','.join(wrapped.env)}"
 
 
-def test_every_node_of_a_torchrun_job_reaches_the_same_settings(profile, site, monkeypatch):
+def test_every_node_of_a_torchrun_tuning_reaches_the_same_settings(profile, site, monkeypatch):
     found = []
     for node, gpu in enumerate(["NVIDIA H100", "NVIDIA A100", None]):
         monkeypatch.setattr(nccl_installed, "gpu_model", lambda gpu=gpu: gpu)

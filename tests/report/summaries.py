@@ -13,7 +13,8 @@ from autotune.health.findings import Finding
 from autotune.profile.model import Cost, PredictedGain, Profile, Rule
 from autotune.report.view.summary import CellResult, Outcome, Summary
 from autotune.runs import journal
-from autotune.runs.folder import Record, RunFolder, Source
+from autotune.runs.folder import RunFolder
+from autotune.runs.record import Record, RunKind, Source
 
 RING = Config({"algorithm": "ring"})
 CONFIGS = [
@@ -97,7 +98,7 @@ def logged(size, time_us, config=None, *, ranks=2, **rest):
     return Measurement(cell=cell, config=config or Config(), time_us=time_us, **rest)
 
 
-def run_folder(path, measurements, kind="import", **rest):
+def run_folder(path, measurements, kind=RunKind.IMPORT, **rest):
     labels = ("imported",) if kind == "import" else ()
     system = System(name="demo", backend="nccl", fingerprint={"library": "nccl"}, labels=labels)
     cells = sorted({m.cell for m in measurements})

@@ -9,6 +9,7 @@ from autotune.report.curves import DEFAULT, TUNED, lines
 from autotune.report.figures import figures
 from autotune.report.plot import linear_axis, size_axis, time_axis
 from autotune.report.view.summary import Outcome
+from autotune.runs.record import RunKind
 from tests.report import summaries
 
 
@@ -32,7 +33,7 @@ def test_pictures_mark_what_was_not_measured_and_confirmed():
     run = summaries.summary(summaries.faster(64), summaries.predicted(128), labels=("replayed",))
     for expected in ("0.50r", "0.80p", "predicted, never measured", CAVEATS["replayed"]):
         assert expected in texts(run)["heatmaps"]
-    sweep = texts(summaries.summary(summaries.unconfirmed(64), kind="import"))
+    sweep = texts(summaries.summary(summaries.unconfirmed(64), kind=RunKind.IMPORT))
     assert all("unconfirmed" in text for text in sweep.values())
 
 

@@ -15,7 +15,7 @@ from autotune.report.view.knob_effects import Effect, KnobEffects, KnobRow
 from autotune.report.view.summarise import summarise
 from autotune.report.view.summary import Outcome
 from autotune.report.view.timeline import Moment
-from autotune.runs.folder import Source
+from autotune.runs.record import Source
 from tests.report import summaries
 from tests.report.summaries import HOSTILE, RING, logged, run_folder
 

@@ -3,6 +3,7 @@ import pytest
 from autotune.core.cell import Cell
 from autotune.core.config import DEFAULT, Config
 from autotune.core.measurement import Measurement, Phase
+from autotune.core.measurement_set import Measurements
 from autotune.report.view.timeline import timeline
 
 A, B = (Cell(collective="allreduce", nodes=1, ranks=2, bytes=size) for size in (64, 4096))
@@ -24,12 +25,12 @@ def test_rules_build_on_the_environment_and_confirmation_is_left_out():
         *trial(4, B, {DEFAULT: 90, RING: 10}, env=RAILS),
         *trial(5, A, {DEFAULT: 90, RING: 1}, env=RAILS, phase=Phase.CONFIRM),
     ]
-    found = dict(timeline(measurements, RAILS, {A, B}))
+    found = dict(timeline(Measurements(measurements), RAILS, {A, B}))
     assert found == pytest.approx({0: 1, 2: 2, 3: 2, 4: 6})
 
 
 def test_a_long_search_is_thinned_and_keeps_its_end():
     measurements = [m for n in range(1, 1001) for m in trial(n, A, {DEFAULT: 2, RING: 1})]
-    found = timeline(measurements, DEFAULT, {A})
+    found = timeline(Measurements(measurements), DEFAULT, {A})
     assert len(found) <= 121
     assert found[-1] == pytest.approx((1000, 2))

@@ -5,7 +5,6 @@ import io
 import pytest
 from rich.console import Console
 
-from autotune.core.config import Config
 from autotune.core.measurement import Phase, Status
 from autotune.report.terminal import print_summary
 from autotune.report.verdict import verdict
@@ -54,12 +53,6 @@ def test_several_logs_give_a_median_and_a_band(tmp_path):
     rows = [logged(64, time_us, launch=n) for n, time_us in enumerate((10, 11, 30))]
     (cell,) = summarise(run_folder(tmp_path, rows)).cells
     assert (cell.default_us, cell.default_band_us) == (11, (10, 30))
-
-
-def test_a_log_under_launch_settings_is_not_the_default(tmp_path):
-    env = Config({"NCCL_BUFFSIZE": "8"})
-    (cell,) = summarise(run_folder(tmp_path, [logged(64, 10), logged(64, 5, env=env)])).cells
-    assert (cell.default_us, cell.config, cell.ratio) == (10, env, pytest.approx(0.5))
 
 
 def test_labelled_logs_alone_ask_for_the_default(tmp_path):

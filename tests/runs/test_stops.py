@@ -10,7 +10,8 @@ from autotune.health.bench import run_bench
 from autotune.launchers.cluster import Cluster
 from autotune.profile.model import Profile, Rule
 from autotune.runs.folder import RunFolder
-from autotune.tuning.job import run_job
+from autotune.runs.session import Control
+from autotune.tuning.job import run_tuning
 from autotune.verification.job import verify
 from autotune.verification.judge import Standing
 from tests.support.formula import Formula, tune
@@ -19,14 +20,15 @@ from tests.support.landscapes import write_landscape
 SIZES = (1024, 4096)
 
 
-class StopAtLook:
+class StopAtLook(Control):
     """A stop that comes just before its `number`th reading. It notes where each was made."""
 
     def __init__(self, number=None):
+        self.on_progress = lambda progress: None
         self._number, self.places = number, []
 
     @property
-    def reason(self):
+    def stop_reason(self):
         stack = traceback.walk_stack(None)
         self.places.append(tuple((frame.f_code, line) for frame, line in stack))
         return None if self._number is None or len(self.places) < self._number else "SIGUSR1"
@@ -56,7 +58,7 @@ def replayed(tmp_path):
 
 def test_a_replayed_search_resumes_to_its_rule(tmp_path, replayed):
     def run(out, stop=None):
-        return run_job(replayed, Cluster(), out, stop=stop)
+        return run_tuning(replayed, Cluster(), out, stop)
 
     for folder, _ in stopped_everywhere(tmp_path, run):
         profile = run(folder.path)
@@ -82,7 +84,7 @@ def test_a_search_with_launch_knobs_resumes_to_its_knob_and_rule(tmp_path, unloc
 
 def test_a_health_check_resumes_to_its_end(tmp_path, replayed):
     def run(out, stop=None):
-        run_bench(replayed, Cluster(), out, stop=stop)
+        run_bench(replayed, Cluster(), out, stop)
 
     for folder, _ in stopped_everywhere(tmp_path, run):
         run(folder.path)
@@ -97,7 +99,7 @@ def test_a_verification_fails_no_good_rule(tmp_path, replayed):
 
     def run(out, stop):
         profile = Profile(backend="openmpi", rules=(rule,))
-        return verify(profile, replayed, Cluster(), out, stop=stop)
+        return verify(profile, replayed, Cluster(), out, stop)
 
     for _, result in stopped_everywhere(tmp_path, run):
         assert result.rules[rule].standing in (Standing.HOLDS, Standing.NOT_CHECKED)

@@ -6,7 +6,7 @@ from autotune.core.cell import Cell
 from autotune.core.config import DEFAULT, Config
 from autotune.core.measurement import Measurement, Status
 from autotune.core.spec import STRATEGY_NAMES
-from autotune.runs.costs import Costs
+from autotune.runs.costs import CostEstimator
 from autotune.search.registry import STRATEGIES
 from autotune.search.state import SearchState
 
@@ -21,7 +21,9 @@ def strategy(request):
 
 @pytest.fixture
 def state():
-    return SearchState({cell: [FAST, SLOW, BROKEN] for cell in CELLS}, Costs(lambda *_: 1.0))
+    return SearchState(
+        {cell: [FAST, SLOW, BROKEN] for cell in CELLS}, CostEstimator(lambda *_: 1.0)
+    )
 
 
 def test_the_spec_offers_every_strategy():

@@ -11,7 +11,9 @@ from autotune.core.space import LaunchKnob
 from autotune.core.spec import Spec
 from autotune.core.system import System
 from autotune.launchers.cluster import Cluster
-from autotune.tuning.job import run_job
+from autotune.runs.folder import RunFolder
+from autotune.runs.session import Control
+from autotune.tuning.job import run_tuning
 
 LAUNCH_S = 2.0
 
@@ -68,6 +70,21 @@ class Formula(SimulatedBackend):
         return result
 
 
-def tune(out, backend, stop=None, on_progress=lambda progress: None, **settings):
+def tune(out, backend, control=None, **settings):
     spec = Spec(**{"budget": "5m", **settings})
-    return run_job(spec, Cluster(), out, stop=stop, on_progress=on_progress, backend=backend)
+    return run_tuning(spec, Cluster(), out, control, backend=backend)
+
+
+def stop_when(condition):
+    """A control that asks for a stop once some progress meets the condition."""
+
+    def watch(progress):
+        if condition(progress):
+            control.stop_reason = "SIGINT"
+
+    control = Control(on_progress=watch)
+    return control
+
+
+def notes(out):
+    return " ".join(note.text for note in RunFolder(out).read_record().notes)

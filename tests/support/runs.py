@@ -9,7 +9,7 @@ from autotune.core.config import DEFAULT
 from autotune.core.measurement import Measurement, Phase
 from autotune.core.system import System
 from autotune.health.diagnosis import diagnose
-from autotune.runs.folder import Record, Source
+from autotune.runs.record import Record, Source
 
 SIZES = tuple(2**power for power in range(3, 31))
 

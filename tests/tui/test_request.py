@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from autotune.core.spec import Spec, build_spec
-from autotune.tui.request import Request, edited, spec_text
+from autotune.tui.request import TuneRequest, edited, spec_text
 
 
 @given(milliseconds=st.integers(1, 10**9), ranks=st.lists(st.integers(2, 4096), max_size=3))
@@ -27,7 +27,9 @@ def test_paths_name_the_same_file_wherever_the_spec_is_saved(tmp_path, monkeypat
 
 def test_a_spec_in_the_run_folder_is_reused_but_never_replaced(tmp_path):
     def kept(budget):
-        return Path(Request(spec=Spec(budget=budget), cluster=None, out=tmp_path).arguments()[-1])
+        return Path(
+            TuneRequest(spec=Spec(budget=budget), cluster=None, out=tmp_path).arguments()[-1]
+        )
 
     assert [kept(b).name for b in ("1m", "2m", "1m")] == ["spec.yaml", "spec-2.yaml", "spec.yaml"]
     assert "budget: 1m" in (tmp_path / "spec.yaml").read_text()

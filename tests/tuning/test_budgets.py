@@ -3,11 +3,12 @@
 import pytest
 
 import autotune
-from autotune.core.cell import Scale
+from autotune.core.cell import Cell
+from autotune.runs.budget import Budget
 from autotune.runs.folder import RunFolder
-from autotune.tuning.schedule import scales_that_fit
+from autotune.runs.state import StageStatus
 from tests.support.cli import assert_refused, invoke
-from tests.support.formula import Formula, tune
+from tests.support.formula import Formula, notes, tune
 from tests.support.landscapes import write_landscape
 
 
@@ -21,7 +22,7 @@ def test_a_time_limit_still_leaves_a_confirmed_profile_and_the_rest_can_follow(t
     first = tune(tmp_path, limited)
 
     assert first.rules and first.cost.measured_s <= 15
-    assert "time limit" in RunFolder(tmp_path).read_record().notes[0]
+    assert "time limit" in notes(tmp_path)
     second = tune(tmp_path, Formula(halving, algorithms=["fast"]))
     assert second.rules[0].gain.launches > first.rules[0].gain.launches
     assert not RunFolder(tmp_path).read_record().notes
@@ -41,13 +42,14 @@ def test_a_larger_budget_adds_to_a_finished_run_and_keeps_its_rules(tmp_path):
 
 def test_a_budget_for_one_launch_measures_but_claims_nothing(tmp_path):
     assert not tune(tmp_path, Formula(halving, algorithms=["fast"]), budget="3s").rules
-    assert RunFolder(tmp_path).read_record().unconfirmed > 0
+    assert RunFolder(tmp_path).read_record().tune.confirmation.status is StageStatus.OUT_OF_TIME
 
 
 @pytest.mark.parametrize(("seconds", "kept"), [(400, {1, 2, 4}), (210, {2, 4}), (5, {4})])
 def test_the_smallest_scales_are_dropped_first(seconds, kept):
-    launch_s = {Scale(nodes=nodes, ranks=8 * nodes): 30 for nodes in (1, 2, 4)}
-    assert {scale.nodes for scale in scales_that_fit(launch_s, seconds)} == kept
+    cells = [Cell(collective="reduce", nodes=n, ranks=8 * n, bytes=8) for n in (1, 2, 4)]
+    budget = Budget(total_s=seconds, costs=None, launch_s=lambda scale: 30)
+    assert {1, 2, 4} - {scale.nodes for scale in budget.dropped_scales(cells)} == kept
 
 
 def test_keep_none_leaves_the_profile_and_says_why_there_is_no_more(tmp_path):

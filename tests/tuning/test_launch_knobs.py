@@ -1,13 +1,15 @@
+import re
+
 import optuna
 import pytest
 from optuna.storages.journal import JournalFileBackend
 
 from autotune.core.measurement import Phase
+from autotune.report.verdict import verdict
 from autotune.report.view.summarise import summarise
 from autotune.report.view.summary import Outcome
 from autotune.runs.folder import RunFolder
-from autotune.runs.session import Stop
-from tests.support.formula import Formula, tune
+from tests.support.formula import Formula, notes, stop_when, tune
 
 RAILS = {"name": "RAILS", "values": ["1", "4"]}
 IDLE = {"name": "IDLE", "values": ["a", "b"]}
@@ -20,10 +22,6 @@ def rails(cell, algorithm, env):
     return by_rails * (
         0.5 if algorithm == "fast" and cell.bytes <= 1024 else 1.3 if algorithm else 1
     )
-
-
-def notes(out):
-    return " ".join(RunFolder(out).read_record().notes)
 
 
 def test_the_knob_that_matters_is_found_and_rules_are_confirmed_under_it(tmp_path):
@@ -111,17 +109,78 @@ def test_a_short_budget_goes_to_per_call_knobs_and_says_so(tmp_path):
     assert "no time for launch knobs" in notes(tmp_path)
 
 
+def headline(out):
+    return verdict(summarise(RunFolder(out))).headline
+
+
+def test_the_budget_that_a_short_run_advises_finds_the_knob(tmp_path):
+    def backend():
+        return Formula(rails, algorithms=["slow"], knobs=[RAILS])
+
+    assert tune(tmp_path, backend(), budget="25s").env == {}
+    assert headline(tmp_path) == "No gain is confirmed yet"
+    advised = re.search(r"which need (.*) or more", notes(tmp_path))[1]
+
+    assert tune(tmp_path, backend(), budget=advised).env == {"RAILS": "4"}
+    assert notes(tmp_path) == ""
+
+
+def test_knobs_that_a_survey_did_not_reach_are_named_and_tried_with_more_budget(tmp_path):
+    def backend():
+        idle = [{"name": f"IDLE{number}", "values": ["a"]} for number in range(12)]
+        return Formula(rails, algorithms=["slow"], knobs=[*idle, RAILS], launch_sigma=0.002)
+
+    assert tune(tmp_path, backend(), budget="70s").env == {}
+    assert re.search(r"no time to try [\w, ]*RAILS\.", notes(tmp_path))
+    assert not re.search(r"tried [\w, ]*RAILS", notes(tmp_path))
+    assert headline(tmp_path) == "No gain is confirmed yet"
+
+    assert tune(tmp_path, backend(), budget="20m").env == {"RAILS": "4"}
+
+
+def test_a_knob_that_there_was_no_time_to_confirm_is_confirmed_with_more_budget(tmp_path):
+    class Slowing(Formula):
+        def launch(self, batch):
+            self.elapsed_s += 60 if batch.thorough else 0
+            return super().launch(batch)
+
+    assert tune(tmp_path, Slowing(rails, knobs=[RAILS]), budget="2m").env == {}
+    assert "no time to confirm" in notes(tmp_path)
+    assert tune(tmp_path, Formula(rails, knobs=[RAILS]), budget="20m").env == {"RAILS": "4"}
+    assert "no time" not in notes(tmp_path)
+
+
+def test_knobs_that_were_decided_are_not_searched_again(tmp_path):
+    def surveyed(budget):
+        tune(
+            tmp_path,
+            Formula(lambda *_: 1, algorithms=["a"], knobs=[IDLE], launch_sigma=0),
+            budget=budget,
+        )
+        return sum(m.phase is Phase.SURVEY for m in RunFolder(tmp_path).read_measurements())
+
+    assert 0 < surveyed("5m") == surveyed("20m")
+    assert headline(tmp_path) == "The default is already best"
+
+
+def test_a_stop_while_skipped_knobs_are_searched_keeps_the_earlier_rules(tmp_path):
+    def backend():
+        return Formula(rails, algorithms=["fast"], knobs=[RAILS])
+
+    first = tune(tmp_path, backend(), budget="25s")
+    in_search = stop_when(lambda progress: progress.phase == "search")
+    stopped = tune(tmp_path, backend(), in_search, budget="20m")
+
+    assert first.rules
+    assert (stopped.env, stopped.rules) == ({}, first.rules)
+
+
 @pytest.mark.parametrize("stop_at_s", [5, 40, 110, 135, 160, 185])
 def test_a_run_stopped_in_any_stage_resumes_to_the_same_result(tmp_path, stop_at_s):
-    stop = Stop()
-
-    def watch(progress):
-        stop.reason = "SIGUSR1" if progress.spent_s >= stop_at_s else None
-
     def backend():
         return Formula(rails, algorithms=["fast", "slow"], knobs=[IDLE, RAILS])
 
-    partial = tune(tmp_path, backend(), stop=stop, on_progress=watch)
+    partial = tune(tmp_path, backend(), stop_when(lambda now: now.spent_s >= stop_at_s))
     assert partial.env in ({}, {"RAILS": "4"})
     profile = tune(tmp_path, backend())
 

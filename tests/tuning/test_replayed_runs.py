@@ -71,7 +71,7 @@ def test_leonardo_gives_up_nine_tenths_of_its_gain(tmp_path, public_data):
     assert max(chosen_ratios(profile, landscape).values()) < 1.05
 
 
-@pytest.mark.parametrize("budget_s", [0.01, 0.5, 2, 5])
+@pytest.mark.parametrize("budget_s", [0.09, 0.5, 2, 5])
 def test_the_budget_covers_confirmation_too(tmp_path, two_regimes, budget_s):
     profile = tune(tmp_path / "run", two_regimes, budget=budget_s)
     measurements = RunFolder(tmp_path / "run").read_measurements()

@@ -5,9 +5,9 @@ from unittest import mock
 from autotune.backends.base import BrokenLaunchError
 from autotune.core.measurement import Phase, Status
 from autotune.runs.folder import RunFolder
-from autotune.runs.session import Stop
+from autotune.runs.session import Control
 from autotune.tuning.search import Search
-from tests.support.formula import Formula, tune
+from tests.support.formula import Formula, notes, stop_when, tune
 
 RAILS = {"name": "RAILS", "values": ["4"]}
 LARGEST = 4**11
@@ -15,16 +15,6 @@ LARGEST = 4**11
 
 def gains(cell, algorithm, env):
     return (0.5 if env.get("RAILS") else 1) * (0.6 if algorithm == "fast" else 1)
-
-
-def stop_when(condition):
-    stop = Stop()
-
-    def watch(progress):
-        if condition(progress):
-            stop.reason = "SIGINT"
-
-    return {"stop": stop, "on_progress": watch}
 
 
 def test_a_rule_that_hung_once_in_confirmation_does_not_ship(tmp_path):
@@ -79,7 +69,7 @@ def test_a_knob_under_which_a_cell_never_finishes_does_not_ship(tmp_path):
             )
 
     assert tune(tmp_path, Stalls(gains, knobs=[RAILS])).env == {}
-    assert "no time to confirm it in 1 cell" in " ".join(RunFolder(tmp_path).read_record().notes)
+    assert "no time to confirm it in 1 cell" in notes(tmp_path)
 
 
 def test_a_knob_that_gave_wrong_data_does_not_ship_beside_another(tmp_path):
@@ -98,8 +88,8 @@ def test_a_knob_that_gave_wrong_data_does_not_ship_beside_another(tmp_path):
 
 
 def test_a_resumed_survey_can_be_stopped_before_it_begins(tmp_path):
-    tune(tmp_path, Formula(gains, knobs=[RAILS]), **stop_when(lambda p: p.spent_s > 3))
-    stopped = tune(tmp_path, Formula(gains, knobs=[RAILS]), stop=Stop("SIGINT"))
+    tune(tmp_path, Formula(gains, knobs=[RAILS]), stop_when(lambda p: p.spent_s > 3))
+    stopped = tune(tmp_path, Formula(gains, knobs=[RAILS]), Control(stop_reason="SIGINT"))
 
     assert stopped.env == {}
     assert tune(tmp_path, Formula(gains, knobs=[RAILS])).env == {"RAILS": "4"}
@@ -115,7 +105,7 @@ def test_a_finished_run_that_is_stopped_in_extra_time_keeps_its_rules(tmp_path):
     first = tune(tmp_path, backend(1024))
     # The rule grows by sizes that have not yet run against the untouched default.
     in_pairs = stop_when(lambda progress: progress.phase == "paired")
-    stopped = tune(tmp_path, backend(LARGEST), budget="20m", **in_pairs)
+    stopped = tune(tmp_path, backend(LARGEST), in_pairs, budget="20m")
 
     assert first.rules
     assert not RunFolder(tmp_path).read_record().finished

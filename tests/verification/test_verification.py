@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import replace
-from unittest import mock
 
 import pytest
 from hypothesis import given
@@ -19,7 +18,7 @@ from autotune.profile.document import load_profile, save_profile
 from autotune.profile.model import PredictedGain, Profile, Rule
 from autotune.verification.job import verify
 from autotune.verification.judge import Standing
-from autotune.verification.plan import Plan, plan_live, tuned_settings
+from autotune.verification.plan import plan_live, tuned_settings
 from autotune.verification.sizes import live_cells
 from tests.support.cli import assert_refused, invoke
 from tests.support.formula import Formula
@@ -134,16 +133,13 @@ def test_nothing_is_overwritten_and_an_empty_profile_passes(tmp_path):
 
 
 def with_formula(backend, algorithms, env=None, seed=0):
-    cells = backend.cells()
-    rules = {
-        rule(name, cell.bytes, nodes=2): [(cell, Config({"algorithm": name}))]
-        for name, cell in zip(algorithms, cells, strict=False)
-    }
-    others = cells[len(rules) :] if env else []
-    plan = Plan(backend=backend, rules=rules, env=Config(env), others=others)
-    with mock.patch("autotune.verification.job.plan_live", return_value=plan):
-        profile = Profile(backend="other", rules=tuple(rules), env=env or {})
-        return verify(profile, Spec(seed=seed), Cluster())
+    rules = (
+        rule(name, cell.bytes, nodes=2)
+        for name, cell in zip(algorithms, backend.cells(), strict=False)
+    )
+    backend.candidates = lambda cell: [Config({"algorithm": name}) for name in algorithms]
+    profile = Profile(backend="other", rules=tuple(rules), env=env or {})
+    return verify(profile, Spec(seed=seed), Cluster(), backend=backend)
 
 
 @pytest.mark.parametrize(

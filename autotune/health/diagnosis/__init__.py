@@ -12,7 +12,7 @@ from autotune.health.diagnosis.scaling import scaling_findings
 from autotune.health.diagnosis.setting import setting_of
 from autotune.health.diagnosis.tails import tail_findings
 from autotune.health.findings import Finding
-from autotune.runs.folder import Record
+from autotune.runs.record import Record
 
 
 def diagnose(

@@ -8,7 +8,7 @@ from typing import Any
 
 from autotune.core.cell import Cell, Scale
 from autotune.core.measurement import Measurement, Status
-from autotune.runs.folder import Record
+from autotune.runs.record import Record
 
 Series = tuple[str, int, int]
 

@@ -10,7 +10,7 @@ from autotune.core.measurement import Measurement, Status
 from autotune.core.units import format_size_range
 from autotune.health.diagnosis.wording import first_lines, first_names
 from autotune.health.findings import Finding
-from autotune.runs.folder import Record, Source
+from autotune.runs.record import Record, Source
 
 
 def fault_findings(record: Record, measurements: Sequence[Measurement]) -> Iterator[Finding]:

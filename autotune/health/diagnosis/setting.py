@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from autotune.core.cell import Scale
-from autotune.runs.folder import Record
+from autotune.runs.record import Record
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,7 +13,7 @@ from scipy import special
 from autotune.core.cell import Cell
 from autotune.core.measurement import Measurement
 from autotune.evidence.across_launches import CLEARLY_SLOWER
-from autotune.evidence.noise import fit_noise, shared_luck
+from autotune.evidence.noise import adjacent_correlation, fit_noise
 
 # The chance that noise alone shows a regression, shared out among the cells.
 _FALSE_ALARM = 0.005
@@ -76,8 +76,8 @@ class _Spread:
     def __init__(self, cells: Sequence[LogTimes]) -> None:
         self._noise = fit_noise([list(cell.values()) for cell in cells])
         # Cells that move together teach no more about the spread than their launches do.
-        together = shared_luck(list(pairwise(cells)))
-        self._freedom = self._noise.total_freedom / (1 + (len(cells) - 1) * together)
+        together = adjacent_correlation(list(pairwise(cells)))
+        self._freedom = self._noise.total_dof / (1 + (len(cells) - 1) * together)
 
     def variance_of_mean(self, cell: LogTimes) -> float:
         return self._noise.moderated(list(cell.values()), self._noise.variance) / len(cell)

@@ -1,6 +1,6 @@
 """Each launch knob's effect by size, as far as the survey shows it. It confirms nothing.
 
-A trial changes several knobs at once, so their effects are parted by an additive fit.
+A trial changes several knobs at once, so their effects are separated by an additive fit.
 """
 
 import math

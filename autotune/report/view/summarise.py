@@ -3,59 +3,63 @@
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 from autotune.core.cell import Cell
 from autotune.core.comparison import Comparisons
 from autotune.core.config import DEFAULT, Config
-from autotune.core.measurement import Gain, Measurement, Phase, Status
-from autotune.core.spec import Spec
+from autotune.core.measurement import Gain, Phase, Status
+from autotune.core.measurement_set import Measurements
 from autotune.evidence.across_launches import Survey, is_clearly_slower, paired
 from autotune.evidence.confirmation import Evidence
+from autotune.evidence.decision import profile_of
 from autotune.health.diagnosis import diagnose
 from autotune.health.diagnosis.tails import tails
-from autotune.profile.document import load_profile
-from autotune.profile.model import Cost, Profile, Rule
+from autotune.profile.model import Profile, Rule
 from autotune.report.view.knob_effects import knob_effects
 from autotune.report.view.summary import CellResult, Outcome, Summary
 from autotune.report.view.timeline import timeline
-from autotune.runs import journal
-from autotune.runs.folder import Record, RunFolder
-
-_DEFAULT_MARGIN = Spec().margin
-_UNFINISHED = "This run is not finished. The same {} command continues it."
+from autotune.runs.folder import RunFolder
+from autotune.runs.record import Record, RunKind
+from autotune.verification.result import read_verification
 
 
 def summarise(folder: RunFolder) -> Summary:
-    record, measurements = folder.read_record(), _read(folder)
-    profile = _profile(folder, record, len(measurements))
-    # A wrong result may come with a time, which says nothing.
-    valid = [m for m in measurements if m.status is Status.OK]
-    faults = tuple(m for m in measurements if m.status.is_fault)
+    record, measurements = (
+        folder.read_record(),
+        Measurements(folder.read_measurements(with_raw=True)),
+    )
+    profile = profile_of(folder, record, measurements)
+    verification = read_verification(folder, profile)
+    profile = verification.profile if verification else profile
+    lost = folder.lost_measurements(record, len(measurements))
+    notes = [lost, None if record.finished else _unfinished(record.kind)]
     run = Summary(
         folder=folder.path,
         kind=record.kind,
         system=record.system,
         profile=profile,
         cells=(),
-        faults=faults,
-        is_conclusive=record.finished and not record.unconfirmed and not record.is_thin,
-        notes=(*([] if record.finished else [_UNFINISHED.format(record.kind)]), *record.notes),
-        findings=tuple(diagnose(record, measurements)),
-        tails=tails(valid),
+        faults=tuple(measurements.faults),
+        is_conclusive=record.finished and record.tune.is_conclusive,
+        is_whole=not lost,
+        notes=(*filter(None, notes), *(note.text for note in record.notes)),
+        findings=tuple(diagnose(record, list(measurements))),
+        tails=tails(measurements.untouched()),
         sources=tuple(record.sources),
+        verification=verification,
     )
-    run = (_tuned if record.kind == "tune" else _observed)(run, record, valid)
-    if record.kind == "tune":
+    run = (_tuned if run.tests_profile else _observed)(run, record, measurements)
+    if record.kind is RunKind.TUNE:
         timed = {result.cell for result in run.cells if result.has_time}
         run = replace(
             run,
             knob_effects=knob_effects(Survey(measurements)),
             timeline=timeline(measurements, Config(profile.env), timed),
         )
-    bands = _default_bands(valid)
-    failed = {m.cell for m in faults if _is_untouched(m)}
+    bands = _default_bands(measurements)
+    failed = {m.cell for m in measurements.faults if m.is_untouched}
     cells = (
         replace(result, outcome=Outcome.FAILED)
         if result.outcome is Outcome.NOT_MEASURED and result.cell in failed
@@ -65,31 +69,21 @@ def summarise(folder: RunFolder) -> Summary:
     return replace(run, cells=tuple(cells))
 
 
-def _read(folder: RunFolder) -> list[Measurement]:
-    """Only the default's samples are needed, and all of a long run's would not fit in memory."""
-    if not folder.journal_path.exists():
-        return folder.read_measurements()
-    measurements = []
-    for measurement in journal.read(folder.journal_path, with_raw=True):
-        if not _is_untouched(measurement):
-            measurement.raw = None
-        measurements.append(measurement)
-    return measurements
+def _unfinished(kind: RunKind) -> str:
+    again = f" The same {kind} command continues it." if kind.can_resume else ""
+    return f"This run is not finished.{again}"
 
 
-def _profile(folder: RunFolder, record: Record, measurements: int) -> Profile:
-    if folder.profile_path.exists():
-        return load_profile(folder.profile_path)
-    cost = Cost(measured_s=record.spent_s, launches=record.launches, measurements=measurements)
-    return Profile(backend=record.system.backend, cost=cost if record.kind == "bench" else None)
-
-
-def _tuned(run: Summary, record: Record, valid: Sequence[Measurement]) -> Summary:
-    env = Config(run.profile.env)
-    search = Comparisons().add(m for m in valid if m.phase is Phase.SEARCH and m.env == env)
-    in_launches = Comparisons().add(m for m in valid if m.phase is Phase.CONFIRM and m.env == env)
-    confirmation = paired(valid, env) if env else in_launches
-    untouched = Comparisons().add(filter(_is_untouched, valid))
+def _tuned(run: Summary, record: Record, measurements: Measurements) -> Summary:
+    env, margin = Config(run.profile.env), record.settings.margin
+    if record.kind is RunKind.VERIFY:  # It leaves out the variables that the site sets itself.
+        env = next((m.env for m in measurements if m.env), DEFAULT)
+    search = measurements.comparisons(env, Phase.SEARCH)
+    in_launches = measurements.comparisons(env, Phase.CONFIRM)
+    confirmation = paired(measurements, env) if env else in_launches
+    untouched = Comparisons().add(measurements.untouched())
+    # Without launch knobs, a tuning run has a figure only for what it shipped.
+    may_lose = bool(env) or record.kind is RunKind.VERIFY
     evidence, tried, rule_for = Evidence(confirmation), _tried(search), _rule_finder(run.profile)
 
     def result(cell: Cell) -> CellResult:
@@ -105,7 +99,7 @@ def _tuned(run: Summary, record: Record, valid: Sequence[Measurement]) -> Summar
             return CellResult(cell=cell, outcome=Outcome.NOT_MEASURED)
         return CellResult(
             cell=cell,
-            outcome=_outcome(gain, bool(env), _margin(record)),
+            outcome=_outcome(gain, may_lose, margin),
             default_us=statistics.median(defaults_us),
             config=config,
             gain=gain,
@@ -117,17 +111,18 @@ def _tuned(run: Summary, record: Record, valid: Sequence[Measurement]) -> Summar
     return replace(run, cells=tuple(map(result, record.cells)), noise=noise)
 
 
-def _observed(run: Summary, record: Record, valid: Sequence[Measurement]) -> Summary:
-    """A bench run or imported logs: nothing in them was confirmed."""
-    banned = {(m.cell.collective, _settings(m)) for m in run.faults if not _is_untouched(m)}
+def _observed(run: Summary, record: Record, measurements: Measurements) -> Summary:
+    """Summarise a run in which nothing was confirmed, such as a bench run or imported logs."""
+    margin = record.settings.margin
     usable = [
-        replace(m, config=_settings(m)) if m.env else m
-        for m in valid
-        if m.time_us and (m.cell.collective, _settings(m)) not in banned
+        m
+        for m in measurements
+        if m.status is Status.OK and not measurements.is_banned(m.cell.collective, m.config)
     ]
     times_us: dict[Cell, dict[Config, list[float]]] = defaultdict(lambda: defaultdict(list))
     for m in usable:
-        times_us[m.cell][m.config].append(m.time_us or 0)
+        if m.time_us:
+            times_us[m.cell][m.config].append(m.time_us)
     tried, rule_for = _tried(Comparisons().add(usable)), _rule_finder(run.profile)
 
     def result(cell: Cell) -> CellResult:
@@ -138,7 +133,7 @@ def _observed(run: Summary, record: Record, valid: Sequence[Measurement]) -> Sum
             return CellResult(cell=cell, outcome=Outcome.NOT_MEASURED, rival=best)
         if not medians_us:
             return CellResult(cell=cell, outcome=Outcome.DEFAULT_KEPT, default_us=default_us)
-        # A default of the same launch is the fairer yardstick, where there is one.
+        # A default of the same launch is the better baseline, where there is one.
         ratios = {config: time_us / default_us for config, time_us in medians_us.items()}
         ratios |= dict(tried.get(cell, ()))
         ranked = tuple(sorted(ratios.items(), key=lambda entry: entry[1]))
@@ -148,26 +143,12 @@ def _observed(run: Summary, record: Record, valid: Sequence[Measurement]) -> Sum
             cell=cell,
             outcome=Outcome.UNCONFIRMED,
             default_us=default_us,
-            config=rival if ratios[rival] * (1 + _margin(record)) <= 1 else DEFAULT,
+            config=rival if ratios[rival] * (1 + margin) <= 1 else DEFAULT,
             tried=ranked,
             rival=(rival, default_us * ratios[rival]),
         )
 
     return replace(run, cells=tuple(map(result, record.cells)))
-
-
-def _is_untouched(measurement: Measurement) -> bool:
-    return not measurement.config and not measurement.env
-
-
-def _settings(measurement: Measurement) -> Config:
-    if not measurement.env:
-        return measurement.config
-    return Config({**measurement.config, **measurement.env})
-
-
-def _margin(record: Record) -> float:
-    return float(record.spec.get("margin", _DEFAULT_MARGIN))
 
 
 def _rule_finder(profile: Profile) -> Callable[[Cell], Rule | None]:
@@ -177,15 +158,15 @@ def _rule_finder(profile: Profile) -> Callable[[Cell], Rule | None]:
     return lambda cell: next((rule for rule in rules[cell.series] if rule.covers(cell)), None)
 
 
-def _default_bands(valid: Iterable[Measurement]) -> dict[Cell, tuple[float, float]]:
+def _default_bands(measurements: Measurements) -> dict[Cell, tuple[float, float]]:
     times_us: dict[Cell, list[float]] = defaultdict(list)
-    for m in filter(_is_untouched, valid):
+    for m in measurements.untouched():
         times_us[m.cell] += filter(None, (m.p25_us, m.time_us, m.p75_us))
     return {cell: (min(each), max(each)) for cell, each in times_us.items() if each[1:]}
 
 
-def _outcome(gain: Gain | None, has_env: bool, margin: float) -> Outcome:
-    if not has_env:
+def _outcome(gain: Gain | None, may_lose: bool, margin: float) -> Outcome:
+    if not may_lose:
         return Outcome.FASTER if gain else Outcome.DEFAULT_KEPT
     if gain is None:
         return Outcome.NOT_MEASURED

@@ -14,7 +14,8 @@ from autotune.health.findings import Finding
 from autotune.profile.model import PredictedGain, Profile
 from autotune.report.view.knob_effects import KnobEffects
 from autotune.report.view.timeline import Moment
-from autotune.runs.folder import Source
+from autotune.runs.record import RunKind, Source
+from autotune.verification.result import StoredVerification
 
 
 class Outcome(StrEnum):
@@ -92,8 +93,7 @@ class Summary:
     system: System
     profile: Profile
     cells: tuple[CellResult, ...]
-    kind: str = "tune"
-    """The command that made the run: tune, bench or import."""
+    kind: RunKind = RunKind.TUNE
     faults: tuple[Measurement, ...] = ()
     """Measurements that crashed, hung or gave wrong data."""
     noise: float | None = None
@@ -108,11 +108,19 @@ class Summary:
     findings: tuple[Finding, ...] = ()
     tails: Mapping[Cell, Tail] = field(default_factory=dict)
     sources: tuple[Source, ...] = ()
+    verification: StoredVerification | None = None
+    is_whole: bool = True
+    """False if the journal has lost measurements."""
+
+    @property
+    def tests_profile(self) -> bool:
+        """Whether its figures are of a profile against the default, in fresh launches."""
+        return self.kind in (RunKind.TUNE, RunKind.VERIFY)
 
     @property
     def compares(self) -> bool:
         """False for a health check, in which nothing was set against the default."""
-        return self.kind == "tune" or any(r.outcome is Outcome.UNCONFIRMED for r in self.cells)
+        return self.tests_profile or any(r.outcome is Outcome.UNCONFIRMED for r in self.cells)
 
     @property
     def alarms(self) -> list[Finding]:
@@ -123,7 +131,7 @@ class Summary:
         """Where the run's times come from."""
         if "replayed" in (*self.system.labels, *self.profile.labels):
             return Basis.REPLAYED
-        return Basis.IMPORTED if self.kind == "import" else Basis.MEASURED
+        return Basis.IMPORTED if self.kind is RunKind.IMPORT else Basis.MEASURED
 
     def is_oversubscribed(self, scale: Scale) -> bool:
         cores = self.system.cores_per_node

@@ -1,16 +1,17 @@
-"""What the search had found by each moment of the budget. Its best times flatter it."""
+"""What the search had found by each moment of the budget. Best times overstate the gain."""
 
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from itertools import groupby
 from typing import NamedTuple
 
 from autotune.core.cell import Cell
 from autotune.core.comparison import Comparisons
 from autotune.core.config import Config
-from autotune.core.measurement import Measurement, Phase
+from autotune.core.measurement import Phase
+from autotune.core.measurement_set import Measurements
 from autotune.evidence.across_launches import Survey
 
 _MOST_MOMENTS = 120
@@ -23,7 +24,7 @@ class Moment(NamedTuple):
 
 
 def timeline(
-    measurements: Sequence[Measurement], env: Config, cells: Collection[Cell]
+    measurements: Measurements, env: Config, cells: Collection[Cell]
 ) -> tuple[Moment, ...]:
     """`env` is the environment that was kept. The last moment is the end of the search."""
     found = [
@@ -37,7 +38,7 @@ def timeline(
 
 
 def _total_log_gains(
-    measurements: Sequence[Measurement], env: Config, cells: Collection[Cell]
+    measurements: Measurements, env: Config, cells: Collection[Cell]
 ) -> Iterator[tuple[float, float]]:
     survey = Survey(measurements)
     of_env = {
@@ -51,15 +52,14 @@ def _total_log_gains(
         yield ends_s[tried], best
     # Per-call choices build on the environment that was kept, whichever looked best.
     total = of_env.get(env, best if env else 0.0)
-    banned = {(m.cell.collective, m.config) for m in measurements if m.status.is_fault}
     logs: dict[Cell, dict[Config, list[float]]] = defaultdict(lambda: defaultdict(list))
     means: dict[Cell, dict[Config, float]] = defaultdict(dict)
-    own = (m for m in measurements if m.phase is Phase.SEARCH and m.env == env and m.cell in cells)
+    own = (m for m in measurements.under(env, Phase.SEARCH) if m.cell in cells)
     for (_, cell), group in groupby(own, lambda m: (m.launch, m.cell)):
         trial = list(group)
         before = min([0.0, *means[cell].values()])
         for _, config, _, log_ratio in Comparisons().add(trial).candidates:
-            if (cell.collective, config) not in banned:
+            if not measurements.is_banned(cell.collective, config):
                 logs[cell][config].append(log_ratio)
                 means[cell][config] = statistics.fmean(logs[cell][config])
         total += before - min([0.0, *means[cell].values()])

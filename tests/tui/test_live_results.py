@@ -5,7 +5,7 @@ from autotune.core.config import DEFAULT, Config
 from autotune.core.measurement import Measurement, Status
 from autotune.runs import journal
 from autotune.tui.heatmap import tile
-from autotune.tui.sightings import Sightings
+from autotune.tui.live_results import LiveResults
 
 CELL = Cell(collective="allreduce", nodes=1, ranks=4, bytes=64)
 RING, TREE = Config({"algorithm": "ring"}), Config({"algorithm": "tree"})
@@ -20,7 +20,7 @@ def trial(launch, default_us, config, time_us):
 
 def test_only_new_whole_lines_are_read_and_a_wrong_candidate_is_forgotten(tmp_path):
     path = tmp_path / "measurements.jsonl"
-    seen = Sightings(path)
+    seen = LiveResults(path)
     seen.read_on()
     assert tile(seen.result(CELL)).plain == ". "
 

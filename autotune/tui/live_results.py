@@ -10,11 +10,12 @@ from autotune.core.cell import Cell
 from autotune.core.comparison import Comparisons
 from autotune.core.config import Config
 from autotune.core.measurement import Measurement, Phase, Status
+from autotune.core.measurement_set import Measurements
 from autotune.report.view.summary import CellResult, Outcome
 from autotune.runs import journal
 
 
-class Sightings:
+class LiveResults:
     """Nothing in here is confirmed."""
 
     def __init__(self, path: Path) -> None:
@@ -24,10 +25,10 @@ class Sightings:
         self.last: Measurement | None = None
         self._default_us: dict[Cell, float] = {}
         self._log_ratios: dict[Cell, dict[Config, list[float]]] = defaultdict(dict)
-        self._banned: set[tuple[str, Config]] = set()
+        self._faults = Measurements()
 
     def read_on(self) -> None:
-        new = journal.parse_lines(self._path, self._new_lines(), with_raw=False)
+        new = journal.parse_lines(self._path, self._new_lines())
         for _, launch in groupby(new, key=lambda m: m.launch):
             self._add(list(launch))
 
@@ -37,7 +38,7 @@ class Sightings:
         ratios = [
             (config, math.exp(sum(logs) / len(logs)))
             for config, logs in self._log_ratios[cell].items()
-            if (cell.collective, config) not in self._banned
+            if not self._faults.is_banned(cell.collective, config)
         ]
         tried = tuple(sorted(ratios, key=lambda entry: entry[1]))
         default_us = self._default_us[cell]
@@ -63,7 +64,7 @@ class Sightings:
 
     def _add(self, launch: list[Measurement]) -> None:
         self.last = launch[-1]
-        self._banned |= {(m.cell.collective, m.config) for m in launch if m.status.is_fault}
+        self._faults.extend(m for m in launch if m.status.is_fault)
         valid = [m for m in launch if m.status is Status.OK]
         self._default_us |= {m.cell: m.time_us for m in valid if m.time_us and not m.config}
         search = Comparisons().add(m for m in valid if m.phase is Phase.SEARCH)

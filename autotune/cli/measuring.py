@@ -1,0 +1,108 @@
+"""Running a measuring command here or by Slurm, with its progress and its signals."""
+
+import os
+import select
+import shlex
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from autotune import cli
+from autotune.cli.options import new_run_folder, option_name, spec_from
+from autotune.cli.progress import show_progress
+from autotune.core.errors import plural
+from autotune.core.spec import Spec
+from autotune.core.units import format_duration
+from autotune.launchers.cluster import Cluster, load_cluster
+from autotune.report.conclusion import conclude
+from autotune.report.view.summary import Summary
+from autotune.runs.folder import RunFolder
+from autotune.runs.record import RunKind
+from autotune.runs.session import Control, Progress
+from autotune.runs.submission import needs_submission, submit
+
+_REPORT_S = 1.5
+
+
+def run_or_submit(
+    kind: RunKind,
+    options: Mapping[str, Any],
+    run: Callable[[Spec, Cluster, Path, Control], object],
+    show: Callable[[Summary], None],
+) -> None:
+    """Measure into the run folder and show the result, or leave that to a job in the queue."""
+    spec, cluster = spec_from(options), load_cluster(options["cluster"])
+    out, with_report = options["out"] or new_run_folder(), not options["no_report"]
+    arguments = arguments_for(kind, {**options, "out": out})
+    if needs_submission(spec, cluster, out, kind):
+        job = submit(spec, cluster, out, arguments)
+        size = f"{plural(job.nodes, 'node')} for at most {format_duration(job.limit_s)}"
+        print(f"Submitted job {job.job_id}: {size}, from {job.script}")
+        print(f"Follow it with: autotune status {shlex.quote(str(out))}")
+        return
+    with controlled(simulated=bool(spec.replay)) as control:
+        control.command = ["autotune", *arguments]
+        control.outside_s = time.monotonic() - cli.started_at + (_REPORT_S if with_report else 0)
+        run(spec, cluster, out, control)
+    conclude(RunFolder(out), with_report=with_report, show=show)
+    exit_if_stopped(control)
+
+
+def arguments_for(command: str, options: Mapping[str, Any]) -> list[str]:
+    """The command line that gives a command these options again."""
+    words = [str(command)]
+    for key, given in options.items():
+        name = option_name(key)
+        for value in given if isinstance(given, list) else [given]:
+            if key != "spec" and value is not None and value is not False:
+                words += [name] if value is True else [name, str(value)]
+    return [*words, "--", str(options["spec"])] if options["spec"] else words
+
+
+@contextmanager
+def controlled(*, simulated: bool) -> Iterator[Control]:
+    """Show a run's progress, and turn signals and the loss of its output into an orderly stop."""
+    control = Control()
+
+    def stop(number: int, _: object = None) -> None:
+        control.stop_reason = control.stop_reason or signal.Signals(number).name
+        if number in (signal.SIGHUP, signal.SIGPIPE):
+            _drop_dead_output()
+
+    def report(progress: Progress) -> None:
+        try:
+            draw(progress)
+        except OSError:
+            stop(signal.SIGPIPE)
+
+    numbers = [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # Under nohup it stays ignored.
+        numbers.append(signal.SIGHUP)
+    before = {number: signal.signal(number, stop) for number in numbers}
+    try:
+        with show_progress(simulated) as draw:
+            control.on_progress = report
+            yield control
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def exit_if_stopped(control: Control) -> None:
+    """Exit as the signal would have. SIGUSR1 is Slurm's warning, and no error."""
+    if control.stop_reason and control.stop_reason != signal.SIGUSR1.name:
+        sys.stdout.flush()
+        sys.exit(128 + signal.Signals[control.stop_reason])
+
+
+def _drop_dead_output() -> None:
+    """Send what goes to a closed pipe or a lost terminal nowhere, so that printing cannot fail."""
+    watcher = select.poll()
+    for descriptor in (1, 2):
+        watcher.register(descriptor, select.POLLERR | select.POLLHUP)
+    for descriptor, _ in watcher.poll(0):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)

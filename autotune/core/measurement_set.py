@@ -1,0 +1,72 @@
+"""A run's measurements, and the questions that are asked of them."""
+
+from collections.abc import Iterable, Iterator
+
+from autotune.core.cell import Cell
+from autotune.core.comparison import Comparisons
+from autotune.core.config import DEFAULT, Config
+from autotune.core.measurement import Measurement, Phase, Status
+
+
+class Measurements:
+    """Measurements in the order that they were made."""
+
+    def __init__(self, measurements: Iterable[Measurement] = ()) -> None:
+        self._all: list[Measurement] = []
+        self.faults: list[Measurement] = []
+        """Those that crashed, hung or gave wrong data."""
+        self._banned: set[tuple[str, Config]] = set()
+        self._cannot_run: set[tuple[Config, Cell, Config]] = set()
+        self.extend(measurements)
+
+    def __iter__(self) -> Iterator[Measurement]:
+        return iter(self._all)
+
+    def __len__(self) -> int:
+        return len(self._all)
+
+    def extend(self, measurements: Iterable[Measurement]) -> None:
+        for m in measurements:
+            self._all.append(m)
+            if m.status not in (Status.OK, Status.UNFINISHED):
+                self._cannot_run.add((m.env, m.cell, m.config))
+            if m.status.is_fault:
+                self.faults.append(m)
+                self.ban(m.cell.collective, m.config)
+
+    def ban(self, collective: str, config: Config) -> None:
+        if config:
+            self._banned.add((collective, config))
+
+    def is_banned(self, collective: str, config: Config) -> bool:
+        """Whether a configuration has failed anywhere in this collective.
+
+        What fails at one size, scale or environment cannot be trusted at those not checked.
+        """
+        return (collective, config) in self._banned
+
+    def allows(self, cell: Cell, config: Config, env: Config) -> bool:
+        """Whether a configuration is not banned, and both it and the default can run here."""
+        return not (
+            self.is_banned(cell.collective, config)
+            or (env, cell, config) in self._cannot_run
+            or (env, cell, DEFAULT) in self._cannot_run
+        )
+
+    def fault_under(self, env: Config) -> Measurement | None:
+        """Find a failure of the default under an environment, or wrong data under a part of it."""
+        for m in self.faults:
+            is_part = m.env and m.env.items() <= env.items()
+            if is_part and not m.config and (m.env == env or m.status is Status.WRONG):
+                return m
+        return None
+
+    def under(self, env: Config, phase: Phase | None = None) -> list[Measurement]:
+        return [m for m in self._all if m.env == env and phase in (None, m.phase)]
+
+    def untouched(self) -> list[Measurement]:
+        """The valid times of the default, with no launch knob set."""
+        return [m for m in self._all if m.is_untouched and m.status is Status.OK]
+
+    def comparisons(self, env: Config, phase: Phase | None = None) -> Comparisons:
+        return Comparisons().add(self.under(env, phase))

@@ -1,0 +1,101 @@
+"""The profile that a run's record and measurements give. Nothing else decides what ships."""
+
+from dataclasses import replace
+
+from autotune.core.config import Config
+from autotune.core.errors import InputError
+from autotune.core.measurement import Phase
+from autotune.core.measurement_set import Measurements
+from autotune.evidence.confirmation import Evidence, confirmed_rules
+from autotune.evidence.imported_rules import suggest_rules
+from autotune.evidence.launch_knobs import EnvEvidence
+from autotune.evidence.ranges import SizeGrid
+from autotune.evidence.uniform import uniform_choices
+from autotune.profile.document import load_profile, save_profile
+from autotune.profile.model import Profile, Rule
+from autotune.runs.folder import RunFolder
+from autotune.runs.record import Record, RunKind
+
+
+def rules_confirmed(record: Record, measurements: Measurements) -> list[Rule]:
+    """The search's choices that beat the default inside the confirmation launches."""
+    env = record.tune.launch_knobs.env
+    allowed = {
+        choice.cell: choice.config
+        for choice in record.tune.search.choices
+        if measurements.allows(choice.cell, choice.config, env)
+    }
+    evidence = Evidence(measurements.comparisons(env, Phase.CONFIRM))
+    return confirmed_rules(evidence, allowed, SizeGrid(record.all_cells()), record.settings.margin)
+
+
+def derive_profile(record: Record, measurements: Measurements) -> Profile:
+    """Decide a run's profile. That of a kind that has none is empty, and must not be saved."""
+    profile = _empty_profile(record)
+    if record.kind is RunKind.IMPORT:
+        return replace(profile, rules=suggest_rules(record, measurements).rules)
+    if record.kind is RunKind.TUNE:
+        profile = _as_it_had_finished(record, measurements) or decide_winners(record, measurements)
+    return replace(
+        profile,
+        uniform=uniform_choices(measurements.under(Config(profile.env)), profile.rules),
+        conditions={} if "replayed" in profile.labels else record.conditions(),
+        cost=record.cost,
+    )
+
+
+def profile_of(folder: RunFolder, record: Record, measurements: Measurements) -> Profile:
+    """Load a run's profile, or derive it if the file is not there."""
+    if folder.profile_path.exists():
+        return load_profile(folder.profile_path)
+    return derive_profile(record, measurements)
+
+
+def restore_profile(folder: RunFolder) -> None:
+    """Write the profile again, if the run had written one and it is lost."""
+    record = folder.read_record()
+    had_one = record.kind.has_profile and (record.finished or record.stopped)
+    if had_one and not folder.profile_path.exists():
+        measurements = Measurements(folder.read_measurements())
+        if folder.lost_measurements(record, len(measurements)):
+            raise InputError(
+                f"{folder.profile_path} is lost, and cannot be rebuilt from a part of the "
+                "measurements. Restore either file from a copy."
+            )
+        save_profile(derive_profile(record, measurements), folder.profile_path)
+
+
+def decide_winners(record: Record, measurements: Measurements) -> Profile:
+    """Keep the environment and its rules, or else the best part of it that holds alone."""
+    profile = _empty_profile(record)
+    knobs, rules = record.tune.launch_knobs, rules_confirmed(record, measurements)
+    if not knobs.env:
+        return replace(profile, rules=tuple(rules))
+    for env in (knobs.env, *knobs.parts_of_env()):
+        evidence = EnvEvidence(record, measurements, env)
+        proven = evidence.proven(rules) if env == knobs.env else []
+        if not evidence.objection(proven):
+            variables = {name: str(value) for name, value in env.items()}
+            return replace(
+                profile, env=variables, env_gain=evidence.gain(proven), rules=tuple(proven)
+            )
+    return profile
+
+
+def _empty_profile(record: Record) -> Profile:
+    system = record.system
+    return Profile(backend=system.backend, fingerprint=system.fingerprint, labels=system.labels)
+
+
+def _as_it_had_finished(record: Record, measurements: Measurements) -> Profile | None:
+    """A run that is stopped in its extra time keeps its result, less what has since failed."""
+    if not (earlier := record.earlier_finish):
+        return None
+    before = decide_winners(
+        replace(record, tune=earlier.stages, edge_cells=earlier.edge_cells),
+        Measurements(m for m in measurements if m.launch <= earlier.launches),
+    )
+    if measurements.fault_under(Config(before.env)):
+        return None
+    rules = (r for r in before.rules if not measurements.is_banned(r.collective, r.config))
+    return replace(before, rules=tuple(rules))

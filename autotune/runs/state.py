@@ -1,0 +1,108 @@
+"""What each stage of a run has decided. A resumed run reads it, and does not decide again."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Annotated, NamedTuple
+
+from pydantic import PlainSerializer, PlainValidator, TypeAdapter
+
+from autotune.core.cell import Cell
+from autotune.core.config import DEFAULT, Config, Value
+
+_KNOBS = TypeAdapter(dict[str, Value])
+StoredConfig = Annotated[
+    Config,
+    PlainValidator(lambda knobs: Config(_KNOBS.validate_python(knobs))),
+    PlainSerializer(dict),
+]
+
+
+class StageStatus(StrEnum):
+    PENDING = "pending"
+    DECIDED = "decided"
+    OUT_OF_TIME = "out of time"  # Skipped or cut short. A larger budget runs it again.
+    NOTHING_TO_TRY = "nothing to try"
+
+
+class Choice(NamedTuple):
+    """The configuration that the search proposes for a cell."""
+
+    cell: Cell
+    config: StoredConfig
+    log_gain: float
+    """The search's estimate. It is never reported."""
+
+
+@dataclass(kw_only=True)
+class LaunchKnobStage:
+    status: StageStatus = StageStatus.PENDING
+    env: StoredConfig = DEFAULT
+    """The environment under which the later stages run."""
+    pairs: int | None = None
+    """How many pairs of launches a comparison with the untouched default gets."""
+    planned_trials: int | None = None
+    baselines: int = 1
+    """Survey rounds of the untouched default so far."""
+    contenders: list[StoredConfig] | None = None
+    """The survey's winner, then its best parts. None until the survey has ended."""
+    screening_launches: dict[str, int] = field(default_factory=dict)
+    """The paired launches that are done, by comparison."""
+    was_refused: bool = False
+    """An environment that looked better in the survey was not kept."""
+    lacked_time: bool = False
+    """Some knob was not tried, or some environment not confirmed, for lack of time."""
+
+    @property
+    def unlocks_rules(self) -> bool:
+        """Whether `env` has a knob that rules need. The survey's contenders never have one."""
+        return bool(self.env) and self.env not in (self.contenders or ())
+
+    def parts_of_env(self) -> list[Config]:
+        """The contenders to fall back on if `env` does not hold, the best first."""
+        return [env for env in self.contenders or () if env.items() < self.env.items()]
+
+
+@dataclass(kw_only=True)
+class SearchStage:
+    status: StageStatus = StageStatus.PENDING
+    available_s: float | None = None
+    """The time that search and confirmation had between them at the start."""
+    measuring_s: float | None = None
+    """The part of that which launch overhead leaves."""
+    rounds: int = 0
+    choices: list[Choice] = field(default_factory=list)
+
+
+@dataclass(kw_only=True)
+class ConfirmationStage:
+    status: StageStatus = StageStatus.PENDING
+    paired_launches: int = 0
+    """Those done so far of the rules under the launch knobs, against the untouched default."""
+
+
+@dataclass(kw_only=True)
+class TuneStages:
+    launch_knobs: LaunchKnobStage = field(default_factory=LaunchKnobStage)
+    search: SearchStage = field(default_factory=SearchStage)
+    confirmation: ConfirmationStage = field(default_factory=ConfirmationStage)
+
+    @property
+    def is_conclusive(self) -> bool:
+        """Whether finding no gain would mean that there is none."""
+        return (
+            self.launch_knobs.status in (StageStatus.DECIDED, StageStatus.NOTHING_TO_TRY)
+            and not self.launch_knobs.was_refused
+            and self.search.status is self.confirmation.status is StageStatus.DECIDED
+        )
+
+    def reopened(self) -> "TuneStages":
+        """The state from which a larger budget goes on."""
+        knobs = self.launch_knobs
+        if knobs.status is StageStatus.OUT_OF_TIME:
+            knobs = LaunchKnobStage()
+        return TuneStages(launch_knobs=knobs, search=SearchStage(choices=self.search.choices))
+
+
+@dataclass(kw_only=True)
+class BenchStage:
+    rounds: int = 0
