@@ -76,7 +76,7 @@ def reference(algorithm: str, *, tagged: bool = False) -> Config:
 
 
 def library_twin(cell: Cell, algorithm: str, offered: Sequence[Config]) -> Config | None:
-    """The library's plainest configuration of the same algorithm, if it can run in this cell."""
+    """The library's simplest configuration of the same algorithm, if it can run in this cell."""
     for name in (algorithm, *_LIBRARY_NAMES.get((cell.collective, algorithm), ())):
         for config in offered:
             if config in ({"algorithm": name}, {"algorithm": name, "protocol": "simple"}):
@@ -89,7 +89,7 @@ def breakdowns(
     algorithms: Sequence[str],
     twins: Mapping[tuple[Cell, str], Config | None],
 ) -> list[Breakdown]:
-    """`trials` of one scale, the first of them at a size so small that only overhead is left."""
+    """Split up one scale's times. The first trial is so small that it shows only overhead."""
     found = []
     for algorithm in algorithms:
         overhead_us = None

@@ -33,9 +33,8 @@ class Placement:
 def load_placement(path: Path) -> Placement:
     places: dict[int, tuple[str, str]] = {}
     group_of: dict[str, str] = {}
-    for row in read_rows(
-        read_text(path, "placement", _MAX_FILE_BYTES), path, ("rank", "node", "group")
-    ):
+    text = read_text(path, "placement", _MAX_FILE_BYTES)
+    for row in read_rows(text, path, ("rank", "node", "group")):
         rank, node, group = row.whole("rank", 0), _name(row.text("node")), _name(row.text("group"))
         if not node or not group:
             raise row.error("group" if node else "node", "a name or a number")
@@ -48,18 +47,14 @@ def load_placement(path: Path) -> Placement:
                 f"{row.place} puts node {node} in a second group. Give each node one."
             )
         places[rank] = node, group
-        if len(places) > MAX_RANKS:
-            break
-    if (
-        missing := next((r for r in range(len(places)) if r not in places), None)
-    ) is not None and len(places) <= MAX_RANKS:
-        raise InputError(f"{path} has no rank {missing}. Number the ranks from 0 with no gaps.")
+    if missing := set(range(len(places))) - set(places):
+        raise InputError(f"{path} has no rank {min(missing)}. Number them from 0 with no gaps.")
     ordered = [places[rank] for rank in sorted(places)]
     return Placement(nodes=[node for node, _ in ordered], groups=[group for _, group in ordered])
 
 
 def _name(text: str) -> str:
-    """Host names ignore letter case, and spreadsheets write the number 7 as 7.0."""
+    """Normalise a name: hosts ignore letter case, and spreadsheets write 7 as 7.0."""
     return re.sub(r"^(\d+)[.,]0+$", r"\1", text.lower())
 
 
@@ -88,7 +83,7 @@ def slurm_placement(
 
 
 def _read_topology(path: Path) -> Mapping[tuple[str, str], str]:
-    """What each node and switch hangs from. Of several, the first counts."""
+    """The parent switch of each node and switch. Of several, the first counts."""
     above: dict[tuple[str, str], str] = {}
     text = re.sub(r"#.*", "", read_text(path, "topology.conf", _MAX_FILE_BYTES).lower())
     for line in re.sub(r"\\[ \t]*\n", " ", text).splitlines():

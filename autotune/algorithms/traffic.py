@@ -96,7 +96,7 @@ def count_traffic(collective: str, algorithm: str, placement: Placement) -> Traf
 
 
 def _routes(schedule: Schedule) -> Iterator[tuple[Numbers, Numbers, Numbers, int]]:
-    """Steps in a row between the same ranks are added up first, as a ring's thousands are."""
+    """Sum consecutive steps between the same ranks, of which a ring has thousands."""
     for _, steps in groupby(schedule, lambda step: (step.source.tobytes(), step.target.tobytes())):
         blocks, count = np.zeros(1, np.int64), 0
         for step in steps:

@@ -13,6 +13,7 @@ from autotune.cli.options import CheckOption, JsonOption, RunArgument
 from autotune.cli.output import console
 from autotune.core.errors import InputError, plural
 from autotune.core.system import CAVEATS
+from autotune.core.text import printable
 from autotune.health import diagnosis
 from autotune.health.findings import Finding
 from autotune.runs.folder import RunFolder
@@ -28,7 +29,6 @@ def diagnose(
     ] = None,
     check: CheckOption = False,
 ) -> None:
-
     if link_gbps is not None and not 0.001 <= link_gbps < math.inf:
         raise InputError(f"--link-gbps: {link_gbps:g} is not a link's rate. Write it like 400.")
     folder = RunFolder(path)
@@ -71,10 +71,8 @@ _CAVEATS = CAVEATS | {
 
 
 def _say(text: str, first: str = "", later: str = "", style: str | None = None) -> None:
-    # Logs name their own hosts and errors, and may hold terminal escapes.
-    plain = "".join(char if char.isprintable() else " " for char in text)
     lines = textwrap.fill(
-        plain,
+        printable(text),
         shutil.get_terminal_size((120, 24)).columns,
         initial_indent=first,
         subsequent_indent=later,

@@ -23,7 +23,6 @@ def diff(
     second: Annotated[Path, typer.Argument(metavar="B", help="The later one.")],
     as_json: JsonOption = False,
 ) -> None:
-
     found = difference(first, second)
     if as_json:
         print(json.dumps(found.document(), indent=2))
@@ -38,7 +37,8 @@ def diff(
         _print_times(found.times)
     for m in found.broken:
         print(printable(f"The default now fails for {m.cell} ({m.status}). {m.detail}"))
-    print(*(f"\n{note}" for note in found.notes), sep="", end="\n" * bool(found.notes))
+    if found.notes:
+        print("", *found.notes, sep="\n")
     if found.has_regression:
         print("\nRegression: B is clearly worse than A.")
         raise typer.Exit(1)
@@ -64,9 +64,8 @@ def _print_rules(changes: Sequence[RuleChange]) -> None:
 
 
 def _print_times(changes: Sequence[TimeChange]) -> None:
-
-    counts, reaches = Counter(c.trend for c in changes), [c.reach for c in changes if c.reach]
-    if not reaches:
+    counts = Counter(c.trend for c in changes)
+    if not (factors := [c.noise_factor for c in changes if c.noise_factor]):
         print(
             "\nDefault times: too little to tell. No cell has two launches in each run, so tune "
             "the same cells with a larger --budget."
@@ -77,7 +76,7 @@ def _print_times(changes: Sequence[TimeChange]) -> None:
         f"{counts[Trend.FASTER]} faster, {counts[Trend.WITHIN_NOISE]} within noise, "
         f"{counts[Trend.TOO_LITTLE]} with too few launches to tell.\n"
         f"In a typical cell, the spread of launches hides a change below "
-        f"{statistics.median(reaches):.2f}x."
+        f"{statistics.median(factors):.2f}x."
     )
     if clear := [c for c in changes if c.trend in (Trend.SLOWER, Trend.FASTER)]:
         print_table(
@@ -87,7 +86,7 @@ def _print_times(changes: Sequence[TimeChange]) -> None:
                     *(c.cell.collective, str(c.cell.nodes), str(c.cell.ranks)),
                     format_size(c.cell.bytes),
                     *map(format_time_us, (c.before_us, c.after_us)),
-                    *(f"{c.ratio:.2f}x", f"{c.reach:.2f}x", c.trend),
+                    *(f"{c.ratio:.2f}x", f"{c.noise_factor:.2f}x", c.trend),
                 )
                 for c in sorted(clear, key=lambda change: -change.ratio)
             ),

@@ -49,7 +49,6 @@ def import_logs(
     ] = None,
     no_report: Annotated[bool, flag("--no-report", "Skip report.html.")] = False,
 ) -> None:
-
     named = parse_collective(collective) if collective is not None else None
     hints = Hints(collective=named, ranks=ranks, nodes=nodes)
     hints = hints if config is None else with_label(hints, config)

@@ -27,7 +27,6 @@ def trace(
     ] = None,
     skip: Annotated[int, typer.Option(min=0, metavar="N", help="Steps to leave out first.")] = 2,
 ) -> None:
-
     folder = out or free_folder("trace")
     with Capture(command, os.environ, folder, steps=steps, skip=skip) as capture:
         status = run_in_foreground(capture.command, {**os.environ, **capture.env})

@@ -37,7 +37,6 @@ def traffic(
     out: Annotated[Path | None, option("DIR", "A run folder whose report should show it.")] = None,
     as_json: JsonOption = False,
 ) -> None:
-
     if placement and not (topology or nodelist):
         placed = load_placement(placement)
     elif topology and nodelist and not placement:

@@ -33,7 +33,6 @@ def whatif(
     nodes: NodesOption = None,
     ranks_per_node: RanksPerNodeOption = None,
 ) -> None:
-
     check_factors(bandwidth, latency)
     speedups = None
     if len(paths) > 1 and is_tuning_result(paths[-1]):

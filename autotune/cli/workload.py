@@ -39,7 +39,6 @@ def workload(
         Path | None, typer.Option(metavar="FILE", help="Also write a page that works offline.")
     ] = None,
 ) -> None:
-
     if html:
         check_destination(html)
     described = load_card(card) if card else None

@@ -1,4 +1,4 @@
-"""Errors that users are meant to read, and help in wording them."""
+"""Errors that users are meant to read, and helpers for their messages."""
 
 import difflib
 from collections.abc import Iterable

@@ -80,10 +80,14 @@ def check_is_new(path: Path, option: str) -> None:
 def write_new(path: Path, text: str, option: str) -> None:
     """Write a file that the user named with `option`, without ever replacing one."""
     check_is_new(path, option)
+    write_output(path, text, option)
+
+
+def write_output(path: Path, content: str | bytes, option: str) -> None:
+    """Write or replace a file that the user named with `option`."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, text)
+        write_atomically(path, content)
     except OSError as error:
-        raise InputError(
-            f"cannot write {path}: {error.strerror}. Choose another {option}."
-        ) from None
+        cause = f"cannot write {path}: {error.strerror}."
+        raise InputError(cause, f"Choose another {option}.") from None

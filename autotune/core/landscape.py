@@ -4,7 +4,7 @@ import statistics
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from autotune.core.cell import MAX_RANKS, Cell, parse_collective
@@ -29,7 +29,7 @@ class Timing:
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Recorded:
-    """One row."""
+    """One row of a landscape."""
 
     cell: Cell
     config: Config
@@ -49,7 +49,7 @@ class Landscape:
 
     @classmethod
     def of_rows(cls, rows: Sequence[Recorded], system: str, library: str) -> "Landscape":
-        """Repeats give their median, and a pair that ever had wrong data gives no time."""
+        """Take the median of repeats, and leave out any pair that ever had wrong data."""
         groups: dict[Pair, list[Recorded]] = defaultdict(list)
         for row in rows:
             groups[row.cell, row.config].append(row)
@@ -60,25 +60,33 @@ class Landscape:
         return cls(system=system, library=library, times=dict(times), rows=rows)
 
     def to_csv(self) -> str:
-        """With a `repeat` or a `status` column only where some row needs it."""
+        """Write the table, with a `repeat` or a `status` column only where a row needs it."""
         rows = self.rows or [
             Recorded(cell=cell, config=config, timing=timing)
             for cell, by_config in self.times.items()
             for config, timing in by_config.items()
         ]
-        repeats, faults = any(r.repeat > 1 for r in rows), any(r.is_wrong for r in rows)
-        return write_rows(
-            (*COLUMNS, *["repeat"] * repeats, *["status"] * faults),
-            (
-                (
-                    *(self.system, self.library, *r.cell.series, r.cell.bytes, str(r.config)),
-                    *_fields(r.timing),
-                    *[r.repeat] * repeats,
-                    *[Status.WRONG if r.is_wrong else Status.OK] * faults,
-                )
-                for r in sorted(rows, key=lambda r: (r.cell, bool(r.config), str(r.config)))
-            ),
-        )
+        needed = {
+            "repeat": any(r.repeat > 1 for r in rows),
+            "status": any(r.is_wrong for r in rows),
+        }
+        columns = [*COLUMNS, *filter(needed.get, needed)]
+        ordered = sorted(rows, key=lambda r: (r.cell, bool(r.config), str(r.config)))
+        fields = ({"system": self.system, "library": self.library} | _fields(r) for r in ordered)
+        return write_rows(columns, ([each[name] for name in columns] for each in fields))
+
+
+def _fields(row: Recorded) -> dict[str, object]:
+    timing = row.timing
+    times = {"time_us": timing.time_us, "time_p25_us": timing.p25_us, "time_p75_us": timing.p75_us}
+    return {
+        **asdict(row.cell),
+        **{name: time_us and float(f"{time_us:.12g}") for name, time_us in times.items()},
+        "config": str(row.config),
+        "n_samples": timing.n_samples,
+        "repeat": row.repeat,
+        "status": Status.WRONG if row.is_wrong else Status.OK,
+    }
 
 
 def _median(timings: Sequence[Timing]) -> Timing:
@@ -96,20 +104,8 @@ def _median(timings: Sequence[Timing]) -> Timing:
     )
 
 
-def _fields(timing: Timing) -> tuple[float | None, ...]:
-    def rounded(time_us: float | None) -> float | None:
-        return time_us and float(f"{time_us:.12g}")
-
-    return (
-        rounded(timing.time_us),
-        timing.n_samples,
-        rounded(timing.p25_us),
-        rounded(timing.p75_us),
-    )
-
-
 def load_landscape(path: Path) -> Landscape:
-    """A pair may come twice only with different numbers in the `repeat` column."""
+    """Read a landscape to replay, refusing repeated rows unless `repeat` numbers them."""
     landscape = read_landscape(read_text(path, "landscape", _MAX_FILE_BYTES), path)
     seen = set()
     for row in landscape.rows:
@@ -162,60 +158,45 @@ def _is_given(row: TableRow, column: str) -> bool:
 
 
 def _pair(row: TableRow) -> tuple[Cell, Config]:
-    try:
-        collective = parse_collective(row.text("collective"))
-        config = Config.parse(row.text("config").lower())
-    except InputError as error:
-        raise InputError(f"{row.place}: {error}") from None
+    collective = row.parsed(parse_collective, row.text("collective"))
+    config = row.parsed(Config.parse, row.text("config").lower())
     nodes = row.whole("nodes", 1, MAX_RANKS)
     ranks, size = row.whole("ranks", nodes, MAX_RANKS), row.whole("bytes")
     return Cell(collective=collective, nodes=nodes, ranks=ranks, bytes=size), config
 
 
 def landscape_of(measurements: Iterable[Measurement], system: str, library: str) -> Landscape:
-    """Boil a run's measurements down to one time per pair.
+    """Reduce a run's measurements to one time for each cell and configuration.
 
     Launches differ far more than configurations do, so each time is first scaled by its own
     launch's default to the level of the cell's median default. Imported times are kept as
     they are: their launch numbers only count repeats.
     """
-    measurements = list(measurements)
+    measurements = [m for m in measurements if m.time_us]
     if all(m.phase is Phase.IMPORTED for m in measurements):
-        return Landscape.of_rows([_row(m) for m in measurements if m.time_us], system, library)
+        return Landscape.of_rows(list(map(_row, measurements)), system, library)
     by_pair: dict[Cell, dict[Config, list[Measurement]]] = defaultdict(lambda: defaultdict(list))
-    for measurement in measurements:
-        if measurement.time_us is not None:
-            by_pair[measurement.cell][measurement.config].append(measurement)
+    for m in measurements:
+        by_pair[m.cell][m.config].append(m)
     times = {}
     for cell, by_config in by_pair.items():
         defaults = {m.launch: m.time_us for m in by_config.get(DEFAULT, []) if m.time_us}
         typical = statistics.median(defaults.values()) if defaults else 1.0
         factors = {launch: typical / time_us for launch, time_us in defaults.items()}
         times[cell] = {
-            config: _timing(group, factors if config else {})
+            config: _median([_timing(m, factors.get(m.launch, 1) if config else 1) for m in group])
             for config, group in by_config.items()
         }
     return Landscape(system=system, library=library, times=times)
 
 
 def _row(m: Measurement) -> Recorded:
-    timing = Timing(
-        time_us=m.time_us or 0.0, n_samples=m.n_samples or None, p25_us=m.p25_us, p75_us=m.p75_us
-    )
-    is_wrong = m.status is Status.WRONG
+    wrong = m.status is Status.WRONG
     return Recorded(
-        cell=m.cell, config=m.config, timing=timing, repeat=m.launch, is_wrong=is_wrong
+        cell=m.cell, config=m.config, timing=_timing(m), repeat=m.launch, is_wrong=wrong
     )
 
 
-def _timing(group: list[Measurement], factors: Mapping[int, float]) -> Timing:
-    def median(field: str) -> float | None:
-        values = [getattr(m, field) * factors.get(m.launch, 1) for m in group if getattr(m, field)]
-        return statistics.median(values) if values else None
-
-    return Timing(
-        time_us=median("time_us") or 0.0,
-        n_samples=sum(m.n_samples for m in group) or None,
-        p25_us=median("p25_us"),
-        p75_us=median("p75_us"),
-    )
+def _timing(m: Measurement, factor: float = 1) -> Timing:
+    time, p25, p75 = (us and us * factor for us in (m.time_us, m.p25_us, m.p75_us))
+    return Timing(time_us=time or 0.0, n_samples=m.n_samples or None, p25_us=p25, p75_us=p75)

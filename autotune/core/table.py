@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
+from typing import TypeVar
 
 from autotune.core.errors import InputError
 from autotune.core.units import MAX_BYTES
@@ -17,6 +18,7 @@ _HEADER_WITHIN_LINES = 20
 # Text that would start a formula or a comment, or that looks guarded already, gets a "'".
 _NEEDS_GUARD = re.compile(r"'*[-=+@#\t\r]")
 _END = "\0"
+_T = TypeVar("_T")
 # A number, by its decimal mark. The other mark may group its thousands.
 _NUMBERS = {
     mark: re.compile(
@@ -67,6 +69,13 @@ class TableRow:
             return meant
         clear = small if small.isdecimal() else f"{float(small):.4f}"
         raise self.error(column, f"{large} or {clear}, since it could mean either")
+
+    def parsed(self, parse: Callable[[str], _T], text: str) -> _T:
+        """Parse some of the row's text, and add the row's place to any error."""
+        try:
+            return parse(text)
+        except InputError as error:
+            raise InputError(f"{self.place}: {error}") from None
 
     def error(self, column: str, expected: str) -> InputError:
         return InputError(
@@ -147,7 +156,7 @@ def _find_header(
 
 
 def write_rows(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """CSV in which no text can start a spreadsheet formula."""
+    """Write CSV in which no text can start a spreadsheet formula."""
     buffer = io.StringIO()
     writer = csv.writer(buffer, lineterminator="\n")
     writer.writerow(header)

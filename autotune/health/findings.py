@@ -1,6 +1,6 @@
-"""What a diagnosis says."""
+"""The findings of a diagnosis, and helpers that keep their text short."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,7 +16,7 @@ class Finding:
     is_alarm: bool = True
     """False for what merely describes a healthy system."""
     details: Mapping[str, Any] = field(default_factory=dict)
-    """The same facts for programs."""
+    """The same facts for programs, with nothing left out."""
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -27,3 +27,16 @@ class Finding:
             "advice": self.advice,
             **self.details,
         }
+
+
+def first_lines(lines: Sequence[str], most: int = 3) -> str:
+    if len(lines) <= most + 1:
+        return "\n".join(lines)
+    return "\n".join([*lines[:most], f"And {len(lines) - most:,} more."])
+
+
+def first_names(names: Iterable[str], most: int = 3) -> str:
+    distinct = list(dict.fromkeys(names))
+    if len(distinct) > most + 1:
+        distinct = [*distinct[:most], f"{len(distinct) - most:,} more"]
+    return " and ".join(filter(None, [", ".join(distinct[:-1]), *distinct[-1:]]))

@@ -15,7 +15,7 @@ _SCALE_KEYS = ("ranks", "nodes")
 
 
 def labelled_files(arguments: Iterable[str], hints: Hints) -> dict[Path, Hints]:
-    """A folder or a pattern stands for its files, and a file that is named twice counts once."""
+    """Expand folders and patterns into files with their hints. A file counts only once."""
     files: dict[str, tuple[Path, Hints]] = {}
     for argument in arguments:
         name, label = _split(argument)
@@ -31,7 +31,7 @@ def labelled_files(arguments: Iterable[str], hints: Hints) -> dict[Path, Hints]:
 
 
 def with_label(hints: Hints, label: str) -> Hints:
-    """A label is a configuration, which may also give `collective`, `ranks` and `nodes`."""
+    """Apply a label: a configuration that may also give `collective`, `ranks` and `nodes`."""
     values = dict(Config.parse(label.lower()))
     is_default = not values
     if "collective" in values:
@@ -52,7 +52,7 @@ def _count(key: str, value: int | str | None) -> int | None:
 
 
 def _split(argument: str) -> tuple[str, str]:
-    """A file's own name may contain "=", so the longest name that exists is the file."""
+    """Split a path from its label. A path may contain "=", so the longest that exists wins."""
     cuts = [place for place, char in enumerate(argument) if char == "="]
     for cut in (len(argument), *reversed(cuts)):
         if os.path.lexists(argument[:cut]) or glob.glob(argument[:cut]):

@@ -4,10 +4,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from autotune.core.errors import InputError
 from autotune.core.landscape import read_landscape
 from autotune.core.measurement import Measurement, Phase, Status
-from autotune.importers.model import BenchmarkRun, Hints, Reader
+from autotune.importers.model import BenchmarkRun, Hints, LogReader
 
 _HEADER_WITHIN_CHARS, _HEADER_WITHIN_LINES = 20_000, 20
 _COLUMNS = (re.compile(r"\btime[ _-]us\b", re.I), re.compile(r"\bcollective\b", re.I))
@@ -18,12 +17,8 @@ def _recognises(text: str) -> bool:
     return any(all(column.search(line) for column in _COLUMNS) for line in lines)
 
 
-def _read(text: str, path: Path, hints: Hints) -> Iterator[BenchmarkRun | InputError]:
-    try:
-        landscape = read_landscape(text, path)
-    except InputError as error:
-        yield error
-        return
+def _read(text: str, path: Path, hints: Hints) -> Iterator[BenchmarkRun]:
+    landscape = read_landscape(text, path)
     run = BenchmarkRun(library=landscape.library, system=landscape.system)
     run.measurements = [
         Measurement(
@@ -47,4 +42,4 @@ def _read(text: str, path: Path, hints: Hints) -> Iterator[BenchmarkRun | InputE
     yield run
 
 
-READER = Reader("a landscape CSV", _recognises, _read, is_whole_file=True)
+READER = LogReader("a landscape CSV", _recognises, _read, is_whole_file=True)

@@ -2,6 +2,8 @@
 
 import re
 
+from autotune.core.text import printable, shorten
+
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 # Open MPI tags each piece of output that it forwards, so also the middle of a row.
 _MPIRUN_TAG = re.compile(r"\[[^\[\]\s]{1,200}\](?:\[[^\[\]\s]{1,200}\])?<std(?:out|err)>:")
@@ -19,7 +21,7 @@ _LONGEST_QUOTE = 300
 
 
 def clean_lines(text: str) -> list[str]:
-    """Every line keeps its number."""
+    """Split a log into lines without colours and prefixes. Every line keeps its number."""
     if "\x1b" in text:
         text = _COLOUR.sub("", text)
     if "<std" in text:
@@ -29,7 +31,7 @@ def clean_lines(text: str) -> list[str]:
 
 
 def _learned_prefixes(text: str) -> list[str]:
-    """What stands before a heading, such as a host or a time, stands before every line."""
+    """Patterns for the prefix of every line, such as a host or a time, from the headings'."""
     patterns = set()
     for heading in _HEADING.finditer(text):
         before = text[max(heading.start() - _LONGEST_PREFIX, 0) : heading.start()]
@@ -45,6 +47,5 @@ def launcher_failure(line: str) -> str:
 
 
 def quoted(line: str) -> str:
-    """A line of the log, made fit for a message."""
-    words = " ".join(line.split())[:_LONGEST_QUOTE]
-    return "".join(char for char in words if char.isprintable())
+    """Make a line of the log fit for a message."""
+    return printable(shorten(" ".join(line.split()), _LONGEST_QUOTE))

@@ -1,14 +1,16 @@
-"""What a reader makes of a file, whichever benchmark wrote it."""
+"""The interface of the log readers, and the results that they share."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from autotune.core.cell import MAX_RANKS, Scale
 from autotune.core.config import DEFAULT, Config
 from autotune.core.errors import InputError, plural
 from autotune.core.measurement import Measurement
+
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +41,7 @@ class BenchmarkRun:
     notes: list[str] = field(default_factory=list)
 
 
-class Reader(NamedTuple):
+class LogReader(NamedTuple):
     name: str
     recognises: Callable[[str], bool]
     read: Callable[[str, Path, Hints], Iterable[BenchmarkRun | InputError]]
@@ -47,8 +49,20 @@ class Reader(NamedTuple):
     is_whole_file: bool = False
 
 
-def settle_scale(ranks: int | None, nodes: int | None, hints: Hints, notes: list[str]) -> Scale:
-    """The file's own ranks and nodes, or else the user's."""
+def each_run(
+    path: Path, tests: Mapping[int, _T], to_run: Callable[[_T, Hints], BenchmarkRun], hints: Hints
+) -> Iterator[BenchmarkRun | InputError]:
+    """Convert a file's tests, given by their first line, and put that place into any error."""
+    for line, test in tests.items():
+        try:
+            yield to_run(test, hints)
+        except InputError as error:
+            where = f", the test at line {line}" if len(tests) > 1 else ""
+            yield InputError(f"{path}{where}: {error}")
+
+
+def resolve_scale(ranks: int | None, nodes: int | None, hints: Hints, notes: list[str]) -> Scale:
+    """Take the file's own ranks and nodes, or else the user's."""
     for noun, own, given in (("rank", ranks, hints.ranks), ("node", nodes, hints.nodes)):
         if own and given and own != given:
             notes.append(f"it shows {plural(own, noun)}, so --{noun}s {given} was not used.")

@@ -18,7 +18,7 @@ _ELEMENT_BYTES = {
 }
 
 
-class Row(NamedTuple):
+class ResultRow(NamedTuple):
     """The out-of-place half of a row, with the data checks of both halves."""
 
     size: int
@@ -35,21 +35,21 @@ class Row(NamedTuple):
     samples_us: Sequence[float] = ()
 
 
-def blocks_of(rows: Sequence[Row]) -> int | None:
+def blocks_of(rows: Sequence[ResultRow]) -> int | None:
     """How many times the size holds the count: once, or once for each rank."""
     row = max(rows, key=lambda row: row.size)
     block = row.elements * _ELEMENT_BYTES.get(row.dtype, 0)
     return row.size // block if block and row.size % block == 0 else None
 
 
-def fits_ratio(rows: Sequence[Row], factor: float) -> bool:
-    """Whether busbw is algbw times a factor, to the log's rounding, where that says most."""
+def fits_ratio(rows: Sequence[ResultRow], factor: float) -> bool:
+    """Whether busbw is algbw times a factor, within rounding, in the fastest row."""
     row = max(rows, key=lambda row: row.algbw)
     rounding = 0.005 if max(row.algbw, row.busbw) < 1000 else 0.5
     return abs(row.algbw * factor - row.busbw) <= rounding * (1 + factor) + 1e-9
 
 
-def identify(rows: Sequence[Row], ranks: int, given: str | None, notes: list[str]) -> str:
+def identify(rows: Sequence[ResultRow], ranks: int, given: str | None, notes: list[str]) -> str:
     possible = [name for name in _TESTED if _can_be(name, rows, ranks)]
     likely = [name for name in possible if _is_printed_like(name, rows[0])] or possible
     if given and (given in possible or not possible):
@@ -66,7 +66,7 @@ def identify(rows: Sequence[Row], ranks: int, given: str | None, notes: list[str
     )
 
 
-def _can_be(name: str, rows: Sequence[Row], ranks: int) -> bool:
+def _can_be(name: str, rows: Sequence[ResultRow], ranks: int) -> bool:
     row, blocks = rows[0], blocks_of(rows)
     reduces = row.redop not in (None, "", "none")
     return (
@@ -78,8 +78,8 @@ def _can_be(name: str, rows: Sequence[Row], ranks: int) -> bool:
     )
 
 
-def _is_printed_like(name: str, row: Row) -> bool:
-    """Habits of the programs, which tell allgather from alltoall and allreduce from sendrecv."""
+def _is_printed_like(name: str, row: ResultRow) -> bool:
+    """Tell allgather from alltoall, and allreduce from sendrecv, by how each prints a row."""
     if name in ("allgather", "alltoall") and row.redop in (None, ""):
         return (name == "alltoall") == (row.redop == "")
     if len(row.errors) == 2 and row.errors[0] is not None:

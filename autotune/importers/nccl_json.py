@@ -11,8 +11,8 @@ from pydantic_core import from_json
 from autotune.core.errors import InputError, plural
 from autotune.core.units import MAX_BYTES
 from autotune.importers.lines import quoted
-from autotune.importers.model import BenchmarkRun, Hints, Reader
-from autotune.importers.nccl_collective import Row
+from autotune.importers.model import BenchmarkRun, Hints, LogReader, each_run
+from autotune.importers.nccl_collective import ResultRow
 from autotune.importers.nccl_table import Device, Table, to_run, version_of
 
 _Count = Annotated[int, Field(ge=0, le=MAX_BYTES)]
@@ -82,14 +82,11 @@ def _recognises(text: str) -> bool:
 
 
 def _read(text: str, path: Path, hints: Hints) -> Iterator[BenchmarkRun | InputError]:
-    try:
-        yield to_run(_table(text, hints), hints)
-    except InputError as error:
-        yield InputError(f"{path}: {error}")
+    return each_run(path, {1: text}, lambda text, hints: to_run(_table(text, hints), hints), hints)
 
 
 def _parse(text: str) -> tuple[Any, bool]:
-    """The data, and whether all of it is there. A run that dies leaves its brackets open."""
+    """The data, and whether it is complete. A run that dies leaves its brackets open."""
     try:
         return from_json(text), True
     except ValueError as error:
@@ -102,8 +99,8 @@ def _parse(text: str) -> tuple[Any, bool]:
 
 
 def _table(text: str, hints: Hints) -> Table:
-    data, is_whole = _parse(text)
-    if not is_whole and "results" not in data:
+    data, is_complete = _parse(text)
+    if not is_complete and "results" not in data:
         data.pop("config", None)  # Half a list of devices would give the wrong ranks.
     try:
         document = _Document.model_validate(data)
@@ -119,7 +116,7 @@ def _table(text: str, hints: Hints) -> Table:
         failure=next((quoted(e) for e in document.errors if isinstance(e, str) and e.strip()), ""),
     )
     results = document.results
-    if not is_whole and not document.out_of_bounds:
+    if not is_complete and not document.out_of_bounds:
         table.failure = "the file stops before the test's summary"
         # The last result may end in the middle of a number.
         results = results[:-1] + [r for r in results[-1:] if "actual_iterations" in str(r)]
@@ -137,7 +134,7 @@ def _forcing_variable(env: Any) -> str | None:
 
 
 def _devices(settings: _Settings) -> dict[int, Device]:
-    """Most versions list only the first device of each process."""
+    """List every device by rank. Most versions write only the first device of each process."""
     each = settings.nthreads * settings.ngpus
     return {
         rank: Device(device.group, quoted(device.hostname), quoted(device.device_info))
@@ -147,7 +144,7 @@ def _devices(settings: _Settings) -> dict[int, Device]:
     }
 
 
-def _row(data: Any, table: Table) -> Row | None:
+def _row(data: Any, table: Table) -> ResultRow | None:
     try:
         result = _Result.model_validate(data)
     except ValidationError:
@@ -158,7 +155,7 @@ def _row(data: Any, table: Table) -> Row | None:
     table.has_cpu_time |= bool(half.cpu_time)
     in_place = (result.in_place or {}).get("nwrong", math.nan)
     is_given = in_place is None or (isinstance(in_place, int | float) and 0 <= in_place < 1e30)
-    return Row(
+    return ResultRow(
         size=result.size,
         elements=result.count,
         dtype=result.type.strip().lower(),
@@ -179,4 +176,4 @@ def _samples_us(data: Any) -> list[float]:
         return []
 
 
-READER = Reader("nccl-tests JSON", _recognises, _read, is_whole_file=True)
+READER = LogReader("nccl-tests JSON", _recognises, _read, is_whole_file=True)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from autotune.core.units import MAX_BYTES
-from autotune.importers.nccl_collective import Row
+from autotune.importers.nccl_collective import ResultRow
 
 ROW_START = re.compile(
     r"\s*(\d{1,19})\s+(\d{1,19})\s+([A-Za-z]\w*)(?!\S)(?:\s+([A-Za-z]+)(?!\S))?"
@@ -25,8 +25,8 @@ _SENDER = re.compile(r":\d+:\d+ \[-?\d+\](?: \S+)?$")
 _LEVELS = ("INFO", "WARN", "TRACE", "CALL")
 
 
-class Layout(NamedTuple):
-    """By default, that of 2.13 and later."""
+class Columns(NamedTuple):
+    """The columns of a table. The defaults are those of 2.13 and later."""
 
     has_redop: bool = True
     has_root: bool = True
@@ -36,7 +36,7 @@ class Layout(NamedTuple):
     has_check: bool = True
 
     @classmethod
-    def of(cls, names: Sequence[str]) -> "Layout":
+    def of(cls, names: Sequence[str]) -> "Columns":
         times = [i for i, name in enumerate(names) if name in ("time", "cputime")]
         return cls(
             has_redop="redop" in names,
@@ -50,13 +50,13 @@ class Layout(NamedTuple):
 class OpenRow:
     """A row whose pieces may be on several lines."""
 
-    def __init__(self, start: re.Match[str], layout: Layout, line: int) -> None:
+    def __init__(self, start: re.Match[str], layout: Columns, line: int) -> None:
         self.line = line
         self._start, self._layout = start, layout
         self._values = _leading_values(start.string[start.end() :])
 
     @property
-    def is_whole(self) -> bool:
+    def is_complete(self) -> bool:
         layout = self._layout
         return len(self._values) >= layout.has_root + layout.half * layout.halves
 
@@ -67,15 +67,15 @@ class OpenRow:
             self._values += values
         return is_piece
 
-    def finish(self) -> Row | None:
-        """None if too little of it is there, or it makes no sense."""
+    def finish(self) -> ResultRow | None:
+        """The parsed row, or None if it is incomplete or invalid."""
         layout, values = self._layout, self._values[self._layout.has_root :]
         checks = values[3 :: layout.half][: layout.halves] if layout.has_check else []
         if len(values) < 3 + layout.has_check:
             return None
         size, elements, dtype, redop = self._start.groups()
         try:
-            row = Row(
+            row = ResultRow(
                 size=int(size),
                 elements=int(elements),
                 dtype=dtype.lower(),
@@ -99,7 +99,7 @@ def _leading_values(text: str) -> list[str]:
     return found[0].split() + ([glued[1]] if glued else [])
 
 
-def split_off_nccl(lines: Sequence[str]) -> Iterator[tuple[int, str, str]]:
+def split_nccl_messages(lines: Sequence[str]) -> Iterator[tuple[int, str, str]]:
     """Each line's number, the benchmark's part, and NCCL's, such as `INFO Launch mode Parallel`.
 
     NCCL's part starts with a host name, straight after a number, and may itself start with digits.

@@ -2,20 +2,20 @@
 
 import math
 import re
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from autotune.core.bandwidth import bus_factor
 from autotune.core.cell import BLOCKED, Cell, Scale, parse_collective
-from autotune.core.config import DEFAULT, Config
+from autotune.core.config import Config
 from autotune.core.errors import InputError, plural
+from autotune.core.library import part_of
 from autotune.core.measurement import Measurement, Phase, Status
-from autotune.importers.model import BenchmarkRun, Hints, settle_scale
-from autotune.importers.nccl_collective import Row, blocks_of, fits_ratio, identify
-from autotune.libraries.nccl.rules import ALGORITHMS, PROTOCOLS
+from autotune.importers.model import BenchmarkRun, Hints, resolve_scale
+from autotune.importers.nccl_collective import ResultRow, blocks_of, fits_ratio, identify
 
-_KNOBS = {"NCCL_ALGO": ("algorithm", ALGORITHMS), "NCCL_PROTO": ("protocol", PROTOCOLS)}
+_KNOBS = {"NCCL_ALGO": "algorithm", "NCCL_PROTO": "protocol"}
 # Before 2.13 a row showed its largest deviation, of which each further rank may add this much.
 _TOLERANCE = {"half": 1e-2, "bfloat16": 1e-2, "float": 1e-5, "double": 1e-12}
 # Printed to two decimals, a lower rate would leave the time over 0.5% uncertain.
@@ -37,7 +37,7 @@ class Table:
     devices: dict[int, Device] = field(default_factory=dict)
     variables: dict[str, str] = field(default_factory=dict)
     """NCCL_ALGO and NCCL_PROTO, where the log shows them."""
-    rows: list[Row] = field(default_factory=list)
+    rows: list[ResultRow] = field(default_factory=list)
     has_cpu_time: bool = False
     has_deviation: bool = False
     out_of_bounds: int | None = None
@@ -45,13 +45,13 @@ class Table:
     notes: list[str] = field(default_factory=list)
 
     def members(self) -> list[Device]:
-        """Where the job was split into groups, the times are those of rank 0's."""
+        """The devices of rank 0's group, whose times are printed where the job was split."""
         devices = [self.devices[rank] for rank in sorted(self.devices)]
         return [device for device in devices if device.group == devices[0].group]
 
 
 def version_of(code: int) -> str:
-    """NCCL's version code has had two digits for the minor version since 2.9."""
+    """Decode NCCL's version code, which has two digits for the minor version since 2.9."""
     major, rest = divmod(code, 10000 if code >= 10000 else 1000)
     return f"{major}.{rest // 100}.{rest % 100}"
 
@@ -75,7 +75,7 @@ def to_run(table: Table, hints: Hints) -> BenchmarkRun:
         run.config = _config(table.variables, run.collective or "", hints, run.notes)
         return run
     blocks = blocks_of(rows)
-    scale = settle_scale(
+    scale = resolve_scale(
         run.ranks or (blocks if blocks and blocks > 1 else None), len(run.hosts), hints, run.notes
     )
     if not run.collective:
@@ -85,13 +85,12 @@ def to_run(table: Table, hints: Hints) -> BenchmarkRun:
     run.ranks = scale.ranks
     _check_ranks(run.collective, scale, rows, run.notes)
     run.config = _config(table.variables, run.collective, hints, run.notes)
+    shape = asdict(scale)
     for row in rows:
         if time_us := _time_us(row, table):
-            cell = Cell(
-                collective=run.collective, nodes=scale.nodes, ranks=scale.ranks, bytes=row.size
-            )
+            cell = Cell(collective=run.collective, bytes=row.size, **shape)
             run.measurements.append(_measurement(row, cell, run.config, time_us, table))
-    _add_remarks(run, table, rows)
+    _add_notes(run, table, rows)
     return run
 
 
@@ -107,7 +106,7 @@ def _named_collective(program: str) -> str | None:
         raise InputError(f"{named[0][:60]} times no collective that autotune knows.") from None
 
 
-def _check_ranks(collective: str, scale: Scale, rows: list[Row], notes: list[str]) -> None:
+def _check_ranks(collective: str, scale: Scale, rows: list[ResultRow], notes: list[str]) -> None:
     blocks = blocks_of(rows) if collective in BLOCKED else None
     if blocks not in (None, 1, scale.ranks) or not fits_ratio(
         rows, bus_factor(collective, scale.ranks)
@@ -121,11 +120,11 @@ def _check_ranks(collective: str, scale: Scale, rows: list[Row], notes: list[str
 def _config(variables: dict[str, str], collective: str, hints: Hints, notes: list[str]) -> Config:
     values = {}
     for name, text in variables.items():
-        knob, known = _KNOBS[name]
         if choice := _choice_for(collective, text):
-            spellings = {value.replace("_", ""): value for value in known}
-            values[knob] = spellings.get(choice.replace("_", ""), choice)
-    shown = Config(values) if values else DEFAULT
+            # NCCL writes collnet_direct as CollnetDirect too.
+            spellings = {a.replace("_", ""): a for a in part_of("nccl", "rules").ALGORITHMS}
+            values[_KNOBS[name]] = spellings.get(choice.replace("_", ""), choice)
+    shown = Config(values)
     if hints.config is None:
         return shown
     if hints.config and any(hints.config.get(knob) != value for knob, value in shown.items()):
@@ -143,17 +142,20 @@ def _choice_for(collective: str, text: str) -> str:
     return choice
 
 
-def _time_us(row: Row, table: Table) -> float | None:
-    """With -C 1 the column is the time to enqueue a call, and only the rate has its duration."""
+def _time_us(row: ResultRow, table: Table) -> float | None:
+    """A call's duration. With -C 1 the column is its enqueue time, so the rate gives it."""
     if not table.has_cpu_time or math.isclose(
-        row.size / row.time_us / 1e3, row.algbw, rel_tol=1e-3, abs_tol=0.005 * (row.algbw > 0)
+        row.size / row.time_us / 1e3,
+        row.algbw,
+        rel_tol=1e-3,
+        abs_tol=0.005 if row.algbw > 0 else 0,
     ):
         return row.time_us
     return float(f"{row.size / row.algbw / 1e3:.6g}") if row.algbw >= _LEAST_RATE_GBS else None
 
 
 def _measurement(
-    row: Row, cell: Cell, config: Config, time_us: float, table: Table
+    row: ResultRow, cell: Cell, config: Config, time_us: float, table: Table
 ) -> Measurement:
     worst = max(
         (math.inf if math.isnan(e) else e for e in row.errors if e is not None), default=0.0
@@ -162,7 +164,7 @@ def _measurement(
         allowed = _TOLERANCE.get(row.dtype, 0) * max(cell.ranks - 1, 1)
         detail = f"off by {worst:g}" if worst > allowed and table.out_of_bounds != 0 else ""
     else:
-        detail = f"{worst:g} wrong element{'s' * (worst != 1)}" if worst else ""
+        detail = f"{worst:g} wrong element{'' if worst == 1 else 's'}" if worst else ""
     ordered = sorted(row.samples_us)
     return Measurement(
         cell=cell,
@@ -178,7 +180,7 @@ def _measurement(
     )
 
 
-def _add_remarks(run: BenchmarkRun, table: Table, rows: list[Row]) -> None:
+def _add_notes(run: BenchmarkRun, table: Table, rows: list[ResultRow]) -> None:
     if table.out_of_bounds and all(m.status is Status.OK for m in run.measurements):
         run.failure = run.failure or f"Out of bounds values : {table.out_of_bounds} FAILED"
     if len(table.members()) < len(table.devices):

@@ -8,8 +8,8 @@ from pathlib import Path
 from autotune.core.errors import InputError
 from autotune.core.units import format_size
 from autotune.importers.lines import clean_lines, launcher_failure, quoted
-from autotune.importers.model import BenchmarkRun, Hints, Reader, unread_rows_note
-from autotune.importers.nccl_rows import DEVICE, ROW_START, Layout, OpenRow, split_off_nccl
+from autotune.importers.model import BenchmarkRun, Hints, LogReader, each_run, unread_rows_note
+from autotune.importers.nccl_rows import DEVICE, ROW_START, Columns, OpenRow, split_nccl_messages
 from autotune.importers.nccl_table import Device, Table, to_run, version_of
 
 _SIGNS = re.compile(
@@ -44,14 +44,14 @@ class _Test:
     line: int
     table: Table = field(default_factory=Table)
     stage: int = -1
-    layout: Layout = field(default_factory=Layout)
+    layout: Columns = field(default_factory=Columns)
     row: OpenRow | None = None
     damaged: list[int] = field(default_factory=list)
     max_bytes: int = 0
     step: int = 0
     is_factor: bool = False
-    last_words: str = ""
-    """What NCCL or the launcher complained of. It matters only if the test did not finish."""
+    last_error: str = ""
+    """The first error from NCCL or the launcher. It matters only if the test did not finish."""
 
     def close_row(self) -> None:
         if self.row:
@@ -62,26 +62,26 @@ class _Test:
         self.row = None
 
     def finish(self) -> Table:
-        ends_mid_row = bool(self.row and not self.row.is_whole)
+        ends_mid_row = bool(self.row and not self.row.is_complete)
         self.close_row()
         table = self.table
         table.notes += unread_rows_note(self.damaged)
         if self.stage != _FOOTER and not table.failure and (ends_mid_row or self._stops_early()):
             last = f"after {format_size(table.rows[-1].size)}" if table.rows else "before any row"
-            table.failure = self.last_words or f"the log stops {last}, with no summary"
+            table.failure = self.last_error or f"the log stops {last}, with no summary"
         return table
 
     def _stops_early(self) -> bool:
-        """An excerpt that lacks only the summary is no failure."""
+        """Whether sizes are missing. An excerpt that lacks only the summary is no failure."""
         if not self.table.rows:
             return True
         if not self.max_bytes:
-            return bool(self.last_words)
+            return bool(self.last_error)
         last = self.table.rows[-1].size
         return (last * self.step if self.is_factor else last + self.step) <= self.max_bytes
 
 
-class _Log:
+class _TestSplitter:
     """Splits a file into its tests, line by line."""
 
     def __init__(self) -> None:
@@ -99,16 +99,16 @@ class _Log:
             elif line[0] in "#sS" and self._take_heading(number, line):
                 pass
             elif not self._resumes_row(line) or "Test " in line:
-                self._take_remark(number, line)
+                self._take_other(number, line)
         if from_nccl:
             self._take_nccl(from_nccl)
 
     def _resumes_row(self, line: str) -> bool:
         row = self.tests[-1].row if self.tests else None
-        return row is not None and not row.is_whole and row.resume(line)
+        return row is not None and not row.is_complete and row.resume(line)
 
     def _enter(self, stage: int, number: int) -> _Test:
-        """A heading that the current test is already past starts the next one."""
+        """Move the current test to a stage, or start the next test if it is already past it."""
         current = self.tests[-1].stage if self.tests else _FOOTER
         if current > stage or current == stage != _ROWS:
             self._next.variables = self._exported | self._next.variables
@@ -136,7 +136,7 @@ class _Log:
             self.tests[-1].max_bytes = int(found[1])
         return bool(found) or (line[0] == "#" and " -" not in line)
 
-    def _take_remark(self, number: int, line: str) -> None:
+    def _take_other(self, number: int, line: str) -> None:
         running = self.tests[-1] if self.tests and self.tests[-1].stage != _FOOTER else None
         table = running.table if running else self._next
         if "Test " in line and (failure := _FAILURE.search(line)):
@@ -150,7 +150,7 @@ class _Log:
             table.library = "rccl"
         elif failed := launcher_failure(line):
             if running:
-                running.last_words = running.last_words or failed
+                running.last_error = running.last_error or failed
         else:
             self._take_command(line)
 
@@ -170,7 +170,7 @@ class _Log:
             return
         test = self.tests[-1]
         if message.startswith("WARN"):
-            test.last_words = test.last_words or quoted(f"NCCL {message}")
+            test.last_error = test.last_error or quoted(f"NCCL {message}")
         elif "by environment" in message and (found := _SET_BY_ENVIRONMENT.search(message)):
             test.table.variables[found[1]] = found[2]
         elif "CCL version" in message and (found := _VERSION.search(message)):
@@ -194,20 +194,17 @@ def _note_heading(test: _Test, found: re.Match[str]) -> None:
         test.max_bytes, test.step, test.is_factor = int(found[1]), int(found[2]), bool(found[3])
     elif test.stage == _COLUMNS:
         names = found[0].lower().split()
-        test.layout = Layout.of(names)
+        test.layout = Columns.of(names)
         table.has_cpu_time, table.has_deviation = "cputime" in names, "error" in names
 
 
 def _read(text: str, path: Path, hints: Hints) -> Iterator[BenchmarkRun | InputError]:
-    log = _Log()
-    for number, line, from_nccl in split_off_nccl(clean_lines(text)):
+    log = _TestSplitter()
+    for number, line, from_nccl in split_nccl_messages(clean_lines(text)):
         log.take(number, line, from_nccl)
-    for test in log.tests:
-        try:
-            yield to_run(test.finish(), hints)
-        except InputError as error:
-            where = f", the test at line {test.line}" if log.tests[1:] else ""
-            yield InputError(f"{path}{where}: {error}")
+    return each_run(path, {test.line: test.finish() for test in log.tests}, to_run, hints)
 
 
-READER = Reader("nccl-tests or rccl-tests output", lambda text: bool(_SIGNS.search(text)), _read)
+READER = LogReader(
+    "nccl-tests or rccl-tests output", lambda text: bool(_SIGNS.search(text)), _read
+)

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from autotune.core.cell import Cell, parse_collective
@@ -12,7 +12,14 @@ from autotune.core.errors import InputError
 from autotune.core.measurement import Measurement, Phase, Status
 from autotune.core.units import MAX_BYTES
 from autotune.importers.lines import clean_lines, launcher_failure, quoted
-from autotune.importers.model import BenchmarkRun, Hints, Reader, settle_scale, unread_rows_note
+from autotune.importers.model import (
+    BenchmarkRun,
+    Hints,
+    LogReader,
+    each_run,
+    resolve_scale,
+    unread_rows_note,
+)
 
 _SIGNS = re.compile(r"#\s*(?:OSU\s|Size\s+Avg Latency)", re.IGNORECASE)
 _TITLE = re.compile(r"#\s*OSU\s+(\S+)\s*(.*)", re.IGNORECASE)
@@ -25,7 +32,7 @@ _SIZED_BY_BLOCK = frozenset({"allgather", "alltoall", "gather", "scatter"})
 
 
 @dataclass(kw_only=True)
-class _Test:
+class _OsuTest:
     line: int
     library: str = "mpi"
     title: str = ""
@@ -36,16 +43,16 @@ class _Test:
     failure: str = ""
 
 
-def _tests(lines: list[str]) -> list[_Test]:
-    tests: list[_Test] = []
+def _tests(lines: list[str]) -> list[_OsuTest]:
+    tests: list[_OsuTest] = []
     for number, line in enumerate(map(str.strip, lines), start=1):
         if title := _TITLE.match(line):
             family = title[1].lower()
             library = next((n for n in ("nccl", "rccl") if family.startswith(n)), "mpi")
-            tests.append(_Test(line=number, library=library, title=quoted(title[2])))
+            tests.append(_OsuTest(line=number, library=library, title=quoted(title[2])))
         elif _HEADER.match(line):
             if not tests:
-                tests.append(_Test(line=number))
+                tests.append(_OsuTest(line=number))
             tests[-1].columns = len(_COLUMN.findall(line))
         elif tests and (row := _ROW.fullmatch(line)):
             # Two decimals are always printed, so fewer at the end of the file are a cut.
@@ -65,7 +72,7 @@ def _tests(lines: list[str]) -> list[_Test]:
     return tests
 
 
-def _collective(test: _Test, hints: Hints, notes: list[str]) -> str:
+def _collective(test: _OsuTest, hints: Hints, notes: list[str]) -> str:
     if not test.title:
         if not hints.collective:
             raise InputError("it does not name its collective. Give --collective.")
@@ -83,7 +90,7 @@ def _collective(test: _Test, hints: Hints, notes: list[str]) -> str:
     return collective
 
 
-def _run(test: _Test, hints: Hints) -> BenchmarkRun:
+def _run(test: _OsuTest, hints: Hints) -> BenchmarkRun:
     rows = [row for row in test.rows if row[0]]
     run = BenchmarkRun(
         library=test.library,
@@ -98,16 +105,14 @@ def _run(test: _Test, hints: Hints) -> BenchmarkRun:
         if not run.failure:
             raise InputError("it has no row with a size above zero. Run it with a larger -m.")
         return run
-    scale = settle_scale(None, None, hints, run.notes)
+    scale = resolve_scale(None, None, hints, run.notes)
     for size, time_us, is_wrong in rows:
         whole = size * (scale.ranks if collective in _SIZED_BY_BLOCK else 1)
         if whole > MAX_BYTES:
             raise InputError(f"a size of {size} is over the limit of 8 EiB. Remove that row.")
         run.measurements.append(
             Measurement(
-                cell=Cell(
-                    collective=collective, nodes=scale.nodes, ranks=scale.ranks, bytes=whole
-                ),
+                cell=Cell(collective=collective, bytes=whole, **asdict(scale)),
                 config=run.config,
                 status=Status.WRONG if is_wrong else Status.OK,
                 detail="validation failed" if is_wrong else "",
@@ -120,13 +125,7 @@ def _run(test: _Test, hints: Hints) -> BenchmarkRun:
 
 
 def _read(text: str, path: Path, hints: Hints) -> Iterator[BenchmarkRun | InputError]:
-    tests = _tests(clean_lines(text))
-    for test in tests:
-        try:
-            yield _run(test, hints)
-        except InputError as error:
-            where = f", the test at line {test.line}" if tests[1:] else ""
-            yield InputError(f"{path}{where}: {error}")
+    return each_run(path, {test.line: test for test in _tests(clean_lines(text))}, _run, hints)
 
 
-READER = Reader("OSU collective output", lambda text: bool(_SIGNS.search(text)), _read)
+READER = LogReader("OSU collective output", lambda text: bool(_SIGNS.search(text)), _read)

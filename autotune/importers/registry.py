@@ -18,17 +18,17 @@ MAX_FILE_BYTES = 256 * 2**20
 
 def read_file(path: Path, hints: Hints) -> list[BenchmarkRun | InputError]:
     """Each test in a file, or why it cannot be read. A job's output may hold several kinds."""
+    found: list[BenchmarkRun | InputError] = []
     try:
         text = read_text(path, "benchmark log", MAX_FILE_BYTES)
+        if not text.strip():
+            raise InputError(f"{path} is empty. Check that the benchmark started.")
+        for reader in READERS.values():
+            if reader.recognises(text):
+                found += reader.read(text, path, hints)
+                if reader.is_whole_file:
+                    break
     except InputError as error:
         return [error]
-    if not text.strip():
-        return [InputError(f"{path} is empty. Check that the benchmark started.")]
-    found: list[BenchmarkRun | InputError] = []
-    for reader in READERS.values():
-        if reader.recognises(text):
-            found += reader.read(text, path, hints)
-            if reader.is_whole_file:
-                break
     kinds = "; ".join(reader.name for reader in READERS.values())
     return found or [InputError(f"{path} is no benchmark log. Give one of these: {kinds}.")]

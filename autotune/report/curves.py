@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from autotune.core.bandwidth import bus_gbs
 from autotune.core.cell import Cell
 from autotune.report.drawing import Drawing
-from autotune.report.grid import Row
+from autotune.report.grid import GridRow
 from autotune.report.plot import Line, Pen, Point, linear_axis, pen_key, plot, size_axis, time_axis
 from autotune.report.swatch import MUTED
 from autotune.report.view.summary import Basis, CellResult, Summary
@@ -23,7 +23,7 @@ Placed = Sequence[tuple[float, CellResult]]
 """Cells, each with its place on the x axis."""
 
 
-def curves(summary: Summary, row: Row, first_tile: int = 0) -> tuple[Drawing, Drawing] | None:
+def curves(summary: Summary, row: GridRow, first_tile: int = 0) -> tuple[Drawing, Drawing] | None:
     """One scale's latency plot and bandwidth plot, if it has any time."""
     shown = {index: r for index, r in enumerate(row.results, first_tile) if r.tuned_us}
     if not shown:
@@ -45,7 +45,7 @@ def stamp(summary: Summary) -> str:
 
 
 def lines(placed: Placed, value: Callable[[Cell, float], float]) -> list[Line]:
-    """The default comes last, so that it covers the tuned line where nothing changes."""
+    """The tuned line, then the default's, which covers it where nothing changes."""
 
     def point(x: float, cell: Cell, time_us: float, band_us: Sequence[float] | None) -> Point:
         ends = sorted(value(cell, end_us) for end_us in band_us or ())

@@ -36,7 +36,7 @@ class Drawing:
 
 
 def text_width(text: str, size: int = 12) -> int:
-    """Enough for ordinary words and numbers."""
+    """Estimate a text's width, closely enough for ordinary words and numbers."""
     return round(len(text) * size * _CHAR_WIDTH_EM)
 
 
@@ -45,7 +45,7 @@ def text_at(x: float, y: float, text: str) -> Markup:
 
 
 def group(parts: Iterable[Markup], **attributes: object) -> Markup:
-    """`font_size=11` gives the attribute `font-size`."""
+    """Wrap parts in an SVG group. `font_size=11` gives the attribute `font-size`."""
     shared = Markup().join(
         Markup(' {}="{}"').format(name.rstrip("_").replace("_", "-"), value)
         for name, value in attributes.items()
@@ -56,7 +56,7 @@ def group(parts: Iterable[Markup], **attributes: object) -> Markup:
 def label(text: str, size: int = 12, colour: str = INK, *, bold: bool = False) -> Drawing:
     weight = "bold" if bold else "normal"
     body = group([text_at(0, size, text)], font_size=size, fill=colour, font_weight=weight)
-    return Drawing(body, text_width(text, size + 2 * bold), round(size * 1.4))
+    return Drawing(body, text_width(text, size + 2 if bold else size), round(size * 1.4))
 
 
 def stack(parts: Sequence[Drawing], gap: int = 0) -> Drawing:

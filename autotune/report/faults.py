@@ -8,12 +8,11 @@ from autotune.core.errors import plural
 from autotune.core.measurement import Measurement, Status
 from autotune.core.units import format_size
 from autotune.report.view.summary import Summary
-from autotune.runs.record import Source
 
 _WORDS = {Status.WRONG: "wrong results", Status.CRASHED: "crashed", Status.HUNG: "hung"}
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Fault:
     what: str
     collective: str
@@ -23,23 +22,14 @@ class Fault:
 
 
 def faults(summary: Summary) -> list[Fault]:
-    """Wrong results come first: unlike a crash, they would go unnoticed in a real job."""
+    """Group the faults, with wrong results first since a real job would not notice them."""
     groups: dict[object, list[Measurement]] = defaultdict(list)
     for fault in sorted(summary.faults, key=lambda m: (m.status is not Status.WRONG, m.cell)):
         groups[fault.status, fault.cell.collective, fault.config, fault.env].append(fault)
     kept = Config(summary.profile.env)
-    died = [_failed_run(source) for source in summary.sources if source.failure]
+    failed = (source for source in summary.sources if source.failure)
+    died = [Fault("failed run", s.collective or "", "", s.name, (s.failure,)) for s in failed]
     return [*(_fault(group, kept) for group in groups.values()), *died]
-
-
-def _failed_run(source: Source) -> Fault:
-    return Fault(
-        what="failed run",
-        collective=source.collective or "",
-        config="",
-        where=source.name,
-        details=(source.failure,),
-    )
 
 
 def _fault(group: list[Measurement], kept: Config) -> Fault:

@@ -6,13 +6,14 @@ from functools import partial
 
 from markupsafe import Markup
 
+from autotune.core.config import Config
 from autotune.core.text import printable, shorten
 from autotune.report.curves import band_note, curve_key, curves
 from autotune.report.drawing import Drawing, flow, label, stack, text_width
 from autotune.report.grid import OVERSUBSCRIBED_MARK, Grid, any_oversubscribed, grids
-from autotune.report.regimes import Regimes, has_regimes, regime_legend
-from autotune.report.swatch import MUTED, WHITE, ratio_legend, swatch, symbol_legend
-from autotune.report.tiles import key_entry, tile_chart, tile_width
+from autotune.report.sections import heatmaps, regime_maps
+from autotune.report.swatch import MUTED, WHITE, Swatch
+from autotune.report.tiles import key_entry
 from autotune.report.verdict import ratio_name, verdict
 from autotune.report.view.summary import Summary
 
@@ -25,10 +26,13 @@ def figures(summary: Summary) -> Iterator[tuple[str, Drawing]]:
     """Each figure under its file's stem, the main one first. Each carries the run's caveats."""
     all_grids = grids(summary)
     sheet = partial(_sheet, summary, _caveats(summary))
-    if all_grids and summary.compares:
-        yield "heatmaps", sheet(ratio_name(summary), *_heatmaps(summary, all_grids))
-    if has_regimes(summary):
-        yield "regimes", sheet("What wins where", *_regimes(summary, all_grids))
+    if shown := heatmaps(summary, all_grids):
+        panels = [_titled(grid.collective, chart) for grid, chart in shown["panels"]]
+        key = [key_entry(shown["ratios"], "below 1 is faster"), *_key(shown["symbols"])]
+        yield "heatmaps", sheet(ratio_name(summary), panels, key)
+    if shown := regime_maps(summary, all_grids):
+        panels = [_regime_panel(*each) for each in shown["panels"]]
+        yield "regimes", sheet("What wins where", panels, _key(shown["symbols"]))
     for grid in all_grids:
         panels = [
             _titled(row.label, flow(pair, _WIDTH, (8, 0)))
@@ -52,26 +56,13 @@ def render(figure: Drawing, format_name: str) -> str | bytes:
     return renderers[format_name](str(figure.svg))
 
 
-def _heatmaps(summary: Summary, all_grids: list[Grid]) -> tuple[list[Drawing], list[Drawing]]:
-    width, look = tile_width(all_grids), partial(swatch, basis=summary.basis)
-    results = [result for grid in all_grids for result in grid.results]
-    key = [key_entry(ratio_legend(results), "below 1 is faster")]
-    key += [key_entry([look], words) for look, words in symbol_legend(results, summary.basis)]
-    return [_titled(grid.collective, tile_chart(grid, look, width)) for grid in all_grids], key
+def _regime_panel(grid: Grid, chart: Drawing, winners: dict[Config, Swatch]) -> Drawing:
+    key = [key_entry([s], shorten(c.label(), _MAX_LINE_CHARS), 26) for c, s in winners.items()]
+    return _titled(grid.collective, stack([chart, flow(key, chart.width, (14, 0))], 4))
 
 
-def _regimes(summary: Summary, all_grids: list[Grid]) -> tuple[list[Drawing], list[Drawing]]:
-    panels = []
-    for grid in all_grids:
-        regimes = Regimes(grid, summary.basis)
-        chart = tile_chart(grid, regimes.swatch, tile_width(all_grids))
-        winners = [
-            key_entry([look], shorten(config.label(), _MAX_LINE_CHARS), 26)
-            for config, look in regimes.winners.items()
-        ]
-        key = flow(winners, chart.width, (14, 0))
-        panels.append(_titled(grid.collective, stack([chart, key], 4)))
-    return panels, [key_entry([look], words) for look, words in regime_legend(summary, all_grids)]
+def _key(symbols: list[tuple[Swatch, str]]) -> list[Drawing]:
+    return [key_entry([look], words) for look, words in symbols]
 
 
 def _titled(title: str, panel: Drawing) -> Drawing:

@@ -14,7 +14,7 @@ _ELEMENT_BYTES = (1, 2, 4, 8)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Row:
+class GridRow:
     label: str
     results: tuple[CellResult, ...]
     """One for each column. A hole in a ragged grid is a cell that was not measured."""
@@ -25,7 +25,7 @@ class Grid:
     collective: str
     columns: tuple[str, ...]
     """Distinct labels, each a number and a unit, smallest first."""
-    rows: tuple[Row, ...]
+    rows: tuple[GridRow, ...]
 
     @property
     def results(self) -> list[CellResult]:
@@ -70,7 +70,7 @@ def _grid(collective: str, results: dict[Cell, CellResult], labels: dict[Scale, 
 
     sizes = sorted(columns)
     rows = tuple(
-        Row(label=labels[scale], results=tuple(result_at(scale, size) for size in sizes))
+        GridRow(label=labels[scale], results=tuple(result_at(scale, size) for size in sizes))
         for scale in sorted({cell.scale for cell in results})
     )
     return Grid(collective=collective, columns=_size_labels(sizes), rows=rows)

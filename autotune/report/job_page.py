@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from autotune.core.errors import InputError
-from autotune.core.files import write_atomically
+from autotune.core.files import write_output
 from autotune.report import job_text
 from autotune.report.html import page_environment
 from autotune.whatif.efficiency import Efficiency
@@ -36,7 +36,6 @@ def check_destination(path: Path) -> None:
 def write_job_page(job: Explanation, path: Path) -> None:
     facts = job_text.facts(job)
     slowest = sorted(job.ranks, key=lambda rank: -rank.compute_us)[:_MAX_RANKS]
-    shown = [rank for rank in job.ranks if rank in slowest]
     environment = page_environment()
     environment.filters["percent"] = job_text.percent
     page = environment.get_template("job.html.j2").render(
@@ -44,15 +43,12 @@ def write_job_page(job: Explanation, path: Path) -> None:
         subject=job_text.subject(job),
         facts=[fact for fact in facts if fact.value],
         gaps=job_text.grouped_gaps(facts),
-        bars=[(rank, _parts(rank)) for rank in shown],
+        bars=[(rank, _parts(rank)) for rank in job.ranks if rank in slowest],
         collectives=job_text.collectives(job),
         calls=job_text.calls(job, _MAX_CALLS),
         roofline=_roofline(job.efficiency) if isinstance(job.efficiency, Efficiency) else None,
     )
-    try:
-        write_atomically(path, page)
-    except OSError as error:
-        raise InputError(f"{path}: cannot write the page: {error.strerror}.") from None
+    write_output(path, page, "--html")
 
 
 def _parts(rank: RankTiming) -> dict[str, float]:

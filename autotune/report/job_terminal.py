@@ -89,7 +89,7 @@ def print_projection(projection: Projection, console: Console) -> None:
         console, f"Projection: {span} {outcome if abs(change) >= 5e-4 else 'stays the same'}."
     )
     proof = " Prove it with: autotune compare PROFILE -- COMMAND" if projection.calls else ""
-    console.print(Text(f"This is a replay of the trace, not a measurement.{proof}"))
+    console.print(Text(f"This is a simulation of the trace, not a measurement.{proof}"))
 
 
 def _projection_rows(projection: Projection) -> list[tuple[str, str, str]]:
@@ -100,22 +100,13 @@ def _projection_rows(projection: Projection) -> list[tuple[str, str, str]]:
     best, worst = map(format_time_us, projection.projected_range_us)
     spread = f" ({best} to {worst} over the gains' intervals)" if best != worst else ""
     unexplained = percent(projection.unexplained_us / projection.replayed_step_us)
+    span = "a step" if projection.has_steps else "in all: no steps are marked"
+    unchanged = f"with no change; {unexplained} is delay with no known cause, kept as traced"
+    changed = f"with {' and '.join(changes) or 'no change'}{spread}"
     return [
-        (
-            "Traced",
-            format_time_us(projection.traced_step_us),
-            "a step" if projection.has_steps else "in all: no steps are marked",
-        ),
-        (
-            "Replayed",
-            format_time_us(projection.replayed_step_us),
-            f"with no change; {unexplained} is delay with no known cause, kept as traced",
-        ),
-        (
-            "Projected",
-            format_time_us(projection.projected_step_us),
-            f"with {' and '.join(changes) or 'no change'}{spread}",
-        ),
+        ("Traced", format_time_us(projection.traced_step_us), span),
+        ("Simulated", format_time_us(projection.replayed_step_us), unchanged),
+        ("Projected", format_time_us(projection.projected_step_us), changed),
     ]
 
 

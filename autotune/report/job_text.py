@@ -7,12 +7,15 @@ from autotune.core.errors import plural
 from autotune.core.units import format_size, format_time_us
 from autotune.whatif.efficiency import Efficiency
 from autotune.whatif.explanation import Explanation
-from autotune.whatif.timing import Copies, Step, Straggler
-from autotune.whatif.unknown import Unknown
-from autotune.whatif.volume import Traffic
+from autotune.whatif.timelines import Unknown
+from autotune.whatif.timing import Copies, StepTime, Straggler, Waiting
+from autotune.whatif.volume import CallVolume
 
 _Value = TypeVar("_Value")
 UNKNOWN = "?"
+_OVERLAP = "of communication runs beside compute"
+_IMBALANCE = "the most compute on a rank over the least"
+_SM_SHARE = "held while a communication kernel runs"
 
 
 class Fact(NamedTuple):
@@ -36,41 +39,23 @@ def subject(job: Explanation) -> str:
 
 
 def facts(job: Explanation) -> list[Fact]:
-    time = format_time_us
-    span = "the trace" if isinstance(job.step, Step) and not job.step.count else "a step"
+    has_steps = not isinstance(job.step, StepTime) or job.step.count
+
+    def part(share: float, time_us: float) -> tuple[str, str]:
+        return percent(
+            share
+        ), f"of {'a step' if has_steps else 'the trace'}: {format_time_us(time_us)}"
+
+    comm = job.communication
     return [
-        _fact("Traced time" if span == "the trace" else "Step time", job.step, _step),
-        _fact(
-            "Communication",
-            job.communication,
-            lambda each: (percent(each.share), f"of {span}: {time(each.time_us)}"),
-        ),
-        _fact(
-            "Overlap",
-            job.communication,
-            lambda each: (percent(each.overlap), "of communication runs beside compute"),
-        ),
-        _fact(
-            "Exposed communication",
-            job.communication,
-            lambda each: (percent(each.exposed_share), f"of {span}: {time(each.exposed_us)}"),
-        ),
-        _fact(
-            "Waiting for late ranks",
-            job.waiting,
-            lambda each: (time(each.waiting_us), f"against {time(each.transfer_us)} of transfer"),
-        ),
-        _fact(
-            "Load imbalance",
-            job.load_imbalance,
-            lambda ratio: (f"{ratio:.2f}x", "the most compute on a rank over the least"),
-        ),
+        _fact("Step time" if has_steps else "Traced time", job.step, _step),
+        _fact("Communication", comm, lambda c: part(c.share, c.time_us)),
+        _fact("Overlap", comm, lambda c: (percent(c.overlap), _OVERLAP)),
+        _fact("Exposed communication", comm, lambda c: part(c.exposed_share, c.exposed_us)),
+        _fact("Waiting for late ranks", job.waiting, _waiting),
+        _fact("Load imbalance", job.load_imbalance, lambda ratio: (f"{ratio:.2f}x", _IMBALANCE)),
         _fact("Straggler", job.straggler, _straggler),
-        _fact(
-            "SM share",
-            job.sm_share,
-            lambda share: (percent(share), "held while a communication kernel runs"),
-        ),
+        _fact("SM share", job.sm_share, lambda share: (percent(share), _SM_SHARE)),
         _fact("Memory copies", job.copies, _copies),
         _fact("MFU", job.efficiency, _mfu),
         _fact("Roofline", job.efficiency, _roofline),
@@ -82,10 +67,8 @@ def grouped_gaps(all_facts: list[Fact]) -> dict[str, str]:
     names: dict[str, list[str]] = {}
     for fact in all_facts:
         if fact.value is None:
-            is_acronym = fact.name[:2].isupper()
-            names.setdefault(fact.detail, []).append(
-                fact.name if is_acronym else fact.name.lower()
-            )
+            name = fact.name if fact.name[:2].isupper() else fact.name.lower()  # Keeps acronyms.
+            names.setdefault(fact.detail, []).append(name)
     return {", ".join(listed): reason for reason, listed in names.items()}
 
 
@@ -97,11 +80,17 @@ def _fact(
     return Fact(name, *describe(value))
 
 
-def _step(step: Step) -> tuple[str, str]:
+def _step(step: StepTime) -> tuple[str, str]:
     detail = f"mean of {plural(step.count, 'step')}" if step.count else "no steps are marked"
     if step.host_time_us and abs(step.host_time_us / step.time_us - 1) > 0.02:
         detail += f" on the device; the host's marks give {format_time_us(step.host_time_us)}"
     return format_time_us(step.time_us), detail
+
+
+def _waiting(each: Waiting) -> tuple[str, str]:
+    return format_time_us(
+        each.waiting_us
+    ), f"against {format_time_us(each.transfer_us)} of transfer"
 
 
 def _straggler(straggler: Straggler) -> tuple[str, str]:
@@ -129,34 +118,30 @@ def _roofline(each: Efficiency) -> tuple[str, str]:
 
 def collectives(job: Explanation) -> Listing:
     header = ("Collective", "Ranks", "Calls", "Volume", "Time", share_heading(job), "Bus GB/s")
-    return Listing(header, [_row(each, known(each.ranks)) for each in job.collectives])
+    return Listing(header, [_row(each) for each in job.collectives])
 
 
 def calls(job: Explanation, limit: int) -> Listing:
     """The calls that take the most time, in the order of their sizes."""
     heaviest = {id(each) for each in sorted(job.calls, key=lambda each: -each.share)[:limit]}
     header = ("Collective", "Ranks", "Size", *collectives(job).header[2:])
-    rows = [
-        _row(each, known(each.ranks), size(each.bytes))
-        for each in job.calls
-        if id(each) in heaviest
-    ]
-    return Listing(header, rows)
+    return Listing(header, [_row(c, size(c.bytes)) for c in job.calls if id(c) in heaviest])
 
 
 def share_heading(job: Explanation) -> str:
     return "Share" if all(each.time_us for each in job.calls) else "Share (guess)"
 
 
-def _row(traffic: Traffic, *identity: str) -> tuple[str, ...]:
+def _row(volume: CallVolume, *size_column: str) -> tuple[str, ...]:
     return (
-        traffic.collective or UNKNOWN,
-        *identity,
-        f"{traffic.count:,}",
-        size(traffic.volume_bytes),
-        UNKNOWN if traffic.time_us is None else format_time_us(traffic.time_us),
-        percent(traffic.share),
-        UNKNOWN if traffic.bus_gb_per_s is None else _rate(traffic.bus_gb_per_s),
+        volume.collective or UNKNOWN,
+        known(volume.ranks),
+        *size_column,
+        f"{volume.count:,}",
+        size(volume.volume_bytes),
+        UNKNOWN if volume.time_us is None else format_time_us(volume.time_us),
+        percent(volume.share),
+        UNKNOWN if volume.bus_gb_per_s is None else _rate(volume.bus_gb_per_s),
     )
 
 

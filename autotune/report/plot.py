@@ -73,7 +73,7 @@ def time_axis(times_us: Sequence[float], title: str) -> Axis:
 
 
 def linear_axis(high: float, title: str = "", low: float = 0) -> Axis:
-    """Reach a round number at or above `high`."""
+    """An axis that ends at a round number at or above `high`."""
     span = high - low or 1
     power = 10.0 ** math.floor(math.log10(span / _MOST_TICKS))
     step = next(lead * power for lead in (1, 2, 5, 10, 20) if span <= lead * power * _MOST_TICKS)
@@ -91,7 +91,7 @@ def plot(
     stamp: str = "",
     tiles: Sequence[tuple[float, int]] = (),
 ) -> Drawing:
-    """`stamp` says where the figures come from. `tiles` gives each x its cell's tooltip."""
+    """Draw lines. `stamp` names the figures' basis, and `tiles` gives each x a tooltip."""
     width, height = size
     right, bottom = width - _RIGHT, height - _BOTTOM
 
@@ -135,7 +135,7 @@ def pen_key(pen: Pen, has_band: bool = True) -> Drawing:
 
 
 def _log(value: float) -> float:
-    """An empty message stands a little before one of a byte."""
+    """The logarithm, with zero bytes placed a little before one byte."""
     return math.log(value if value > 0 else 0.5)
 
 

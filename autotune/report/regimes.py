@@ -37,11 +37,6 @@ class Regimes:
         return marked(self.winners[result.config], result.basis(self._basis))
 
 
-def has_regimes(summary: Summary) -> bool:
-    """Without any per-call choice, the map would only say that the default wins everywhere."""
-    return any(result.config for result in summary.cells)
-
-
 def regime_legend(summary: Summary, all_grids: list[Grid]) -> list[tuple[Swatch, str]]:
     results = [result for grid in all_grids for result in grid.results]
     return [

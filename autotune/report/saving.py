@@ -5,7 +5,7 @@ from itertools import islice
 from pathlib import Path
 
 from autotune.core.errors import InputError, not_known
-from autotune.core.files import write_atomically
+from autotune.core.files import write_output
 from autotune.report.figures import figures, render
 from autotune.report.html import report_page
 from autotune.report.tables import tables
@@ -16,7 +16,7 @@ _FOLDERS = {"html": "", "png": "figures", "svg": "figures", "pdf": "figures", "c
 
 
 def save(summary: Summary, format_name: str | None = None, out: Path | None = None) -> list[Path]:
-    """`out` is a folder for all of a format's files, or a file for the main one alone."""
+    """Write all of a format's files into the folder `out`, or the main one if it is a file."""
     suffix = out.suffix[1:].lower() if out and not out.is_dir() else ""
     chosen = (format_name or (suffix if suffix in _FOLDERS else "html")).lower()
     if chosen not in _FOLDERS:
@@ -31,13 +31,7 @@ def save(summary: Summary, format_name: str | None = None, out: Path | None = No
     if not files:
         raise InputError(f"{summary.folder} has no times to show. Measure or import some first.")
     for path, content in files.items():
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(path, content)
-        except OSError as error:
-            raise InputError(
-                f"cannot write {path}: {error.strerror}. Choose another place with --out."
-            ) from None
+        write_output(path, content, "--out")
     return list(files)
 
 

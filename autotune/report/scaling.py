@@ -14,7 +14,7 @@ _MOST_TICKS = 6
 
 
 @dataclass(frozen=True, kw_only=True)
-class Scaling:
+class ScalingSeries:
     """One size of one collective, from the smallest scale to the largest."""
 
     size: str
@@ -28,8 +28,8 @@ class Scaling:
         return bus_gbs(self.results[index].cell, self.results[index].tuned_us or 1)
 
 
-def scaling(grid: Grid) -> Scaling | None:
-    """At the largest of the sizes that the most scales have a time for."""
+def scaling(grid: Grid) -> ScalingSeries | None:
+    """Pick the largest of the sizes that the most scales have a time for."""
     results, columns = grid.results, len(grid.columns)
 
     def has_rate(result: CellResult) -> bool:
@@ -43,10 +43,12 @@ def scaling(grid: Grid) -> Scaling | None:
     tiles = by_column[column]
     if len(tiles) < 2:
         return None
-    return Scaling(size=grid.columns[column], results=[results[i] for i in tiles], tiles=tiles)
+    return ScalingSeries(
+        size=grid.columns[column], results=[results[i] for i in tiles], tiles=tiles
+    )
 
 
-def scaling_plot(summary: Summary, found: Scaling) -> Drawing:
+def scaling_plot(summary: Summary, found: ScalingSeries) -> Drawing:
     ranks = [result.cell.ranks for result in found.results]
     nodes = [result.cell.nodes for result in found.results]
     names = [f"{r}/{n}" for r, n in zip(ranks, nodes, strict=True)]

@@ -13,23 +13,26 @@ from functools import partial
 from typing import Any
 
 from autotune.algorithms.phases import PHASES
-from autotune.algorithms.traffic import TRAFFIC
+from autotune.algorithms.traffic import DISTANCES, TRAFFIC
 from autotune.core.cell import Scale
 from autotune.profile.model import in_order
-from autotune.report import why_slow
+from autotune.report import phase_text
 from autotune.report.curves import band_note, curve_key, curves
 from autotune.report.faults import faults
 from autotune.report.grid import Grid, collective_order
-from autotune.report.health import longest_tails, reaches
-from autotune.report.regimes import Regimes, has_regimes, regime_legend
+from autotune.report.health import curve_ends, longest_tails
+from autotune.report.regimes import Regimes, regime_legend
 from autotune.report.scaling import scaling, scaling_plot
 from autotune.report.swatch import effect_swatch, ratio_legend, swatch, symbol_legend
 from autotune.report.tiles import tile_chart, tile_width
 from autotune.report.timeline import timeline_chart
 from autotune.report.view.summary import Summary
+from autotune.runs.folder import RunFolder
 
 Variables = dict[str, Any]
 _HEADINGS = {"placement": "Ranks on each host", "screen": "Node screen"}
+# Darker is further.
+_DISTANCE_COLOURS = dict(zip(DISTANCES, ("#c6dbef", "#6baed6", "#08458c"), strict=True))
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ class Section:
         return self.variables(summary, all_grids)
 
 
-def _heatmaps(summary: Summary, all_grids: list[Grid]) -> Variables | None:
+def heatmaps(summary: Summary, all_grids: list[Grid]) -> Variables | None:
     if not all_grids or not summary.compares:
         return None
     width, look = tile_width(all_grids), partial(swatch, basis=summary.basis)
@@ -59,9 +62,9 @@ def _heatmaps(summary: Summary, all_grids: list[Grid]) -> Variables | None:
     }
 
 
-def _regimes(summary: Summary, all_grids: list[Grid]) -> Variables | None:
-    if not has_regimes(summary):
-        return None
+def regime_maps(summary: Summary, all_grids: list[Grid]) -> Variables | None:
+    if not any(result.config for result in summary.cells):
+        return None  # The map would only say that the default wins everywhere.
     panels = []
     for grid in all_grids:
         regimes = Regimes(grid, summary.basis)
@@ -71,17 +74,17 @@ def _regimes(summary: Summary, all_grids: list[Grid]) -> Variables | None:
 
 
 def _curves(summary: Summary, all_grids: list[Grid]) -> Variables | None:
-    """A dozen scales in one plot cannot be read, so the page shows one scale at a time."""
+    """Plot each scale apart, since a dozen in one plot cannot be read."""
     panels: dict[Scale, list[Variables]] = defaultdict(list)
     labels: dict[Scale, str] = {}
     interest: dict[Scale, int] = defaultdict(int)
-    ends = {reach.peak.series: reach for reach in reaches(summary)}
+    ends = {each.peak.series: each for each in curve_ends(summary)}
     for number, grid in enumerate(all_grids):
         for index, row in enumerate(grid.rows):
             if plots := curves(summary, row, index * len(grid.columns)):
                 cell = row.results[0].cell
                 panel = {"grid": number, "name": grid.collective, "plots": plots}
-                panels[cell.scale].append(panel | {"reach": ends.get(cell.series)})
+                panels[cell.scale].append(panel | {"ends": ends.get(cell.series)})
                 labels[cell.scale] = row.label
                 interest[cell.scale] += sum(
                     bool(r.default_us) + bool(r.ratio) for r in row.results
@@ -140,6 +143,16 @@ def _timeline(summary: Summary, all_grids: list[Grid]) -> Variables | None:
     return {"chart": timeline_chart(summary)} if summary.timeline else None
 
 
+def _phases(summary: Summary, all_grids: list[Grid]) -> Variables:
+    found = phase_text.series_of(PHASES.read(RunFolder(summary.folder)))
+    series = [(phase_text.title_of(each), each, phase_text.overhead_note(each)) for each in found]
+    return {"series": series, "shares": phase_text.shares, "colours": phase_text.COLOURS}
+
+
+def _traffic(summary: Summary, all_grids: list[Grid]) -> Variables:
+    return {"counts": TRAFFIC.read(RunFolder(summary.folder)), "colours": _DISTANCE_COLOURS}
+
+
 def _faults(summary: Summary, all_grids: list[Grid]) -> Variables:
     return {"faults": faults(summary)}
 
@@ -165,16 +178,16 @@ def _machine(summary: Summary, all_grids: list[Grid]) -> Variables:
 
 
 SECTIONS = (
-    Section("heatmaps", "Default versus best", _heatmaps),
-    Section("regimes", "What wins where", _regimes),
+    Section("heatmaps", "Default versus best", heatmaps),
+    Section("regimes", "What wins where", regime_maps),
     Section("curves", "Latency and bandwidth", _curves),
     Section("tails", "Tails and scaling", _tails),
     Section("findings", "Findings", _findings),
     Section("rules", "Rules", _rules),
     Section("knobs", "Launch knobs", _knobs),
     Section("timeline", "Gain over time", _timeline),
-    Section("phases", "Phases", why_slow.phases, PHASES.file_name),
-    Section("traffic", "Traffic", why_slow.traffic, TRAFFIC.file_name),
+    Section("phases", "Phases", _phases, PHASES.file_name),
+    Section("traffic", "Traffic", _traffic, TRAFFIC.file_name),
     Section("faults", "What failed", _faults),
     Section("machine", "The machine", _machine),
 )

@@ -60,7 +60,7 @@ def swatch(result: CellResult, basis: Basis = Basis.MEASURED) -> Swatch:
 
 
 def marked(look: Swatch, basis: Basis) -> Swatch:
-    """A prediction gets no colour, which would make it look like a result."""
+    """Add the mark of a basis. A prediction loses its colour, so as not to look measured."""
     if basis is Basis.PREDICTED:
         look = replace(SYMBOLS[Outcome.NOT_MEASURED], text=look.text)
     return replace(look, mark=MARKS.get(basis, ""))

@@ -1,6 +1,7 @@
-"""A run as CSV tables. Every figure has a column beside it that says what it rests on."""
+"""A run as CSV tables. Every figure has a column beside it that gives its basis."""
 
 from collections.abc import Iterator
+from dataclasses import asdict
 
 from autotune.core.bandwidth import algorithm_gbs, bus_gbs
 from autotune.core.table import write_rows
@@ -41,10 +42,7 @@ def _cell(summary: Summary, result: CellResult, with_tuned: bool) -> _Row:
     cell, default_us, ratio = result.cell, result.default_us, result.ratio
     tail, gain = summary.tails.get(cell), result.gain or result.predicted
     row: _Row = {
-        "collective": cell.collective,
-        "nodes": cell.nodes,
-        "ranks": cell.ranks,
-        "bytes": cell.bytes,
+        **asdict(cell),
         "default_basis": default_us and summary.basis,
         "default_us": default_us,
         "default_algbw_gbs": default_us and algorithm_gbs(cell, default_us),
@@ -59,7 +57,9 @@ def _cell(summary: Summary, result: CellResult, with_tuned: bool) -> _Row:
         has_figure = bool(tuned_us or ratio)
         row |= {
             "outcome": result.outcome,
-            "config": str(result.rival[0] if result.rival else result.config) * has_figure,
+            "config": str(result.rival[0] if result.rival else result.config)
+            if has_figure
+            else "",
             "tuned_basis": result.basis(summary.basis) if has_figure else None,
             "tuned_us": tuned_us,
             "tuned_busbw_gbs": tuned_us and bus_gbs(cell, tuned_us),
@@ -68,7 +68,7 @@ def _cell(summary: Summary, result: CellResult, with_tuned: bool) -> _Row:
             "speedup_high": gain and gain.high,
             "launches": result.gain and result.gain.launches,
         }
-    shared = ["oversubscribed"] * summary.is_oversubscribed(cell.scale)
+    shared = ["oversubscribed"] if summary.is_oversubscribed(cell.scale) else []
     labels = [label for label in summary.system.labels if label != "oversubscribed"]
     return row | {"system": summary.system.name, "caveats": " ".join(labels + shared)}
 

@@ -15,7 +15,7 @@ from autotune.core.text import printable, shorten
 from autotune.core.units import format_size, format_time_us
 from autotune.report.faults import faults
 from autotune.report.grid import OVERSUBSCRIBED_MARK, Grid, any_oversubscribed, grids
-from autotune.report.health import reaches
+from autotune.report.health import curve_ends
 from autotune.report.swatch import MUTED, SYMBOLS, Swatch, swatch, symbol_legend
 from autotune.report.verdict import Verdict, ratio_name, verdict
 from autotune.report.view.summary import Basis, Outcome, Summary
@@ -47,7 +47,7 @@ def _print_reaches(summary: Summary, console: Console) -> None:
     table = Table("Collective", "Scale", box=None, pad_edge=False)
     for heading in ("Latency", "at", "Peak bus bw", "at"):
         table.add_column(heading, justify="right", no_wrap=True)
-    for reach in reaches(summary):
+    for reach in curve_ends(summary):
         cell = reach.peak
         mark = OVERSUBSCRIBED_MARK if summary.is_oversubscribed(cell.scale) else ""
         latency = format_time_us(reach.latency_us), format_size(reach.smallest.bytes)

@@ -1,4 +1,4 @@
-"""Grids of labelled tiles, which heatmaps and regime maps both are."""
+"""Grids of labelled tiles, for heatmaps and regime maps."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -24,7 +24,7 @@ def tile_width(all_grids: list[Grid]) -> int:
 
 
 def tile_chart(grid: Grid, look: Callable[[CellResult], Swatch], width: int) -> Drawing:
-    """`data-tile` is an index into `grid.results`, for the tooltip."""
+    """Draw a grid. Each tile's `data-tile` is its index in `grid.results`, for the tooltip."""
     left = max(text_width(row.label) for row in grid.rows) + _LABEL_GAP
     bottom = len(grid.rows) * _HEIGHT
 

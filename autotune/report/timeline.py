@@ -31,7 +31,7 @@ def timeline_chart(summary: Summary) -> Drawing:
         pen = Pen(name=f"confirmed: {confirmed:.2f}x", colour=TUNED.colour)
         lines.append((pen, [Point(end_s / unit_s, confirmed)]))
     speedups = [point.y for _, points in lines for point in points]
-    simulated = "simulated " * (summary.basis is Basis.REPLAYED)
+    simulated = "simulated " if summary.basis is Basis.REPLAYED else ""
     title = f"speedup over all cells, by {simulated}{unit} spent"
     y = linear_axis(max(1.05, *speedups), title, low=min(speedups))
     x = linear_axis(end := end_s / unit_s)

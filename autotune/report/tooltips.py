@@ -1,4 +1,4 @@
-"""What pointing at a cell shows. The page's script sets these strings as text, never as HTML."""
+"""A cell's tooltip. The page's script sets these strings as text, never as HTML."""
 
 from functools import lru_cache
 from typing import TypedDict
@@ -8,7 +8,6 @@ from autotune.core.config import Config
 from autotune.core.errors import plural
 from autotune.core.text import printable, shorten
 from autotune.core.units import format_size, format_time_us
-from autotune.health.diagnosis.tails import Tail
 from autotune.report.swatch import MEANINGS
 from autotune.report.view.summary import CellResult, Summary
 
@@ -31,11 +30,14 @@ def tooltip(summary: Summary, result: CellResult) -> Tooltip:
         facts["Exact size"] = f"{cell.bytes:,} B"
     if config or (result.has_time and summary.kind == "tune"):
         facts["Configuration"] = _label(config)
+    facts |= _figures(result)
+    if (tail := summary.tails.get(cell)) and tail.p95_us is not None:
+        facts["Default's tail"] = tail.percentiles()
     shared = " (oversubscribed)" if summary.is_oversubscribed(cell.scale) else ""
     return Tooltip(
         title=f"{printable(cell)}{shared}",
         outcome=_outcome(summary, result),
-        facts=facts | _figures(result) | _tail(summary.tails.get(cell)),
+        facts=facts,
         tried=[(_label(other), f"{ratio:.2f}") for other, ratio in others[:_RUNNERS_UP]],
     )
 
@@ -68,14 +70,6 @@ def _figures(result: CellResult) -> dict[str, str]:
         if result.ratio:
             facts["Speedup"] = f"{1 / result.ratio:.2f}x, with no interval"
     return facts
-
-
-def _tail(tail: Tail | None) -> dict[str, str]:
-    if tail is None or tail.p95_us is None:
-        return {}
-    times_us = {"P50": tail.p50_us, "P95": tail.p95_us, "P99": tail.p99_us}
-    known = (f"{name} {format_time_us(time_us)}" for name, time_us in times_us.items() if time_us)
-    return {"Default's tail": ", ".join(known)}
 
 
 @lru_cache(maxsize=1024)

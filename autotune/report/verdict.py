@@ -12,7 +12,7 @@ from autotune.core.measurement import Gain
 from autotune.core.system import CAVEATS
 from autotune.core.units import format_duration, format_size, format_time_us
 from autotune.report.grid import any_oversubscribed, collective_order
-from autotune.report.health import reaches
+from autotune.report.health import curve_ends
 from autotune.report.view.summary import Basis, CellResult, Outcome, Summary
 from autotune.runs.record import RunKind
 from autotune.verification.result import counts_in_words
@@ -75,7 +75,7 @@ def _verification(summary: Summary) -> Verdict:
 
 
 def _health(summary: Summary) -> Verdict:
-    found, alarms = reaches(summary), summary.alarms
+    found, alarms = curve_ends(summary), summary.alarms
     has_failed = summary.faults or any(source.failure for source in summary.sources)
     facts = {"Health": alarms[0].message if alarms else ""}
     if alarms[1:]:

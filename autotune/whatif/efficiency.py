@@ -4,12 +4,12 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from autotune.whatif.unknown import Unknown
+from autotune.whatif.timelines import Unknown
 from autotune.workloads.card import Card
 
 
-class _Device(NamedTuple):
-    """The makers' peaks for dense tensor operations. For 32 bits that is TF32, if it has it."""
+class _Peaks(NamedTuple):
+    """The vendor's peaks for dense tensor operations. For 32 bits that is TF32, if it has it."""
 
     name: str
     pattern: str
@@ -20,18 +20,18 @@ class _Device(NamedTuple):
 _HOPPER = {4: 494.7, 2: 989.4, 1: 1978.9}
 # The first match counts.
 _DEVICES = (
-    _Device("V100", "v100", {4: 15.7, 2: 125}, 900),
-    _Device("A100 80 GB", "a100(?!0).*80g", {4: 156, 2: 312}, 2039),
-    _Device("A100 40 GB", "a100(?!0)", {4: 156, 2: 312}, 1555),
-    _Device("H100 PCIe", "h100.*pcie", {4: 378, 2: 756, 1: 1513}, 2000),
-    _Device("H100 NVL", "h100.*nvl", {4: 417.5, 2: 835.5, 1: 1670.5}, 3900),
-    _Device("H100 SXM", "h100", _HOPPER, 3350),
-    _Device("GH200", "gh200", _HOPPER, 4000),
-    _Device("H200", "h200", _HOPPER, 4800),
-    _Device("GB200", "gb200", {4: 1250, 2: 2500, 1: 5000}, 8000),
-    _Device("B200", "b200", {4: 1125, 2: 2250, 1: 4500}, 8000),
-    _Device("L40S", "l40s", {4: 183, 2: 362, 1: 733}, 864),
-    _Device("MI300X", "mi300x", {4: 653.7, 2: 1307.4, 1: 2614.9}, 5300),
+    _Peaks("V100", "v100", {4: 15.7, 2: 125}, 900),
+    _Peaks("A100 80 GB", "a100(?!0).*80g", {4: 156, 2: 312}, 2039),
+    _Peaks("A100 40 GB", "a100(?!0)", {4: 156, 2: 312}, 1555),
+    _Peaks("H100 PCIe", "h100.*pcie", {4: 378, 2: 756, 1: 1513}, 2000),
+    _Peaks("H100 NVL", "h100.*nvl", {4: 417.5, 2: 835.5, 1: 1670.5}, 3900),
+    _Peaks("H100 SXM", "h100", _HOPPER, 3350),
+    _Peaks("GH200", "gh200", _HOPPER, 4000),
+    _Peaks("H200", "h200", _HOPPER, 4800),
+    _Peaks("GB200", "gb200", {4: 1250, 2: 2500, 1: 5000}, 8000),
+    _Peaks("B200", "b200", {4: 1125, 2: 2250, 1: 4500}, 8000),
+    _Peaks("L40S", "l40s", {4: 183, 2: 362, 1: 733}, 864),
+    _Peaks("MI300X", "mi300x", {4: 653.7, 2: 1307.4, 1: 2614.9}, 5300),
 )
 # Korthikanti et al. 2022: a transformer layer keeps 17 values per token and hidden unit.
 _ACTIVATIONS = 17
@@ -108,6 +108,6 @@ def efficiency(
     )
 
 
-def _device(name: str | None) -> _Device | None:
+def _device(name: str | None) -> _Peaks | None:
     key = re.sub(r"[\s_-]", "", (name or "").lower())
     return next((device for device in _DEVICES if re.search(device.pattern, key)), None)

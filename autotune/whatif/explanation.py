@@ -5,26 +5,25 @@ from typing import Any
 
 from autotune.whatif import timing
 from autotune.whatif.efficiency import Efficiency, efficiency
-from autotune.whatif.schedule import NO_TIMELINE, Schedule, schedule_of
-from autotune.whatif.unknown import Unknown
-from autotune.whatif.verdict import Verdict, verdict
-from autotune.whatif.volume import SizeClass, Traffic, Volume
+from autotune.whatif.potential import TuningPotential, tuning_potential
+from autotune.whatif.timelines import NO_TIMELINE, TracedJob, Unknown, traced_job
+from autotune.whatif.volume import CallVolume, SizeClass, Volume
 from autotune.workloads.card import Card
+from autotune.workloads.gc_disabled import gc_disabled
 from autotune.workloads.model import Workload
-from autotune.workloads.uncollected import uncollected
 
 
 @dataclass(frozen=True, kw_only=True)
 class Explanation:
-    calls: list[Traffic]
-    collectives: list[Traffic]
+    calls: list[CallVolume]
+    collectives: list[CallVolume]
     sizes: list[SizeClass]
     files: list[str]
     formats: list[str]
     world_size: int | None
     device: str | None
     ranks: list[timing.RankTiming]
-    step: timing.Step | Unknown
+    step: timing.StepTime | Unknown
     communication: timing.Communication | Unknown
     waiting: timing.Waiting | Unknown
     load_imbalance: float | Unknown
@@ -33,7 +32,7 @@ class Explanation:
     copies: timing.Copies | Unknown
     efficiency: Efficiency | Unknown
     notes: list[str]
-    verdict: Verdict
+    verdict: TuningPotential
 
     def as_json(self) -> dict[str, Any]:
         """What cannot be computed is null, and `unknown` says why."""
@@ -43,11 +42,11 @@ class Explanation:
         return asdict(self) | dict.fromkeys(reasons) | {"unknown": reasons}
 
 
-@uncollected()
+@gc_disabled()
 def explain(workload: Workload, card: Card | None = None) -> Explanation:
-    schedule = schedule_of(workload)
-    ranks = [timing.rank_timing(timeline) for timeline in schedule.timelines] if schedule else []
-    volume, traces = Volume(workload, schedule), workload.traces
+    job = traced_job(workload)
+    ranks = [timing.rank_timing(timeline) for timeline in job.timelines] if job else []
+    volume, traces = Volume(workload, job), workload.traces
     device = next((trace.device for trace in traces if trace.device), None)
     world_size = next((trace.world_size for trace in traces if trace.world_size), None)
     return Explanation(
@@ -59,26 +58,26 @@ def explain(workload: Workload, card: Card | None = None) -> Explanation:
         world_size=world_size,
         device=device,
         ranks=ranks,
-        step=timing.step(schedule, ranks) if schedule else NO_TIMELINE,
-        communication=timing.communication(ranks) if schedule else NO_TIMELINE,
-        waiting=timing.waiting(schedule, ranks) if schedule else NO_TIMELINE,
-        load_imbalance=timing.load_imbalance(ranks) if schedule else NO_TIMELINE,
-        straggler=timing.straggler(schedule, ranks) if schedule else NO_TIMELINE,
-        sm_share=timing.sm_share(schedule) if schedule else NO_TIMELINE,
-        copies=timing.copies(schedule, ranks) if schedule else NO_TIMELINE,
-        efficiency=_efficiency(card, schedule, device, world_size),
-        notes=[*workload.notes, *(schedule.notes if schedule else ())],
-        verdict=verdict(workload, schedule, ranks),
+        step=timing.step(job, ranks) if job else NO_TIMELINE,
+        communication=timing.communication(ranks) if job else NO_TIMELINE,
+        waiting=timing.waiting(job, ranks) if job else NO_TIMELINE,
+        load_imbalance=timing.load_imbalance(ranks) if job else NO_TIMELINE,
+        straggler=timing.straggler(job, ranks) if job else NO_TIMELINE,
+        sm_share=timing.sm_share(job) if job else NO_TIMELINE,
+        copies=timing.copies(job, ranks) if job else NO_TIMELINE,
+        efficiency=_efficiency(card, job, device, world_size),
+        notes=[*workload.notes, *(job.notes if job else ())],
+        verdict=tuning_potential(workload, job, ranks),
     )
 
 
 def _efficiency(
-    card: Card | None, schedule: Schedule | None, device: str | None, world_size: int | None
+    card: Card | None, job: TracedJob | None, device: str | None, world_size: int | None
 ) -> Efficiency | Unknown:
-    if schedule is None:
+    if job is None:
         return NO_TIMELINE
     if card is None:
         return Unknown("give a workload card with --card")
-    if not schedule.has_steps:
+    if not job.has_steps:
         return Unknown("the trace marks no steps. Profile with a schedule, and call its step()")
-    return efficiency(card, schedule.step_us, device, world_size)
+    return efficiency(card, job.step_us, device, world_size)

@@ -1,4 +1,4 @@
-"""Sets of moments, in which time that operations share counts once."""
+"""Unions and intersections of time intervals, so that overlapping operations count once."""
 
 from collections.abc import Iterable
 
@@ -12,10 +12,10 @@ class Intervals:
         pairs = np.asarray(given, dtype=float).reshape(-1, 2)
         pairs = pairs[pairs[:, 1] > pairs[:, 0]]
         pairs = pairs[np.argsort(pairs[:, 0])]
-        starts, reach = pairs[:, 0], np.maximum.accumulate(pairs[:, 1])
+        starts, latest_end = pairs[:, 0], np.maximum.accumulate(pairs[:, 1])
         opens = np.ones(len(pairs), bool)
-        opens[1:] = starts[1:] > reach[:-1]
-        self.spans = np.column_stack([starts[opens], reach[np.roll(opens, -1)]])
+        opens[1:] = starts[1:] > latest_end[:-1]
+        self.spans = np.column_stack([starts[opens], latest_end[np.roll(opens, -1)]])
 
     @property
     def length(self) -> float:

@@ -6,23 +6,26 @@ from dataclasses import dataclass
 from operator import attrgetter
 
 from autotune.core.errors import InputError
+from autotune.core.library import LIBRARIES, traits_of
 from autotune.core.units import format_size, format_time_us
-from autotune.whatif.replay import Transfer, replay, unchanged
-from autotune.whatif.schedule import Schedule, schedule_of
-from autotune.whatif.speedups import Effect, Speedups
-from autotune.workloads.model import Call, Operation, Workload
-from autotune.workloads.uncollected import uncollected
+from autotune.whatif.simulation import Transfer, simulate, unchanged
+from autotune.whatif.speedups import Speedups
+from autotune.whatif.timelines import TracedJob, traced_job
+from autotune.workloads.gc_disabled import gc_disabled
+from autotune.workloads.model import Call, TracedOp, Workload
 from autotune.workloads.weights import call_weights, guessed_latency_us
 
 # A call this small is taken to be all latency.
 _SMALL_BYTES = 16 * 1024
 # Launching a kernel or waking a stream takes up to about this long.
 _ORDINARY_DELAY_US = 50.0
-_MAX_FACTOR = 1e6
+_MIN_FACTOR, _MAX_FACTOR = 1e-6, 1e6
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class ProjectedCall:
+    """Its first four fields are those of a `Call`."""
+
     collective: str
     ranks: int | None
     bytes: int | None
@@ -41,7 +44,7 @@ class Projection:
     """Without steps, the times are those of the whole trace."""
     traced_step_us: float
     replayed_step_us: float
-    """With nothing changed."""
+    """The simulated step with nothing changed."""
     unexplained_us: float
     """What delays that no known dependency explains add to a step. They are kept as traced."""
     projected_step_us: float
@@ -52,11 +55,11 @@ class Projection:
     latency: float
     calls: list[ProjectedCall]
     covered_share: float | None
-    """Of the calls' time, how much a measurement speaks for. None without a profile."""
+    """Of the calls' time, the share that measurements cover. None without a profile."""
     notes: list[str]
 
 
-@uncollected()
+@gc_disabled()
 def project(
     workload: Workload,
     speedups: Speedups | None = None,
@@ -65,22 +68,22 @@ def project(
     latency: float = 1.0,
 ) -> Projection:
     check_factors(bandwidth, latency)
-    schedule = schedule_of(workload)
-    if schedule is None:
+    job = traced_job(workload)
+    if job is None:
         raise InputError(
-            f"{workload.traces[0].source} has no timeline, so no step can be replayed. "
+            f"{workload.traces[0].source} has no timeline, so no step can be simulated. "
             "Capture one with: autotune trace -- COMMAND"
         )
     weights = call_weights(workload)
     effects = {call: speedups.effect(call) for call in weights} if speedups else {}
-    latencies = _latencies_us(schedule)
+    latencies = _latencies_us(job)
 
     def changed(figure: str) -> Transfer:
         factors: dict[Call | None, float] = {
             call: attrgetter(figure)(each.gain) for call, each in effects.items() if each.gain
         }
 
-        def transfer(operation: Operation, transfer_us: float) -> float:
+        def transfer(operation: TracedOp, transfer_us: float) -> float:
             ranks = operation.call.ranks if operation.call else None
             fixed = min(transfer_us, latencies.get(ranks) or guessed_latency_us(ranks))
             scaled = fixed * latency + (transfer_us - fixed) / bandwidth
@@ -88,70 +91,58 @@ def project(
 
         return transfer
 
-    replayed = replay(schedule, unchanged)
-    explained = replay(schedule, unchanged, max_delay_us=_ORDINARY_DELAY_US)
-    projected = best = worst = replay(schedule, changed("speedup"))
+    simulated = simulate(job, unchanged)
+    explained = simulate(job, unchanged, max_delay_us=_ORDINARY_DELAY_US)
+    projected = best = worst = simulate(job, changed("speedup"))
     if any(effect.gain for effect in effects.values()):
-        best, worst = replay(schedule, changed("high")), replay(schedule, changed("low"))
-    notes = [*_trace_notes(workload, schedule), *(speedups.notes if speedups else ())]
+        best, worst = simulate(job, changed("high")), simulate(job, changed("low"))
+    notes = list(_trace_notes(workload, job))
     if speedups:
-        notes += _library_notes(schedule, speedups)
+        notes += [*speedups.notes, *_library_notes(job, speedups.profile.backend)]
     if (bandwidth, latency) != (1, 1):
         notes += _latency_notes(workload, latencies)
-    covered = sum(weights[call] for call, effect in effects.items() if effect.is_covered)
+    calls = [
+        ProjectedCall(
+            *call[:4],
+            count=workload.calls[call].count,
+            share=weights[call],
+            speedup=effect.gain.speedup if effect.gain else None,
+            is_covered=effect.is_covered,
+            basis=effect.basis,
+        )
+        for call, effect in effects.items()
+    ]
     return Projection(
-        has_steps=schedule.has_steps,
-        traced_step_us=schedule.step_us,
-        replayed_step_us=replayed,
-        unexplained_us=max(replayed - explained, 0.0),
+        has_steps=job.has_steps,
+        traced_step_us=job.step_us,
+        replayed_step_us=simulated,
+        unexplained_us=max(simulated - explained, 0.0),
         projected_step_us=projected,
         projected_range_us=(best, worst),
-        speedup=replayed / projected if projected > 0 else 1.0,
+        speedup=simulated / projected if projected > 0 else 1.0,
         bandwidth=bandwidth,
         latency=latency,
-        calls=[
-            _projected(call, workload.calls[call].count, weights[call], effects[call])
-            for call in sorted(effects, key=lambda call: -weights[call])
-        ],
-        covered_share=covered if speedups else None,
+        calls=sorted(calls, key=lambda call: -call.share),
+        covered_share=sum(c.share for c in calls if c.is_covered) if speedups else None,
         notes=notes,
     )
 
 
 def check_factors(bandwidth: float, latency: float) -> None:
-    for name, factor, least in (
-        ("bandwidth", bandwidth, 1 / _MAX_FACTOR),
-        ("latency", latency, 0),
-    ):
+    for name, factor, least in (("bandwidth", bandwidth, _MIN_FACTOR), ("latency", latency, 0)):
         if not least <= factor <= _MAX_FACTOR:
             raise InputError(
                 f"--{name} is {factor:g}. Give a factor: 2 doubles the {name}, and 0.5 halves it."
             )
 
 
-def _projected(call: Call, count: int, share: float, effect: Effect) -> ProjectedCall:
-    return ProjectedCall(
-        collective=call.collective,
-        ranks=call.ranks,
-        bytes=call.bytes,
-        nodes=call.nodes,
-        count=count,
-        share=share,
-        speedup=effect.gain.speedup if effect.gain else None,
-        is_covered=effect.is_covered,
-        basis=effect.basis,
-    )
-
-
-def _latencies_us(schedule: Schedule) -> dict[int | None, float]:
+def _latencies_us(job: TracedJob) -> dict[int | None, float]:
     """By group size, the quickest transfer of a small call."""
     latencies: dict[int | None, float] = {}
-    for timeline in schedule.timelines:
-        for position, item in timeline.communication():
-            call = item.operation.call
-            if call and call.bytes is not None and call.bytes <= _SMALL_BYTES:
-                known = latencies.get(call.ranks, math.inf)
-                latencies[call.ranks] = min(known, timeline.transfer_us(position))
+    for item, transfer_us in job.communication():
+        call = item.operation.call
+        if call and call.bytes is not None and call.bytes <= _SMALL_BYTES:
+            latencies[call.ranks] = min(latencies.get(call.ranks, math.inf), transfer_us)
     return latencies
 
 
@@ -159,29 +150,29 @@ def _latency_notes(workload: Workload, latencies: dict[int | None, float]) -> It
     for ranks in sorted({call.ranks for call in workload.calls}, key=lambda ranks: ranks or 0):
         where = f"On {ranks} ranks" if ranks else "In groups of unknown size"
         time = format_time_us(latencies.get(ranks) or guessed_latency_us(ranks))
-        source = (
-            "the quickest call of" if latencies.get(ranks) else "a guess, for want of a call of"
-        )
+        source = "the quickest call of" if latencies.get(ranks) else "a guess, with no call of"
         yield (
             f"{where}, {time} of each transfer counts as latency ({source} "
             f"{format_size(_SMALL_BYTES)} or less), and the rest as bandwidth."
         )
 
 
-def _trace_notes(workload: Workload, schedule: Schedule) -> Iterator[str]:
+def _trace_notes(workload: Workload, job: TracedJob) -> Iterator[str]:
     yield from dict.fromkeys(note for trace in workload.traces for note in trace.notes)
-    yield from schedule.notes
-    if schedule.unmatched:
+    yield from job.notes
+    if job.unmatched:
         yield (
             "Waiting for late ranks is scaled as if it were transfer, which overstates any "
-            f"change: {schedule.unmatched.reason}."
+            f"change: {job.unmatched.reason}."
         )
 
 
-def _library_notes(schedule: Schedule, speedups: Speedups) -> Iterator[str]:
-    kernels = (item.operation.name for _, item in schedule.timelines[0].communication())
-    if speedups.profile.backend != "nccl" and any("nccl" in name for name in kernels):
-        yield (
-            f"The job uses NCCL, but the profile is for {speedups.profile.backend}. "
-            "These gains would not reach it."
-        )
+def _library_notes(job: TracedJob, backend: str) -> Iterator[str]:
+    """Warn of a profile for another library than the one that the job's kernels are named for."""
+    kernels = {item.operation.name for _, item in job.timelines[0].communication()}
+    for library in LIBRARIES:
+        if library != backend and any(library in name for name in kernels):
+            yield (
+                f"The job uses {traits_of(library).title}, but the profile is for {backend}. "
+                "These gains would not reach it."
+            )

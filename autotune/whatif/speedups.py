@@ -16,15 +16,15 @@ from autotune.workloads.model import Call
 
 
 @dataclass(frozen=True, kw_only=True)
-class Effect:
+class CallGain:
     basis: str
     gain: Gain | None = None
     """None leaves the call as it was traced."""
     is_covered: bool = True
 
 
-def _uncovered(reason: str) -> Effect:
-    return Effect(basis=reason, is_covered=False)
+def _uncovered(reason: str) -> CallGain:
+    return CallGain(basis=reason, is_covered=False)
 
 
 class Speedups:
@@ -42,7 +42,7 @@ class Speedups:
                 self._series[result.cell.series].append(result)
         self._layouts = {*self._series, *(rule.series for rule in profile.rules)}
 
-    def effect(self, call: Call) -> Effect:
+    def effect(self, call: Call) -> CallGain:
         if call.is_uneven:
             return _uncovered(f"{call.name} follows no rule")
         if call.ranks is None or call.bytes is None:
@@ -65,17 +65,17 @@ class Speedups:
             Cell(collective=call.collective, nodes=nodes, ranks=call.ranks, bytes=call.bytes)
         )
 
-    def _at(self, cell: Cell) -> Effect:
+    def _at(self, cell: Cell) -> CallGain:
         results = self._series.get(cell.series, [])
         below = [result for result in results if result.cell.bytes <= cell.bytes][-1:]
         above = [result for result in results if result.cell.bytes >= cell.bytes][:1]
         rule = next((rule for rule in self.profile.rules if rule.covers(cell)), None)
         if below and below == above:
             gain = _confirmed(below[0])
-            return Effect(basis="measured" if gain else "no confirmed gain", gain=gain)
+            return CallGain(basis="measured" if gain else "no confirmed gain", gain=gain)
         if rule:
             if rule.gain and rule.gain.is_worth_shipping(0):
-                return Effect(basis="its rule's gain", gain=rule.gain)
+                return CallGain(basis="its rule's gain", gain=rule.gain)
             return _uncovered("its rule is unconfirmed")
         if not (below and above):
             return _uncovered("not measured" if results else "no rule")
@@ -83,8 +83,8 @@ class Speedups:
         gains = [gain for each in below + above if not each.config and (gain := _confirmed(each))]
         least = min(gains, key=lambda gain: gain.speedup, default=None)
         if least and (len(gains) == 2 or least.speedup < 1):
-            return Effect(basis="the lesser of two measured sizes", gain=least)
-        return Effect(basis="no confirmed gain")
+            return CallGain(basis="the lesser of two measured sizes", gain=least)
+        return CallGain(basis="no confirmed gain")
 
 
 def _confirmed(result: CellResult) -> Gain | None:

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from autotune.whatif.intervals import Intervals
-from autotune.whatif.schedule import Schedule, Timeline
-from autotune.whatif.unknown import Unknown
+from autotune.whatif.timelines import Timeline, TracedJob, Unknown
 from autotune.workloads.model import Kind
 
 # Below this share of a step, the spread in waiting singles out no rank.
@@ -29,7 +28,7 @@ class RankTiming:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Step:
+class StepTime:
     time_us: float
     count: int
     """Zero if no steps are marked. The whole trace then stands for one."""
@@ -85,7 +84,7 @@ def rank_timing(timeline: Timeline) -> RankTiming:
     def beyond(whole: Intervals, part: Intervals) -> float:
         return max((whole | part).length - part.length, 0.0) / count
 
-    is_matched = bool(timeline.meetings)
+    is_matched = bool(timeline.matches)
     return RankTiming(
         rank=timeline.trace.rank,
         step_us=timeline.step_us,
@@ -100,11 +99,11 @@ def rank_timing(timeline: Timeline) -> RankTiming:
     )
 
 
-def step(schedule: Schedule, ranks: list[RankTiming]) -> Step:
-    marks = [end - start for each in schedule.timelines for start, end in each.marks_us]
-    return Step(
-        time_us=schedule.step_us,
-        count=min(len(timeline.marks_us) for timeline in schedule.timelines),
+def step(job: TracedJob, ranks: list[RankTiming]) -> StepTime:
+    marks = [end - start for each in job.timelines for start, end in each.marks_us]
+    return StepTime(
+        time_us=job.step_us,
+        count=min(len(timeline.marks_us) for timeline in job.timelines),
         host_time_us=fmean(marks) if marks else None,
         compute_us=fmean(rank.compute_us for rank in ranks),
         idle_us=fmean(rank.idle_us for rank in ranks),
@@ -126,9 +125,9 @@ def communication(ranks: list[RankTiming]) -> Communication | Unknown:
     )
 
 
-def waiting(schedule: Schedule, ranks: list[RankTiming]) -> Waiting | Unknown:
-    if schedule.unmatched:
-        return schedule.unmatched
+def waiting(job: TracedJob, ranks: list[RankTiming]) -> Waiting | Unknown:
+    if job.unmatched:
+        return job.unmatched
     waiting_us = fmean(rank.waiting_us or 0.0 for rank in ranks)
     total_us = fmean(rank.communication_us for rank in ranks)
     return Waiting(waiting_us=waiting_us, transfer_us=total_us - waiting_us)
@@ -142,38 +141,30 @@ def load_imbalance(ranks: list[RankTiming]) -> float | Unknown:
     return max(times) / min(times) if min(times) else Unknown("a rank's trace has no compute")
 
 
-def straggler(schedule: Schedule, ranks: list[RankTiming]) -> Straggler | Unknown:
-    if schedule.unmatched:
-        return schedule.unmatched
+def straggler(job: TracedJob, ranks: list[RankTiming]) -> Straggler | Unknown:
+    if job.unmatched:
+        return job.unmatched
     waits = {rank.rank: rank.waiting_us for rank in ranks if rank.waiting_us is not None}
     latest = min(waits, key=waits.__getitem__)
     least_us = waits.pop(latest)
     lead_us = fmean(waits.values()) - least_us
-    stands_out = lead_us >= _STRAGGLER_SHARE * schedule.step_us
+    stands_out = lead_us >= _STRAGGLER_SHARE * job.step_us
     return Straggler(rank=latest if stands_out else None, lead_us=lead_us)
 
 
-def sm_share(schedule: Schedule) -> float | Unknown:
-    shares = [
-        (item.operation.sm_share, item.end_us - item.start_us)
-        for timeline in schedule.timelines
-        for _, item in timeline.communication()
-        if item.operation.sm_share is not None
-    ]
+def sm_share(job: TracedJob) -> float | Unknown:
+    items = (item for item, _ in job.communication())
+    shares = [(share, i.duration_us) for i in items if (share := i.operation.sm_share) is not None]
     if not (total_us := sum(time for _, time in shares)):
         return Unknown("no communication kernel has a recorded grid, as on ROCm or on the host")
     return sum(share * time for share, time in shares) / total_us
 
 
-def copies(schedule: Schedule, ranks: list[RankTiming]) -> Copies | Unknown:
-    items = [item for timeline in schedule.timelines for item in timeline.items]
+def copies(job: TracedJob, ranks: list[RankTiming]) -> Copies | Unknown:
+    items = [item for timeline in job.timelines for item in timeline.items]
     if not any(item.operation.lane and item.operation.kind is Kind.COMPUTE for item in items):
         return Unknown("the trace records no device")
-    sized = [
-        (item.operation.copied_bytes, item.end_us - item.start_us)
-        for item in items
-        if item.operation.copied_bytes
-    ]
+    sized = [(size, item.duration_us) for item in items if (size := item.operation.copied_bytes)]
     time_us = sum(time for _, time in sized)
     return Copies(
         time_us=fmean(rank.copy_us for rank in ranks),

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from autotune.core.bandwidth import bus_factor
-from autotune.whatif.schedule import Schedule
+from autotune.whatif.timelines import TracedJob
 from autotune.workloads.model import Call, Workload
 from autotune.workloads.weights import call_weights
 
@@ -14,7 +14,7 @@ _Key = TypeVar("_Key", bound=Hashable)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Traffic:
+class CallVolume:
     """One rank's calls over the whole input. None is unknown, or not the same for all of them."""
 
     collective: str | None
@@ -38,24 +38,21 @@ class SizeClass:
 
 
 class Volume:
-    def __init__(self, workload: Workload, schedule: Schedule | None) -> None:
+    def __init__(self, workload: Workload, job: TracedJob | None) -> None:
         self._usage = workload.calls
         self._weights = call_weights(workload)
         self._transfers_us: dict[Call | None, list[float]] = defaultdict(list)
-        for timeline in schedule.timelines if schedule else ():
-            for position, item in timeline.communication():
-                self._transfers_us[item.operation.call].append(timeline.transfer_us(position))
+        for item, transfer_us in job.communication() if job else ():
+            self._transfers_us[item.operation.call].append(transfer_us)
 
-    def calls(self) -> list[Traffic]:
+    def calls(self) -> list[CallVolume]:
         """One entry for each collective, group size and buffer size."""
-        groups = self._by(
-            lambda call: (call.collective, call.ranks or 0, call.bytes or 0, call[:3])
-        )
-        return [self._traffic(groups[key]) for key in sorted(groups, key=lambda key: key[:3])]
+        volumes = map(self._volume, self._by(lambda call: call[:3]).values())
+        return sorted(volumes, key=lambda v: (v.collective or "", v.ranks or 0, v.bytes or 0))
 
-    def collectives(self) -> list[Traffic]:
+    def collectives(self) -> list[CallVolume]:
         groups = self._by(lambda call: (call.collective, call.ranks))
-        return sorted(map(self._traffic, groups.values()), key=lambda each: -each.share)
+        return sorted(map(self._volume, groups.values()), key=lambda each: -each.share)
 
     def sizes(self) -> list[SizeClass]:
         """Classes a factor of four wide, from the smallest in use to the largest."""
@@ -77,12 +74,12 @@ class Volume:
             groups[key(call)].append(call)
         return groups
 
-    def _traffic(self, calls: list[Call]) -> Traffic:
+    def _volume(self, calls: list[Call]) -> CallVolume:
         usages = [self._usage[call] for call in calls]
         is_sized = all(call.bytes is not None for call in calls)
         is_timed = all(usage.time_us is not None for usage in usages)
         volume = sum((call.bytes or 0) * self._usage[call].count for call in calls)
-        return Traffic(
+        return CallVolume(
             collective=_common(call.collective for call in calls),
             ranks=_common(call.ranks for call in calls),
             bytes=_common(call.bytes for call in calls),

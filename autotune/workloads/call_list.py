@@ -16,9 +16,9 @@ from autotune.core.table import TableRow, read_rows
 from autotune.core.units import parse_size
 from autotune.core.userfile import read_yaml
 from autotune.workloads.dtypes import dtype_name
-from autotune.workloads.merging import added
+from autotune.workloads.merging import sum_usage
 from autotune.workloads.model import UNEVEN, Call, RankTrace, Usage, Workload
-from autotune.workloads.reader import NoWorkloadError, Reader, Source
+from autotune.workloads.reader import NoWorkloadError, WorkloadFile, WorkloadReader
 
 FORMAT = "list"
 _KIND = "workload list"
@@ -41,13 +41,13 @@ def _recognises(head: bytes) -> bool:
     return bool(_YAML_KEY.search(start) or _CSV_HEADER.search(start))
 
 
-def _read(source: Source) -> list[RankTrace]:
+def _read(source: WorkloadFile) -> list[RankTrace]:
     data, path = source.stream.read(), source.path
     if _YAML_KEY.search(data[:16384]):
         rows = _yaml_rows(*_parse_yaml(data, path), path)
     else:
         rows = read_rows(decode(data), path, ("collective", "count"))
-    calls = added(_entry(row) for row in rows)
+    calls = sum_usage(_entry(row) for row in rows)
     if not calls:
         raise NoWorkloadError(f"{path} lists no calls. Add one for each kind of call.")
     return [RankTrace(source=path, format=FORMAT, calls=calls)]
@@ -82,62 +82,56 @@ def _yaml_rows(entries: Any, node: yaml.Node | None, path: Path) -> Iterator[Tab
 
 def _entry(row: TableRow) -> tuple[Call, Usage]:
     _check_names(row)
-    ranks = row.whole("ranks", most=MAX_RANKS) if _says(row, "ranks") else None
-    nodes = row.whole("nodes", most=ranks or MAX_RANKS) if _says(row, "nodes") else None
+    ranks = row.whole("ranks", most=MAX_RANKS) if _is_given(row, "ranks") else None
+    nodes = row.whole("nodes", most=ranks or MAX_RANKS) if _is_given(row, "nodes") else None
     dtype = dtype_name(row.text("dtype"))
-    if _says(row, "dtype") and not dtype:
+    if _is_given(row, "dtype") and not dtype:
         raise row.error("dtype", "one of torch's types, such as bfloat16")
     name = row.text("collective")
     is_uneven = name.lower() in UNEVEN
-    try:
-        collective = parse_collective(name[:-1] if is_uneven else name)
-    except InputError as error:
-        raise InputError(f"{row.place}: {error}") from None
+    collective = row.parsed(parse_collective, name[:-1] if is_uneven else name)
     count, time_us = row.whole("count"), _time_us(row)
     call = Call(collective, ranks, _size(row), nodes, dtype, is_uneven)
     return call, Usage(count, None if time_us is None else time_us * count)
 
 
-def _says(row: TableRow, field: str) -> bool:
+def _is_given(row: TableRow, field: str) -> bool:
     return row.text(field).lower() not in ("", _UNKNOWN)
 
 
 def _check_names(row: TableRow) -> None:
-    """Other fields, such as a comment, are the user's own. A misspelt one would be lost."""
+    """Refuse missing, conflicting and misspelt fields. Others, such as a comment, may stay."""
     absent = [field for field in _FIELDS if field not in row.fields]
     for name in row.fields:
         is_other = name not in (*_FIELDS, "note", "notes")
         if is_other and difflib.get_close_matches(name, absent, cutoff=0.8):
             raise InputError(f"{row.place}: {not_known('field', name, absent)}")
     for field in ("collective", "count"):
-        if not _says(row, field):
+        if not _is_given(row, field):
             raise InputError(f'{row.place}: "{field}" is missing. Add it.')
     for one, other in (("bytes", "size"), ("time", "time_us")):
-        if _says(row, one) and _says(row, other):
+        if _is_given(row, one) and _is_given(row, other):
             raise InputError(f'{row.place} gives both "{one}" and "{other}". Keep one.')
 
 
 def _size(row: TableRow) -> int | None:
-    field = "size" if _says(row, "size") or not row.text("bytes") else "bytes"
+    field = "size" if _is_given(row, "size") or not row.text("bytes") else "bytes"
     text = row.text(field)
     if not text:
         raise InputError(f'{row.place} has no size. Give the whole buffer as "bytes" or "size".')
-    if not _says(row, field):
+    if not _is_given(row, field):
         return None
     if not (unit := re.search(r"(?i)[a-z]*[bkmgts]$", text)):
         return row.whole(field, least=0)
     if re.search("[.,]", text):
         text = f"{row.positive(field, unit[0])}{unit[0]}"
-    try:
-        return parse_size(text)
-    except InputError as error:
-        raise InputError(f"{row.place}: {error}") from None
+    return row.parsed(parse_size, text)
 
 
 def _time_us(row: TableRow) -> float | None:
-    if _says(row, "time_us"):
+    if _is_given(row, "time_us"):
         return row.positive("time_us")
-    if not _says(row, "time"):
+    if not _is_given(row, "time"):
         return None
     text = row.text("time")
     for unit, factor in _MICROSECONDS.items():
@@ -164,4 +158,4 @@ def write_list(workload: Workload) -> str:
     return "\n".join(lines) + "\n"
 
 
-READER = Reader(kind=_KIND, max_bytes=2**20, recognises=_recognises, read=_read)
+READER = WorkloadReader(kind=_KIND, max_bytes=2**20, recognises=_recognises, read=_read)

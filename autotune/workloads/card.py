@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from autotune.core.userfile import read_yaml
 
 @dataclass(frozen=True, kw_only=True)
 class Card:
-    """None is what the card leaves open."""
+    """The fields of a card. None is a field that it leaves empty."""
 
     description: str | None = None
     parameters: int | None = None
@@ -73,10 +74,7 @@ def _keyword(text: str) -> str:
     return unicodedata.normalize("NFKC", text).lower().rstrip(".")
 
 
-def _count(text: str) -> int:
-    return _whole(text, least=1)
-
-
+_count = partial(_whole, least=1)
 _MODEL, _ARCH, _DATA = "workload.model", "workload.model.model_arch", "workload.data"
 _DEVICE, _LIBRARY = "workload.hardware.xpu_spec", "Model-executor.communication_library"
 _RATES = "workload.hardware.network_topo.bandwidth_gbps"
@@ -141,21 +139,21 @@ def load_card(path: Path) -> Card:
 def card_yaml(card: Card) -> str:
     """The card as CCL-Bench writes it. What was read and not changed stays as it was."""
     document = copy.deepcopy(dict(card.document)) or yaml.safe_load(_BLANK)
-    before = _card(document)
-    for name, (place, _) in _SCALARS.items():
-        if getattr(card, name) != getattr(before, name):
-            _put(document, place, getattr(card, name))
-    rates = [card.scale_out_gbps, card.scale_up_gbps]
-    if rates != [before.scale_out_gbps, before.scale_up_gbps]:
-        _put(document, _RATES, rates)
-    for name in _DEGREES:
-        if card.parallelism.get(name) != before.parallelism.get(name):
-            _put(document, f"{_PLAN}.{name}", card.parallelism.get(name))
-    if card.library_env != before.library_env:
-        _put(document, f"{_LIBRARY}.env", dict(card.library_env))
-    if card.trace_kinds != before.trace_kinds:
-        _put(document, "metric_source.traces", list(card.trace_kinds))
+    before = _by_place(_card(document))
+    for place, value in _by_place(card).items():
+        if value != before[place]:
+            _put(document, place, value)
     return yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+
+
+def _by_place(card: Card) -> dict[str, object]:
+    return {
+        **{place: getattr(card, name) for name, (place, _) in _SCALARS.items()},
+        _RATES: [card.scale_out_gbps, card.scale_up_gbps],
+        **{f"{_PLAN}.{name}": card.parallelism.get(name) for name in _DEGREES},
+        f"{_LIBRARY}.env": dict(card.library_env),
+        "metric_source.traces": list(card.trace_kinds),
+    }
 
 
 def _card(document: Mapping[str, Any]) -> Card:

@@ -1,4 +1,4 @@
-"""Element types, however a trace spells them."""
+"""Element types, in the spellings that traces use."""
 
 import re
 

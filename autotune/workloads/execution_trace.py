@@ -8,34 +8,22 @@ from typing import Any, NamedTuple
 from autotune.core.cell import BLOCKED, MAX_RANKS
 from autotune.core.errors import InputError
 from autotune.workloads.dtypes import dtype_name
-from autotune.workloads.merging import RECEIVE, SEND, counted
-from autotune.workloads.model import Call, Kind, Operation, RankTrace
+from autotune.workloads.kineto.metadata import TORCH_NAMES
+from autotune.workloads.merging import RECEIVE, SEND, usage_of
+from autotune.workloads.model import Call, Kind, RankTrace, TracedOp
 from autotune.workloads.process_groups import INIT_NODE, ProcessGroups
-from autotune.workloads.reader import NoWorkloadError, Reader, Source
+from autotune.workloads.reader import NoWorkloadError, WorkloadFile, WorkloadReader
 
 FORMAT = "execution-trace"
 MAX_NESTING = 64
 _COMMS_NODE = "record_param_comms"
-# The first that a name contains counts, so `allgather` stands before `gather`.
-_COLLECTIVES = {
-    "allreduce": "allreduce",
-    "allgather": "allgather",
-    "reducescatter": "reduce_scatter",
-    "alltoall": "alltoall",
-    "broadcast": "broadcast",
-    "reduce": "reduce",
-    "gather": "gather",
-    "scatter": "scatter",
-    "send": "sendrecv",
-    "recv": "sendrecv",
-}
 _MOVE_NO_DATA = ("wait", "barrier", "init", "coalesced")
 # The others record the root or the peer in place of the caller's rank.
 _WITHOUT_ROOT = ("allreduce", "allgather", "reduce_scatter", "alltoall")
 _Node = dict[str, Any]
 
 
-class _Arguments(NamedTuple):
+class _CommsArguments(NamedTuple):
     """What `record_param_comms` was given. Each schema adds to the end of the list."""
 
     name: str
@@ -55,7 +43,7 @@ def _recognises(head: bytes) -> bool:
     )
 
 
-def _read(source: Source) -> list[RankTrace]:
+def _read(source: WorkloadFile) -> list[RankTrace]:
     text = source.stream.read().decode(errors="replace")
     try:
         nodes = json.loads(text, object_hook=_only_communication)["nodes"]
@@ -83,11 +71,11 @@ def _read(source: Source) -> list[RankTrace]:
 
 
 def _only_communication(found: _Node) -> _Node | None:
-    """Dropping the other nodes while parsing keeps memory near the size of the text."""
+    """Drop the other nodes while parsing, which keeps memory near the size of the text."""
     return None if "inputs" in found and found["name"] not in (_COMMS_NODE, INIT_NODE) else found
 
 
-def _trace(source: Source, nodes: list[_Node]) -> RankTrace:
+def _trace(source: WorkloadFile, nodes: list[_Node]) -> RankTrace:
     trace, groups = RankTrace(source=source.path, format=FORMAT), ProcessGroups()
     for node in nodes:
         if node["name"] == INIT_NODE:
@@ -97,7 +85,7 @@ def _trace(source: Source, nodes: list[_Node]) -> RankTrace:
             continue
         arguments = _arguments(node)
         key = re.sub(r"[^a-z]", "", arguments.name.lower())
-        collective = next((name for part, name in _COLLECTIVES.items() if part in key), None)
+        collective = next((name for part, name in TORCH_NAMES.items() if part in key), None)
         if not collective:
             if key not in _MOVE_NO_DATA:
                 name = arguments.name[:40]
@@ -108,16 +96,16 @@ def _trace(source: Source, nodes: list[_Node]) -> RankTrace:
         call = Call(collective, ranks, _size(collective, arguments, ranks), None, arguments.dtype)
         name = RECEIVE if "recv" in key else SEND if "send" in key else arguments.name
         trace.operations.append(
-            Operation(name=name, kind=Kind.COMMUNICATION, call=call, group=group)
+            TracedOp(name=name, kind=Kind.COMMUNICATION, call=call, group=group)
         )
         if trace.rank is None and collective in _WITHOUT_ROOT:
             trace.rank = arguments.job_rank
-    trace.world_size, trace.calls = groups.world_size, counted(trace.operations)
+    trace.world_size, trace.calls = groups.world_size, usage_of(trace.operations)
     return trace
 
 
-def _size(collective: str, arguments: _Arguments, ranks: int | None) -> int | None:
-    """Only the root of a gather or scatter lists the whole buffer."""
+def _size(collective: str, arguments: _CommsArguments, ranks: int | None) -> int | None:
+    """The whole buffer, which only the root of a gather or scatter lists."""
     in_bytes, out_bytes = arguments.in_bytes, arguments.out_bytes
     block = out_bytes if collective in ("scatter", "reduce_scatter") else in_bytes
     largest = max(in_bytes, out_bytes)
@@ -126,7 +114,7 @@ def _size(collective: str, arguments: _Arguments, ranks: int | None) -> int | No
     return largest if arguments.dtype or largest else None
 
 
-def _arguments(node: _Node) -> _Arguments:
+def _arguments(node: _Node) -> _CommsArguments:
     values = _values(node, "inputs")
     attributes = {each["name"]: each["value"] for each in node.get("attrs", ())}
     at = next((i for i, value in enumerate(values) if isinstance(value, str)), None)
@@ -139,7 +127,7 @@ def _arguments(node: _Node) -> _Arguments:
     is_strided = len(tail) == 3 and tail[0] >= 0 and tail[1] > 0 and rank >= 0
     types = node["input_types"] if "input_types" in node else node["inputs"]["types"]
     element = re.search(r"Tensor\(([^)]*)\)", str(types[0]))
-    return _Arguments(
+    return _CommsArguments(
         name=name,
         group=attributes.get("pg_name") or (group[0] if isinstance(group, list) else group),
         ranks=ranks if 0 < ranks <= MAX_RANKS else None,
@@ -166,6 +154,6 @@ def _tensor_bytes(value: object, depth: int = 0) -> Iterator[int]:
                 yield from _tensor_bytes(item, depth + 1)
 
 
-READER = Reader(
+READER = WorkloadReader(
     kind="PyTorch execution trace", max_bytes=2**30, recognises=_recognises, read=_read
 )

@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from autotune.workloads.merging import restate
+from autotune.workloads.merging import replace_calls
 from autotune.workloads.model import Call, RankTrace
 
 
 def count_nodes(traces: Sequence[RankTrace]) -> None:
-    """Fill in the counts that are still open. It takes a trace from every rank of one job."""
+    """Fill in unknown node counts, given a trace from every rank of one job."""
     hosts = _hosts(traces)
     if not hosts:
         return
@@ -31,13 +31,13 @@ def count_nodes(traces: Sequence[RankTrace]) -> None:
             return call
         if job_nodes == 1 or call.ranks == len(hosts):
             return call._replace(nodes=job_nodes)
-        # Groups that make the same call must be whole, and lie alike.
+        # Groups that make the same call must be complete, and span as many nodes.
         (ranks, nodes), *others = {spans.get(group, (0, 0)) for group in groups[call] or [None]}
         return call._replace(nodes=nodes) if ranks == call.ranks and not others else call
 
     calls = {call: placed(call) for call in {call for trace in traces for call in trace.calls}}
     for trace in traces:
-        restate(trace, calls)
+        replace_calls(trace, calls)
 
 
 def _hosts(traces: Sequence[RankTrace]) -> dict[int | None, str]:

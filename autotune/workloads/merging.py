@@ -1,16 +1,16 @@
-"""From the calls of many ranks and files to one rank's calls over the whole input."""
+"""Merge the calls of many ranks and files into one rank's calls over the whole input."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from autotune.workloads.model import Call, Operation, RankTrace, Usage
+from autotune.workloads.model import Call, RankTrace, TracedOp, Usage
 
 SEND, RECEIVE = "send", "recv"
 """Where a source tells them apart. Each counts as one `sendrecv`."""
 
 
-def added(entries: Iterable[tuple[Call, Usage]]) -> dict[Call, Usage]:
+def sum_usage(entries: Iterable[tuple[Call, Usage]]) -> dict[Call, Usage]:
     """Sum one rank's calls by kind. A time is known only if all its parts are."""
     calls: dict[Call, Usage] = {}
     for call, usage in entries:
@@ -20,15 +20,15 @@ def added(entries: Iterable[tuple[Call, Usage]]) -> dict[Call, Usage]:
     return calls
 
 
-def counted(operations: Iterable[Operation]) -> dict[Call, Usage]:
-    return added((each.call, Usage(1, each.duration_us)) for each in operations if each.call)
+def usage_of(operations: Iterable[TracedOp]) -> dict[Call, Usage]:
+    return sum_usage((each.call, Usage(1, each.duration_us)) for each in operations if each.call)
 
 
-def restate(trace: RankTrace, better: Mapping[Call, Call]) -> None:
+def replace_calls(trace: RankTrace, better: Mapping[Call, Call]) -> None:
     """Replace each of a trace's calls by one of which more is known."""
     if all(better[call] == call for call in trace.calls):
         return
-    trace.calls = added((better[call], usage) for call, usage in trace.calls.items())
+    trace.calls = sum_usage((better[call], usage) for call, usage in trace.calls.items())
     for operation in trace.operations:
         if operation.call:
             operation.call = better.get(operation.call, operation.call)
@@ -56,7 +56,7 @@ def without_copies(traces: Iterable[RankTrace], notes: list[str]) -> list[RankTr
 
 
 def one_ranks_calls(traces: Sequence[RankTrace], notes: list[str]) -> dict[Call, Usage]:
-    """A rank's files add up. Where ranks differ, the one that makes a call most often counts."""
+    """Sum each rank's files, and take each call from the rank that makes it most often."""
     by_rank: defaultdict[object, list[RankTrace]] = defaultdict(list)
     for position, trace in enumerate(traces):
         # A log numbers ranks only within a communicator, so two processes may both be rank 0.
@@ -66,7 +66,9 @@ def one_ranks_calls(traces: Sequence[RankTrace], notes: list[str]) -> dict[Call,
         by_rank[position if is_anonymous else (trace.world_size, trace.rank)].append(trace)
     usages: defaultdict[Call, list[Usage]] = defaultdict(list)
     for parts in by_rank.values():
-        for call, usage in added(item for part in parts for item in part.calls.items()).items():
+        for call, usage in sum_usage(
+            item for part in parts for item in part.calls.items()
+        ).items():
             usages[call].append(usage)
     if repeated := next((parts for parts in by_rank.values() if len(parts) > 1), None):
         names = " and ".join(dict.fromkeys(str(part.source) for part in repeated[:2]))

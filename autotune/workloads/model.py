@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 
 class Call(NamedTuple):
-    """A kind of call. None is what the source does not say, and is never guessed."""
+    """A kind of call. A field that the source does not give is None, never a guess."""
 
     collective: str
     ranks: int | None
@@ -47,7 +47,7 @@ class Kind(StrEnum):
 
 
 @dataclass(kw_only=True, slots=True)
-class Operation:
+class TracedOp:
     name: str
     kind: Kind
     start_us: float | None = None
@@ -82,7 +82,7 @@ class RankTrace:
     device: str | None = None
     """The accelerator's name."""
     calls: dict[Call, Usage] = field(default_factory=dict)
-    operations: list[Operation] = field(default_factory=list)
+    operations: list[TracedOp] = field(default_factory=list)
     """Empty where the source has no order or times."""
     steps_us: list[tuple[float, float]] = field(default_factory=list)
     """The start and duration of each training step."""

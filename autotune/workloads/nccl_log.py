@@ -9,9 +9,9 @@ from typing import BinaryIO
 from autotune.core.cell import BLOCKED, parse_collective
 from autotune.core.errors import InputError, plural
 from autotune.workloads.dtypes import NCCL_DTYPES, dtype_bytes
-from autotune.workloads.merging import RECEIVE, SEND, counted
-from autotune.workloads.model import Call, Kind, Operation, RankTrace
-from autotune.workloads.reader import NoWorkloadError, Reader, Source
+from autotune.workloads.merging import RECEIVE, SEND, usage_of
+from autotune.workloads.model import Call, Kind, RankTrace, TracedOp
+from autotune.workloads.reader import NoWorkloadError, WorkloadFile, WorkloadReader
 
 FORMAT = "nccl-log"
 _REMEDY = "Run the job with NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=INIT,COLL."
@@ -118,7 +118,7 @@ def _recognises(head: bytes) -> bool:
     return bool(re.search(rb"(?m)\] NCCL INFO |\] \S+ NCCL WARN |^NCCL version \d", head))
 
 
-def _read(source: Source) -> list[RankTrace]:
+def _read(source: WorkloadFile) -> list[RankTrace]:
     log = _Log()
     for text in _whole_lines(source.stream):
         log.take(text)
@@ -150,7 +150,7 @@ def _whole_lines(stream: BinaryIO) -> Iterator[str]:
 
 
 def _count_hosts(communicators: list[_Communicator]) -> None:
-    """Older versions print no node count, but a log of every member shows their hosts."""
+    """Count nodes from the members' hosts, since older versions print no node count."""
     members = defaultdict(list)
     for communicator in communicators:
         if communicator.shared_id:
@@ -183,11 +183,11 @@ def _owners(communicators: list[_Communicator], notes: list[str]) -> dict[_Commu
 
 
 def _trace(
-    source: Source, entries: list[_Entry], held: list[_Communicator], notes: list[str]
+    source: WorkloadFile, entries: list[_Entry], held: list[_Communicator], notes: list[str]
 ) -> RankTrace:
     notes = list(notes)
     # Calls that are alike share one operation, which keeps a long log small in memory.
-    operations: dict[_Entry, Operation] = {}
+    operations: dict[_Entry, TracedOp] = {}
     for entry in dict.fromkeys(entries):
         try:
             operations[entry] = _operation(entry, source, notes)
@@ -200,13 +200,13 @@ def _trace(
         format=FORMAT,
         rank=widest.rank,
         host=widest.host,
-        calls=counted(in_order),
+        calls=usage_of(in_order),
         operations=in_order,
         notes=notes,
     )
 
 
-def _operation(entry: _Entry, source: Source, notes: list[str]) -> Operation:
+def _operation(entry: _Entry, source: WorkloadFile, notes: list[str]) -> TracedOp:
     communicator, function, count, datatype = entry
     name = {"Send": SEND, "Recv": RECEIVE}.get(function)
     collective = "sendrecv" if name else parse_collective(function)
@@ -216,7 +216,7 @@ def _operation(entry: _Entry, source: Source, notes: list[str]) -> Operation:
         notes.append(f"NCCL's datatype {datatype} is not known, so those calls have no size.")
     element_bytes, blocks = dtype_bytes(dtype or ""), ranks if collective in BLOCKED else 1
     size = int(count) * element_bytes * blocks if element_bytes and blocks else None
-    return Operation(
+    return TracedOp(
         name=name or function,
         kind=Kind.COMMUNICATION,
         call=Call(collective, ranks, size, communicator.nodes, dtype),
@@ -224,4 +224,4 @@ def _operation(entry: _Entry, source: Source, notes: list[str]) -> Operation:
     )
 
 
-READER = Reader(kind="NCCL log", max_bytes=2 * 2**30, recognises=_recognises, read=_read)
+READER = WorkloadReader(kind="NCCL log", max_bytes=2 * 2**30, recognises=_recognises, read=_read)

@@ -13,7 +13,7 @@ class ProcessGroups:
     _names_by_backend: dict[str, str] = field(default_factory=dict)
 
     def add(self, text: str) -> None:
-        """Take the JSON list within a text. PyTorch cuts a long one short, which tells nothing."""
+        """Read the JSON list within a text, unless PyTorch truncated it."""
         try:
             for group in json.loads(text[text.index("[{") : text.rindex("}]") + 2]):
                 name = str(group["pg_name"])
@@ -27,7 +27,7 @@ class ProcessGroups:
             return
 
     def name(self, key: object) -> str | None:
-        """From a group's name or backend id. Where there is one group, every call is on it."""
+        """Look a group up by name or backend id. With no key, take the only group."""
         if key in (None, ""):
             return next(iter(self.sizes)) if len(self.sizes) == 1 else None
         return self._names_by_backend.get(str(key), str(key))

@@ -12,23 +12,23 @@ HEAD_BYTES = 2**20
 
 
 class NoWorkloadError(InputError):
-    """A file says nothing of collectives. In a folder, it is passed over."""
+    """A file says nothing of collectives. In a folder, it is skipped."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Source:
+class WorkloadFile:
     path: Path
     stream: BinaryIO
     """Unpacked and limited in size. Text is UTF-8 without a byte-order mark."""
     ranks: int | None = None
-    """The user's answer for the size of groups that the file leaves open."""
+    """From --ranks: the size of groups that the file does not give."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reader:
+class WorkloadReader:
     kind: str
     """What messages call one such file."""
     max_bytes: int
     recognises: Callable[[bytes], bool]
     """Judges by the first `HEAD_BYTES`, never by the name."""
-    read: Callable[[Source], list[RankTrace]]
+    read: Callable[[WorkloadFile], list[RankTrace]]

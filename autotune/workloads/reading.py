@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from autotune.core.errors import InputError, plural
-from autotune.workloads.answers import Answers, open_questions
 from autotune.workloads.hosts import count_nodes
 from autotune.workloads.merging import one_ranks_calls, without_copies
 from autotune.workloads.model import RankTrace, Workload
-from autotune.workloads.reader import NoWorkloadError, Source
+from autotune.workloads.reader import NoWorkloadError, WorkloadFile
 from autotune.workloads.registry import READERS, format_of
+from autotune.workloads.scale_hints import ScaleHints, unknown_scale_notes
 from autotune.workloads.unpacking import open_unpacked
 
 MAX_FILES = 20_000
@@ -24,28 +24,28 @@ def read_workload(
     nodes: int | None = None,
     ranks_per_node: int | None = None,
 ) -> Workload:
-    """Read a job's files. The keywords answer what the files do not say."""
-    answers = Answers(ranks=ranks, nodes=nodes, ranks_per_node=ranks_per_node)
+    """Read a job's files. The keywords fill in what the files do not say."""
+    hints = ScaleHints(ranks=ranks, nodes=nodes, ranks_per_node=ranks_per_node)
     files = _Files([Path(path) for path in paths])
     notes: list[str] = []
     traces = without_copies(files.read_best_kind(ranks, notes), notes)
     traces.sort(key=lambda trace: (trace.rank is None, trace.rank or 0))
-    answers.fill(traces)
-    count_nodes(traces)  # After the user's word: a container can have any host name.
+    hints.fill(traces)
+    count_nodes(traces)  # After the hints: a container can have any host name.
     calls = one_ranks_calls(traces, notes)
-    notes += [note for t in traces for note in t.notes if not (ranks and "--ranks" in note)]
-    notes += open_questions(calls, answers, notes)
+    notes += [note for trace in traces for note in trace.notes]
+    notes += unknown_scale_notes(calls, hints)
     return Workload(traces=tuple(traces), calls=calls, notes=tuple(dict.fromkeys(notes)))
 
 
 class _Files:
-    """A file that was named must be a workload. A folder may hold other things too."""
+    """The input files by format. A named file must be a workload, but a folder's need not."""
 
     def __init__(self, paths: list[Path]) -> None:
         if not paths:
             raise InputError("no workload was given. Name a trace, a log, a list or a folder.")
         self._paths = paths
-        self._passed_over: list[NoWorkloadError] = []
+        self._skipped: list[NoWorkloadError] = []
         self._by_format: defaultdict[str, list[Path]] = defaultdict(list)
         files = {file.resolve(): file for path in paths for file in _files_in(path)}
         self._named = {path.resolve() for path in paths}
@@ -53,10 +53,10 @@ class _Files:
             try:
                 self._by_format[format_of(file)].append(file)
             except NoWorkloadError as error:
-                self._pass_over(file, error)
+                self._skip(file, error)
 
     def read_best_kind(self, ranks: int | None, notes: list[str]) -> list[RankTrace]:
-        """Two kinds of file record the same calls, often over different steps, so one is used."""
+        """Read only the most detailed format, since two would count the same calls twice."""
         found: dict[str, list[RankTrace]] = {}
         for name in READERS:
             if traces := [
@@ -66,7 +66,7 @@ class _Files:
                 if _has_sizes(traces):
                     break
         if not found:
-            reason = self._passed_over[-1] if self._passed_over else "Check the path."
+            reason = self._skipped[-1] if self._skipped else "Check the path."
             raise InputError(f"{self._paths[0]} holds no workload. {reason}")
         best = max(found, key=lambda name: _has_sizes(found[name]))
         for name, files in self._by_format.items():
@@ -76,25 +76,25 @@ class _Files:
                     f"the counts come from the {READERS[best].kind}s alone. "
                     "To use the others, name only them."
                 )
-        if self._passed_over:
-            count = plural(len(self._passed_over), "file")
-            notes.append(f"Passed over {count}. {self._passed_over[-1]}")
+        if self._skipped:
+            count = plural(len(self._skipped), "file")
+            notes.append(f"Passed over {count}. {self._skipped[-1]}")
         return found[best]
 
     def _read(self, file: Path, name: str, ranks: int | None) -> list[RankTrace]:
         reader = READERS[name]
         try:
             with open_unpacked(file, reader.max_bytes, reader.kind) as stream:
-                return reader.read(Source(path=file, stream=stream, ranks=ranks))
+                return reader.read(WorkloadFile(path=file, stream=stream, ranks=ranks))
         except NoWorkloadError as error:
-            self._pass_over(file, error)
+            self._skip(file, error)
             self._by_format[name] = [other for other in self._by_format[name] if other != file]
             return []
 
-    def _pass_over(self, file: Path, error: NoWorkloadError) -> None:
+    def _skip(self, file: Path, error: NoWorkloadError) -> None:
         if file.resolve() in self._named:
             raise error
-        self._passed_over.append(error)
+        self._skipped.append(error)
 
 
 def _has_sizes(traces: list[RankTrace]) -> bool:

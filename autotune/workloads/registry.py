@@ -1,4 +1,4 @@
-"""The workload formats, and how a file's is told from its content."""
+"""The workload formats, and their detection by content."""
 
 import re
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 from autotune.workloads import call_list, execution_trace, nccl_log
 from autotune.workloads.chakra import reader as chakra
 from autotune.workloads.model import RankTrace
-from autotune.workloads.reader import HEAD_BYTES, NoWorkloadError, Reader, Source
+from autotune.workloads.reader import HEAD_BYTES, NoWorkloadError, WorkloadFile, WorkloadReader
 from autotune.workloads.unpacking import open_unpacked
 
 _KINETO = re.compile(
@@ -18,20 +18,20 @@ _FOREIGN = {
         "a pickle, such as a flight-recorder dump. Loading one can run code, so none is read"
     ),
     rb"PK\x03\x04|.{257}ustar": "an archive. Unpack it and give the folder",
-    rb"\x28\xb5\x2f\xfd|\xfd7zXZ|BZh\d1AY": "packed, but not by gzip. Unpack it first",
+    rb"\x28\xb5\x2f\xfd|\xfd7zXZ|BZh\d1AY": "compressed, but not by gzip. Unpack it first",
     rb"SQLite format 3|NVIDIA Tegra Profiler": "a database or an Nsight report, which is not read",
 }
 
 
-def _read_kineto(source: Source) -> list[RankTrace]:
-    from autotune.workloads.kineto import read_kineto
+def _read_kineto(source: WorkloadFile) -> list[RankTrace]:
+    from autotune.workloads.kineto.reader import read_kineto  # Slow to import.
 
     return read_kineto(source.path, source.stream, source.ranks)
 
 
 # In order of how much they tell: of a job's files, the first kind that has sizes is read.
 READERS = {
-    "kineto": Reader(
+    "kineto": WorkloadReader(
         kind="PyTorch profiler trace",
         max_bytes=4 * 2**30,
         recognises=lambda head: bool(_KINETO.match(head)),

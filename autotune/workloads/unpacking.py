@@ -1,4 +1,4 @@
-"""A file as a stream that is unpacked, free of a byte-order mark, and limited in size."""
+"""Open a file as a stream: decompressed, in UTF-8, and limited in size."""
 
 import codecs
 import gzip
@@ -15,7 +15,7 @@ from autotune.core.errors import InputError
 from autotune.core.files import UTF16_MARKS
 from autotune.core.units import format_size
 
-# Real traces pack by a factor of 10 to 60, and gzip can reach 1,030.
+# Real traces compress by a factor of 10 to 60, and gzip can reach 1,030.
 MAX_PACKING_RATIO = 250
 ANY_RATIO_UP_TO_BYTES = 64 * 2**20
 _CHUNK_BYTES = 2**20
@@ -31,9 +31,9 @@ def open_unpacked(path: Path, max_bytes: int | None = None, kind: str = "") -> I
         raise InputError(f"{path}: cannot read this file: {error.strerror}.") from None
     with file:
         if max_bytes is not None and file.peek(2).startswith(_GZIP):
-            # Unpacking is far quicker than parsing, so a bomb is found before a reader starts.
-            trial = _unpacked(path, file, max_bytes, kind)
-            deque(itertools.islice(trial, ANY_RATIO_UP_TO_BYTES // _CHUNK_BYTES + 1), maxlen=0)
+            # Decompress a first part, which finds a gzip bomb far sooner than parsing would.
+            start = _unpacked(path, file, max_bytes, kind)
+            deque(itertools.islice(start, ANY_RATIO_UP_TO_BYTES // _CHUNK_BYTES + 1), maxlen=0)
             file.seek(0)
         chunks = _as_utf8(_unpacked(path, file, max_bytes, kind))
         yield io.BufferedReader(_Stream(chunks), _CHUNK_BYTES)

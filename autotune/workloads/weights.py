@@ -6,7 +6,7 @@ import statistics
 from autotune.core.bandwidth import bus_factor
 from autotune.workloads.model import Call, Workload
 
-# A plain cluster. Only the ratio matters: a step costs as much as sending 50 kB.
+# A typical cluster. Only the ratio matters: a step costs as much as sending 50 kB.
 _STEP_LATENCY_US = 5.0
 _BYTES_PER_US = 10_000.0
 

@@ -51,7 +51,7 @@ def test_the_page_is_offline_and_keeps_text_as_text(tmp_path):
     assert_refused(invoke("workload", trace, "--html", trace), "is no page")
 
 
-def test_a_list_is_explained_but_cannot_be_replayed(tmp_path):
+def test_a_list_is_explained_but_cannot_be_simulated(tmp_path):
     calls = tmp_path / "calls.csv"
     calls.write_text("collective,ranks,bytes,count\nallreduce,2,1024,5\n")
     result = invoke("workload", calls, "--html", tmp_path / "job.html")

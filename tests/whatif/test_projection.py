@@ -118,10 +118,17 @@ def test_a_run_gives_the_gains_of_launch_settings():
     assert "UCX_MAX_RNDV_RAILS) are left out" in Speedups(profile).notes[0]
 
 
-def test_real_traces_replay_to_their_own_step_time(public_data):
+def test_real_traces_simulate_to_their_own_step_time(public_data):
     for path in [*(public_data / "kineto").iterdir(), public_data.parent / "recorded/fsdp-4ranks"]:
         projection = project(read_workload([path]), bandwidth=0.1)
         # The graph alone, without the delays that it does not explain.
         scheduled_us = projection.replayed_step_us - projection.unexplained_us
         assert scheduled_us == approx(projection.traced_step_us, rel=0.02), path
         assert projection.projected_step_us > projection.replayed_step_us, path
+
+
+@pytest.mark.parametrize(("backend", "is_noted"), [("nccl", False), ("openmpi", True)])
+def test_a_profile_for_another_library_than_the_jobs_is_noted(tmp_path, backend, is_noted):
+    workload = read_workload([overlapped().save(tmp_path)])
+    notes = project(workload, Speedups(Profile(backend=backend))).notes
+    assert any("The job uses NCCL" in note for note in notes) == is_noted

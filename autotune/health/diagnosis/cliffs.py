@@ -1,4 +1,4 @@
-"""Sizes at which the time leaves the course that the other sizes set."""
+"""Find sizes whose time is far above the trend of the other sizes."""
 
 import math
 import statistics
@@ -10,16 +10,15 @@ from itertools import pairwise
 from autotune.core.errors import plural
 from autotune.core.units import format_size, format_time_us
 from autotune.health.diagnosis.curves import Curve
-from autotune.health.diagnosis.setting import Setting
-from autotune.health.diagnosis.wording import first_lines, first_names
-from autotune.health.findings import Finding
+from autotune.health.diagnosis.machine import Machine
+from autotune.health.findings import Finding, first_lines, first_names
 
 # Times the expected time: where bandwidth falls too, and where it does not.
 _STEP, _STEP_WITHOUT_FALL = 1.75, 3.0
-# Among rough times a step has to be this many of their usual bends, up to a limit.
-_BENDS, _STEP_WHEN_ROUGH, _BENDS_NEEDED = 4, 2.5, 6
+# On a noisy curve, a step must be this many of its median second differences, up to a limit.
+_BENDS, _STEP_WHEN_NOISY, _BENDS_NEEDED = 4, 2.5, 6
 _SLOWER_THAN_LARGER = 2.0
-_SAG = 2.0
+_DECLINE = 2.0
 _LEAST_LOSS_US = 5.0
 # Buffers of this size start to outgrow a core's cache, and memory is up to this much slower.
 _CACHE_BYTES, _CACHE_STEP = 2**18, 5.0
@@ -33,17 +32,17 @@ class Cliff:
     factor: float
 
 
-def cliff_findings(curves: Sequence[Curve], setting: Setting) -> Iterator[Finding]:
+def cliff_findings(curves: Sequence[Curve], machine: Machine) -> Iterator[Finding]:
     alarms: dict[str, list[tuple[Curve, Cliff]]] = defaultdict(list)
     cached = []
     for curve in curves:
-        if setting.is_oversubscribed(curve.scale):
+        if machine.is_oversubscribed(curve.scale):
             continue
         cliffs = cliffs_in(curve.median_us)
         is_repeated = cliffs and curve.fastest_us != curve.median_us
         confirmed = cliffs_in(curve.fastest_us) if is_repeated else cliffs
         for cliff in (cliffs[size] for size in cliffs if size in confirmed):
-            if _is_cache(curve, cliff, setting):
+            if _is_cache(curve, cliff, machine):
                 cached.append((curve, cliff))
             else:
                 alarms[curve.collective].append((curve, cliff))
@@ -76,16 +75,17 @@ def cliff_findings(curves: Sequence[Curve], setting: Setting) -> Iterator[Findin
 
 def cliffs_in(times_us: Mapping[int, float]) -> dict[int, Cliff]:
     """At most one for each size. `times_us` is in order of size."""
-    found = {
-        cliff.bytes: cliff
-        for cliff in (*_peaks(times_us), *_steps(times_us))
-        if times_us[cliff.bytes] * (1 - 1 / cliff.factor) >= _LEAST_LOSS_US
-    }
-    return found or {cliff.bytes: cliff for cliff in _sag(times_us)}
+
+    def costly(*found: Cliff) -> dict[int, Cliff]:
+        return {
+            c.bytes: c for c in found if times_us[c.bytes] * (1 - 1 / c.factor) >= _LEAST_LOSS_US
+        }
+
+    return costly(*_peaks(times_us), *_steps(times_us)) or costly(*_decline(times_us))
 
 
 def _steps(times_us: Mapping[int, float]) -> Iterator[Cliff]:
-    """A healthy time grows as its neighbours' do, and never faster than the size."""
+    """Find jumps in time that are steeper than at the neighbouring sizes."""
     steps = list(pairwise(times_us))
     powers = [math.log(times_us[b] / times_us[a]) / math.log1p((b - a) / a) for a, b in steps]
     least = _least_step([math.log(times_us[b] / times_us[a]) for a, b in steps])
@@ -102,28 +102,27 @@ def _least_step(log_growths: Sequence[float]) -> float:
     bends = [abs(after - before) for before, after in pairwise(log_growths)]
     if len(bends) < _BENDS_NEEDED:
         return _STEP
-    return max(_STEP, math.exp(min(_BENDS * statistics.median(bends), math.log(_STEP_WHEN_ROUGH))))
+    return max(_STEP, math.exp(min(_BENDS * statistics.median(bends), math.log(_STEP_WHEN_NOISY))))
 
 
 def _peaks(times_us: Mapping[int, float]) -> Iterator[Cliff]:
-    """A message that would be faster if padded. The first size often pays for warming up."""
+    """Find sizes that are slower than the next. The first is skipped, as it may be warm-up."""
     for small, large in pairwise(list(times_us)[1:]):
         if (factor := times_us[small] / times_us[large]) >= _SLOWER_THAN_LARGER:
             yield Cliff(bytes=small, beside_bytes=large, factor=factor)
 
 
-def _sag(times_us: Mapping[int, float]) -> Iterator[Cliff]:
-    """Bandwidth that is lost over several sizes, none of them a step."""
+def _decline(times_us: Mapping[int, float]) -> Iterator[Cliff]:
+    """Find bandwidth that is lost gradually, over several sizes."""
     rates = {size: size / time_us for size, time_us in times_us.items()}
     best, last = max(rates, key=rates.__getitem__), max(rates)
-    factor = rates[best] / rates[last]
-    if factor >= _SAG and times_us[last] * (1 - 1 / factor) >= _LEAST_LOSS_US:
+    if (factor := rates[best] / rates[last]) >= _DECLINE:
         yield Cliff(bytes=last, beside_bytes=best, factor=factor)
 
 
-def _is_cache(curve: Curve, cliff: Cliff, setting: Setting) -> bool:
+def _is_cache(curve: Curve, cliff: Cliff, machine: Machine) -> bool:
     return (
-        setting.in_host_memory
+        machine.in_host_memory
         and curve.scale.nodes == 1
         and cliff.bytes >= max(_CACHE_BYTES, cliff.beside_bytes)
         and cliff.factor < _CACHE_STEP

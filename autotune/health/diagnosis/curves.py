@@ -30,16 +30,10 @@ class Curve:
         return self.collective, self.scale.nodes, self.scale.ranks
 
     def cell(self, size: int) -> Cell:
-        return Cell(
-            collective=self.collective, nodes=self.scale.nodes, ranks=self.scale.ranks, bytes=size
-        )
+        return Cell(**self.place(), bytes=size)
 
     def place(self) -> dict[str, Any]:
-        return {
-            "collective": self.collective,
-            "nodes": self.scale.nodes,
-            "ranks": self.scale.ranks,
-        }
+        return dict(zip(("collective", "nodes", "ranks"), self.series, strict=True))
 
     def __str__(self) -> str:
         return f"{self.collective}, {self.scale}"

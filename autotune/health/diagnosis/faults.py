@@ -8,57 +8,47 @@ from typing import Any
 from autotune.core.errors import plural
 from autotune.core.measurement import Measurement, Status
 from autotune.core.units import format_size_range
-from autotune.health.diagnosis.wording import first_lines, first_names
-from autotune.health.findings import Finding
+from autotune.health.findings import Finding, first_lines, first_names
 from autotune.runs.record import Record, Source
+
+# By kind, and whether only the search ran it: what happened, and the advice.
+_WORDING = {
+    ("wrong_results", False): (
+        "gave wrong results. Jobs that run like this get bad data.",
+        "Run it again on the same nodes and on others. If it follows the nodes, take them out "
+        "of service and check their memory and links; if not, try another library version.",
+    ),
+    ("wrong_results", True): (
+        "gave wrong results under settings that the search tried.",
+        "No rule uses those settings. Do not set them by hand, and tell the library's developers.",
+    ),
+    ("failed_run", False): (
+        "crashed or hung under the default settings.",
+        "Read the launch's output in the run's work folder, then run `autotune doctor`.",
+    ),
+    ("failed_candidates", True): (
+        "crashed or hung under settings that the search tried.",
+        "No rule uses those settings. Do not set them by hand.",
+    ),
+}
 
 
 def fault_findings(record: Record, measurements: Sequence[Measurement]) -> Iterator[Finding]:
-    faults = [m for m in measurements if m.status.is_fault]
-    wrong = [m for m in faults if m.status is Status.WRONG]
-    broken = [m for m in faults if m.status is not Status.WRONG and not m.source]
-    if in_use := [m for m in wrong if not _was_only_tried(m)]:
-        yield _finding(
-            "wrong_results",
-            f"{_collectives(in_use)} gave wrong results. Jobs that run like this get bad data.",
-            "Run it again on the same nodes and on others. If it follows the nodes, take them out "
-            "of service and check their memory and links; if not, try another library version.",
-            in_use,
-        )
-    if tried := [m for m in wrong if _was_only_tried(m)]:
-        yield _finding(
-            "wrong_results",
-            f"{_collectives(tried)} gave wrong results under settings that the search tried.",
-            "No rule uses those settings. Do not set them by hand, and tell the library's makers.",
-            tried,
-        )
-    if failed := [source for source in record.sources if source.failure]:
-        yield _failed_logs(failed)
-    if in_use := [m for m in broken if not _was_only_tried(m)]:
-        yield _finding(
-            "failed_run",
-            f"{_collectives(in_use)} crashed or hung under the default settings.",
-            "Read the launch's output in the run's work folder, then run `autotune doctor`.",
-            in_use,
-        )
-    if tried := [m for m in broken if _was_only_tried(m)]:
-        yield _finding(
-            "failed_candidates",
-            f"{_collectives(tried)} crashed or hung under settings that the search tried.",
-            "No rule uses those settings. Do not set them by hand.",
-            tried,
-        )
+    groups: dict[tuple[str, bool], list[Measurement]] = defaultdict(list)
+    for m in measurements:
+        only_tried = bool(m.config or m.env) and not m.source
+        if m.status is Status.WRONG:
+            groups["wrong_results", only_tried].append(m)
+        elif m.status.is_fault and not m.source:
+            groups["failed_candidates" if only_tried else "failed_run", only_tried].append(m)
+    for key, wording in _WORDING.items():
+        if key[0] == "failed_run" and (failed := [s for s in record.sources if s.failure]):
+            yield _failed_logs(failed)
+        if groups[key]:
+            yield _finding(key[0], *wording, groups[key])
 
 
-def _was_only_tried(m: Measurement) -> bool:
-    return bool(m.config or m.env) and not m.source
-
-
-def _collectives(faults: Sequence[Measurement]) -> str:
-    return first_names(m.cell.collective for m in faults)
-
-
-def _finding(kind: str, message: str, advice: str, faults: Sequence[Measurement]) -> Finding:
+def _finding(kind: str, what: str, advice: str, faults: Sequence[Measurement]) -> Finding:
     groups: dict[tuple[Any, ...], list[Measurement]] = defaultdict(list)
     for m in faults:
         groups[m.cell.series, m.config, m.env, m.source, m.status].append(m)
@@ -69,7 +59,7 @@ def _finding(kind: str, message: str, advice: str, faults: Sequence[Measurement]
     ]
     return Finding(
         kind=kind,
-        message=message,
+        message=f"{first_names(m.cell.collective for m in faults)} {what}",
         evidence=first_lines([_line(group) for group in groups.values()]),
         advice=advice,
         is_alarm=kind != "failed_candidates",
@@ -80,10 +70,10 @@ def _finding(kind: str, message: str, advice: str, faults: Sequence[Measurement]
 def _line(group: Sequence[Measurement]) -> str:
     first, sizes = group[0], [m.cell.bytes for m in group]
     under = "".join(f", with {config}" for config in (first.config, first.env) if config)
+    log = f", in {first.source}" if first.source else ""
     return (
         f"{first.cell.collective} of {format_size_range(min(sizes), max(sizes))}, "
-        f"{first.cell.scale}{under}{f', in {first.source}' * bool(first.source)}: "
-        f"{_one_line(first.detail) or first.status}."
+        f"{first.cell.scale}{under}{log}: {_one_line(first.detail) or first.status}."
     )
 
 
@@ -92,7 +82,7 @@ def _failed_logs(failed: Sequence[Source]) -> Finding:
     varied = len({frozenset(source.hosts) for source in failed}) > 1
     lead = f"Every failed run includes {first_names(sorted(common))}, so start there. "
     lines = [
-        f"{s.name}{f', on {first_names(s.hosts)}' * bool(s.hosts)}: {_one_line(s.failure)}."
+        f"{s.name}{f', on {first_names(s.hosts)}' if s.hosts else ''}: {_one_line(s.failure)}."
         for s in failed
     ]
     return Finding(
@@ -100,10 +90,8 @@ def _failed_logs(failed: Sequence[Source]) -> Finding:
         message=f"{plural(len(failed), 'run')} did not finish: "
         f"{first_names(source.name for source in failed)}.",
         evidence=first_lines(lines),
-        advice=lead
-        * bool(common and varied)
-        + "Run it again with the library's warnings on (NCCL_DEBUG=WARN for NCCL), and read the "
-        "hosts' kernel logs and port error counters.",
+        advice=f"{lead if common and varied else ''}Run it again with the library's warnings on "
+        "(NCCL_DEBUG=WARN for NCCL), and read the hosts' kernel logs and port error counters.",
         details={"cases": [asdict(source) for source in failed]},
     )
 

@@ -4,16 +4,14 @@ import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from autotune.core.screen import slow_nodes
 from autotune.core.units import format_size, format_time_us
 from autotune.health.diagnosis.curves import Curve, Series
-from autotune.health.diagnosis.wording import first_lines, first_names
-from autotune.health.findings import Finding
+from autotune.health.findings import Finding, first_lines, first_names
 
-# Sound nodes differ more in latency, by the switches between them, than in bandwidth.
+# Healthy nodes differ more in latency, by the switches between them, than in bandwidth.
 _SLOW_WHEN_LARGE, _SLOW_WHEN_SMALL = 1.5, 4.0
 _LARGE_BYTES = 2**20
 _MOST_FINDINGS = 5
@@ -22,57 +20,49 @@ _FOR_A_NODE = (
     "rate, port error counters, PCIe width and cable."
 )
 _FOR_A_GROUP = (
-    "Run each of these nodes with a sound one. If one stays slow, check its link rate and port "
+    "Run each of these nodes with a healthy one. If one stays slow, check its link rate and port "
     "error counters; if none does, check the path between them."
 )
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Suspect:
-    hosts: tuple[str, ...]
-    message: str
-    lines: Sequence[str]
-    slowdown: float | None = None
-
-
-@dataclass(frozen=True, kw_only=True)
-class _SlowRun:
+class _SlowRun(NamedTuple):
     curve: Curve
     slowdown: float
     line: str
 
 
-def node_findings(curves: Sequence[Curve], screen: Mapping[str, Any]) -> Iterator[Finding]:
-    """`curves` are by hosts, and `screen` is a live run's look at its node pairs."""
-    suspects = [
-        _Suspect(hosts=hosts, message=f"{' with '.join(hosts)} is slow.", lines=[f"{evidence}."])
+def node_findings(curves: Sequence[Curve], screen: Mapping[str, Any]) -> list[Finding]:
+    """Name slow nodes, from curves by hosts and from a live run's test of its node pairs."""
+    findings = [
+        _finding(hosts, f"{' with '.join(hosts)} is slow.", [f"{evidence}."])
         for hosts, evidence in slow_nodes(screen)
     ]
-    suspects += _blame(curves, _slow_runs(curves))
-    if len(rest := suspects[_MOST_FINDINGS:]) > 1:
-        suspects[_MOST_FINDINGS:] = [
-            _Suspect(
-                hosts=tuple(dict.fromkeys(host for suspect in rest for host in suspect.hosts)),
-                message=f"{len(rest):,} more nodes or groups are slow.",
-                lines=[suspect.message for suspect in rest],
-            )
-        ]
-    for suspect in suspects:
-        yield Finding(
-            kind="slow_nodes",
-            message=suspect.message,
-            evidence=first_lines(suspect.lines),
-            advice=_FOR_A_NODE if len(suspect.hosts) == 1 else _FOR_A_GROUP,
-            details={"hosts": list(suspect.hosts), "slowdown": suspect.slowdown},
-        )
+    findings += _slow_hosts(curves, _slow_runs(curves))
+    if len(rest := findings[_MOST_FINDINGS:]) > 1:
+        others = dict.fromkeys(host for finding in rest for host in finding.details["hosts"])
+        message = f"{len(rest):,} more nodes or groups are slow."
+        findings[_MOST_FINDINGS:] = [_finding(list(others), message, [f.message for f in rest])]
+    return findings
+
+
+def _finding(
+    hosts: Sequence[str], message: str, lines: Sequence[str], slowdown: float | None = None
+) -> Finding:
+    return Finding(
+        kind="slow_nodes",
+        message=message,
+        evidence=first_lines(lines),
+        advice=_FOR_A_NODE if len(hosts) == 1 else _FOR_A_GROUP,
+        details={"hosts": list(hosts), "slowdown": slowdown},
+    )
 
 
 def _slow_runs(curves: Sequence[Curve]) -> list[_SlowRun]:
-    rivals: dict[Series, list[Curve]] = defaultdict(list)
+    peers: dict[Series, list[Curve]] = defaultdict(list)
     for curve in curves:
-        rivals[curve.series].append(curve)
+        peers[curve.series].append(curve)
     found: list[_SlowRun] = []
-    for group in rivals.values():
+    for group in peers.values():
         times_us: dict[int, list[float]] = defaultdict(list)
         for curve in group:
             for size, time_us in curve.median_us.items():
@@ -104,46 +94,37 @@ def _judge(curve: Curve, good_us: Mapping[int, float]) -> _SlowRun | None:
     return None
 
 
-def _blame(curves: Sequence[Curve], runs: Sequence[_SlowRun]) -> Iterator[_Suspect]:
-    """A node is to blame when it is slow with most of its partners. Otherwise the group is."""
+def _slow_hosts(curves: Sequence[Curve], runs: Sequence[_SlowRun]) -> Iterator[Finding]:
+    """Name a node that is slow with most of its partners, and otherwise the whole group."""
     slow: dict[tuple[str, ...], list[_SlowRun]] = defaultdict(list)
     for run in runs:
         if run.curve.hosts:
             slow[run.curve.hosts].append(run)
         else:
-            yield _suspect((), f"The run in {first_names(run.curve.sources, 1)}", [run])
-    rivals = Counter(curve.series for curve in curves)
-    sound_groups = {c.hosts for c in curves if rivals[c.series] > 1} - set(slow)
-    sound = Counter(host for hosts in sound_groups for host in hosts)
+            yield _suspect((), [run])
+    peers = Counter(curve.series for curve in curves)
+    healthy_groups = {c.hosts for c in curves if peers[c.series] > 1} - set(slow)
+    healthy = Counter(host for hosts in healthy_groups for host in hosts)
     while slow:
         counts = Counter(host for hosts in slow for host in hosts)
-        host = max(counts, key=lambda host: counts[host] - sound[host])
-        if counts[host] < 2 or counts[host] <= sound[host]:
+        host = max(counts, key=lambda host: counts[host] - healthy[host])
+        if counts[host] < 2 or counts[host] <= healthy[host]:
             break
         groups = [hosts for hosts in slow if host in hosts]
         # Nodes that were never apart from it are just as suspect.
         alike = tuple(
-            h for h in groups[0] if sound[h] <= sound[host] and all(h in g for g in groups)
+            h for h in groups[0] if healthy[h] <= healthy[host] and all(h in g for g in groups)
         )
-        yield _suspect(alike, _named(alike), [run for hosts in groups for run in slow.pop(hosts)])
+        yield _suspect(alike, [run for hosts in groups for run in slow.pop(hosts)])
     for hosts, own in slow.items():
-        uncleared = tuple(host for host in hosts if not sound[host])
-        hint = f" Only {first_names(uncleared)} had no sound run with other nodes."
-        yield _suspect(hosts, _named(hosts), own, hint * (0 < len(uncleared) < len(hosts)))
+        uncleared = tuple(host for host in hosts if not healthy[host])
+        hint = f" Only {first_names(uncleared)} had no healthy run with other nodes."
+        yield _suspect(hosts, own, hint if 0 < len(uncleared) < len(hosts) else "")
 
 
-def _named(hosts: Sequence[str]) -> str:
-    kind = {1: "Node", 2: "The pair"}.get(len(hosts), "The group of")
-    return f"{kind} {first_names(hosts)}"
-
-
-def _suspect(
-    hosts: tuple[str, ...], name: str, runs: Sequence[_SlowRun], hint: str = ""
-) -> _Suspect:
+def _suspect(hosts: tuple[str, ...], runs: Sequence[_SlowRun], hint: str = "") -> Finding:
+    kind = {0: "The run in", 1: "Node", 2: "The pair"}.get(len(hosts), "The group of")
+    names = first_names(hosts) or first_names(runs[0].curve.sources, 1)
     slowdown = statistics.median(run.slowdown for run in runs)
-    return _Suspect(
-        hosts=hosts,
-        message=f"{name} is slow: it takes {slowdown:.1f} times as long as others do.{hint}",
-        lines=[run.line for run in runs],
-        slowdown=slowdown,
-    )
+    message = f"{kind} {names} is slow: it takes {slowdown:.1f} times as long as others do.{hint}"
+    return _finding(hosts, message, [run.line for run in runs], slowdown)

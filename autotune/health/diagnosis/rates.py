@@ -1,4 +1,4 @@
-"""The bandwidth that was reached, and the sizes that latency and bandwidth each govern."""
+"""The bandwidth that was reached, and the sizes at which latency or bandwidth dominates."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
@@ -10,14 +10,14 @@ from autotune.core.bandwidth import algorithm_gbs, bus_factor, bus_gbs, format_g
 from autotune.core.cell import Cell
 from autotune.core.units import format_size, format_time_us
 from autotune.health.diagnosis.curves import Curve, widest
-from autotune.health.diagnosis.setting import Setting
+from autotune.health.diagnosis.machine import Machine
 from autotune.health.findings import Finding
 
-# One term governs a size where it is this many times the other.
-_GOVERNS = 4
+# One term dominates a size where it is this many times the other.
+_DOMINATES = 4
 _LEAST_SIZES = 4
 # The sizes tried for the knee, where the two terms are equal.
-_KNEES, _KNEE_REACH = 1500, 100
+_KNEES, _KNEE_MARGIN = 1500, 100
 _POOR_FIT = 0.25
 _LOW_LINK_SHARE = 0.5
 
@@ -49,14 +49,14 @@ def fit(curve: Curve) -> Fit | None:
     sizes = np.array(list(curve.median_us), dtype=float)
     times_us = np.array(list(curve.median_us.values()))
     # Least absolute log errors: every size counts alike, and a few odd ones do not bend the fit.
-    knees = np.geomspace(sizes[0] / _KNEE_REACH, sizes[-1] * _KNEE_REACH, _KNEES)
+    knees = np.geomspace(sizes[0] / _KNEE_MARGIN, sizes[-1] * _KNEE_MARGIN, _KNEES)
     levels = np.log(times_us / (1 + sizes / knees[:, None]))
     errors = np.abs(levels - np.median(levels, axis=1, keepdims=True))
     best = errors.sum(axis=1).argmin()
     latency_us = float(np.exp(np.median(levels[best])))
     us_per_byte = latency_us / float(knees[best])
-    small = [size for size in curve.median_us if latency_us >= _GOVERNS * us_per_byte * size]
-    large = [size for size in curve.median_us if us_per_byte * size >= _GOVERNS * latency_us]
+    small = [size for size in curve.median_us if latency_us >= _DOMINATES * us_per_byte * size]
+    large = [size for size in curve.median_us if us_per_byte * size >= _DOMINATES * latency_us]
     return Fit(
         latency_us=latency_us if len(large) < len(sizes) else None,
         algorithm_gbs=1e-3 / us_per_byte if len(small) < len(sizes) else None,
@@ -66,9 +66,9 @@ def fit(curve: Curve) -> Fit | None:
     )
 
 
-def rate_findings(curves: Sequence[Curve], setting: Setting) -> Iterator[Finding]:
+def rate_findings(curves: Sequence[Curve], machine: Machine) -> Iterator[Finding]:
     if curves:
-        yield _bandwidth(curves, setting)
+        yield _bandwidth(curves, machine)
     fits = {curve.series: found for curve in curves if (found := fit(curve))}
     if fitted := [curve for curve in curves if curve.series in fits]:
         yield Finding(
@@ -82,18 +82,18 @@ def rate_findings(curves: Sequence[Curve], setting: Setting) -> Iterator[Finding
         )
 
 
-def _peak(curve: Curve, setting: Setting) -> dict[str, Any]:
+def _peak(curve: Curve, machine: Machine) -> dict[str, Any]:
     size = max(curve.median_us, key=lambda size: size / curve.median_us[size])
     cell, time_us = curve.cell(size), curve.median_us[size]
     return asdict(cell) | {
         "algorithm_gbs": algorithm_gbs(cell, time_us),
         "bus_gbs": bus_gbs(cell, time_us),
-        "link_share": link_share(cell, time_us, setting.link_gbps),
+        "link_share": link_share(cell, time_us, machine.link_gbps),
     }
 
 
-def _bandwidth(curves: Sequence[Curve], setting: Setting) -> Finding:
-    peaks = {curve.series: _peak(curve, setting) for curve in curves}
+def _bandwidth(curves: Sequence[Curve], machine: Machine) -> Finding:
+    peaks = {curve.series: _peak(curve, machine) for curve in curves}
     lines, shares = [], []
     for curve in widest(curves):
         peak = peaks[curve.series]
@@ -103,7 +103,7 @@ def _bandwidth(curves: Sequence[Curve], setting: Setting) -> Finding:
         )
         if (share := peak["link_share"]) is not None:
             shares.append(share)
-            line += f"; {share:.0%} of the {setting.link_gbps:g} Gb/s link"
+            line += f"; {share:.0%} of the {machine.link_gbps:g} Gb/s link"
         lines.append(f"{line}.")
     advice = ""
     if shares and max(shares) > 1:
@@ -113,7 +113,7 @@ def _bandwidth(curves: Sequence[Curve], setting: Setting) -> Finding:
             "No collective fills half the link. Measure larger sizes, and check with "
             "`autotune doctor` that RDMA and every port are in use."
         )
-    elif not shares and not setting.is_loopback and any(c.scale.nodes > 1 for c in curves):
+    elif not shares and not machine.is_loopback and any(c.scale.nodes > 1 for c in curves):
         advice = "Give `autotune diagnose` a node's --link-gbps to see the share of it in use."
     best = max(peaks.values(), key=lambda peak: peak["bus_gbs"])
     return Finding(
@@ -123,7 +123,7 @@ def _bandwidth(curves: Sequence[Curve], setting: Setting) -> Finding:
         evidence="\n".join(lines),
         advice=advice,
         is_alarm=False,
-        details={"link_gbps": setting.link_gbps, "cases": list(peaks.values())},
+        details={"link_gbps": machine.link_gbps, "cases": list(peaks.values())},
     )
 
 
@@ -139,5 +139,5 @@ def _ranges(curve: Curve, found: Fit) -> str:
     if high and found.algorithm_gbs:
         rate = found.algorithm_gbs * bus_factor(curve.collective, curve.scale.ranks)
         parts.append(f"bandwidth (bus {format_gbs(rate)}) from {format_size(high)}")
-    rough = f"; a rough fit, off by {found.error:.0%}" * (found.error > _POOR_FIT)
+    rough = f"; a rough fit, off by {found.error:.0%}" if found.error > _POOR_FIT else ""
     return ", ".join(parts) + rough

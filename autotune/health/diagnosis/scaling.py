@@ -3,24 +3,22 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 from autotune.core.bandwidth import bus_factor, bus_gbs, format_gbs
 from autotune.core.units import format_size, format_time_us
 from autotune.health.diagnosis.curves import Curve
+from autotune.health.diagnosis.machine import Machine
 from autotune.health.diagnosis.rates import link_share
-from autotune.health.diagnosis.setting import Setting
-from autotune.health.diagnosis.wording import first_lines
-from autotune.health.findings import Finding
+from autotune.health.findings import Finding, first_lines
 
 _LARGE_BYTES, _SMALL_BYTES = 2**20, 2**16
 # Sizes are rounded to whole blocks, which differ by scale.
 _SAME_SIZE = 1.1
 # The least share of its bandwidth that a collective should keep: as it doubles, and in all.
 _KEPT_IN_A_STEP, _KEPT_IN_ALL = 0.6, 1 / 3
-# A node's own interconnect is up to ten times as fast as a sound network port.
+# A node's own interconnect is up to ten times as fast as a healthy network port.
 _KEPT_ON_LEAVING, _IDLE_LINK_SHARE = 0.1, 0.25
 _LATENCY_STEP, _LEAST_LOSS_US = 2.0, 5.0
 _PLACES = {"node": "inside the node", "network": "in the network"}
@@ -28,24 +26,22 @@ _ADVICE = {
     "node": "Check how ranks are bound to cores, GPUs and ports, and whether these ranks cross a "
     "socket or PCIe switch (`nvidia-smi topo -m`, `lstopo`).",
     "network": "Look for a slow node among those added, a job that now spans more switches, or a "
-    "fall back to sockets. If all is sound, another algorithm may help: tune at this scale.",
+    "fall back to sockets. If all is healthy, another algorithm may help: tune at this scale.",
 }
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Break:
+class _Break(NamedTuple):
     curve: Curve
-    limit: str
-    evidence: str
     efficiency: float
+    evidence: str
 
 
-def scaling_findings(curves: Sequence[Curve], setting: Setting) -> Iterator[Finding]:
+def scaling_findings(curves: Sequence[Curve], machine: Machine) -> Iterator[Finding]:
     breaks: dict[tuple[str, str], list[_Break]] = defaultdict(list)
     lines, cases = [], []
     for limit, chain in _chains(curves):
-        sound = [curve for curve in chain if not setting.is_oversubscribed(curve.scale)]
-        if not setting.is_loopback and (found := _first_break(sound, limit, setting)):
+        healthy = [curve for curve in chain if not machine.is_oversubscribed(curve.scale)]
+        if not machine.is_loopback and (found := _first_break(healthy, limit, machine)):
             breaks[found.curve.collective, limit].append(found)
         if steps := _efficiencies(chain, limit):
             cases += steps
@@ -97,27 +93,27 @@ def _shared_sizes(before: Curve, after: Curve) -> list[tuple[int, int]]:
     return [pair for pair in pairs if max(pair) <= _SAME_SIZE * min(pair)]
 
 
-def _first_break(chain: Sequence[Curve], limit: str, setting: Setting) -> _Break | None:
+def _first_break(chain: Sequence[Curve], limit: str, machine: Machine) -> _Break | None:
     for before, after in pairwise(chain):
         if limit == "network" and before.scale.nodes == 1:
-            tests = [(before, _least_on_leaving(after, setting))]
+            tests = [(before, _least_kept_across_nodes(after, machine))]
         else:
             base = next(c for c in chain if limit == "node" or c.scale.nodes > 1)
             doublings = max(math.log2(after.scale.ranks / before.scale.ranks), 1)
             least = max(_KEPT_IN_A_STEP**doublings, _KEPT_IN_ALL)
             tests = [(before, least), (base, _KEPT_IN_ALL)]
         for earlier, least in tests:
-            excuse = _excuse(earlier, after, setting)
-            if found := _bandwidth_break(earlier, after, limit, least / excuse):
+            drop = _expected_bandwidth_drop(earlier, after, machine)
+            if found := _bandwidth_break(earlier, after, least / drop):
                 return found
-        if len(tests) > 1 and (found := _latency_break(before, after, limit)):
+        if len(tests) > 1 and (found := _latency_break(before, after)):
             return found
     return None
 
 
-def _least_on_leaving(after: Curve, setting: Setting) -> float:
-    """Any network is slower than a node. That is a fault only if it is idle, or far slower."""
-    shares = [link_share(after.cell(s), t, setting.link_gbps) for s, t in after.fastest_us.items()]
+def _least_kept_across_nodes(after: Curve, machine: Machine) -> float:
+    """The share of one node's bandwidth to expect. A busy network may be much slower."""
+    shares = [link_share(after.cell(s), t, machine.link_gbps) for s, t in after.fastest_us.items()]
     if known := [share for share in shares if share is not None]:
         return _KEPT_IN_A_STEP if max(known) < _IDLE_LINK_SHARE else 0.0
     # In these, a node's ranks all need the network at once, and divide it among them.
@@ -125,12 +121,12 @@ def _least_on_leaving(after: Curve, setting: Setting) -> float:
     return _KEPT_ON_LEAVING / (after.scale.ranks / after.scale.nodes if crowded else 1)
 
 
-def _excuse(before: Curve, after: Curve, setting: Setting) -> float:
-    """By what factor bus bandwidth may fall on sound hardware."""
+def _expected_bandwidth_drop(before: Curve, after: Curve, machine: Machine) -> float:
+    """The factor by which bus bandwidth may fall on healthy hardware."""
     old, new = before.scale, after.scale
     if old.nodes == new.nodes:
         # More ranks divide a node's ports, or its memory bus.
-        return new.ranks / old.ranks if new.nodes > 1 or setting.in_host_memory else 1.0
+        return new.ranks / old.ranks if new.nodes > 1 or machine.in_host_memory else 1.0
     if old.nodes == 1:
         return 1.0
     # On few nodes, much of the traffic never leaves its node.
@@ -151,8 +147,8 @@ def _rate_gbs(curve: Curve, times_us: Mapping[int, float], size: int) -> float |
     return bus_gbs(curve.cell(size - smallest), moving_us) if is_clear else None
 
 
-def _bandwidth_break(before: Curve, after: Curve, limit: str, least: float) -> _Break | None:
-    """It has to show at the two largest sizes, or it is a cliff in one curve."""
+def _bandwidth_break(before: Curve, after: Curve, least: float) -> _Break | None:
+    """Find a loss of bandwidth at both of the largest sizes. At only one, it is a cliff."""
     large = [pair for pair in _shared_sizes(before, after) if pair[1] >= _LARGE_BYTES][-2:]
     if not large:
         return None
@@ -166,30 +162,25 @@ def _bandwidth_break(before: Curve, after: Curve, limit: str, least: float) -> _
     had, has = _bus(before, old), _bus(after, new)
     return _Break(
         curve=after,
-        limit=limit,
         efficiency=has / had,
         evidence=f"At {format_size(new)}, bus bandwidth falls from {format_gbs(had)} with "
         f"{before.scale} to {format_gbs(has)} with {after.scale} ({has / had:.0%}).",
     )
 
 
-def _latency_break(before: Curve, after: Curve, limit: str) -> _Break | None:
-    """Even a ring's latency grows only as its steps do."""
+def _latency_break(before: Curve, after: Curve) -> _Break | None:
+    """Find latency that grows much faster than a ring's number of steps."""
     small = [pair for pair in _shared_sizes(before, after) if pair[1] <= _SMALL_BYTES][:3]
     steps = (after.scale.ranks - 1) / (before.scale.ranks - 1)
+    times_us = [(before.median_us[old], after.fastest_us[new]) for old, new in small]
     if not small or any(
-        after.fastest_us[new]
-        < max(
-            _LATENCY_STEP * steps * before.median_us[old], before.median_us[old] + _LEAST_LOSS_US
-        )
-        for old, new in small
+        b < max(_LATENCY_STEP * steps * a, a + _LEAST_LOSS_US) for a, b in times_us
     ):
         return None
     old, new = small[0]
     had_us, has_us = before.median_us[old], after.median_us[new]
     return _Break(
         curve=after,
-        limit=limit,
         efficiency=had_us / has_us,
         evidence=f"At {format_size(new)}, a call goes from {format_time_us(had_us)} with "
         f"{before.scale} to {format_time_us(has_us)} with {after.scale}.",
@@ -220,14 +211,11 @@ def _line(base: Curve, steps: Sequence[Mapping[str, Any]], limit: str) -> str:
     unit = "nodes" if limit == "network" else "ranks"
     shown = [*steps[:2], *steps[-2:]] if len(steps) > 4 else steps
     sizes = [f" at {format_size(step['bytes'])}" for step in shown]
-    is_ragged = len(set(sizes)) > 1
-    figures = ", ".join(
-        f"{step['efficiency']:.0%} on {step[unit]:,} {unit}{size * is_ragged}"
-        for step, size in zip(shown, sizes, strict=True)
-    ) + sizes[0] * (not is_ragged)
-    leaves = (
-        limit == "network" and base.scale.nodes == 1 and steps[0]["efficiency"] < _KEPT_IN_A_STEP
-    )
-    return (
-        f"{base.collective}, from {base.scale}: {figures}{'; the network is the limit' * leaves}."
-    )
+    figures = [f"{step['efficiency']:.0%} on {step[unit]:,} {unit}" for step in shown]
+    if len(set(sizes)) > 1:
+        text = ", ".join(figure + size for figure, size in zip(figures, sizes, strict=True))
+    else:
+        text = ", ".join(figures) + sizes[0]
+    if limit == "network" and base.scale.nodes == 1 and steps[0]["efficiency"] < _KEPT_IN_A_STEP:
+        text += "; the network is the limit"
+    return f"{base.collective}, from {base.scale}: {text}."

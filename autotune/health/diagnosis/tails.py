@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,9 +13,8 @@ from autotune.core.errors import plural
 from autotune.core.measurement import Measurement
 from autotune.core.units import format_time_us
 from autotune.health.diagnosis.curves import default_timings
-from autotune.health.diagnosis.setting import Setting
-from autotune.health.diagnosis.wording import first_lines, first_names
-from autotune.health.findings import Finding
+from autotune.health.diagnosis.machine import Machine
+from autotune.health.findings import Finding, first_lines, first_names
 
 # With fewer, a percentile would be little more than the slowest call.
 SAMPLES_FOR_P50, SAMPLES_FOR_P95, SAMPLES_FOR_P99 = 10, 40, 200
@@ -33,16 +33,15 @@ class Tail:
     """The interquartile range as a share of the median."""
     n: int
 
-    def __str__(self) -> str:
+    def percentiles(self) -> str:
         times = {"P50": self.p50_us, "P95": self.p95_us, "P99": self.p99_us}
-        known = ", ".join(f"{name} {format_time_us(us)}" for name, us in times.items() if us)
-        return f"{known}, jitter {self.jitter:.0%}"
+        return ", ".join(f"{name} {format_time_us(us)}" for name, us in times.items() if us)
+
+    def __str__(self) -> str:
+        return f"{self.percentiles()}, jitter {self.jitter:.0%}"
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Heavy:
-    cell: Cell
-    source: str
+class _HeavyTail(NamedTuple):
     slow_share: float
     evidence: str
 
@@ -55,29 +54,28 @@ def tails(measurements: Iterable[Measurement]) -> dict[Cell, Tail]:
     return {c: _tail(samples[c]) for c in sorted(samples) if len(samples[c]) >= SAMPLES_FOR_P50}
 
 
-def tail_findings(timings: Sequence[Measurement], setting: Setting) -> Iterator[Finding]:
+def tail_findings(timings: Sequence[Measurement], machine: Machine) -> Iterator[Finding]:
     groups: dict[tuple[Cell, str], list[Measurement]] = defaultdict(list)
     for m in timings:
-        if (m.raw or m.p75_us) and not setting.is_oversubscribed(m.cell.scale):
+        if (m.raw or m.p75_us) and not machine.is_oversubscribed(m.cell.scale):
             groups[m.cell, m.source].append(m)
-    judged = (
-        _by_samples(g) if any(map(_samples, g)) else _by_quartile(g) for g in groups.values()
-    )
-    if heavy := sorted(filter(None, judged), key=lambda found: -found.slow_share):
+    heavy = [
+        (cell, source, found)
+        for (cell, source), group in groups.items()
+        if (found := _by_samples(group) if any(map(_samples, group)) else _by_quartile(group))
+    ]
+    if heavy := sorted(heavy, key=lambda entry: -entry[2].slow_share):
+        cells = [cell for cell, _, _ in heavy]
+        cases = [asdict(c) | {"source": s, "slow_share": h.slow_share} for c, s, h in heavy]
         yield Finding(
             kind="tail_latency",
-            message=f"{first_names(found.cell.collective for found in heavy)}: some calls take "
-            f"far longer than the rest, in {plural(len({h.cell for h in heavy}), 'cell')}. "
+            message=f"{first_names(cell.collective for cell in cells)}: some calls take far "
+            f"longer than the rest, in {plural(len(set(cells)), 'cell')}. "
             "Every rank waits for each of them.",
-            evidence=first_lines([f"{found.cell}: {found.evidence}." for found in heavy]),
+            evidence=first_lines([f"{cell}: {found.evidence}." for cell, _, found in heavy]),
             advice="Look for other work on the nodes, ranks that are not bound to cores, and "
             "congestion or retransmits in the network. Then measure again on idle nodes.",
-            details={
-                "cases": [
-                    asdict(h.cell) | {"source": h.source, "slow_share": h.slow_share}
-                    for h in heavy
-                ]
-            },
+            details={"cases": cases},
         )
     if by_cell := tails(timings):
         yield _description(by_cell)
@@ -98,8 +96,8 @@ def _tail(samples: Sequence[float]) -> Tail:
     )
 
 
-def _by_samples(group: Sequence[Measurement]) -> _Heavy | None:
-    """Each call is held against its own launch, since launches differ in level."""
+def _by_samples(group: Sequence[Measurement]) -> _HeavyTail | None:
+    """Count the calls far above their own launch's median, since launches differ in level."""
     slow: dict[int, int] = defaultdict(int)
     samples: list[float] = []
     for m in group:
@@ -109,31 +107,27 @@ def _by_samples(group: Sequence[Measurement]) -> _Heavy | None:
             slow[m.launch] += sum(time_us >= limit_us for time_us in own)
             samples += own
     count, chance = sum(slow.values()), _HEAVY_SHARE / 2 * len(samples)
-    # Among hundreds of cells, some would pass the share by luck alone.
+    # Among hundreds of cells, some would pass the share by chance alone.
     least = max(_LEAST_SLOW_CALLS, _HEAVY_SHARE * len(samples), chance + 3 * math.sqrt(chance))
     recurs = 2 * sum(map(bool, slow.values())) > len(slow)
     if count < least or not recurs or len(samples) < SAMPLES_FOR_P50:
         return None
-    first = group[0]
-    return _Heavy(
-        cell=first.cell,
-        source=first.source,
+    log = f" in {group[0].source}" if group[0].source else ""
+    return _HeavyTail(
         slow_share=count / len(samples),
-        evidence=f"{count:,} of {len(samples):,} calls{f' in {first.source}' * bool(first.source)}"
-        f" took {_SLOW_FACTOR:g} times the median or more ({_tail(samples)})",
+        evidence=f"{count:,} of {len(samples):,} calls{log} took {_SLOW_FACTOR:g} times the "
+        f"median or more ({_tail(samples)})",
     )
 
 
-def _by_quartile(group: Sequence[Measurement]) -> _Heavy | None:
-    """A landscape, or a run that kept no samples, has only its quartiles to go by."""
+def _by_quartile(group: Sequence[Measurement]) -> _HeavyTail | None:
+    """Judge by the upper quartile, for a landscape or a run that kept no samples."""
     m = min(group, key=lambda m: (m.p75_us or 0) / (m.time_us or 1))
     median_us, p75_us = m.time_us or 0.0, m.p75_us or 0.0
     limit_us = max(_SLOW_QUARTILE * median_us, median_us + _SLOW_BY_US)
     if p75_us < limit_us or 0 < m.n_samples < SAMPLES_FOR_P50:
         return None
-    return _Heavy(
-        cell=m.cell,
-        source=m.source,
+    return _HeavyTail(
         slow_share=0.25,
         evidence=f"a quarter of the calls took {format_time_us(p75_us)} or more, against a median "
         f"of {format_time_us(median_us)}",

@@ -1,1 +1,1 @@
-"""Set two runs, or two profiles, side by side."""
+"""Compare two runs, or two profiles."""

@@ -15,7 +15,7 @@ from autotune.core.measurement import Measurement
 from autotune.evidence.across_launches import CLEARLY_SLOWER
 from autotune.evidence.noise import adjacent_correlation, fit_noise
 
-# The chance that noise alone shows a regression, shared out among the cells.
+# The chance that noise alone shows a regression, split among the cells (Bonferroni).
 _FALSE_ALARM = 0.005
 _LEAST_LAUNCHES = 2
 _WIDEST_LOG = 5.0
@@ -37,7 +37,7 @@ class TimeChange:
     before_us: float
     after_us: float
     launches: tuple[int, int]
-    reach: float | None = None
+    noise_factor: float | None = None
     """The factor between the two times that the spread of launches could explain."""
 
     @property
@@ -46,7 +46,7 @@ class TimeChange:
 
 
 def default_times(measurements: Iterable[Measurement]) -> dict[Cell, LogTimes]:
-    """One figure for each launch, since calls within a launch share its luck."""
+    """One figure for each launch, since calls within a launch are correlated."""
     logs: dict[Cell, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
     for m in measurements:
         if m.time_us and not m.config and not m.env:
@@ -65,41 +65,41 @@ def time_changes(
     changes = []
     for scale in {cell.scale for cell in shared}:
         cells = [cell for cell in shared if cell.scale == scale]
-        runs = [_Spread([times[cell] for cell in cells]) for times in (before, after)]
+        runs = [_LaunchVariance([times[cell] for cell in cells]) for times in (before, after)]
         changes += [_change(cell, [before[cell], after[cell]], runs, quantile) for cell in cells]
     return sorted(changes, key=lambda change: change.cell)
 
 
-class _Spread:
+class _LaunchVariance:
     """How one run's cells of one scale vary between launches."""
 
     def __init__(self, cells: Sequence[LogTimes]) -> None:
         self._noise = fit_noise([list(cell.values()) for cell in cells])
-        # Cells that move together teach no more about the spread than their launches do.
-        together = adjacent_correlation(list(pairwise(cells)))
-        self._freedom = self._noise.total_dof / (1 + (len(cells) - 1) * together)
+        # Correlated cells add fewer degrees of freedom than independent ones.
+        correlation = adjacent_correlation(list(pairwise(cells)))
+        self._dof = self._noise.total_dof / (1 + (len(cells) - 1) * correlation)
 
     def variance_of_mean(self, cell: LogTimes) -> float:
         return self._noise.moderated(list(cell.values()), self._noise.variance) / len(cell)
 
-    def freedom(self, cell: LogTimes) -> float:
+    def dof(self, cell: LogTimes) -> float:
         own = len(cell) - 1
-        return max(min(self._noise.weight + own, self._freedom), own)
+        return max(min(self._noise.weight + own, self._dof), own)
 
 
 def _change(
-    cell: Cell, times: Sequence[LogTimes], runs: Sequence[_Spread], quantile: float
+    cell: Cell, times: Sequence[LogTimes], runs: Sequence[_LaunchVariance], quantile: float
 ) -> TimeChange:
     before_us, after_us = (math.exp(statistics.fmean(logs.values())) for logs in times)
-    trend, reach = Trend.TOO_LITTLE, None
+    trend, noise_factor = Trend.TOO_LITTLE, None
     if min(map(len, times)) >= _LEAST_LAUNCHES:
-        parts = [(r.variance_of_mean(t), r.freedom(t)) for r, t in zip(runs, times, strict=True)]
+        parts = [(r.variance_of_mean(t), r.dof(t)) for r, t in zip(runs, times, strict=True)]
         variance = sum(part for part, _ in parts)
-        freedom = variance**2 / sum(part**2 / own for part, own in parts)  # Welch's.
-        width = special.stdtrit(freedom, quantile) * math.sqrt(variance)
-        reach = max(math.exp(min(width, _WIDEST_LOG)), CLEARLY_SLOWER)
+        dof = variance**2 / sum(part**2 / own for part, own in parts)  # Welch-Satterthwaite.
+        width = special.stdtrit(dof, quantile) * math.sqrt(variance)
+        noise_factor = max(math.exp(min(width, _WIDEST_LOG)), CLEARLY_SLOWER)
         trend = Trend.WITHIN_NOISE
-        if max(after_us / before_us, before_us / after_us) > reach:
+        if max(after_us / before_us, before_us / after_us) > noise_factor:
             trend = Trend.SLOWER if after_us > before_us else Trend.FASTER
     return TimeChange(
         cell=cell,
@@ -107,5 +107,5 @@ def _change(
         before_us=before_us,
         after_us=after_us,
         launches=(len(times[0]), len(times[1])),
-        reach=reach,
+        noise_factor=noise_factor,
     )

@@ -20,7 +20,7 @@ from autotune.runs.folder import RunFolder
 Changes = dict[str, tuple[str | None, str | None]]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class RuleChange:
     """A range of sizes that runs something else. The empty configuration is the default."""
 
@@ -57,6 +57,10 @@ class Difference:
         def sides(changes: Changes) -> dict[str, Any]:
             return {key: {"before": a, "after": b} for key, (a, b) in changes.items()}
 
+        def time(change: TimeChange) -> dict[str, Any]:
+            fields = asdict(change)
+            return {**fields.pop("cell"), "reach": fields.pop("noise_factor"), **fields}
+
         return {
             "regression": self.has_regression,
             "fingerprint": sides(self.fingerprint),
@@ -66,11 +70,7 @@ class Difference:
                 vars(c) | {"change": c.kind, "before": dict(c.before), "after": dict(c.after)}
                 for c in self.rules
             ],
-            "times": self.times
-            and [
-                asdict(c.cell) | {k: v for k, v in vars(c).items() if k != "cell"}
-                for c in self.times
-            ],
+            "times": self.times and list(map(time, self.times)),
             "broken": [
                 asdict(m.cell) | {"status": m.status, "detail": m.detail} for m in self.broken
             ],
@@ -85,7 +85,7 @@ class _Side(NamedTuple):
 
 
 def difference(first: Path, second: Path) -> Difference:
-    """Each is a run folder or a profile. Times are compared only between two run folders."""
+    """Compare two run folders or profiles. Times are compared only between run folders."""
     a, b = _read(first), _read(second)
     if a.profile.backend != b.profile.backend:
         raise InputError(
@@ -137,28 +137,20 @@ def _changes(before: Mapping[str, str], after: Mapping[str, str]) -> Changes:
 
 
 def rule_changes(before: Sequence[Rule], after: Sequence[Rule]) -> list[RuleChange]:
-    """By range of sizes, so that a rule that was split or moved shows what really differs."""
+    """Compare by range of sizes, so that a split or moved rule shows only what differs."""
     steps: dict[tuple[str, int, int], dict[int, dict[int, Config]]] = defaultdict(dict)
     for side, rules in enumerate((before, after)):
         for rule in rules:
             steps[rule.series].setdefault(rule.min_bytes, {})[side] = rule.config
             steps[rule.series].setdefault(rule.max_bytes + 1, {}).setdefault(side, DEFAULT)
     changes = []
-    for (collective, nodes, ranks), by_size in sorted(steps.items()):
+    for series, by_size in sorted(steps.items()):
         running, turns = {0: DEFAULT, 1: DEFAULT}, []
         for size in sorted(by_size):
             if (now := running | by_size[size]) != running:
                 turns.append((size, running := now))
         changes += [
-            RuleChange(
-                collective=collective,
-                nodes=nodes,
-                ranks=ranks,
-                min_bytes=start,
-                max_bytes=end - 1,
-                before=configs[0],
-                after=configs[1],
-            )
+            RuleChange(*series, start, end - 1, before=configs[0], after=configs[1])
             for (start, configs), (end, _) in pairwise(turns)
             if configs[0] != configs[1]
         ]

@@ -12,10 +12,10 @@ from autotune.core.errors import InputError, plural
 from autotune.workloads.chakra import schema
 from autotune.workloads.chakra.schema import NodeType, Value
 from autotune.workloads.dtypes import dtype_name
-from autotune.workloads.merging import RECEIVE, SEND, counted
-from autotune.workloads.model import Call, Kind, Operation, RankTrace
+from autotune.workloads.merging import RECEIVE, SEND, usage_of
+from autotune.workloads.model import Call, Kind, RankTrace, TracedOp
 from autotune.workloads.process_groups import INIT_NODE, ProcessGroups
-from autotune.workloads.reader import NoWorkloadError, Reader, Source
+from autotune.workloads.reader import NoWorkloadError, WorkloadFile, WorkloadReader
 
 FORMAT = "chakra"
 MAX_NODES = 5_000_000
@@ -32,10 +32,10 @@ _KINDS: dict[int, Kind] = {
 _POINT_TO_POINT: dict[int, str] = {NodeType.SEND: SEND, NodeType.RECEIVE: RECEIVE}
 
 
-def _read(source: Source) -> list[RankTrace]:
+def _read(source: WorkloadFile) -> list[RankTrace]:
     trace, groups = RankTrace(source=source.path, format=FORMAT), ProcessGroups()
     positions: dict[int, int] = {}
-    transfers: list[tuple[Operation, int, dict[str, Value]]] = []
+    transfers: list[tuple[TracedOp, int, dict[str, Value]]] = []
     messages = _messages(source)
     metadata = schema.attributes_of(next(messages))
     for node in messages:
@@ -49,27 +49,27 @@ def _read(source: Source) -> list[RankTrace]:
         positions[node.id] = len(trace.operations)
         trace.operations.append(operation)
     for operation, node_type, attributes in transfers:
-        _describe(operation, node_type, attributes, groups, source.ranks)
-    _settle_order_and_times(trace.operations, positions)
-    trace.calls = counted(trace.operations)
+        _attach_call(operation, node_type, attributes, groups, source.ranks)
+    _resolve_ids_and_times(trace.operations, positions)
+    trace.calls = usage_of(trace.operations)
     if not trace.calls:
         raise NoWorkloadError(
             f"{source.path} is a Chakra trace of {plural(len(trace.operations), 'node')}, none "
             "with a comm_size. Convert it with the GPU's trace linked in, or give that trace."
         )
-    _check_length(source, metadata, len(trace.operations))
+    # Only our own files give their length. Others may end between two nodes unnoticed.
+    if len(trace.operations) < (length := _whole(metadata.get("node_count")) or 0):
+        raise InputError(
+            f"{source.path} is cut short after {len(trace.operations):,} of {length} nodes. "
+            "Copy it again."
+        )
     named = re.search(r"\.(\d{1,8})\.et(\.gz)?$", source.path.name, re.IGNORECASE)
     trace.rank = _whole(metadata.get("rank", int(named[1]) if named else None), least=0)
     trace.world_size = groups.world_size or _whole(metadata.get("world_size"))
-    if any(call.bytes is None and call.ranks is None for call in trace.calls):
-        trace.notes.append(
-            "The group size is unknown, and with it the whole buffer of an allgather or gather, "
-            "of which Chakra gives one rank's block. Give it with --ranks."
-        )
     return [trace]
 
 
-def _messages(source: Source) -> Iterator[Any]:
+def _messages(source: WorkloadFile) -> Iterator[Any]:
     try:
         # Counting comes first, as it is far quicker than parsing.
         bodies = list(islice(schema.frames(source.stream), MAX_NODES + 2))
@@ -88,19 +88,10 @@ def _messages(source: Source) -> Iterator[Any]:
         ) from None
 
 
-def _check_length(source: Source, metadata: dict[str, Value], count: int) -> None:
-    """Only our own files say how long they are. Others may end between two nodes unnoticed."""
-    if count < (_whole(metadata.get("node_count")) or 0):
-        raise InputError(
-            f"{source.path} is cut short after {count:,} of {metadata['node_count']} nodes. "
-            "Copy it again."
-        )
-
-
-def _operation(node: Any, attributes: dict[str, Value]) -> Operation:
+def _operation(node: Any, attributes: dict[str, Value]) -> TracedOp:
     is_on_host = attributes.get("is_cpu_op", False)
     lane = attributes.get("stream", attributes.get("tid"))
-    return Operation(
+    return TracedOp(
         name=node.name,
         kind=Kind.HOST if is_on_host else _KINDS.get(node.type, Kind.HOST),
         start_us=node.start_time_micros,
@@ -110,8 +101,8 @@ def _operation(node: Any, attributes: dict[str, Value]) -> Operation:
     )
 
 
-def _describe(
-    operation: Operation,
+def _attach_call(
+    operation: TracedOp,
     node_type: int,
     attributes: dict[str, Value],
     groups: ProcessGroups,
@@ -139,7 +130,7 @@ def _describe(
     )
 
 
-def _settle_order_and_times(operations: list[Operation], positions: dict[int, int]) -> None:
+def _resolve_ids_and_times(operations: list[TracedOp], positions: dict[int, int]) -> None:
     """Turn ids into positions. A time that is zero on every node of a kind was never recorded."""
     has_starts = any(operation.start_us for operation in operations)
     timed_kinds = {operation.kind for operation in operations if operation.duration_us}
@@ -155,7 +146,7 @@ def _whole(value: Value | None, least: int = 1) -> int | None:
     return value if isinstance(value, int) and least <= value <= MAX_RANKS else None
 
 
-READER = Reader(
+READER = WorkloadReader(
     kind="Chakra trace",
     max_bytes=2**30,
     recognises=lambda head: bool(_START.match(head)),

@@ -97,7 +97,7 @@ def set_attributes(message: Any, attributes: Mapping[str, Value | None]) -> None
 
 
 def framed(message: Any) -> bytes:
-    """A message behind its length, as a varint."""
+    """Serialise a message, prefixed by its length as a varint."""
     body: bytes = message.SerializeToString()
     prefix, length = bytearray(), len(body)
     while length > 0x7F:

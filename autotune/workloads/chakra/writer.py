@@ -7,7 +7,7 @@ from autotune.workloads.chakra import schema
 from autotune.workloads.chakra.reader import FORMAT, MAX_NODES
 from autotune.workloads.chakra.schema import NodeType, Value
 from autotune.workloads.merging import RECEIVE
-from autotune.workloads.model import Kind, Operation, RankTrace, Workload
+from autotune.workloads.model import Kind, RankTrace, TracedOp, Workload
 
 
 def write_chakra(workload: Workload, prefix: str) -> tuple[dict[str, bytes], list[str]]:
@@ -31,49 +31,43 @@ def write_chakra(workload: Workload, prefix: str) -> tuple[dict[str, bytes], lis
     return files, warnings + _gaps(everything, len(ranks))
 
 
-def _by_rank(workload: Workload) -> tuple[dict[int, tuple[RankTrace, list[Operation]]], list[str]]:
+def _by_rank(workload: Workload) -> tuple[dict[int, tuple[RankTrace, list[TracedOp]]], list[str]]:
     traces, warnings = workload.traces, []
     if not any(trace.operations for trace in traces):
-        operations = _in_a_row(workload)
         count = max((call.ranks or 1 for call in workload.calls), default=1)
-        if len(operations) * count > MAX_NODES:
-            raise _too_long()
+        if count * sum(usage.count for usage in workload.calls.values()) > MAX_NODES:
+            raise InputError(
+                f"that would write over {MAX_NODES:,} nodes, which is the limit. "
+                "List one step's calls."
+            )
         warnings.append("The source has no order, so every rank makes its calls kind by kind.")
-        return dict.fromkeys(range(count), (traces[0], operations)), warnings
+        return dict.fromkeys(range(count), (traces[0], _in_a_row(workload))), warnings
     listed = sum(usage.count for trace in traces for usage in trace.calls.values())
     if (lost := listed - sum(bool(each.call) for t in traces for each in t.operations)) > 0:
         warnings.append(f"Left out {plural(lost, 'call')} with no place on the timeline.")
     numbers = [trace.rank for trace in traces if trace.rank is not None]
     if len(set(numbers)) < len(traces):
         numbers = list(range(len(traces)))
-        warnings.append("The recordings name no rank each of their own, so they are numbered.")
+        warnings.append("The recordings have no distinct ranks, so they are numbered in order.")
     return {n: (t, t.operations) for n, t in zip(numbers, traces, strict=True)}, warnings
 
 
-def _in_a_row(workload: Workload) -> list[Operation]:
-    if sum(usage.count for usage in workload.calls.values()) > MAX_NODES:
-        raise _too_long()
+def _in_a_row(workload: Workload) -> list[TracedOp]:
     operations = []
     for call, (count, time_us) in workload.calls.items():
         duration_us = None if time_us is None else time_us / count
         operations += count * [
-            Operation(
+            TracedOp(
                 name=call.collective, kind=Kind.COMMUNICATION, duration_us=duration_us, call=call
             )
         ]
     return operations
 
 
-def _too_long() -> InputError:
-    return InputError(
-        f"that would write over {MAX_NODES:,} nodes, which is the limit. List one step's calls."
-    )
-
-
 def _nodes(
-    operations: Sequence[Operation], origin_us: float, groups: dict[str, str], is_graph: bool
+    operations: Sequence[TracedOp], origin_us: float, groups: dict[str, str], is_graph: bool
 ) -> bytes:
-    """A source that `is_graph` has all its dependencies. Others leave some to the lanes' order."""
+    """Encode the nodes. Unless the source `is_graph`, each also depends on its lane's last."""
     frames = []
     last_in_lane: dict[tuple[bool, int], int] = {}
     for position, operation in enumerate(operations):
@@ -99,8 +93,8 @@ def _nodes(
     return b"".join(frames)
 
 
-def _type_and_attributes(operation: Operation) -> tuple[NodeType, dict[str, Value | None]]:
-    """Copies are compute nodes, as in Chakra's converter: its memory nodes mean remote memory."""
+def _type_and_attributes(operation: TracedOp) -> tuple[NodeType, dict[str, Value | None]]:
+    """Describe a node. Copies count as compute, since Chakra's memory nodes are remote."""
     call = operation.call
     if call and call.ranks is None and call.collective in schema.SIZED_BY_BLOCK:
         raise InputError(
@@ -125,7 +119,7 @@ def _type_and_attributes(operation: Operation) -> tuple[NodeType, dict[str, Valu
     return NodeType.COLLECTIVE, {"comm_type": code, **attributes}
 
 
-def _gaps(operations: Sequence[Operation], files: int) -> list[str]:
+def _gaps(operations: Sequence[TracedOp], files: int) -> list[str]:
     calls = [each.call for each in operations if each.kind is Kind.COMMUNICATION]
     gaps = []
     if unsized := sum(not call or call.bytes is None for call in calls):

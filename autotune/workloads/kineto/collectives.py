@@ -71,7 +71,7 @@ def host_collectives(events: Events, given_ranks: int | None) -> list[Collective
 
 
 def host_barriers(events: Events) -> list[Collective]:
-    """They are no calls to tune, but the time in them is waiting, not compute."""
+    """Find the barriers, which are not tuned but whose time is waiting, not compute."""
     barrier = Call(BARRIER, None, None)
     recorded = [
         Collective(call=barrier, group=metadata.group_of(args), span=span)

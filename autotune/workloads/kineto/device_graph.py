@@ -9,8 +9,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from autotune.workloads.kineto.collectives import Enclosing
-from autotune.workloads.kineto.events import ANNOTATIONS, Events, Span
-from autotune.workloads.model import Kind, Operation
+from autotune.workloads.kineto.events import ANNOTATIONS, Events, Span, host_operation
+from autotune.workloads.model import Kind, TracedOp
 
 # Older traces round to whole microseconds, and the host's clock is not quite the device's.
 _SLACK_US = 2.0
@@ -29,7 +29,7 @@ class _Lane:
         return (self.ends_us[index], self.positions[index]) if index >= 0 else None
 
 
-def device_operations(events: Events) -> list[Operation]:
+def device_operations(events: Events) -> list[TracedOp]:
     """The device's operations and the host's waits for them, in the order of their issue."""
     _set_issue_times(events)
     operations = sorted([*events.device, *_host_waits(events)], key=_issue_order)
@@ -65,7 +65,7 @@ def device_operations(events: Events) -> list[Operation]:
     return operations
 
 
-def _issue_order(operation: Operation) -> tuple[float, float]:
+def _issue_order(operation: TracedOp) -> tuple[float, float]:
     start = operation.start_us or 0.0
     return start if operation.issued_us is None else operation.issued_us, start
 
@@ -91,7 +91,7 @@ def _set_issue_times(events: Events) -> None:
             limit = operation.issued_us = min(limit, issued or 0.0)
 
 
-def _host_waits(events: Events) -> Iterator[Operation]:
+def _host_waits(events: Events) -> Iterator[TracedOp]:
     # Watchdog threads synchronise too, without holding up the job.
     launching = {launch.thread for launch in events.launches.values()}
     yield from (_wait(span) for span in events.host_waits if span.thread in launching)
@@ -113,15 +113,8 @@ def _host_waits(events: Events) -> Iterator[Operation]:
     yield from map(_wait, blocking)
 
 
-def _wait(span: Span) -> Operation:
-    return Operation(
-        name=span.name,
-        kind=Kind.HOST,
-        start_us=span.start_us,
-        duration_us=span.end_us - span.start_us,
-        issued_us=span.start_us,
-        blocks_host=True,
-    )
+def _wait(span: Span) -> TracedOp:
+    return host_operation(span.name, Kind.HOST, span.start_us, span.end_us, blocks_host=True)
 
 
 def _stream_waits(events: Events) -> list[float]:

@@ -12,7 +12,7 @@ import msgspec
 
 from autotune.workloads.kineto.metadata import whole_number
 from autotune.workloads.kineto.stream import Event
-from autotune.workloads.model import Kind, Operation
+from autotune.workloads.model import Kind, TracedOp
 
 Thread = tuple[int | str | None, int | str | None]
 
@@ -58,6 +58,15 @@ class Span(NamedTuple):
     name: str
 
 
+def host_operation(
+    name: str, kind: Kind, start_us: float, end_us: float, *, blocks_host: bool = False
+) -> TracedOp:
+    """An operation that starts as soon as the host issues it."""
+    operation = TracedOp(name=name, kind=kind, start_us=start_us, duration_us=end_us - start_us)
+    operation.issued_us, operation.blocks_host = start_us, blocks_host
+    return operation
+
+
 class HostEvent(NamedTuple):
     span: Span
     args: dict[str, Any]
@@ -68,7 +77,7 @@ class Events:
         self.steps: list[Span] = []
         self.host: list[HostEvent] = []
         """Every level of every collective's nest."""
-        self.device: list[Operation] = []
+        self.device: list[TracedOp] = []
         self.correlations: list[int | None] = []
         """For each of `device`, its key in `launches`."""
         self.kernel_args: dict[int, dict[str, Any]] = {}
@@ -110,7 +119,7 @@ class Events:
         self.launches.pop(None, None)
 
     def is_sampled(self) -> bool:
-        """The profiler numbers host events from zero, so high numbers betray missing ones."""
+        """Whether events are missing, as numbers far above the count of host events show."""
         numbers = (whole_number(args.get("Ev Idx")) or 0 for _, args in self.host)
         return max(numbers, default=0) > 2 * self._operators + 1000
 
@@ -132,7 +141,7 @@ class Events:
         blocks = arguments.blocks_per_sm
         self.correlations.append(arguments.correlation)
         self.device.append(
-            Operation(
+            TracedOp(
                 name=name,
                 kind=kind,
                 start_us=event.ts,

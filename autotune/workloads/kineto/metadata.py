@@ -10,8 +10,8 @@ from autotune.core.units import MAX_BYTES
 from autotune.workloads.dtypes import dtype_bytes, dtype_name
 from autotune.workloads.model import UNEVEN, Call
 
-# By prefix, longest match first.
-_COLLECTIVES = {
+# Parts of PyTorch's names. The first that matches counts, so `allgather` precedes `gather`.
+TORCH_NAMES = {
     "allreduce": "allreduce",
     "allgather": "allgather",
     "reducescatterblock": "reduce_scatter_block",
@@ -31,15 +31,15 @@ _BY_SHARD = ("allgather", "gather", "scatter")
 
 
 def collective_named(name: object) -> str | None:
-    """None for what moves no data of its own, such as `wait` and `barrier`."""
+    """The collective in an event's name. None for what moves no data, such as `wait`."""
     key = re.sub(r"^\w+:+|_", "", str(name).lower())
     if "barrier" in key:
         return None
-    return next((known for start, known in _COLLECTIVES.items() if key.startswith(start)), None)
+    return next((known for start, known in TORCH_NAMES.items() if key.startswith(start)), None)
 
 
 def collective_of_kernel(name: str) -> str | None:
-    """None for `SendRecv`, which also runs all-to-all, gather and scatter, and for `Generic`."""
+    """The collective in a kernel's name. None for `SendRecv` and `Generic`, which run several."""
     match = _KERNEL.search(name)
     collective = collective_named(match[1]) if match else None
     return None if collective == "sendrecv" else collective
@@ -80,7 +80,7 @@ def shaped_call(
 
 
 def group_of(args: Mapping[str, Any]) -> str | None:
-    """Sibling groups can share a name, so their members are part of it."""
+    """Name a process group, with its members, since sibling groups can share a name."""
     parts = (args.get("Process Group Name", args.get("Process Group ID")), args.get(_MEMBERS))
     return " ".join(str(part) for part in parts if part is not None) or None
 

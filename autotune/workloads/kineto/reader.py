@@ -8,28 +8,24 @@ from typing import IO, Any
 
 from autotune.core.cell import MAX_RANKS
 from autotune.core.errors import plural
+from autotune.workloads.gc_disabled import gc_disabled
 from autotune.workloads.kineto.collectives import Collective, host_collectives, pair_kernels
 from autotune.workloads.kineto.device_graph import device_operations
 from autotune.workloads.kineto.events import Events
 from autotune.workloads.kineto.host_graph import host_operations
 from autotune.workloads.kineto.metadata import whole_number
 from autotune.workloads.kineto.stream import EventStream
-from autotune.workloads.model import Call, Operation, RankTrace, Usage
-from autotune.workloads.uncollected import uncollected
+from autotune.workloads.model import Call, RankTrace, TracedOp, Usage
 
 _HOST_BACKENDS = ("mpi", "gloo")
 
 
+@gc_disabled()
 def read_kineto(path: Path, stream: IO[bytes], ranks: int | None = None) -> list[RankTrace]:
     """Read one rank's trace from `stream`, which is unpacked UTF-8. `path` is for messages.
 
     `ranks` sizes an all-gather of which an old trace records only one rank's block.
     """
-    with uncollected():
-        return [_read(path, stream, ranks)]
-
-
-def _read(path: Path, stream: IO[bytes], ranks: int | None) -> RankTrace:
     source, events = EventStream(path, stream), Events()
     for batch in source.batches():
         events.add(batch)
@@ -40,21 +36,21 @@ def _read(path: Path, stream: IO[bytes], ranks: int | None) -> RankTrace:
         job.get("backend") in _HOST_BACKENDS
         or any(span.name.startswith(_HOST_BACKENDS) for span, _ in events.host)
     )
-    if not runs_on_host:
+    if runs_on_host:
+        operations = host_operations(events, collectives)
+    else:
         collectives += pair_kernels(events, collectives)
-    operations = (
-        host_operations(events, collectives) if runs_on_host else device_operations(events)
-    )
+        operations = device_operations(events)
 
     if size := _only_group_size(job):
-        holders: list[Collective | Operation] = [*collectives, *operations]
+        holders: list[Collective | TracedOp] = [*collectives, *operations]
         for each in holders:
             if each.call and each.call.ranks is None:
                 each.call = each.call._replace(ranks=size)
     devices = source.header.get("deviceProperties")
     device = _mapping(devices[0] if isinstance(devices, list) and devices else None).get("name")
     host = source.header.get("host_name")
-    return RankTrace(
+    trace = RankTrace(
         source=path,
         format="kineto",
         rank=whole_number(job.get("rank"), MAX_RANKS),
@@ -67,6 +63,7 @@ def _read(path: Path, stream: IO[bytes], ranks: int | None) -> RankTrace:
         is_sampled=events.is_sampled(),
         notes=list(_notes(events, collectives)),
     )
+    return [trace]
 
 
 def _mapping(value: object) -> Mapping[str, Any]:
@@ -121,7 +118,7 @@ def _notes(events: Events, collectives: list[Collective]) -> Iterator[str]:
         )
     if count := sum(operation.bypasses_library for operation in events.device):
         yield (
-            f"The framework ran {plural(count, 'communication kernel')} of its own, past c10d and "
-            "NCCL, with no size or group recorded. They are timed but not counted among the "
+            f"The framework ran {plural(count, 'communication kernel')} of its own, outside c10d "
+            "and NCCL, with no size or group recorded. They are timed but not counted among the "
             "calls, and tuning cannot change them."
         )

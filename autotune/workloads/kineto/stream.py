@@ -68,11 +68,11 @@ class EventStream:
 
     def _extended(self, pending: bytes, fault_at_end: str) -> bytes:
         if len(pending) > MAX_PIECE_BYTES:
-            raise self._refusal(f"has {format_size(MAX_PIECE_BYTES)} without a whole event")
+            raise self._error(f"has {format_size(MAX_PIECE_BYTES)} without a whole event")
         # Doubling keeps the rescans of one long event linear.
         more = self._stream.read(max(CHUNK_BYTES, len(pending)))
         if not more:
-            raise self._refusal(fault_at_end)
+            raise self._error(fault_at_end)
         return pending + more
 
     def _last_boundary(self, data: bytes) -> tuple[int, bool]:
@@ -84,7 +84,7 @@ class EventStream:
         changes = _DEPTH_CHANGE[marks] * ~np.logical_xor.accumulate(marks == ord('"'))
         depths = np.cumsum(changes, dtype=np.int32)
         if depths.max(initial=0) > MAX_DEPTH:
-            raise self._refusal(f"is nested over {MAX_DEPTH} levels deep")
+            raise self._error(f"is nested over {MAX_DEPTH} levels deep")
         closed = np.flatnonzero(depths < 0)[:1]
         ends = closed if len(closed) else np.flatnonzero((depths == 0) & (changes < 0))
         if not len(ends):
@@ -100,23 +100,23 @@ class EventStream:
             try:
                 return _EVENTS.decode(text)
             except (msgspec.DecodeError, UnicodeDecodeError):
-                return _EVENTS.decode(msgspec.json.encode(_leniently(text)))
+                return _EVENTS.decode(msgspec.json.encode(_parse_leniently(text)))
         except (ValueError, msgspec.DecodeError) as error:
             cause = getattr(error, "msg", str(error).partition(" - at ")[0])
-            raise self._refusal(f"is damaged after event {taken:,} ({cause})") from None
+            raise self._error(f"is damaged after event {taken:,} ({cause})") from None
 
     def _read_header(self, text: bytes) -> None:
         self._last_boundary(text)
         try:
-            document = _leniently(text)
+            document = _parse_leniently(text)
         except ValueError:
-            raise self._refusal("is cut short or damaged outside its events") from None
+            raise self._error("is cut short or damaged outside its events") from None
         self.header = document if isinstance(document, dict) else {}
 
-    def _refusal(self, fault: str) -> InputError:
+    def _error(self, fault: str) -> InputError:
         return InputError(f"{self._path} {fault}. Copy or export the trace again.")
 
 
-def _leniently(text: bytes) -> Any:
-    """Kineto copies names as they are, with control characters and bytes that are not UTF-8."""
+def _parse_leniently(text: bytes) -> Any:
+    """Parse JSON with control characters and invalid UTF-8, which Kineto leaves in names."""
     return json.loads(text.decode(errors="replace"), strict=False)

@@ -6,25 +6,18 @@ import functools
 import operator
 from typing import Any
 
-_NAMES = {
-    "Float": "float32 f mpi_float",
-    "Double": "float64 d mpi_double",
-    "Half": "float16 e",
-    "BFloat16": "bfloat16",
-    "Short": "int16 h mpi_short mpi_int16_t",
-    "Int": "int32 i mpi_int mpi_int32_t",
-    "Long": "int64 l q mpi_long mpi_long_long_int mpi_int64_t",
+# By the profiler's name: an element's bytes, and what numpy, `struct` and MPI call it.
+_TYPES = {
+    "Float": (4, "float32 f mpi_float"),
+    "Double": (8, "float64 d mpi_double"),
+    "Half": (2, "float16 e"),
+    "BFloat16": (2, "bfloat16"),
+    "Short": (2, "int16 h mpi_short mpi_int16_t"),
+    "Int": (4, "int32 i mpi_int mpi_int32_t"),
+    "Long": (8, "int64 l q mpi_long mpi_long_long_int mpi_int64_t"),
 }
-ELEMENT_BYTES = {
-    "Float": 4,
-    "Double": 8,
-    "Half": 2,
-    "BFloat16": 2,
-    "Short": 2,
-    "Int": 4,
-    "Long": 8,
-}
-_TORCH_NAMES = {name: ours for ours, names in _NAMES.items() for name in names.split()}
+ELEMENT_BYTES = {name: size for name, (size, _) in _TYPES.items()}
+_TORCH_NAMES = {other: name for name, (_, others) in _TYPES.items() for other in others.split()}
 
 
 @functools.lru_cache(maxsize=64)
@@ -33,7 +26,7 @@ def _torch_name(dtype: object) -> str:
 
 
 def in_elements(size_in: int, size_out: int, dtype: str) -> tuple[int, int, str]:
-    """Any other type is counted in bytes, which keeps the size right."""
+    """Convert bytes to elements. An unknown type stays in bytes, which keeps the size right."""
     each = ELEMENT_BYTES.get(dtype, 1)
     if size_in % each or size_out % each:
         return size_in, size_out, "Byte"

@@ -27,7 +27,7 @@ _DERIVING = (
 )
 
 
-class _Record:
+class _Recorder:
     """One rank's calls, as lines of JSON.
 
     A thread writes them as the job goes. When one rank fails the others are killed inside a
@@ -113,7 +113,7 @@ def _sizes(mpi: Any, name: str, ranks: int, send: Any, receive: Any) -> tuple[in
     return (block, block * ranks, dtype) if gathers else (block * ranks, block, dtype)
 
 
-def _timed(mpi: Any, record: _Record, method: Any) -> Any:
+def _timed(mpi: Any, record: _Recorder, method: Any) -> Any:
     name = method.__name__.lower().replace("bcast", "broadcast")
     now = time.perf_counter_ns
 
@@ -142,7 +142,7 @@ def _timed(mpi: Any, record: _Record, method: Any) -> Any:
 
 
 def attach(mpi: Any, folder: Path, settings: dict[str, Any]) -> None:
-    record = _Record(mpi, folder, settings["most_mpi_calls"])
+    record = _Recorder(mpi, folder, settings["most_mpi_calls"])
     traced: dict[type, type] = {}
 
     def deriving(method: Any) -> Any:

@@ -22,8 +22,8 @@ _COLLECTIVES = (
 _STEP = "ProfilerStep#"
 
 
-def _harmless(method: Any) -> Any:
-    """A fault in tracing ends the trace, and never the job."""
+def _guarded(method: Any) -> Any:
+    """Catch a method's errors, so that they end the trace and never the job."""
 
     @functools.wraps(method)
     def guarded(tracer: _Tracer, *args: Any) -> None:
@@ -40,7 +40,7 @@ def _harmless(method: Any) -> Any:
 
 
 class _Tracer:
-    """Records from the start too, in case the job never reaches the steps that were asked for."""
+    """Profiles one rank. It records the start too, in case the job never reaches the steps."""
 
     def __init__(self, torch: Any, folder: Path, settings: dict[str, Any]) -> None:
         self.is_over = False
@@ -56,7 +56,7 @@ class _Tracer:
         self._is_recording = self._is_preparing = False
         self._originals: dict[str, Any] = {}
 
-    @_harmless
+    @_guarded
     def start(self) -> None:
         from torch.optim.optimizer import register_optimizer_step_post_hook
 
@@ -66,7 +66,7 @@ class _Tracer:
         ):
             self._originals[name] = getattr(self._torch.distributed, name)
             setattr(self._torch.distributed, name, self._counted(self._originals[name]))
-        self._give_way_to_the_jobs_profiler()
+        self._yield_to_other_profilers()
         self._prepare()
         self._record()
         if not self._skip:
@@ -87,14 +87,14 @@ class _Tracer:
 
         return counted
 
-    @_harmless
+    @_guarded
     def _count_call(self) -> None:
-        """A job with no optimizer would otherwise be recorded until memory runs out."""
+        """Stop recording a job with no optimizer before memory runs out."""
         self._calls_left -= 1
         if self._calls_left == -1 and not self._steps and self._skip:
             self._save()
 
-    def _give_way_to_the_jobs_profiler(self) -> None:
+    def _yield_to_other_profilers(self) -> None:
         profile = self._torch.autograd.profiler.profile
         prepare = profile._prepare_trace
 
@@ -106,7 +106,7 @@ class _Tracer:
 
         profile._prepare_trace = prepare_alone
 
-    @_harmless
+    @_guarded
     def _step(self, optimizer: int) -> None:
         if self._optimizer not in (None, optimizer):
             return  # With several optimizers, a step is a turn of them all.
@@ -147,7 +147,7 @@ class _Tracer:
             self._annotation.__exit__(None, None, None)
             self._annotation = None
 
-    @_harmless
+    @_guarded
     def finish(self) -> None:
         self._save()
         self.is_over = True
@@ -182,7 +182,7 @@ class _Tracer:
 
 
 def _drop_unfinished_step(path: Path, name: str, keep_its_events: bool) -> None:
-    """What follows the last optimizer step would pass for a step, and skew every mean."""
+    """Drop what follows the last optimizer step, which would skew every mean."""
     trace = json.loads(path.read_text(errors="replace"))
     events = trace["traceEvents"]
     start = min(event["ts"] for event in events if event.get("name") == name)

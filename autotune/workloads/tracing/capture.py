@@ -1,4 +1,4 @@
-"""Preparing a command so that its ranks trace themselves, and collecting what they leave."""
+"""Prepare a command so that its ranks trace themselves, and collect their traces."""
 
 import itertools
 import json
@@ -123,7 +123,7 @@ class Capture:
         return captured
 
     def nccl_warnings(self) -> list[str]:
-        """What NCCL would have printed, had its log not been taken."""
+        """The warnings that NCCL would have printed if its log were not redirected."""
         lines: list[str] = []
         for path in sorted(self._scratch.glob("nccl.*.log")):
             with path.open(errors="replace") as log:

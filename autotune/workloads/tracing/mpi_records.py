@@ -31,7 +31,7 @@ class Group(NamedTuple):
 
 
 @dataclass(kw_only=True)
-class Record:
+class RankRecord:
     rank: int
     world: int
     host: str
@@ -49,13 +49,13 @@ class Steps(NamedTuple):
     numbers: range
 
 
-def read_record(path: Path) -> Record | None:
+def read_record(path: Path) -> RankRecord | None:
     record = None
     # A rank that is killed as it writes leaves half a line.
     for line in path.read_text().split("\n")[:-1]:
         entry = json.loads(line)
         if record is None:
-            record = Record(**entry)
+            record = RankRecord(**entry)
         elif isinstance(entry, list):
             record.calls += map(TimedCall._make, entry)
         else:
@@ -66,7 +66,7 @@ def read_record(path: Path) -> Record | None:
     return record if record and record.calls else None
 
 
-def count_calls(records: Sequence[Record]) -> Counter[tuple[str, int, int]]:
+def count_calls(records: Sequence[RankRecord]) -> Counter[tuple[str, int, int]]:
     """All ranks' calls, by MPI's own collective, group size and whole-buffer bytes."""
     return Counter(
         (
@@ -80,7 +80,7 @@ def count_calls(records: Sequence[Record]) -> Counter[tuple[str, int, int]]:
     )
 
 
-def find_steps(records: Sequence[Record], skip: int, most: int) -> list[Steps] | None:
+def find_steps(records: Sequence[RankRecord], skip: int, most: int) -> list[Steps] | None:
     """Each rank's steps, if its calls clearly repeat and all ranks agree on where."""
     found = [repetition for record in records if (repetition := _repetition(record))]
     if len(found) < len(records):
@@ -99,15 +99,15 @@ def find_steps(records: Sequence[Record], skip: int, most: int) -> list[Steps] |
     return steps
 
 
-def _repetition(record: Record) -> Repetition | None:
+def _repetition(record: RankRecord) -> Repetition | None:
     calls = record.calls
     start_up = next((i for i, call in enumerate(calls) if call.name not in _START_UP), 0)
-    # The sizes of Allgatherv and its kin may change from step to step.
+    # The sizes of Allgatherv and the other v variants may change from step to step.
     kinds = [call[:2] if call.name.endswith("v") else call[:5] for call in calls]
     return find_repetition(kinds, start_up)
 
 
-def kineto_trace(record: Record, steps: Steps | None) -> dict[str, Any]:
+def kineto_trace(record: RankRecord, steps: Steps | None) -> dict[str, Any]:
     # One base for all ranks keeps their times comparable, and small enough to stay exact.
     base_ns = (record.start_ns + record.clock_offset_ns) // 10**15 * 10**15
 
@@ -165,5 +165,5 @@ def kineto_trace(record: Record, steps: Steps | None) -> dict[str, Any]:
 
 
 def _rank_list(ranks: list[int]) -> str:
-    """Cut short as PyTorch does, since every event repeats it. `pg_config` has the whole list."""
+    """List ranks, shortened as PyTorch does, since every event repeats the list."""
     return str(ranks) if len(ranks) <= 30 else f"{str(ranks[:29])[:-1]}, ..., {ranks[-1]}]"

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autotune.workloads.kineto import read_kineto
+from autotune.workloads.kineto.reader import read_kineto
 from autotune.workloads.model import Call, Kind, Usage, Workload
 from autotune.workloads.weights import call_weights
 from tests.support.kineto import NCCL, Trace, described, overlapped

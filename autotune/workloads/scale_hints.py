@@ -1,18 +1,18 @@
-"""What the user says where the files are silent, and what is still open after that."""
+"""Fill in group sizes and node counts from the user's options, and note what stays unknown."""
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from autotune.core.cell import MAX_RANKS
+from autotune.core.cell import BLOCKED, MAX_RANKS
 from autotune.core.errors import InputError, plural
-from autotune.workloads.merging import restate
+from autotune.workloads.merging import replace_calls
 from autotune.workloads.model import Call, RankTrace, Usage
 
 
 @dataclass(frozen=True, kw_only=True)
-class Answers:
-    """None of these overrides what a file says."""
+class ScaleHints:
+    """The --ranks, --nodes and --ranks-per-node options. None overrides what a file says."""
 
     ranks: int | None = None
     """The size of every group that a file leaves open."""
@@ -31,7 +31,7 @@ class Answers:
         largest = max((c.ranks or self.ranks or 0 for t in traces for c in t.calls), default=0)
         for trace in traces:
             job_ranks = trace.world_size or largest
-            restate(trace, {call: self._filled(call, job_ranks) for call in trace.calls})
+            replace_calls(trace, {call: self._filled(call, job_ranks) for call in trace.calls})
 
     def _filled(self, call: Call, job_ranks: int) -> Call:
         ranks = call.ranks or self.ranks
@@ -54,17 +54,20 @@ class Answers:
         return math.ceil(ranks / self.ranks_per_node) if self.ranks_per_node else None
 
 
-def open_questions(calls: Mapping[Call, Usage], answers: Answers, said: list[str]) -> list[str]:
+def unknown_scale_notes(calls: Mapping[Call, Usage], hints: ScaleHints) -> list[str]:
     """Name what is unknown, with the option that supplies it."""
     notes = []
     total = plural(sum(usage.count for usage in calls.values()), "call")
-    count = sum(usage.count for call, usage in calls.items() if call.ranks is None)
-    if count and not any("--ranks" in note for note in said):
-        notes.append(f"The group size of {count:,} of {total} is unknown. Give it with --ranks.")
+    if count := sum(usage.count for call, usage in calls.items() if call.ranks is None):
+        has_blocks = any(c.collective in BLOCKED and not (c.ranks or c.bytes) for c in calls)
+        also = ", and with it any size recorded as one rank's block" if has_blocks else ""
+        notes.append(
+            f"The group size of {count:,} of {total} is unknown{also}. Give it with --ranks."
+        )
     if count := sum(usage.count for call, usage in calls.items() if call.nodes is None):
         remedy = (
             "--nodes places only groups of the whole job, so add --ranks-per-node."
-            if answers.nodes and all(call.ranks for call in calls)
+            if hints.nodes and all(call.ranks for call in calls)
             else "Give it with --nodes or --ranks-per-node."
         )
         notes.append(f"The node count of {count:,} of {total} is unknown. {remedy}")

@@ -1,28 +1,39 @@
 """The ranks' timelines, with each collective matched across the ranks that took part."""
 
 from bisect import bisect_left
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import NamedTuple
 
-from autotune.whatif.unknown import Unknown
-from autotune.workloads.model import BARRIER, Kind, Operation, RankTrace, Workload
+from autotune.workloads.model import BARRIER, Kind, RankTrace, TracedOp, Workload
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """Stands for a figure that the input cannot give."""
+
+    reason: str
+
 
 NO_TIMELINE = Unknown("the input has no timeline. Capture one with `autotune trace -- COMMAND`")
 
 
-class Timed(NamedTuple):
+class TimedOp(NamedTuple):
     issued_us: float
     """Its start, where the trace has no host side."""
     start_us: float
     end_us: float
     after: tuple[int, ...]
-    operation: Operation
+    operation: TracedOp
+
+    @property
+    def duration_us(self) -> float:
+        return self.end_us - self.start_us
 
 
-class Meeting(NamedTuple):
+class Match(NamedTuple):
     """One collective, on all the traced ranks that took part."""
 
     number: int
@@ -34,31 +45,31 @@ class Meeting(NamedTuple):
 @dataclass(kw_only=True)
 class Timeline:
     trace: RankTrace
-    items: list[Timed]
+    items: list[TimedOp]
     """In the order of issue. Each comes after all that it waits for."""
     marks_us: list[tuple[float, float]]
     """The start and end of each step on the host. Empty if steps are not marked."""
     steps_us: list[tuple[float, float]]
     """The same, once the work issued by then is done. The whole trace if none is marked."""
-    meetings: dict[int, Meeting] = field(default_factory=dict)
+    matches: dict[int, Match] = field(default_factory=dict)
     """By position in `items`."""
 
     @property
     def step_us(self) -> float:
         return sum(end - start for start, end in self.steps_us) / len(self.steps_us)
 
-    def communication(self) -> Iterator[tuple[int, Timed]]:
+    def communication(self) -> Iterator[tuple[int, TimedOp]]:
         kind = Kind.COMMUNICATION
         return (pair for pair in enumerate(self.items) if pair[1].operation.kind is kind)
 
     def transfer_us(self, position: int) -> float:
-        """The whole duration, where waiting cannot be told apart."""
-        item, meeting = self.items[position], self.meetings.get(position)
-        return meeting.transfer_us if meeting else item.end_us - item.start_us
+        """An operation's time without waiting, or all of it if it has no match."""
+        match = self.matches.get(position)
+        return match.transfer_us if match else self.items[position].duration_us
 
 
 @dataclass(frozen=True, kw_only=True)
-class Schedule:
+class TracedJob:
     timelines: list[Timeline]
     unmatched: Unknown | None
     """Why no collective could be matched across ranks."""
@@ -68,12 +79,18 @@ class Schedule:
     def step_us(self) -> float:
         return sum(timeline.step_us for timeline in self.timelines) / len(self.timelines)
 
+    def communication(self) -> Iterator[tuple[TimedOp, float]]:
+        """Every rank's communication operations, each with its transfer time."""
+        return (
+            (item, t.transfer_us(at)) for t in self.timelines for at, item in t.communication()
+        )
+
     @property
     def has_steps(self) -> bool:
         return all(timeline.marks_us for timeline in self.timelines)
 
 
-def schedule_of(workload: Workload) -> Schedule | None:
+def traced_job(workload: Workload) -> TracedJob | None:
     timelines = [timeline for trace in workload.traces if (timeline := _timeline(trace))]
     # The mean of one rank's step and another's whole trace would be neither.
     timelines = [timeline for timeline in timelines if timeline.marks_us] or timelines
@@ -87,10 +104,10 @@ def schedule_of(workload: Workload) -> Schedule | None:
     elif None in ranks or len(set(ranks)) < len(ranks):
         reason = "the traces are not of different, numbered ranks"
     elif _match(timelines):
-        return Schedule(timelines=timelines, unmatched=None, notes=tuple(_limits(timelines)))
+        return TracedJob(timelines=timelines, unmatched=None, notes=tuple(_limits(timelines)))
     else:
         reason = "the ranks' traces do not hold the same collectives in the same order"
-    return Schedule(timelines=timelines, unmatched=Unknown(reason))
+    return TracedJob(timelines=timelines, unmatched=Unknown(reason))
 
 
 def _timeline(trace: RankTrace) -> Timeline | None:
@@ -103,7 +120,7 @@ def _timeline(trace: RankTrace) -> Timeline | None:
         for position, operation in enumerate(trace.operations)
         if operation.start_us is not None and operation.duration_us is not None
     )
-    items: list[Timed] = []
+    items: list[TimedOp] = []
     moved: list[int | None] = [None] * len(trace.operations)
     for position in sorted(timed, key=issue):
         operation = trace.operations[position]
@@ -111,7 +128,7 @@ def _timeline(trace: RankTrace) -> Timeline | None:
         after = tuple([new for old in operation.after if (new := moved[old]) is not None])
         moved[position] = len(items)
         end = start + (operation.duration_us or 0.0)
-        items.append(Timed(issue(position), start, end, after, operation))
+        items.append(TimedOp(issue(position), start, end, after, operation))
     work = [item for item in items if item.operation.kind is not Kind.HOST]
     if not any(item.end_us > item.start_us for item in work):
         return None
@@ -119,7 +136,7 @@ def _timeline(trace: RankTrace) -> Timeline | None:
     issues = [item.issued_us for item in work]
     done_by = [-float("inf"), *accumulate((item.end_us for item in work), max)]
 
-    def settled(time_us: float) -> float:
+    def drained(time_us: float) -> float:
         return max(time_us, done_by[bisect_left(issues, time_us)])
 
     # A profiler that stops just after a step leaves a last, empty one.
@@ -127,15 +144,15 @@ def _timeline(trace: RankTrace) -> Timeline | None:
         (start, start + duration)
         for start, duration in sorted(trace.steps_us)
         if bisect_left(issues, start) < bisect_left(issues, start + duration)
-        and settled(start) < settled(start + duration)
+        and drained(start) < drained(start + duration)
     ]
-    steps = [(settled(start), settled(end)) for start, end in marks]
+    steps = [(drained(start), drained(end)) for start, end in marks]
     whole = min(item.start_us for item in work), done_by[-1]
     return Timeline(trace=trace, items=items, marks_us=marks, steps_us=steps or [whole])
 
 
 def _match(timelines: Sequence[Timeline]) -> bool:
-    """A group's ranks make the same calls in the same order, so no shared clock is needed."""
+    """Match collectives across ranks by their order in each group, so no clock is shared."""
     groups: dict[object, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
     for index, timeline in enumerate(timelines):
         for position, item in timeline.communication():
@@ -159,11 +176,11 @@ def _match(timelines: Sequence[Timeline]) -> bool:
             transfer = min(timeline.transfer_us(position) for timeline, position in places)
             number += 1
             for timeline, position in places:
-                timeline.meetings[position] = Meeting(number, len(members), transfer)
+                timeline.matches[position] = Match(number, len(members), transfer)
     return number > 0
 
 
-def _signature(item: Timed) -> tuple[str, int | None] | None:
+def _signature(item: TimedOp) -> tuple[str, int | None] | None:
     call = item.operation.call
     # Only these have the same size on every rank.
     is_even = call and call.collective in ("allreduce", "broadcast", "reduce")
@@ -171,18 +188,12 @@ def _signature(item: Timed) -> tuple[str, int | None] | None:
 
 
 def _limits(timelines: Sequence[Timeline]) -> Iterator[str]:
-    counts: Counter[str] = Counter()
-    for timeline in timelines:
-        for position, item in timeline.communication():
-            is_named = item.operation.group is not None
-            counts[
-                "alone" if position not in timeline.meetings else "ok" if is_named else "?"
-            ] += 1
-    if counts["?"]:
+    pairs = [(t.matches.get(at), item) for t in timelines for at, item in t.communication()]
+    if any(match and item.operation.group is None for match, item in pairs):
         yield "The traces name no process groups, so calls were matched across ranks by order."
-    if counts["alone"]:
+    if unmatched := sum(match is None for match, _ in pairs):
         yield (
-            f"{counts['alone']:,} of {counts.total():,} communication operations were not matched "
+            f"{unmatched:,} of {len(pairs):,} communication operations were not matched "
             "across ranks, so their waiting counts as transfer."
         )
     if (size := timelines[0].trace.world_size) and size > len(timelines):

@@ -4,16 +4,21 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from autotune.core.units import format_time_us
-from autotune.whatif.replay import replay
-from autotune.whatif.schedule import Schedule
+from autotune.whatif.simulation import simulate
+from autotune.whatif.timelines import TracedJob
 from autotune.whatif.timing import RankTiming
-from autotune.workloads.model import Operation, Workload
+from autotune.workloads.model import TracedOp, Workload
 
 WORTHWHILE_SHARE = 0.01
+_SAMPLED = "Events were sampled, so what waits for communication is not in the trace."
+_UNTIMED = (
+    "The input says what is sent, which is enough for `autotune tune --workload`, "
+    "but not when. Capture a timeline with `autotune trace -- COMMAND`."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Verdict:
+class TuningPotential:
     can_help: bool | None
     headline: str
     reason: str
@@ -21,47 +26,42 @@ class Verdict:
     max_saving_share: float | None = None
 
 
-def verdict(workload: Workload, schedule: Schedule | None, ranks: list[RankTiming]) -> Verdict:
+def tuning_potential(
+    workload: Workload, job: TracedJob | None, ranks: list[RankTiming]
+) -> TuningPotential:
     is_timed = any(rank.communication_us for rank in ranks)
     if not is_timed and not workload.calls:
-        return Verdict(
+        return TuningPotential(
             can_help=False,
             headline="Tuning cannot help what was recorded",
             reason="The input holds no collectives.",
         )
-    if schedule is None or not is_timed:
-        return Verdict(
+    if job is None or not is_timed or any(each.trace.is_sampled for each in job.timelines):
+        return TuningPotential(
             can_help=None,
             headline="What tuning could save is unknown",
-            reason="The input says what is sent, which is enough for `autotune tune --workload`, "
-            "but not when. Capture a timeline with `autotune trace -- COMMAND`.",
+            reason=_SAMPLED if is_timed else _UNTIMED,
         )
-    if any(timeline.trace.is_sampled for timeline in schedule.timelines):
-        return Verdict(
-            can_help=None,
-            headline="What tuning could save is unknown",
-            reason="Events were sampled, so what waits for communication is not in the trace.",
-        )
-    saving_us = max(schedule.step_us - replay(schedule, _library_is_free), 0.0)
-    share = saving_us / schedule.step_us
-    span = "a step" if schedule.has_steps else "the traced time"
+    saving_us = max(job.step_us - simulate(job, _without_library_time), 0.0)
+    share = saving_us / job.step_us
+    span = "a step" if job.has_steps else "the traced time"
     if share < WORTHWHILE_SHARE:
         headline = "Tuning cannot help this job"
         reason = (
-            f"{_obstacle(schedule, ranks)} If every transfer took no time, "
+            f"{_why_no_gain(job, ranks)} If every transfer took no time, "
             f"{span} would shrink by less than {WORTHWHILE_SHARE:.0%}."
         )
     else:
         headline = f"Tuning could save at most {share:.1%} of {span}"
         reason = (
-            f"That is {format_time_us(saving_us)} of {format_time_us(schedule.step_us)}, "
-            "projected by replaying the trace with every transfer taking no time. "
+            f"That is {format_time_us(saving_us)} of {format_time_us(job.step_us)}, "
+            "projected by simulating the trace with every transfer taking no time. "
             "Real gains are a part of that."
         )
-        if schedule.unmatched:
+        if job.unmatched:
             reason += " It includes waiting for late ranks, which tuning does not remove."
-    reason += _host_caveat(schedule, ranks, saving_us)
-    return Verdict(
+    reason += _host_caveat(job, ranks, saving_us)
+    return TuningPotential(
         can_help=share >= WORTHWHILE_SHARE,
         headline=headline,
         reason=reason,
@@ -70,38 +70,37 @@ def verdict(workload: Workload, schedule: Schedule | None, ranks: list[RankTimin
     )
 
 
-def _library_is_free(operation: Operation, transfer_us: float) -> float:
+def _without_library_time(operation: TracedOp, transfer_us: float) -> float:
     return transfer_us if operation.bypasses_library else 0.0
 
 
-def _host_caveat(schedule: Schedule, ranks: list[RankTiming], saving_us: float) -> str:
-    """A trace can be held back by its own profiler, and then the job itself may gain more."""
+def _host_caveat(job: TracedJob, ranks: list[RankTiming], saving_us: float) -> str:
+    """Warn where the profiled host is the bottleneck, since the real job may gain more."""
     exposed = fmean(rank.exposed_us - (rank.exposed_waiting_us or 0.0) for rank in ranks)
-    kernels = [item.operation for _, item in schedule.timelines[0].communication()]
+    kernels = [item.operation for _, item in job.timelines[0].communication()]
     if (
-        exposed < max(1.5 * saving_us, 2 * WORTHWHILE_SHARE * schedule.step_us)
+        exposed < max(1.5 * saving_us, 2 * WORTHWHILE_SHARE * job.step_us)
         or any(each.blocks_host or each.bypasses_library for each in kernels)
         or all(each.issued_us is None for each in kernels)
     ):
         return ""
     return (
         " The limit here is how fast the host launches work, and profiling slows the host. With "
-        f"a faster host the limit would be the exposed transfer, {exposed / schedule.step_us:.1%}."
+        f"a faster host the limit would be the exposed transfer, {exposed / job.step_us:.1%}."
     )
 
 
-def _obstacle(schedule: Schedule, ranks: list[RankTiming]) -> str:
+def _why_no_gain(job: TracedJob, ranks: list[RankTiming]) -> str:
     time_us = {True: 0.0, False: 0.0}
-    for timeline in schedule.timelines:
-        for _, item in timeline.communication():
-            time_us[item.operation.bypasses_library] += item.end_us - item.start_us
+    for item, _ in job.communication():
+        time_us[item.operation.bypasses_library] += item.duration_us
     total = fmean(rank.communication_us for rank in ranks)
     exposed = fmean(rank.exposed_us for rank in ranks)
     if time_us[True] > time_us[False]:
         return "It communicates mostly through the framework's own kernels, not the library's."
-    if total < 2 * WORTHWHILE_SHARE * schedule.step_us:
+    if total < 2 * WORTHWHILE_SHARE * job.step_us:
         return "It hardly communicates."
-    if exposed < max(2 * WORTHWHILE_SHARE * schedule.step_us, total / 4):
+    if exposed < max(2 * WORTHWHILE_SHARE * job.step_us, total / 4):
         return "Its communication is hidden behind compute."
     if fmean(rank.exposed_waiting_us or 0.0 for rank in ranks) > exposed / 2:
         return "Its exposed communication is mostly waiting for late ranks."

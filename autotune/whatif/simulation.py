@@ -1,4 +1,4 @@
-"""Run the traced graph again with other transfer times.
+"""Simulate the traced dependency graph with other transfer times.
 
 An operation starts once its lane is free, all that it waits for is done and the host has
 issued it, plus whatever further delay it had in the trace. The host runs at its traced pace,
@@ -10,28 +10,28 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Generator
 from statistics import fmean
 
-from autotune.whatif.schedule import Meeting, Schedule, Timeline
-from autotune.workloads.model import Kind, Operation
+from autotune.whatif.timelines import Match, Timeline, TracedJob
+from autotune.workloads.model import Kind, TracedOp
 
-Transfer = Callable[[Operation, float], float]
+Transfer = Callable[[TracedOp, float], float]
 """An operation's new transfer time, given its traced one."""
 
 # A rank yields how much later it arrives than the last rank did in the trace. It is sent the
 # latest such arrival of all members, and returns by how much its mean step time changed.
-_Rank = Generator[tuple[Meeting, float], float | None, float]
+_Rank = Generator[tuple[Match, float], float | None, float]
 
 
-def unchanged(operation: Operation, transfer_us: float) -> float:
+def unchanged(operation: TracedOp, transfer_us: float) -> float:
     return transfer_us
 
 
-def replay(schedule: Schedule, transfer: Transfer, *, max_delay_us: float = math.inf) -> float:
-    """The new step time, whose pace is set by the rank that gains least.
+def simulate(job: TracedJob, transfer: Transfer, *, max_delay_us: float = math.inf) -> float:
+    """Simulate the step time, which the rank that gains least sets.
 
     `max_delay_us` cuts the delays that no dependency explains.
     """
     ready: deque[tuple[_Rank, float | None]] = deque(
-        (_run(timeline, transfer, max_delay_us), None) for timeline in schedule.timelines
+        (_run(timeline, transfer, max_delay_us), None) for timeline in job.timelines
     )
     arrived: dict[int, list[tuple[_Rank, float]]] = defaultdict(list)
     given_up: set[int] = set()
@@ -44,19 +44,19 @@ def replay(schedule: Schedule, transfer: Transfer, *, max_delay_us: float = math
             ready.extend((rank, None) for rank, _ in arrived.pop(number))
         rank, answer = ready.popleft()
         try:
-            meeting, arrival = rank.send(answer)
+            match, arrival = rank.send(answer)
         except StopIteration as finished:
             changes_us.append(finished.value)
             continue
-        if meeting.number in given_up:
+        if match.number in given_up:
             ready.append((rank, None))
             continue
-        arrived[meeting.number].append((rank, arrival))
-        if len(arrived[meeting.number]) == meeting.members:
-            members = arrived.pop(meeting.number)
+        arrived[match.number].append((rank, arrival))
+        if len(arrived[match.number]) == match.members:
+            members = arrived.pop(match.number)
             last = max(arrival for _, arrival in members)
             ready.extend((member, last) for member, _ in members)
-    return schedule.step_us + max(changes_us)
+    return job.step_us + max(changes_us)
 
 
 def _run(timeline: Timeline, transfer: Transfer, max_delay_us: float) -> _Rank:
@@ -93,9 +93,9 @@ def _run(timeline: Timeline, transfer: Transfer, max_delay_us: float) -> _Rank:
             if operation.kind is Kind.COMMUNICATION:
                 moving = timeline.transfer_us(position)
                 waiting = duration - moving
-                if meeting := timeline.meetings.get(position):
+                if match := timeline.matches.get(position):
                     arrival = start - traced_start - waiting
-                    last = yield meeting, arrival
+                    last = yield match, arrival
                     waiting = waiting if last is None else last - arrival
                 duration = waiting + transfer(operation, moving)
             end = start + duration

@@ -1,4 +1,4 @@
-"""A large trace is millions of objects and no cycles, which the collector would walk in vain."""
+"""Pause the garbage collector, which would scan a trace's millions of objects for nothing."""
 
 import gc
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def uncollected() -> Iterator[None]:
+def gc_disabled() -> Iterator[None]:
     was_collecting = gc.isenabled()
     gc.disable()
     try:
