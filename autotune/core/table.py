@@ -18,6 +18,7 @@ _HEADER_WITHIN_LINES = 20
 # Text that would start a formula or a comment, or that looks guarded already, gets a "'".
 _NEEDS_GUARD = re.compile(r"'*[-=+@#\t\r]")
 _END = "\0"
+_UNGROUPED = str.maketrans("", "", ".,'\xa0\u202f ")
 _T = TypeVar("_T")
 # A number, by its decimal mark. The other mark may group its thousands.
 _NUMBERS = {
@@ -34,7 +35,7 @@ class TableRow:
     place: str
     """The file and line, for messages."""
     fields: dict[str, str]
-    decimal_mark: Callable[[str], str] = lambda column: "."
+    decimal_mark: Callable[[str], str]
     """Decides what `1,234` and `1.234` mean in a column. Empty if the file does not show it."""
 
     def text(self, column: str) -> str:
@@ -42,9 +43,10 @@ class TableRow:
         return value[1:] if value[:1] == "'" and _NEEDS_GUARD.match(value) else value
 
     def whole(self, column: str, least: int = 1, most: int = MAX_BYTES) -> int:
-        text = self.text(column)
-        readings = {m: n for m, n in _readings(text).items() if n.isdecimal() and len(n) < 20}
-        number = self._choose(column, readings, is_whole=True)
+        number = text = self.text(column)
+        if not text.isdecimal() or len(text) > 19:
+            readings = {m: n for m, n in _readings(text).items() if n.isdecimal() and len(n) < 20}
+            number = self._choose(column, readings, is_whole=True)
         if not number or int(number) < least:
             raise self.error(column, f"a whole number of {least} or more, written in full")
         if int(number) > most:
@@ -53,8 +55,9 @@ class TableRow:
 
     def positive(self, column: str, unit: str = "") -> float:
         """The number in a field, before the `unit` that it ends with."""
-        readings = _readings(self.text(column).removesuffix(unit).strip())
-        number = float(self._choose(column, readings) or 0)
+        text = self.text(column).removesuffix(unit).strip()
+        is_plain = text.replace(".", "", 1).isdecimal() and self.decimal_mark(column) == "."
+        number = float(text if is_plain else self._choose(column, _readings(text)) or 0)
         if not 0 < number < math.inf:
             raise self.error(column, "a number above zero, such as 1234.5")
         return number
@@ -87,7 +90,7 @@ class TableRow:
 def _readings(text: str) -> dict[str, str]:
     """The number in Python's spelling, under each decimal mark that makes one of the text."""
     return {
-        mark: f"{re.sub('[^0-9]', '', found[1]) or 0}.{found[2] or ''}".rstrip("0").rstrip(".")
+        mark: f"{found[1].translate(_UNGROUPED) or 0}.{found[2] or ''}".rstrip("0").rstrip(".")
         + (found[3] or "")
         for mark, pattern in _NUMBERS.items()
         if (found := pattern.fullmatch(text))
@@ -124,8 +127,10 @@ def read_rows(text: str, path: Path, required: Sequence[str]) -> Iterator[TableR
     @cache
     def decimal_mark(column: str) -> str:
         """The one mark that all of the column's numbers allow. Commas as separators imply "."."""
-        numbers = (row.get(column, "").rstrip("BGKMTbgikmnstuµμ ") for row in rows.values())
-        marks = set(_NUMBERS).intersection(*filter(None, map(_readings, numbers)))
+        texts = [row.get(column, "").rstrip("BGKMTbgikmnstuµμ ") for row in rows.values()]
+        if separator == "," and not re.search(r",|\..*\.", "\n".join(texts)):
+            return "."  # As tools write it, which is worth a shortcut.
+        marks = set(_NUMBERS).intersection(*filter(None, map(_readings, texts)))
         return marks.pop() if len(marks) == 1 else "." if marks and separator == "," else ""
 
     return (TableRow(place, fields, decimal_mark) for place, fields in rows.items())

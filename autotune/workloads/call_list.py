@@ -4,6 +4,7 @@ import difflib
 import re
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -77,7 +78,12 @@ def _yaml_rows(entries: Any, node: yaml.Node | None, path: Path) -> Iterator[Tab
             re.sub(r"[\s-]", "_", key.strip().lower()): _UNKNOWN if value is None else str(value)
             for key, value in entry.items()
         }
-        yield TableRow(place, fields)
+        yield TableRow(place, fields, partial(_yaml_decimal_mark, fields))
+
+
+def _yaml_decimal_mark(fields: dict[str, str], name: str) -> str:
+    """YAML's mark is ".", but a time or a size typed as `1,500 ms` may mean one and a half."""
+    return "" if name.startswith(("time", "size")) and "," in fields[name] else "."
 
 
 def _entry(row: TableRow) -> tuple[Call, Usage]:

@@ -38,6 +38,7 @@ def test_ways_to_write_one_list(tmp_path, content):
         ("count: 1, bytes: 8, rank: 2", 'Did you mean "ranks"'),
         ("count: 1, bytes: 8, ranks: 2, nodes: 4", "at most 2"),
         ("count: 1, bytes: 8, time: 5", "with its unit"),
+        ("count: 1, bytes: 8, time: '1,500 ms'", "could mean either"),
     ],
 )
 def test_mistakes_are_named_with_their_line(tmp_path, fields, words):
