@@ -105,7 +105,15 @@ def run_folder(path, measurements, kind=RunKind.IMPORT, **rest):
     folder = RunFolder(path)
     path.mkdir(exist_ok=True)
     folder.write_record(
-        Record(started="", kind=kind, spec={}, system=system, cells=cells, finished=True, **rest)
+        Record(
+            started="",
+            kind=RunKind(kind),
+            spec={},
+            system=system,
+            cells=cells,
+            finished=True,
+            **rest,
+        )
     )
     journal.append(folder.journal_path, measurements)
     return folder

@@ -9,7 +9,7 @@ from autotune.core.config import DEFAULT
 from autotune.core.measurement import Measurement, Phase
 from autotune.core.system import System
 from autotune.health.diagnosis import diagnose
-from autotune.runs.record import Record, Source
+from autotune.runs.record import Record, RunKind, Source
 
 SIZES = tuple(2**power for power in range(3, 31))
 
@@ -25,7 +25,7 @@ class MadeUpRun:
         self.measurements = []
         self.record = Record(
             started="2025-01-01T00:00:00+00:00",
-            kind=kind,
+            kind=RunKind(kind),
             spec={},
             system=System(name="made up", backend=backend, fingerprint={"library": "x"}, **system),
             cells=[],

@@ -3,13 +3,13 @@ import json
 import pytest
 
 from autotune.workloads.reading import read_workload
-from autotune.workloads.tracing.mpi_records import Group, RankRecord, TimedCall, kineto_trace
+from autotune.workloads.tracing.mpi_records import Group, RankCalls, TimedCall, kineto_trace
 
 
 def nodes_of_calls(folder, hosts, ranks=range(4), **answers):
     """Four ranks: a reduce of all, an allreduce with the neighbour, a broadcast across."""
     for rank in ranks:
-        record = RankRecord(rank=rank, world=4, host=hosts[rank], clock_offset_ns=0, start_ns=0)
+        record = RankCalls(rank=rank, world=4, host=hosts[rank], clock_offset_ns=0, start_ns=0)
         groups = {
             "reduce": [0, 1, 2, 3],
             "allreduce": sorted([rank, rank ^ 1]),

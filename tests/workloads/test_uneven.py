@@ -17,11 +17,11 @@ from autotune.workloads.call_list import write_list
 from autotune.workloads.chakra.writer import write_chakra
 from autotune.workloads.model import UNEVEN
 from autotune.workloads.reading import read_workload
-from autotune.workloads.tracing.mpi_records import Group, RankRecord, TimedCall, kineto_trace
+from autotune.workloads.tracing.mpi_records import Group, RankCalls, TimedCall, kineto_trace
 
 
 def traced(folder, *names):
-    record = RankRecord(rank=0, world=2, host="a", clock_offset_ns=0, start_ns=0)
+    record = RankCalls(rank=0, world=2, host="a", clock_offset_ns=0, start_ns=0)
     record.groups.append(Group("0", [0, 1]))
     for n, name in enumerate(names):
         record.calls.append(TimedCall(name, 0, 128, 256, "Float", n * 10**5, (n + 1) * 10**5))

@@ -31,7 +31,7 @@ class Group(NamedTuple):
 
 
 @dataclass(kw_only=True)
-class RankRecord:
+class RankCalls:
     rank: int
     world: int
     host: str
@@ -49,13 +49,13 @@ class Steps(NamedTuple):
     numbers: range
 
 
-def read_record(path: Path) -> RankRecord | None:
+def read_record(path: Path) -> RankCalls | None:
     record = None
     # A rank that is killed as it writes leaves half a line.
     for line in path.read_text().split("\n")[:-1]:
         entry = json.loads(line)
         if record is None:
-            record = RankRecord(**entry)
+            record = RankCalls(**entry)
         elif isinstance(entry, list):
             record.calls += map(TimedCall._make, entry)
         else:
@@ -66,7 +66,7 @@ def read_record(path: Path) -> RankRecord | None:
     return record if record and record.calls else None
 
 
-def count_calls(records: Sequence[RankRecord]) -> Counter[tuple[str, int, int]]:
+def count_calls(records: Sequence[RankCalls]) -> Counter[tuple[str, int, int]]:
     """All ranks' calls, by MPI's own collective, group size and whole-buffer bytes."""
     return Counter(
         (
@@ -80,7 +80,7 @@ def count_calls(records: Sequence[RankRecord]) -> Counter[tuple[str, int, int]]:
     )
 
 
-def find_steps(records: Sequence[RankRecord], skip: int, most: int) -> list[Steps] | None:
+def find_steps(records: Sequence[RankCalls], skip: int, most: int) -> list[Steps] | None:
     """Each rank's steps, if its calls clearly repeat and all ranks agree on where."""
     found = [repetition for record in records if (repetition := _repetition(record))]
     if len(found) < len(records):
@@ -99,7 +99,7 @@ def find_steps(records: Sequence[RankRecord], skip: int, most: int) -> list[Step
     return steps
 
 
-def _repetition(record: RankRecord) -> Repetition | None:
+def _repetition(record: RankCalls) -> Repetition | None:
     calls = record.calls
     start_up = next((i for i, call in enumerate(calls) if call.name not in _START_UP), 0)
     # The sizes of Allgatherv and the other v variants may change from step to step.
@@ -107,7 +107,7 @@ def _repetition(record: RankRecord) -> Repetition | None:
     return find_repetition(kinds, start_up)
 
 
-def kineto_trace(record: RankRecord, steps: Steps | None) -> dict[str, Any]:
+def kineto_trace(record: RankCalls, steps: Steps | None) -> dict[str, Any]:
     # One base for all ranks keeps their times comparable, and small enough to stay exact.
     base_ns = (record.start_ns + record.clock_offset_ns) // 10**15 * 10**15
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autotune.workloads.tracing.mpi_records import Group, RankRecord, TimedCall, find_steps
+from autotune.workloads.tracing.mpi_records import Group, RankCalls, TimedCall, find_steps
 from autotune.workloads.tracing.repetition import find_repetition
 
 
@@ -37,7 +37,7 @@ def test_no_steps_are_made_up(calls):
 def record(rank, sizes):
     calls = [TimedCall("allreduce", 0, size, size, "Float", 0, 1) for size in sizes]
     place = {"rank": rank, "world": 2, "host": "a", "clock_offset_ns": 0, "start_ns": 0}
-    return RankRecord(**place, groups=[Group("0", [0, 1])], calls=calls)
+    return RankCalls(**place, groups=[Group("0", [0, 1])], calls=calls)
 
 
 def test_all_ranks_keep_the_same_steps_or_none():
