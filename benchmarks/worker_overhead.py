@@ -70,7 +70,7 @@ def time_in_c(loop, library, operation, cell, comm):
 
 def medians_us(loop, library, cell, rounds):
     """Of the slowest rank, for the worker, C, and C again."""
-    comm = library.switch_to(cell.collective, {"use": "default"})
+    comm = library.switch_to(cell.collective, {"kind": "default"})
     operation = library.prepare(cell.collective, cell.bytes)
     operation.use(comm)
     in_c = partial(time_in_c, loop, library, operation, cell, comm)

@@ -11,11 +11,14 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema
 
 from autotune.core.cell import COLLECTIVES
-from autotune.core.space import Space
+from autotune.core.library import LIBRARIES
+from autotune.core.space import load_space, space_model
 from autotune.core.spec import Spec
 from autotune.launchers.cluster import Cluster
 
-MODELS = {"spec": Spec, "cluster": Cluster, "search-space": Space}
+# The schema takes every library's knobs. The reader takes only those of the one that is named.
+_KNOBS = {name: knob for library in LIBRARIES for name, knob in load_space(library).knobs.items()}
+MODELS = {"spec": Spec, "cluster": Cluster, "search-space": space_model(_KNOBS)}
 Schema = dict[str, Any]
 
 _NUMBER = r"\d+(\.\d+)?"

@@ -3,6 +3,11 @@
 # NVLS here cannot switch them on where NCCL has them off.
 library: nccl
 
+knobs:
+  protocol: {type: name, with_algorithm: true}
+  # NCCL spreads a small message over fewer channels than it is allowed.
+  channels: {type: count, most: 64, bytes_each: 2048, only_where_listed: true}
+
 per_call:
   allreduce:
     - &ring

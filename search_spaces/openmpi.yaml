@@ -2,6 +2,12 @@
 # The keys are described in docs/formats.md. To search another space, copy this and pass --space.
 library: openmpi
 
+knobs:
+  # Thousands of tiny segments never win, and take very long to lose.
+  segment_bytes: {type: size, most_segments: 1024}
+  # A fan-out that reaches every rank at once is the linear algorithm.
+  fanout: {type: count, most: 32, fewer_than_peers: true}
+
 per_call:
   allreduce:
     - algorithm: basic_linear

@@ -28,8 +28,8 @@ class Trial:
 
     def arms(self) -> list[tuple[Config, bool]]:
         """Each configuration to time, and whether it is the control."""
-        rest = [(config, False) for config in self.candidates]
-        return [(DEFAULT, False), *([(DEFAULT, True)] * self.control), *rest]
+        control = [(DEFAULT, True)] if self.control else []
+        return [(DEFAULT, False), *control, *((config, False) for config in self.candidates)]
 
 
 @dataclass(frozen=True, kw_only=True)

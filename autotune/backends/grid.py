@@ -15,7 +15,7 @@ MAX_LIVE_BYTES = 8 * 2**30 - 1  # MPI counts elements in an int.
 def scales_for(
     spec: Spec, max_nodes: int, per_node: int | None, suggested: Sequence[int]
 ) -> list[Scale]:
-    """`per_node` is the cluster's limit, and `suggested` what to try on one node without one."""
+    """Lay out the scales. `suggested` are ranks for one node where `per_node` sets no limit."""
     if spec.ranks and spec.nodes:
         pairs = [(n, r) for n in spec.nodes for r in spec.ranks if r // n <= (per_node or r)]
     elif spec.ranks:
@@ -28,15 +28,16 @@ def scales_for(
     needed = max((nodes for nodes, _ in pairs), default=1)
     if needed > max_nodes:
         raise InputError(
-            f"this needs {plural(needed, 'node')}, but the launcher reaches {max_nodes}. "
-            "Ask for fewer ranks or nodes, or name the hosts in a file given with --cluster."
+            f"this needs {plural(needed, 'node')}, but the launcher reaches {max_nodes}.",
+            "Ask for fewer ranks or nodes, or name the hosts in a file given with --cluster.",
         )
     unplaced = set(spec.ranks) - {scale.ranks for scale in scales}
     if unplaced or not scales:
         limit = f", at most {per_node} on each" if per_node else ""
         raise InputError(
             f"cannot spread {plural(min(unplaced, default=1), 'rank')} evenly over the nodes"
-            f"{limit}. --ranks counts all nodes together, and a collective needs at least 2."
+            f"{limit}.",
+            "--ranks counts all nodes together, and a collective needs at least 2.",
         )
     return scales
 
@@ -46,9 +47,9 @@ def cells_for(
 ) -> list[Cell]:
     sizes = Sizes(size_list).points
     if sizes[-1] > MAX_LIVE_BYTES:
-        raise InputError(f"{format_size(sizes[-1])} is too large to measure. Stay below 8 GiB.")
+        raise InputError(f"{format_size(sizes[-1])} is too large to measure.", "Stay below 8 GiB.")
     if (count := len(sizes) * len(collectives) * len(scales)) > MAX_CELLS:
-        raise InputError(f"{count:,} cells are over the limit of {MAX_CELLS:,}. Split the run.")
+        raise InputError(f"{count:,} cells are over the limit of {MAX_CELLS:,}.", "Split the run.")
     return sorted(
         {
             nearest_cell(collective, scale, size, element_bytes)

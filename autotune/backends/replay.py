@@ -1,4 +1,4 @@
-"""Answers from a landscape, so that a search can be judged against known truth."""
+"""Answer from a landscape, so that a search can be judged against known truth."""
 
 import math
 import random

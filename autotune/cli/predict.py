@@ -16,7 +16,7 @@ from autotune.core.system import CAVEATS
 from autotune.core.units import parse_size
 from autotune.prediction import forecast as prediction
 from autotune.prediction import rule as predicted_rule
-from autotune.prediction.forecast import Forecast
+from autotune.prediction.forecast import PredictedChoice
 from autotune.runs.folder import RunFolder
 
 _SHOWN = 5
@@ -63,7 +63,7 @@ def predict(
         print(f"warning: {hazard}", file=sys.stderr)
 
 
-def _document(forecast: Forecast) -> dict[str, Any]:
+def _document(forecast: PredictedChoice) -> dict[str, Any]:
     rule = forecast.rule
     return {
         **asdict(forecast.cell),
@@ -79,7 +79,7 @@ def _document(forecast: Forecast) -> dict[str, Any]:
     }
 
 
-def _print(forecast: Forecast) -> None:
+def _print(forecast: PredictedChoice) -> None:
     gain, rule = forecast.gain, forecast.rule
     print(f"{forecast.cell}: {forecast.config.label()} (predicted)")
     if gain:

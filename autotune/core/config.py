@@ -7,6 +7,7 @@ from autotune.core.errors import InputError
 from autotune.core.units import format_size
 
 Value = int | str
+# These name a choice, so they are written first. Any other knob is shown by its name and value.
 _LEADING_KNOBS = {"algorithm": 0, "protocol": 1}
 
 
@@ -70,10 +71,10 @@ class Config(Mapping[str, Value]):
 def _label(knob: str, value: Value) -> str:
     if knob in _LEADING_KNOBS:
         return str(value)
-    if knob == "segment_bytes" and isinstance(value, int):
-        return f"{format_size(value)} segments" if value else "unsegmented"
-    if knob == "channels" and value == 0:
-        return "channels auto"
+    if knob.islower() and isinstance(value, int):
+        if knob.endswith("_bytes"):
+            return f"{format_size(value) if value else 'no'} {knob.removesuffix('_bytes')}s"
+        return f"{knob} {value or 'auto'}"
     return f"{knob}={value}" if knob.isupper() else f"{knob} {value}"
 
 

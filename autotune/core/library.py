@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from importlib import import_module
 from types import ModuleType
 
-# Each library's package, by the name that specs and profiles give it.
+# Each library's package, by the name that specs and profiles give it. The first is tuned when
+# no library is named and none is detected.
 LIBRARIES = {
     "openmpi": "autotune.libraries.openmpi",
     "nccl": "autotune.libraries.nccl",
@@ -25,6 +26,10 @@ class Traits:
     """Its ranks are torch.distributed processes, not MPI ranks."""
     falls_back: bool = False
     """It runs its default where it cannot follow a rule. Other libraries end the job."""
+    pmi: str = "none"
+    """The process manager interface that its ranks expect from srun."""
+    variable_prefixes: tuple[str, ...] = ()
+    """Its variables, which a remote shell must pass on to the ranks."""
 
 
 def traits_of(name: str) -> Traits:

@@ -1,4 +1,4 @@
-"""What a screen of node pairs says about the nodes."""
+"""Find slow or misconfigured nodes from the link measurements between pairs of nodes."""
 
 import math
 from collections import Counter
@@ -15,7 +15,7 @@ class Suspect(NamedTuple):
 
 
 def slow_nodes(screen: Mapping[str, Any]) -> list[Suspect]:
-    """A node is to blame when both its pairs are slow. Otherwise the pair is."""
+    """Name each node both of whose pairs are slow, and any other slow pair as a pair."""
     pairs = screen.get("pairs", [])
     if len(pairs) < 3:
         return []
@@ -23,11 +23,9 @@ def slow_nodes(screen: Mapping[str, Any]) -> list[Suspect]:
     good = math.ceil(len(pairs) / 4) - 1
     rate = sorted((pair["megabytes_per_s"] for pair in pairs), reverse=True)[good]
     latency_us = sorted(pair["latency_us"] for pair in pairs)[good]
+    elsewhere = _link(rate, latency_us)
     slow = {
-        tuple(
-            pair["hosts"]
-        ): f"{pair['megabytes_per_s']:,.0f} MB/s and {pair['latency_us']:.1f} µs, "
-        f"against {rate:,.0f} MB/s and {latency_us:.1f} µs elsewhere"
+        tuple(pair["hosts"]): _link(pair["megabytes_per_s"], pair["latency_us"])
         for pair in pairs
         if pair["megabytes_per_s"] < _SLOW_BANDWIDTH * rate
         or pair["latency_us"] > _SLOW_LATENCY * latency_us
@@ -38,7 +36,13 @@ def slow_nodes(screen: Mapping[str, Any]) -> list[Suspect]:
         for hosts, evidence in slow.items()
         for suspect in [(host,) for host in hosts if counts[host] > 1] or [hosts]
     }
-    return [Suspect(*entry) for entry in blamed.items()]
+    return [
+        Suspect(hosts, f"{own}, against {elsewhere} elsewhere") for hosts, own in blamed.items()
+    ]
+
+
+def _link(megabytes_per_s: float, latency_us: float) -> str:
+    return f"{megabytes_per_s:,.0f} MB/s and {latency_us:.1f} µs"
 
 
 def screen_warnings(screen: Mapping[str, Any], uses_sockets: bool) -> list[str]:
@@ -56,7 +60,7 @@ def screen_warnings(screen: Mapping[str, Any], uses_sockets: bool) -> list[str]:
         )
     elif fast and uses_sockets:
         warnings.append(
-            f"The nodes have {fast}, but the library fell back to sockets. Mend that before "
+            f"The nodes have {fast}, but the library fell back to sockets. Fix that before "
             "tuning: `autotune doctor` shows the settings in force."
         )
     return warnings

@@ -1,25 +1,37 @@
 """Search spaces: the knobs of a library, with their values, versions and preconditions."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import cache
+from importlib import import_module
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, create_model, field_validator
 
 from autotune.core.cell import Cell, parse_collective
-from autotune.core.config import Config
+from autotune.core.config import Config, Value
 from autotune.core.errors import InputError
+from autotune.core.library import LIBRARIES
 from autotune.core.system import version_tuple
 from autotune.core.units import parse_size
-from autotune.core.userfile import UserModel, as_list, checked_by, load_model
+from autotune.core.userfile import (
+    PlacedError,
+    UserModel,
+    VariableValue,
+    as_list,
+    checked_by,
+    load_model,
+    read_yaml,
+)
 
-_LEAST_BYTES_PER_CHANNEL = 2048
 Size = Annotated[
     int, Field(lt=2**31), BeforeValidator(checked_by(lambda size: parse_size(str(size))))
 ]
 Collective = Annotated[str, BeforeValidator(checked_by(lambda name: parse_collective(str(name))))]
+_LIST = BeforeValidator(as_list)
 
 
 class Versioned(UserModel):
@@ -49,57 +61,78 @@ class Needs(UserModel):
         )
 
 
-class Algorithm(Versioned):
+class PerCallKnob(UserModel):
+    """A knob that algorithms may list values for. A value of 0 leaves it to the library."""
+
+    type: Literal["name", "count", "size"]
+    most: int = 32
+    """The largest count."""
+    most_segments: int | None = None
+    """Try a size only where it cuts the buffer into 2 to this many segments."""
+    fewer_than_peers: bool = False
+    """Try a count only if it is below the number of other ranks."""
+    bytes_each: int = 0
+    """Try a count above 1 only if the buffer has this many bytes for each."""
+    only_where_listed: bool = False
+    """Never predict it for an algorithm that lists no values for it."""
+    with_algorithm: bool = False
+    """It and the algorithm are one choice, so `--knobs` takes either for both."""
+
+    def suits(self, value: Value, cell: Cell, segment_per_rank: bool) -> bool:
+        if isinstance(value, str) or value == 0:
+            return True
+        span = cell.bytes // cell.ranks if segment_per_rank else cell.bytes
+        return (
+            (not self.most_segments or value < span <= self.most_segments * value)
+            and (not self.fewer_than_peers or value < cell.ranks - 1)
+            and (value == 1 or value * self.bytes_each <= cell.bytes)
+        )
+
+    def field(self) -> tuple[Any, list[int]]:
+        """The type and the default of an entry's list of values."""
+        if self.type == "name":
+            return Annotated[list[str], _LIST], []
+        if self.type == "size":
+            return Annotated[list[Size], _LIST, Field(max_length=32)], [0]
+        count: Any = Annotated[int, Field(ge=0, le=self.most)]
+        return Annotated[list[count], _LIST, Field(max_length=self.most + 1)], [0]
+
+
+class SpaceEntry(Versioned):
+    """An algorithm. Each of the library's knobs is a further key, with the values to try."""
+
     algorithm: str
-    segment_bytes: Annotated[list[Size], BeforeValidator(as_list), Field(max_length=32)] = [0]
-    """0 is unsegmented."""
     segment_per_rank: bool = False
     """The algorithm cuts each rank's share into segments, not the whole buffer."""
-    fanout: Annotated[
-        list[Annotated[int, Field(ge=0, le=32)]], BeforeValidator(as_list), Field(max_length=32)
-    ] = [0]
-    protocol: Annotated[list[str], BeforeValidator(as_list)] = []
-    channels: Annotated[list[Annotated[int, Field(ge=0, le=64)]], BeforeValidator(as_list)] = [0]
-    """0 leaves the count to NCCL."""
     needs: Needs = Needs()
-    hazards: Annotated[list[Literal["non_commutative"]], BeforeValidator(as_list)] = []
+    hazards: Annotated[list[Literal["non_commutative"]], _LIST] = []
 
-    def configs(self, cell: Cell, element_bytes: int) -> Iterator[Config]:
-        """The settings of this algorithm that can run in a cell and differ from each other."""
-        if not self.needs.are_met(cell, element_bytes):
-            return
-        span = cell.bytes // cell.ranks if self.segment_per_rank else cell.bytes
-        # Thousands of tiny segments never win, and take very long to lose.
-        segments = [size for size in self.segment_bytes if size == 0 or size < span <= 1024 * size]
-        # A fan-out that reaches every rank at once is the linear algorithm.
-        fanouts = [n for n in self.fanout if n < cell.ranks - 1]
-        # NCCL spreads a small message over fewer channels than it is allowed.
-        channels = [
-            n for n in self.channels if n <= 1 or n * _LEAST_BYTES_PER_CHANNEL <= cell.bytes
-        ]
-        for values in product(segments, fanouts, self.protocol or [""], channels):
-            knobs: dict[str, Any] = dict(
-                zip(("segment_bytes", "fanout", "protocol", "channels"), values, strict=True)
-            )
-            yield Config({"algorithm": self.algorithm} | {k: v for k, v in knobs.items() if v})
+    def values(self, knob: str) -> list[Value]:
+        listed: list[Value] = getattr(self, knob, [])
+        return listed
 
 
 class LaunchKnob(Versioned):
     """An environment variable. Leaving it unset is always among its values."""
 
     name: Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
-    values: Annotated[list[str], BeforeValidator(as_list), Field(min_length=1, max_length=32)]
-    when: Annotated[list[str], BeforeValidator(as_list)] = []
+    values: Annotated[list[VariableValue], _LIST, Field(min_length=1, max_length=32)]
+    when: Annotated[list[str], _LIST] = []
     """Features that the run must have for the knob to matter, such as `infiniband`."""
     at_most: str | None = None
-    """Another knob that this one may not exceed."""
+    """Another knob that this one may not exceed. Both take whole numbers."""
     unlocks_rules: bool = False
     """Rules work only with it, so it is judged together with the best per-call choices."""
+
+    def first_non_integer(self) -> str | None:
+        return next((v for v in self.values if not re.fullmatch(r"\s*[-+]?\d{1,99}\s*", v)), None)
 
 
 class Space(UserModel):
     library: str
-    per_call: dict[Collective, list[Algorithm]] = {}
+    knobs: dict[str, PerCallKnob] = {}
+    """The library's per-call knobs. One that is left out is as in the shipped space."""
+    per_call: dict[Collective, list[SpaceEntry]] = {}
     launch: list[LaunchKnob] = []
 
     @field_validator("per_call", mode="before")
@@ -110,12 +143,81 @@ class Space(UserModel):
                 raise ValueError("a collective is listed under two names. Keep one.")
         return listed
 
+    @field_validator("launch")
+    @classmethod
+    def _compare_only_numbers(cls, knobs: list[LaunchKnob]) -> list[LaunchKnob]:
+        names = {knob.name for knob in knobs}
+        compared = {n for k in knobs if k.at_most in names for n in (k.name, k.at_most)}
+        for index, knob in enumerate(knobs):
+            if knob.name in compared and (value := knob.first_non_integer()) is not None:
+                message = f'"at_most" compares {knob.name}, so "{value}" must be a whole number.'
+                raise PlacedError(f"{message} Write it in digits alone.", index, "values")
+        return knobs
+
+    def configs(self, entry: SpaceEntry, cell: Cell, element_bytes: int) -> Iterator[Config]:
+        """Yield the configurations of an entry that can run in a cell and are worth trying."""
+        if not entry.needs.are_met(cell, element_bytes):
+            return
+        choices = []
+        for name, knob in self.knobs.items():
+            listed = entry.values(name) or ([""] if knob.type == "name" else [])
+            choices.append([v for v in listed if knob.suits(v, cell, entry.segment_per_rank)])
+        for values in product(*choices):
+            chosen = {name: value for name, value in zip(self.knobs, values, strict=True) if value}
+            yield Config({"algorithm": entry.algorithm, **chosen})
+
+    def permits(self, config: Config, cell: Cell, element_bytes: int) -> bool:
+        """Whether a configuration meets its algorithm's preconditions, if those are listed.
+
+        Its values need not be listed, since they may come from another space.
+        """
+        listed = self.per_call.get(cell.collective, [])
+        entries = [entry for entry in listed if entry.algorithm == config.get("algorithm")]
+        return not entries or any(
+            entry.needs.are_met(cell, element_bytes)
+            and all(
+                knob.suits(config[name], cell, entry.segment_per_rank)
+                and (any(entry.values(name)) or not knob.only_where_listed)
+                for name, knob in self.knobs.items()
+                if config.get(name)
+            )
+            for entry in entries
+        )
+
+
+def space_model(knobs: Mapping[str, PerCallKnob], **fields: Any) -> type[Space]:
+    """Build the model of a search space whose entries take these knobs and no others."""
+    values: dict[str, Any] = {name: knob.field() for name, knob in knobs.items()}
+    entry: Any = create_model("Entry", __base__=SpaceEntry, __doc__=SpaceEntry.__doc__, **values)
+    per_call: Any = dict[Collective, list[entry]], {}
+    return create_model("Space", __base__=Space, per_call=per_call, **fields)
+
 
 def load_space(library: str, path: Path | None = None) -> Space:
-    """The user's own search space, or the one that is shipped for a library."""
-    package = Path(__file__).parent.parent
+    """Read the user's own search space, or the one that is shipped for a library."""
+
+    def check_library(name: str) -> str:
+        if name != library:
+            raise ValueError(f"this search space is for {name}. Give one for {library}.")
+        return name
+
+    shipped = _shipped_path(library)
+    knobs = _declared_knobs(shipped)
+    model = space_model(knobs, library=(Annotated[str, AfterValidator(check_library)], ...))
+    space = load_model(model, path or shipped, "search space")
+    return space.model_copy(update={"knobs": {n: space.knobs.get(n, k) for n, k in knobs.items()}})
+
+
+@cache
+def _declared_knobs(path: Path) -> dict[str, PerCallKnob]:
+    declared = read_yaml(path, "search space")[0].get("knobs", {})
+    return {name: PerCallKnob.model_validate(knob) for name, knob in declared.items()}
+
+
+def _shipped_path(library: str) -> Path:
+    """Find `space.yaml` in the library's package, or else its file in `search_spaces`."""
+    own = Path(import_module(LIBRARIES[library]).__path__[0], "space.yaml")
+    package = Path(__file__).parents[1]
     # A wheel has the folder inside the package; a checkout has it at the top.
-    shipped = (
-        folder / "search_spaces" / f"{library}.yaml" for folder in (package, package.parent)
-    )
-    return load_model(Space, path or next(filter(Path.exists, shipped)), "search space")
+    ours = (folder / "search_spaces" / f"{library}.yaml" for folder in (package, package.parent))
+    return next(filter(Path.exists, (own, *ours)), own)

@@ -14,7 +14,7 @@ from autotune.core.units import Sizes, parse_duration_s
 from autotune.core.userfile import UserModel, as_list, checked_by, load_model, one_of, validate
 
 SHAPES = ("job", "node", "rail")
-NCCL_ONLY = ("dtype", "max_channels", "shapes", "share_gpu", "device")
+GPU_OPTIONS = ("dtype", "max_channels", "shapes", "share_gpu", "device")
 STRATEGY_NAMES = ("model", "tpe", "random", "exhaustive")
 KEEP_LEVELS = ("full", "statistics", "minimal", "summary", "none")
 
@@ -73,21 +73,21 @@ class Spec(UserModel):
     assume_commutative: bool = False
     """Allow algorithms that are wrong for non-commutative operations."""
     assume_matching_counts: bool = False
-    """Allow Open MPI rules for gather and scatter, which need the true send count on all ranks."""
+    """Allow rules for gather and scatter that need the true send count on all ranks."""
     keep_reductions: bool = False
     """Leave reducing collectives alone, since another algorithm changes floating-point sums."""
     dtype: Annotated[str, BeforeValidator(one_of("dtype", list(DTYPE_BYTES)))] = "float32"
-    """NCCL: the element type."""
+    """GPUs: the element type."""
     max_channels: Annotated[int, Field(ge=1, le=64)] | None = None
-    """NCCL: the most channels, and so SMs, that a rule or launch knob may take from compute."""
+    """GPUs: the most channels, and so SMs, that a rule or launch knob may take from compute."""
     shapes: Annotated[list[Annotated[str, BeforeValidator(one_of("shape", SHAPES))]], _LIST] = [
         "job"
     ]
-    """NCCL: the whole job, the ranks of one node, or concurrent groups of one rank per node."""
+    """GPUs: the whole job, the ranks of one node, or concurrent groups of one rank per node."""
     share_gpu: bool = False
-    """NCCL: run all ranks on one GPU, over loopback."""
+    """GPUs: run all ranks on one GPU, over loopback."""
     device: Annotated[str, BeforeValidator(one_of("device", ("gpu", "cpu")))] = "gpu"
-    """NCCL: `cpu` rehearses a run on gloo."""
+    """GPUs: `cpu` rehearses a run on gloo."""
     space: Path | None = None
     """A search space to use in place of the shipped one."""
     replay: Path | None = None
@@ -95,11 +95,15 @@ class Spec(UserModel):
     keep: Annotated[str, BeforeValidator(one_of("keep level", KEEP_LEVELS))] = "minimal"
     """How much raw data to store."""
 
+    def gpu_options(self) -> list[str]:
+        """The keys in use that only a library on GPUs can follow."""
+        return [key for key in GPU_OPTIONS if getattr(self, key) != Spec.model_fields[key].default]
+
 
 def build_spec(
     path: Path | None, settings: Mapping[str, Any], name_of: Callable[[str], str]
 ) -> Spec:
-    """A spec from a file, from settings, or both. `name_of` words a setting's key for errors."""
+    """Build a spec from a file, from settings, or both. `name_of` names a setting in errors."""
     spec = Spec()
     if path:
         spec = load_model(Spec, path, "spec")

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import yaml
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
 
 from autotune.core.errors import InputError, not_known
 from autotune.core.files import read_text
@@ -32,20 +32,22 @@ class UserModel(BaseModel):
         seen = set()
         for key in data:
             if _normal(key) in seen:
-                raise _KeyError(str(key), f'"{_normal(key)}" is given twice. Keep one.')
+                raise PlacedError(f'"{_normal(key)}" is given twice. Keep one.', str(key))
             seen.add(_normal(key))
             if _normal(key) not in (*cls.model_fields, "$schema"):
-                raise _KeyError(str(key), not_known("key", key, cls.model_fields))
+                raise PlacedError(not_known("key", key, cls.model_fields), str(key))
         return {_normal(k): v for k, v in data.items() if k != "$schema" and v is not None}
 
 
 M = TypeVar("M", bound=UserModel)
 
 
-class _KeyError(ValueError):
-    def __init__(self, key: str, message: str) -> None:
+class PlacedError(ValueError):
+    """A validator's error, with the keys and indices that lead from its value to the fault."""
+
+    def __init__(self, message: str, *place: int | str) -> None:
         super().__init__(message)
-        self.key = key
+        self.place = place
 
 
 def _normal(key: object) -> str:
@@ -53,7 +55,7 @@ def _normal(key: object) -> str:
 
 
 def checked_by(parse: Callable[[Any], T]) -> Callable[[Any], T]:
-    """Adapt one of our parsers to pydantic, so that its error gains a place."""
+    """Adapt one of our parsers to pydantic, so that its error gets a line number."""
 
     def validate(value: Any) -> T:
         try:
@@ -83,6 +85,15 @@ def as_list(value: Any) -> Any:
     return [value] if isinstance(value, int) else value
 
 
+def _without_zero_byte(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("a variable cannot hold a zero byte. Remove it.")
+    return text
+
+
+VariableValue = Annotated[str, AfterValidator(_without_zero_byte)]
+
+
 def load_model(model: type[M], path: Path, kind: str) -> M:
     data, root = read_yaml(path, kind)
     if not isinstance(data, dict):
@@ -101,8 +112,8 @@ def validate(model: type[M], data: Mapping[str, Any], where: Callable[[Location]
         problem = failure.errors()[0]
     place, cause = list(problem["loc"]), problem.get("ctx", {}).get("error")
     key = next((part for part in reversed(place) if isinstance(part, str)), "value")
-    if isinstance(cause, _KeyError):
-        place.append(cause.key)
+    if isinstance(cause, PlacedError):
+        place += cause.place
     if cause is not None:
         message = str(cause)
     elif problem["type"] == "missing":

@@ -5,12 +5,14 @@ import random
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 
 import psutil
 
 from autotune.core.cell import Scale
+from autotune.core.library import traits_of
 from autotune.launchers import slurm
 from autotune.launchers.cluster import Cluster
 
@@ -18,18 +20,20 @@ from autotune.launchers.cluster import Cluster
 @dataclass(frozen=True, kw_only=True)
 class Job:
     library: str
-    """Whose ranks these are: `openmpi`, `mpich` or `nccl`."""
     scale: Scale
     arguments: Sequence[str]
     """What each rank's Python is given."""
     env: Mapping[str, str] = field(default_factory=dict)
     """Variables that every rank must get."""
     port: int = field(default_factory=lambda: random.randrange(20_000, 30_000))
-    """Where torch's ranks meet. It is below the ports that the kernel hands out."""
+    """torch's rendezvous port. It is below the ports that the kernel hands out."""
 
     @property
     def uses_torch(self) -> bool:
-        return self.library == "nccl"
+        return traits_of(self.library).uses_torch
+
+    def with_argument(self, path: Path) -> "Job":
+        return replace(self, arguments=[*self.arguments, str(path)])
 
 
 class Launcher(ABC):
@@ -70,9 +74,9 @@ class Launcher(ABC):
         return None if self.hosts() else local_cores()
 
     def variables(self, job: Job) -> dict[str, str]:
-        """All that must reach the ranks."""
-        meeting = {"MASTER_ADDR": self.first_host(job), "MASTER_PORT": str(job.port)}
-        return {**self.cluster.env, **(meeting if job.uses_torch else {}), **job.env}
+        """The variables that must reach the ranks."""
+        rendezvous = {"MASTER_ADDR": self.first_host(job), "MASTER_PORT": str(job.port)}
+        return {**self.cluster.env, **(rendezvous if job.uses_torch else {}), **job.env}
 
     def environment(self, job: Job) -> dict[str, str]:
         return {**self.site, **self.variables(job)}

@@ -19,7 +19,7 @@ _MARGIN_S = 300
 
 
 def limit_s(cluster: Cluster, budget_s: float) -> int:
-    """Slurm counts in whole minutes."""
+    """The job's time limit, rounded up to whole minutes as Slurm counts it."""
     return 60 * math.ceil((cluster.time_limit_s() or budget_s + _MARGIN_S) / 60)
 
 
@@ -33,7 +33,7 @@ def batch_script(
     folder: Path,
     cwd: Path,
 ) -> str:
-    """The site's variables can be secrets, so they stay in the cluster file, which is named."""
+    """Write the script. The site's variables can be secrets, so they stay in the cluster file."""
     if "\\" in str(folder):
         raise InputError(f"Slurm cannot write a log into {folder}. Choose an --out without a \\.")
     limit = limit_s(cluster, budget_s)
@@ -55,8 +55,10 @@ def batch_script(
     directives = [f"--{name}={_quoted(str(value))}" for name, value in options.items() if value]
     # Another job on the same nodes would disturb the times.
     shares = any(re.match(r"-s$|--oversubscribe|--exclusive", w) for w in cluster.sbatch_args)
-    directives += ["--exclusive"] * (not shares)
-    directives += [" ".join(map(_quoted, cluster.sbatch_args))] * bool(cluster.sbatch_args)
+    if not shares:
+        directives.append("--exclusive")
+    if cluster.sbatch_args:
+        directives.append(" ".join(map(_quoted, cluster.sbatch_args)))
     return "\n".join(
         [
             "#!/bin/sh",
@@ -71,7 +73,7 @@ def batch_script(
 
 
 def _quoted(text: str) -> str:
-    """sbatch reads these lines by its own rules, in which a backslash works inside any quotes."""
+    """Quote a word by sbatch's own rules, in which a backslash works inside any quotes."""
     if re.search(r"[\r\n]", text):
         raise InputError(f"{text!r} has a line break, which sbatch cannot read. Rename it.")
     return text if shlex.quote(text) == text else '"' + re.sub(r'(["\\])', r"\\\1", text) + '"'

@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, PositiveInt, ValidationInf
 
 from autotune.core.errors import InputError
 from autotune.core.units import parse_duration_s
-from autotune.core.userfile import UserModel, as_list, load_model, one_of
+from autotune.core.userfile import UserModel, VariableValue, as_list, load_model, one_of
 from autotune.launchers import slurm
 from autotune.profile.launch.command import read_hostfile
 
@@ -50,12 +50,6 @@ def _one_line(text: str) -> str:
     return text
 
 
-def _value(text: str) -> str:
-    if "\0" in text:
-        raise ValueError("a variable cannot hold a zero byte. Remove it.")
-    return text
-
-
 def _host(name: str) -> str:
     # Launchers would take these for an option, or for a list.
     if not name or name.startswith("-") or "," in name:
@@ -83,9 +77,7 @@ def _time_limit(text: str) -> str:
 
 Line = Annotated[str, AfterValidator(_one_line)]
 Words = Annotated[list[Line], BeforeValidator(_words)]
-Variables = dict[
-    Annotated[str, AfterValidator(_variable_name)], Annotated[str, AfterValidator(_value)]
-]
+Variables = dict[Annotated[str, AfterValidator(_variable_name)], VariableValue]
 
 
 class Container(UserModel):
@@ -141,7 +133,7 @@ class Cluster(UserModel):
     """Slurm: run the ranks in this image."""
 
     loopback: bool = False
-    """The nodes are pretend ones on one machine, so results are labelled as loopback."""
+    """The nodes are simulated on one machine, so results are labelled as loopback."""
     locked: Annotated[list[str], BeforeValidator(as_list)] = []
     """Knobs that must not be searched at this site."""
 
@@ -170,8 +162,8 @@ class Cluster(UserModel):
         )
 
     def environment(self) -> dict[str, str]:
-        """What a job at this site starts with."""
-        return (_after_running(self.modules) if self.modules else dict(os.environ)) | self.env
+        """The environment that a job at this site starts with."""
+        return (_environment_after(self.modules) if self.modules else dict(os.environ)) | self.env
 
 
 def load_cluster(path: Path | None) -> Cluster:
@@ -187,7 +179,7 @@ def load_cluster(path: Path | None) -> Cluster:
     return cluster
 
 
-def _after_running(lines: list[str]) -> dict[str, str]:
+def _environment_after(lines: list[str]) -> dict[str, str]:
     # `module` is a shell function, which only a login shell's profile defines.
     find_module = "type module >/dev/null 2>&1 || . /etc/profile >/dev/null 2>&1"
     uses_module = any(re.match(r"\s*(module|ml)\b", line) for line in lines)

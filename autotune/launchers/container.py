@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 
 from autotune.core.errors import InputError
+from autotune.core.library import traits_of
 from autotune.launchers.base import Job
 from autotune.launchers.cluster import Container
 
@@ -17,18 +18,20 @@ def srun_options(container: Container | None, job: Job) -> list[str]:
     ]
 
 
-def in_front(container: Container | None, job: Job) -> list[str]:
+def command_prefix(container: Container | None, job: Job) -> list[str]:
     """The words between srun's options and the image's Python."""
     if container is None or container.runtime != "apptainer":
         return []
-    gpus = ["--nv"] * job.uses_torch
+    gpus = ["--nv"] if traits_of(job.library).on_gpus else []
     # Without --no-eval, the variables' values would go through a shell.
     options = ["--no-eval", *gpus, "--bind", _mounts(container, job)]
     return ["apptainer", "exec", *options, container.image]
 
 
-def overriding(container: Container | None, variables: Mapping[str, str]) -> dict[str, str]:
-    """Under Apptainer the image's own variables win, unless ours come with this prefix."""
+def prefixed_variables(
+    container: Container | None, variables: Mapping[str, str]
+) -> dict[str, str]:
+    """Repeat our variables with the prefix that makes Apptainer prefer them to the image's."""
     if container is None or container.runtime != "apptainer":
         return {}
     return {f"APPTAINERENV_{name}": value for name, value in variables.items()}

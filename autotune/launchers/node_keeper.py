@@ -1,4 +1,4 @@
-"""Runs a command on one node, and ends all of its processes when standard input closes.
+"""Run a command on one node, and end all of its processes when standard input closes.
 
 It is sent as text to the node's Python, which may be older and has only the standard library.
 """

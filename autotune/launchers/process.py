@@ -19,15 +19,16 @@ _PR_SET_PDEATHSIG = 1
 _LIBC = ctypes.CDLL(None)
 _GRACE_S = 3.0
 _TAIL_LINES = 400
+_RUNNABLE = (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
 
 
 def _end_with_parent() -> None:
-    """Even after `kill -9` of the tuner, the launcher is told to end its ranks."""
+    """Have the kernel signal the launcher when the tuner dies, by `kill -9` too."""
     _LIBC.prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
 
 
 def _is_alive(process: psutil.Process) -> bool:
-    """A zombie is not: a container's first process may never reap it."""
+    """Whether it runs. A zombie does not: a container's first process may never reap it."""
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.Error:
@@ -59,9 +60,12 @@ class LaunchProcess:
         """For the caller to keep the lines that may explain a failure."""
 
     def read_lines(self, timeout_s: float) -> list[str] | None:
-        """The lines that arrive within the time, or None once the launch is over."""
-        ready = self._selector.select(timeout_s) if self._selector.get_map() else []
-        if not ready and (not self._selector.get_map() or self._process.poll() is not None):
+        """Read the lines that arrive within the time. Gives None once all output is read."""
+        # Look for the exit first: what was written before it is then certain to be in the pipes.
+        has_exited = self._process.poll() is not None
+        is_open = bool(self._selector.get_map())
+        ready = self._selector.select(0 if has_exited else timeout_s) if is_open else []
+        if not ready and (has_exited or not is_open):
             return None
         lines = []
         for key, _ in ready:
@@ -76,12 +80,22 @@ class LaunchProcess:
         return lines
 
     def note_descendants(self) -> None:
-        """Ranks outlive a launcher that crashes, and then can no longer be found from it."""
+        """Remember the ranks, which outlive a launcher that crashes and are then hard to find."""
         if self._process.returncode is None:
             with contextlib.suppress(psutil.Error):
                 self._descendants.update(
                     psutil.Process(self._process.pid).children(recursive=True)
                 )
+
+    def cpu_use(self) -> dict[int, tuple[bool, float]]:
+        """By process on this machine: whether it wants to run now, and its CPU time so far."""
+        self.note_descendants()
+        found = {}
+        for pid in (self._process.pid, *(process.pid for process in self._descendants)):
+            with contextlib.suppress(psutil.Error):
+                process = psutil.Process(pid)
+                found[pid] = process.status() in _RUNNABLE, sum(process.cpu_times()[:2])
+        return found
 
     def wait(self, timeout_s: float) -> int | None:
         with contextlib.suppress(subprocess.TimeoutExpired):

@@ -25,7 +25,7 @@ def launcher_for(cluster: Cluster) -> Launcher:
 
 
 def launcher_name(cluster: Cluster) -> str:
-    """What the cluster file's launcher comes to, here and now."""
+    """Resolve `slurm` and `sbatch` by whether this process is inside an allocation."""
     if cluster.launcher == "slurm":
         return "srun" if slurm.is_allocated(os.environ) else "sbatch"
     is_own_job = os.environ.get(OWN_JOB_VARIABLE, "none") == os.environ.get("SLURM_JOB_ID")

@@ -23,7 +23,7 @@ class Sbatch(Srun):
         return self.cluster.time_limit_s()
 
     def environment(self, job: Job) -> dict[str, str]:
-        """Only a real launch asks for this."""
+        """Refuse, since only a real launch asks for this."""
         raise InputError(
             "this cluster's jobs are submitted with sbatch, which only the command `autotune "
             'tune` does. Use that, or run this inside salloc or sbatch with "launcher: slurm".'
@@ -31,8 +31,8 @@ class Sbatch(Srun):
 
     @cached_property
     def _partition_size(self) -> int:
-        """A plan can be made far from the cluster, so it does not need Slurm to answer."""
-        chosen = [f"--partition={self.cluster.partition}"] * bool(self.cluster.partition)
+        """Count the partition's nodes, or guess: a plan can be made where Slurm is absent."""
+        chosen = [f"--partition={self.cluster.partition}"] if self.cluster.partition else []
         with suppress(InputError):
             listed = slurm.ask(
                 ["sinfo", "--noheader", "--Node", "--format=%N", *chosen], self.site

@@ -1,14 +1,14 @@
-"""Slurm's own words: its times, its commands, and the allocation that we are in."""
+"""Slurm's time formats, its commands, and the allocation that we are in."""
 
 import os
 import re
 import shutil
-import subprocess
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from autotune.core import programs
 from autotune.core.errors import InputError
 
 Environment = Mapping[str, str]
@@ -34,31 +34,24 @@ def format_time(seconds: int) -> str:
 
 
 def ask(command: Sequence[str], site: Environment) -> str:
-    """The output of one of Slurm's commands."""
-    try:
-        result = subprocess.run(
-            command,
-            env=site,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=_ANSWER_LIMIT_S,
-        )
-    except OSError as error:
-        raise InputError(
-            f"cannot run {command[0]}: {error.strerror}. Put Slurm on the PATH."
-        ) from None
-    except subprocess.TimeoutExpired:
-        raise InputError(f"{command[0]} gives no answer. Check Slurm with: sinfo") from None
-    if result.returncode:
-        said = " ".join(result.stderr.replace(f"{command[0]}: error:", "").split())[-400:]
-        raise RefusedError(f"{command[0]} failed: {said.rstrip('.') or 'no message'}.")
-    return result.stdout
+    """Run one of Slurm's commands, and give its output."""
+    answer = programs.ask(command, limit_s=_ANSWER_LIMIT_S, env=site)
+    if answer.status is None:
+        if shutil.which(command[0], path=site.get("PATH")):
+            raise InputError(f"{command[0]}: {answer.failure}.", "Check Slurm with: sinfo")
+        raise InputError(f"{answer.failure}.", "Put Slurm on the PATH.")
+    if answer.status:
+        raise RefusedError(command[0], answer.stderr)
+    return answer.stdout
 
 
 class RefusedError(InputError):
     """One of Slurm's commands ran, and failed."""
+
+    def __init__(self, program: str, stderr: str, remedy: str = "") -> None:
+        said = " ".join(stderr.replace(f"{program}: error:", "").split())[-400:]
+        super().__init__(f"{program} failed: {said.rstrip('.') or 'no message'}.", remedy)
+        self.stderr = stderr
 
 
 def is_allocated(site: Environment) -> bool:
@@ -108,9 +101,9 @@ def active_job(job_id: str, folder: Path) -> ActiveJob | None:
             ["squeue", "--noheader", f"--jobs={job_id}", "--format=%T|%r|%N|%Z"], os.environ
         )
     except RefusedError as error:
-        if "Invalid job id" in str(error):
+        if "Invalid job id" in error.stderr:
             return None
-        raise RefusedError(f"{error} Try again when Slurm answers.") from None
+        raise RefusedError("squeue", error.stderr, "Try again when Slurm answers.") from None
     if said.count("|") < 3:
         return None
     state, reason, nodes, workdir = said.rstrip("\n").split("|", 3)

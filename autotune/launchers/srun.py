@@ -1,11 +1,9 @@
 """Ranks started by srun, inside a Slurm allocation."""
 
+from autotune.core.library import traits_of
 from autotune.launchers import container
 from autotune.launchers.base import Job, Launcher
 from autotune.profile.launch.command import forwarding
-
-# The process manager interface that each MPI expects from Slurm.
-_INTERFACES = {"openmpi": "pmix", "mpich": "pmi2"}
 
 
 class Srun(Launcher):
@@ -19,13 +17,13 @@ class Srun(Launcher):
             *("srun", f"--nodes={nodes}", f"--ntasks={ranks}"),
             f"--ntasks-per-node={ranks // nodes}",
             f"--nodelist={','.join(self.hosts()[:nodes])}",
-            *[f"--gpus-per-node={gpus}"] * bool(gpus),
-            f"--mpi={_INTERFACES.get(job.library, 'none')}",
+            *([f"--gpus-per-node={gpus}"] if gpus else []),
+            f"--mpi={traits_of(job.library).pmi}",
             # A step that was ended holds its resources for a while, and the next would wait.
             *("--distribution=block", "--kill-on-bad-exit=1", "--overlap"),
             *container.srun_options(self.cluster.container, job),
             *self.cluster.launcher_args,
-            *container.in_front(self.cluster.container, job),
+            *container.command_prefix(self.cluster.container, job),
             self.python,
             *job.arguments,
         ]
@@ -36,4 +34,4 @@ class Srun(Launcher):
 
     def _for_srun(self, job: Job) -> dict[str, str]:
         variables = self.variables(job)
-        return variables | container.overriding(self.cluster.container, variables)
+        return variables | container.prefixed_variables(self.cluster.container, variables)

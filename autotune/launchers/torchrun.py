@@ -5,13 +5,14 @@ import shlex
 import sys
 
 from autotune.core.errors import InputError
+from autotune.core.library import traits_of
 from autotune.launchers import slurm
 from autotune.launchers.base import Job, Launcher
 from autotune.profile.launch.command import forwarding
 
 _SSH = ("ssh", "-T", "-o", "BatchMode=yes")
 # What a job started from this shell would have, and a fresh login would lack.
-_INHERITED = ("NCCL_", "TORCH_", "GLOO_", "UCX_", "FI_", "LD_LIBRARY_PATH", "PYTHONPATH")
+_INHERITED = ("TORCH_", "GLOO_", "UCX_", "FI_", "LD_LIBRARY_PATH", "PYTHONPATH")
 _SHELLS_OWN = ("_", "PWD", "OLDPWD", "SHLVL")
 
 
@@ -43,7 +44,7 @@ class Torchrun(Launcher):
                 f"{outside[0]} is not in this Slurm allocation. Remove the cluster file's hosts "
                 'to use the allocated nodes, or add "remote_shell: ssh".'
             )
-        # srun numbers the nodes in its own order, and the first has to be the meeting point.
+        # srun numbers the nodes in its own order, and the first has to be the rendezvous host.
         return [host for host in self._allocated if host in named]
 
     def _uses_srun(self) -> bool:
@@ -64,19 +65,20 @@ class Torchrun(Launcher):
         return forwarding(command, list(self.variables(job)), self.site)
 
     def _forwarded(self, job: Job) -> list[str]:
-        """Names only: the values travel on standard input, where no log or `ps` shows them."""
+        """Name the variables to pass on. Values go by standard input, unseen by logs and `ps`."""
+        inherited = (*_INHERITED, *traits_of(job.library).variable_prefixes)
         from_site = [
             name
             for name, value in self.site.items()
             if name.isidentifier()
             and name not in _SHELLS_OWN
-            and (name.startswith(_INHERITED) or os.environ.get(name) != value)
+            and (name.startswith(inherited) or os.environ.get(name) != value)
         ]
         return sorted({*from_site, *self.variables(job)})
 
 
 def torchrun_command(launcher: Launcher, job: Job) -> list[str]:
-    """What one node runs. Its own number is in PET_NODE_RANK, or is 0."""
+    """The command that one node runs. Its own number is in PET_NODE_RANK, or is 0."""
     return [
         *(launcher.python, "-m", "torch.distributed.run"),
         *("--nnodes", str(job.scale.nodes)),

@@ -1,4 +1,4 @@
-"""Fitted models, kept in the user's own cache folder. Any of them may be lost at no harm.
+"""Fitted models, kept in the user's own cache folder. Any of them is safe to delete.
 
 Loading a pickle runs code, so none is ever read from a run folder, which may be someone else's.
 """
@@ -19,11 +19,11 @@ from autotune.model.cost_model import CostModel
 
 _DISTRIBUTIONS = ("collective-autotune", "scikit-learn", "numpy")
 _MOST_KEPT = 16
-_SEAL_BYTES = 32
+_CHECKSUM_BYTES = 32
 
 
 def fitted_model(comparisons: Comparisons) -> CostModel:
-    """The model of these measurements, fitted now unless these very versions did so before."""
+    """Fit a model, or load the one that the same versions fitted to the same measurements."""
     versions = [metadata.version(name) for name in _DISTRIBUTIONS]
     content = (versions, comparisons.candidates, comparisons.controls)
     key = hashlib.sha256(repr(content).encode()).hexdigest()
@@ -36,8 +36,8 @@ def fitted_model(comparisons: Comparisons) -> CostModel:
     return model
 
 
-def _seal(path: Path, pickled: bytes) -> bytes:
-    """Shows damage, and a file that was saved under another key, before anything is unpickled."""
+def _checksum(path: Path, pickled: bytes) -> bytes:
+    """Hash a file's name and content, to detect damage or a rename before unpickling."""
     return hashlib.sha256(path.name.encode() + pickled).digest()
 
 
@@ -51,8 +51,8 @@ def _load(path: Path) -> CostModel | None:
     with suppress(Exception):
         if _is_private(path.parent):
             saved = path.read_bytes()
-            if saved[:_SEAL_BYTES] == _seal(path, saved[_SEAL_BYTES:]):
-                model = joblib.load(io.BytesIO(saved[_SEAL_BYTES:]))
+            if saved[:_CHECKSUM_BYTES] == _checksum(path, saved[_CHECKSUM_BYTES:]):
+                model = joblib.load(io.BytesIO(saved[_CHECKSUM_BYTES:]))
                 return model if isinstance(model, CostModel) else None
     return None
 
@@ -63,7 +63,7 @@ def _save(model: CostModel, path: Path) -> None:
         return
     pickled = io.BytesIO()
     joblib.dump(model, pickled)
-    write_atomically(path, _seal(path, pickled.getvalue()) + pickled.getvalue())
+    write_atomically(path, _checksum(path, pickled.getvalue()) + pickled.getvalue())
     saved = sorted(path.parent.glob("*.joblib"), key=lambda file: file.stat().st_mtime)
     for old in saved[:-_MOST_KEPT]:
         old.unlink()

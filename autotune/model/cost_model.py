@@ -47,7 +47,7 @@ def expand(value: Array) -> Array:
 
 
 class Posterior:
-    """The model's belief about some pairs, on the compressed scale."""
+    """The posterior distribution of some pairs, on the compressed scale."""
 
     def __init__(self, process: GaussianProcessRegressor, rows: Array, offset: float) -> None:
         self._kernel, self._rows = process.kernel, rows
@@ -104,7 +104,7 @@ class CostModel:
         self.kernel = learn_kernel(blocks, config_terms(known), _noise_of(comparisons))
 
     def _learning_blocks(self) -> list[list[int]]:
-        """A few runs of neighbouring measurements, spread over the whole."""
+        """Choose a few blocks of adjacent measurements to fit the kernel's weights on."""
         cells = self._cells
         order = sorted(range(len(cells)), key=lambda i: (cells[i].collective, cells[i].bytes))
         if len(order) <= 1.5 * _LEARNING_BLOCK:
@@ -113,7 +113,7 @@ class CostModel:
         return blocks[:: -(-len(blocks) // _LEARNING_BLOCKS)]
 
     def posteriors(self, pairs: Sequence[Pair]) -> Iterator[tuple[list[Pair], Posterior]]:
-        """The pairs in parts that keep each cell whole, with the belief about each part."""
+        """Split the pairs into parts that keep each cell whole, and give each its posterior."""
         by_cell: dict[Cell, list[Pair]] = defaultdict(list)
         for pair in pairs:
             by_cell[pair[0]].append(pair)
@@ -161,8 +161,8 @@ class CostModel:
     def predict(self, pairs: Sequence[Pair]) -> dict[Pair, Prediction]:
         predictions: dict[Pair, Prediction] = {}
         for part, posterior in self.posteriors(pairs):
-            reach = 1.96 * np.sqrt(posterior.variance)
-            bounds = (expand(posterior.mean + side * reach).tolist() for side in (0, -1, 1))
+            half_width = 1.96 * np.sqrt(posterior.variance)
+            bounds = (expand(posterior.mean + side * half_width).tolist() for side in (0, -1, 1))
             predictions |= dict(zip(part, map(Prediction, *bounds), strict=True))
         return predictions
 

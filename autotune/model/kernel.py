@@ -1,7 +1,7 @@
-"""How alike two (cell, configuration) pairs are expected to behave.
+"""The covariance between two (cell, configuration) pairs.
 
-The covariance is a weighted sum of products: one way for two cells to be alike, times one way
-for two configurations to be alike. Only the weights are learned, from the run's own data.
+It is a weighted sum of products: one kernel over cells, times one kernel over configurations.
+Only the weights are learned, from the run's own data.
 """
 
 import math
@@ -18,8 +18,8 @@ from autotune.core.config import Config
 Array = NDArray[np.float64]
 # A row of features is a cell (four columns), a configuration's number, and a launch.
 _CONFIG, _LAUNCH = 4, 5
-# Distances, in doublings, over which behaviour is expected to change.
-_SIZE_REACH, _LONG_SIZE_REACH, _SCALE_REACH, _KNOB_REACH = 4.0, 8.0, 4.0, 2.0
+# Length scales, in doublings, over which behaviour is expected to change.
+_SIZE_LENGTH, _LONG_SIZE_LENGTH, _SCALE_LENGTH, _KNOB_LENGTH = 4.0, 8.0, 4.0, 2.0
 
 CELL_TERMS = ("collective", "trend", "size", "block", "series", "across", "cell")
 CONFIG_TERMS = ("any", "algorithm", "knobs", "related", "same")
@@ -30,7 +30,7 @@ def features(cell: Cell, config_number: int, launch: int = -1) -> tuple[float, .
     return (COLLECTIVES.index(cell.collective), *logs, config_number, launch)
 
 
-def _smooth(distance: Array) -> Array:
+def _matern(distance: Array) -> Array:
     scaled = math.sqrt(3) * distance
     result: Array = (1 + scaled) * np.exp(-scaled)
     return result
@@ -40,17 +40,17 @@ def cell_terms(a: Array, b: Array) -> Array:
     """A matrix for each of `CELL_TERMS`."""
     collective, size, nodes, ranks = (a[:, None, i] - b[None, :, i] for i in range(4))
     same = collective == 0
-    near_scale = np.exp(-(np.abs(nodes) + np.abs(ranks)) / (2 * _SCALE_REACH))
-    near_size = _smooth(np.abs(size) / _SIZE_REACH)
+    near_scale = np.exp(-(np.abs(nodes) + np.abs(ranks)) / (2 * _SCALE_LENGTH))
+    near_size = _matern(np.abs(size) / _SIZE_LENGTH)
     series = same & (nodes == 0) & (ranks == 0)
     return np.stack(
         [
             same,
-            same * np.exp(-0.5 * (size / _LONG_SIZE_REACH) ** 2),
+            same * np.exp(-0.5 * (size / _LONG_SIZE_LENGTH) ** 2),
             same * near_size * near_scale,
             # Latency gives way to bandwidth at a size of each message, not of the whole buffer.
-            same * _smooth(np.abs(size - ranks) / _SIZE_REACH) * near_scale,
-            series * np.exp(-np.abs(size) / _SIZE_REACH),
+            same * _matern(np.abs(size - ranks) / _SIZE_LENGTH) * near_scale,
+            series * np.exp(-np.abs(size) / _SIZE_LENGTH),
             near_size * near_scale,
             series & (size == 0),
         ]
@@ -60,9 +60,9 @@ def cell_terms(a: Array, b: Array) -> Array:
 def config_terms(configs: Sequence[Config]) -> Array:
     """A matrix for each of `CONFIG_TERMS`."""
     ones = np.ones((len(configs), len(configs)))
-    algorithm = _likeness([config.get("algorithm") for config in configs])
+    algorithm = _similarity([config.get("algorithm") for config in configs])
     knobs = sorted({knob for config in configs for knob in config} - {"algorithm"})
-    by_knob = [_likeness([config.get(knob) for config in configs]) for knob in knobs]
+    by_knob = [_similarity([config.get(knob) for config in configs]) for knob in knobs]
     same = np.eye(len(configs))
     # Configurations that set no other knob have nothing in common on that account.
     has_knobs = np.array([len(set(config) - {"algorithm"}) > 0 for config in configs])
@@ -70,12 +70,12 @@ def config_terms(configs: Sequence[Config]) -> Array:
     return np.stack([ones, algorithm, shared, algorithm * shared, same])
 
 
-def _likeness(values: Sequence[int | str | None]) -> Array:
-    """Names match or not. Numbers match by their ratio, and 0 or none is the library's choice."""
+def _similarity(values: Sequence[int | str | None]) -> Array:
+    """Compare names for equality and numbers by ratio. 0 or none is the library's choice."""
     keys = [value or None for value in values]
     codes = np.array([keys.index(key) for key in keys])
     logs = np.array([math.log2(key) if isinstance(key, int) else math.nan for key in keys])
-    by_ratio = np.nan_to_num(np.exp(-np.abs(logs[:, None] - logs) / _KNOB_REACH))
+    by_ratio = np.nan_to_num(np.exp(-np.abs(logs[:, None] - logs) / _KNOB_LENGTH))
     return np.where(codes[:, None] == codes, 1.0, by_ratio)
 
 
@@ -89,7 +89,7 @@ def config_numbers(rows: Array) -> NDArray[np.intp]:
 
 
 def same_trial(rows: Array) -> Array:
-    """Ratios of one cell and launch share their default, and with it its noise."""
+    """Mark the ratios of one cell and launch, which share their default and its noise."""
     _, trial = np.unique(rows[:, [0, 1, 2, 3, _LAUNCH]], axis=0, return_inverse=True)
     result: Array = (trial.ravel()[:, None] == trial.ravel()).astype(np.float64)
     return result

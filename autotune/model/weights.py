@@ -1,4 +1,4 @@
-"""Learning the kernel's weights, by the likelihood of the measurements under a broad prior."""
+"""Fit the kernel's weights by maximum a posteriori estimation under a broad prior."""
 
 import numpy as np
 from scipy import linalg, optimize
@@ -32,11 +32,11 @@ def learn_kernel(blocks: list[tuple[Array, Array]], configs: Array, noise: float
 
     def loss(standardised: Array) -> tuple[float, Array]:
         values = np.exp(centre + spread * standardised)
-        total, slope = 0.5 * float(standardised @ standardised), standardised.copy()
+        total, gradient = 0.5 * float(standardised @ standardised), standardised.copy()
         for block in prepared:
-            block_loss, block_slope = block.loss(values[:-1].reshape(shape), values[-1])
-            total, slope = total + block_loss, slope + block_slope * values * spread
-        return total, slope
+            block_loss, block_gradient = block.loss(values[:-1].reshape(shape), values[-1])
+            total, gradient = total + block_loss, gradient + block_gradient * values * spread
+        return total, gradient
 
     start = np.zeros_like(centre)
     options = {"maxfun": _STEPS, "ftol": 1e-3}
@@ -58,7 +58,7 @@ class _Block:
         self._to_cells = np.eye(len(cells))[self._index]
 
     def loss(self, weights: Array, noise: float) -> tuple[float, Array]:
-        """The negative log likelihood, and its slope in each weight and in the noise."""
+        """The negative log likelihood, and its gradient in each weight and in the noise."""
         by_cells = np.tensordot(weights, self._cells, 1)[:, self._index][:, :, self._index]
         factor = linalg.cho_factor(
             np.einsum("gij,gij->ij", by_cells, self._configs) + noise * self._noise
@@ -67,6 +67,6 @@ class _Block:
         solved = inverse @ self._targets
         pull = 0.5 * (inverse - np.outer(solved, solved))
         per_cells = self._to_cells.T @ (pull * self._configs) @ self._to_cells
-        slopes = np.tensordot(per_cells, self._cells, axes=([1, 2], [1, 2]))
+        gradients = np.tensordot(per_cells, self._cells, axes=([1, 2], [1, 2]))
         value = 0.5 * self._targets @ solved + np.log(np.diag(factor[0])).sum()
-        return float(value), np.append(slopes, (pull * self._noise).sum())
+        return float(value), np.append(gradients, (pull * self._noise).sum())

@@ -29,7 +29,7 @@ _shipped_space = cache(load_space)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Forecast:
+class PredictedChoice:
     cell: Cell
     config: Config
     """The default, unless an alternative is expected to beat it by the run's margin."""
@@ -53,14 +53,14 @@ class Forecast:
 
 def predict(
     folder: RunFolder, collective: str, size: int, *, ranks: int, nodes: int | None = None
-) -> Forecast:
+) -> PredictedChoice:
     record, measurements = folder.read_record(), Measurements(folder.read_measurements())
     profile = profile_of(folder, record, measurements)
     comparisons = measurements.comparisons(Config(profile.env))
     own = [c for c in comparisons.candidates if c.cell.collective == collective]
     if not own:
         known = ", ".join(sorted({c.cell.collective for c in comparisons.candidates}))
-        under = " under its profile's launch settings" * any(m.env for m in measurements)
+        under = " under its profile's launch knobs" if any(m.env for m in measurements) else ""
         raise InputError(
             f"{folder.path} measured no alternatives for {collective}{under}, so there is nothing "
             f"to predict from. Tune it first{f', or ask about: {known}' if known else ''}."
@@ -78,7 +78,7 @@ def predict(
         for (_, config), (mean, low, high) in sorted(predictions.items(), key=lambda p: p[1])
     )
     margin = record.settings.margin
-    return Forecast(
+    return PredictedChoice(
         cell=cell,
         config=ranking[0][0] if ranking and ranking[0][1].speedup >= 1 + margin else DEFAULT,
         ranking=ranking,
@@ -99,7 +99,7 @@ def _cell(seen: Sequence[Cell], size: int, ranks: int, nodes: int | None) -> Cel
 
 
 def _nodes(seen: Sequence[Cell], ranks: int) -> int:
-    """As these ranks were measured, or else as all measured scales were laid out."""
+    """Infer the node count from a measured scale of these ranks, or else from all scales."""
     layouts: set[float] = {cell.nodes for cell in seen if cell.ranks == ranks}
     if not layouts and all(cell.nodes == 1 for cell in seen):
         return 1
@@ -125,19 +125,8 @@ def is_legal(config: Config, cell: Cell, record: Record) -> bool:
     """Whether the shipped search space's preconditions hold, for an algorithm that it knows."""
     if record.system.backend not in LIBRARIES:
         return True
-    listed = _shipped_space(record.system.backend).per_call.get(cell.collective, [])
-    entries = [entry for entry in listed if entry.algorithm == config.get("algorithm")]
-    # The run's own values stand in for the listed ones, since it may have had another space.
-    values = {
-        knob: [value if isinstance(value := config.get(knob), int) else 0]
-        for knob in ("segment_bytes", "fanout", "channels")
-    }
     element_bytes = DTYPE_BYTES[record.conditions().get("dtype", Spec().dtype)]
-    return not entries or any(
-        any(entry.model_copy(update=values).configs(cell, element_bytes))
-        for entry in entries
-        if any(entry.channels) or not config.get("channels")
-    )
+    return _shipped_space(record.system.backend).permits(config, cell, element_bytes)
 
 
 def _extrapolations(cell: Cell, seen: Sequence[Cell]) -> Iterator[str]:

@@ -1,19 +1,20 @@
-"""Turning a prediction into a rule, which happens only when the user asks for it."""
+"""Turn a prediction into a rule, which happens only when the user asks for it."""
 
 import os
 from dataclasses import replace
 from pathlib import Path
 
+from autotune.backends.registry import backend_class
 from autotune.core.errors import InputError
+from autotune.core.library import LIBRARIES
 from autotune.core.units import MAX_BYTES
 from autotune.evidence.ranges import SizeGrid
-from autotune.libraries.openmpi.rules import NEED_COMMUTATIVE, needs_matching_counts
-from autotune.prediction.forecast import Forecast, is_legal
+from autotune.prediction.forecast import PredictedChoice, is_legal
 from autotune.profile.document import save_profile
 from autotune.profile.model import Rule, in_order
 
 
-def save_with_rule(forecast: Forecast, out: Path) -> Rule:
+def save_with_rule(forecast: PredictedChoice, out: Path) -> Rule:
     """Write a new profile: the run's own, and one rule that is marked as predicted."""
     if os.path.lexists(out):
         raise InputError(f"{out} exists, and is never overwritten. Give --out a new file name.")
@@ -27,30 +28,17 @@ def save_with_rule(forecast: Forecast, out: Path) -> Rule:
     return rule
 
 
-def hazard(forecast: Forecast) -> str | None:
+def hazard(forecast: PredictedChoice) -> str | None:
     """Why a rule for the predicted choice is unsafe, unless the run was told that it is not."""
-    cell, spec = forecast.cell, forecast.record.spec
-    if forecast.profile.backend != "openmpi" or not forecast.config:
+    library = forecast.profile.backend
+    if library not in LIBRARIES or not forecast.config:
         return None
-    if needs_matching_counts(cell.collective, cell.ranks) and not spec.get(
-        "assume_matching_counts"
-    ):
-        return (
-            f"Open MPI's rules for {cell.collective} can hang a correct program. "
-            "They need a run that was tuned with --assume-matching-counts."
-        )
-    algorithm = forecast.config.get("algorithm")
-    if algorithm in NEED_COMMUTATIVE.get(cell.collective, ()) and not spec.get(
-        "assume_commutative"
-    ):
-        return (
-            f"{algorithm} gives wrong results with a non-commutative MPI_Op. "
-            "A rule for it needs a run that was tuned with --assume-commutative."
-        )
-    return None
+    return backend_class(library).rule_hazard(
+        forecast.cell, forecast.config, forecast.record.settings
+    )
 
 
-def _objection(forecast: Forecast) -> str | None:
+def _objection(forecast: PredictedChoice) -> str | None:
     if forecast.profile.path is None:
         return "the run has no profile yet. Finish it with the same tune command."
     if forecast.rule:
@@ -62,8 +50,8 @@ def _objection(forecast: Forecast) -> str | None:
     return hazard(forecast)
 
 
-def _rule(forecast: Forecast) -> Rule:
-    """As wide as a measured size's rule would be, but clear of every other rule."""
+def _rule(forecast: PredictedChoice) -> Rule:
+    """Make a rule as wide as a measured size's would be, but overlapping no other."""
     cell, record = forecast.cell, forecast.record
     rule = SizeGrid([*record.all_cells(), cell]).rule([cell], forecast.config)
     others = [other for other in forecast.profile.rules if other.series == cell.series]

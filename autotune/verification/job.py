@@ -15,7 +15,7 @@ from autotune.backends.replay import Replay
 from autotune.core.errors import InputError
 from autotune.core.files import user_cache, write_atomically
 from autotune.core.library import traits_of
-from autotune.core.spec import NCCL_ONLY, Spec
+from autotune.core.spec import GPU_OPTIONS, Spec
 from autotune.launchers.cluster import Cluster
 from autotune.profile.model import Profile
 from autotune.runs.folder import RunFolder
@@ -42,7 +42,9 @@ def verify(
 
     Without `out`, files are kept only if something failed.
     """
-    if not traits_of(profile.backend).on_gpus and (given := spec.model_fields_set & {*NCCL_ONLY}):
+    if not traits_of(profile.backend).on_gpus and (
+        given := spec.model_fields_set & {*GPU_OPTIONS}
+    ):
         option = min(given).replace("_", "-")
         raise InputError(f"--{option} is for NCCL. Leave it out for {profile.backend}.")
     if "dtype" in spec.model_fields_set:  # A pruned profile's evidence is then for this type.

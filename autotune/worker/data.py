@@ -23,17 +23,18 @@ class Stretch(NamedTuple):
     length: int
 
 
-class Layout(NamedTuple):
+class Buffers(NamedTuple):
     send: Stretch
     receive_length: int
     expected: list[Stretch]
     """End to end, the right content of the receive buffer. Empty where it is undefined."""
 
 
-def layout(collective: str, elements: int, rank: int, ranks: int) -> Layout:
-    """The buffers of one rank, for a whole buffer of `elements` and root 0."""
+def buffers(collective: str, elements: int, rank: int, ranks: int) -> Buffers:
+    """Describe the buffers of one rank, for a whole buffer of `elements` and root 0."""
     block = elements // ranks
     is_root = rank == 0
+    from_root = elements if is_root else 0
     period = next(prime for prime in PERIODS if max(block, 1) % prime)
 
     def of(source: int, length: int, start: int = 0) -> Stretch:
@@ -43,22 +44,22 @@ def layout(collective: str, elements: int, rank: int, ranks: int) -> Layout:
         terms = Stretch(_terms(rank, ranks, period), elements)
         total = np.sum([_terms(source, ranks, period) for source in range(ranks)], axis=0)
         if collective.startswith("reduce_scatter"):
-            return Layout(terms, block, [Stretch(np.roll(total, -rank * block), block)])
+            return Buffers(terms, block, [Stretch(np.roll(total, -rank * block), block)])
         receives = is_root or collective == "allreduce"
-        return Layout(terms, elements, [Stretch(total, elements)] * receives)
+        return Buffers(terms, elements, [Stretch(total, elements)] if receives else [])
     if collective in ("allgather", "gather"):
         sources = range(ranks if is_root or collective == "allgather" else 0)
-        return Layout(of(rank, block), block * len(sources), [of(s, block) for s in sources])
+        return Buffers(of(rank, block), block * len(sources), [of(s, block) for s in sources])
     if collective == "alltoall":
         blocks = [of(source, block, rank * block) for source in range(ranks)]
-        return Layout(of(rank, elements), elements, blocks)
+        return Buffers(of(rank, elements), elements, blocks)
     if collective == "scatter":
-        return Layout(of(0, elements * is_root), block, [of(0, block, rank * block)])
+        return Buffers(of(0, from_root), block, [of(0, block, rank * block)])
     if collective == "broadcast":
-        return Layout(of(0, elements * is_root), elements, [of(0, elements)] * (not is_root))
+        return Buffers(of(0, from_root), elements, [] if is_root else [of(0, elements)])
     if collective == "sendrecv":
-        return Layout(of(rank, elements), elements, [of((rank - 1) % ranks, elements)])
-    raise ValueError(f"no layout for {collective}")
+        return Buffers(of(rank, elements), elements, [of((rank - 1) % ranks, elements)])
+    raise ValueError(f"no buffers for {collective}")
 
 
 def _pattern(rank: int, period: int) -> NDArray[np.int64]:
@@ -67,7 +68,7 @@ def _pattern(rank: int, period: int) -> NDArray[np.int64]:
 
 
 def _terms(rank: int, ranks: int, period: int) -> NDArray[np.int64]:
-    """With many ranks only some add to each element, which keeps the sums exact."""
+    """One rank's addends. With many ranks only some add to each element, so sums stay exact."""
     turns = min(-(-ranks * _LARGEST_TERM // _EXACT_UP_TO), period)
     terms = _pattern(rank, period) % _LARGEST_TERM + 1
     return np.where(np.arange(period) % turns == rank % turns, terms, 0)

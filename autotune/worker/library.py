@@ -2,36 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from autotune.worker.data import Stretch
+from autotune.worker.protocol import Arm
 
 Times = NDArray[np.float64]
-Setting = dict[str, Any]
-# Settings that every library knows. Any other holds the library's own numbers for a candidate.
-DEFAULT: Setting = {"use": "default"}
-CONTROL: Setting = {"use": "control"}
-DEPLOYED: Setting = {"use": "deployed"}
 
 
 class UnavailableError(Exception):
-    """The library refuses a setting, or would run something else in its place."""
+    """The library refuses a candidate, or would run something else in its place."""
 
 
-class Operation(Protocol):
+class Collective(Protocol):
     """One collective at one size, with its buffers. Every rank makes the same calls."""
 
-    def select(self, setting: Setting) -> None:
-        """Make the calls that follow run under a setting."""
+    def select(self, arm: Arm) -> None:
+        """Make the calls that follow run as this arm."""
 
     def is_correct(self) -> bool:
         """Call the collective once and check this rank's result."""
 
-    def ran(self) -> dict[str, Any]:
+    def ran(self) -> dict[str, int]:
         """What the library says of the last call, if it says anything."""
 
     def add_load(self, call_us: float) -> None:
@@ -55,7 +51,8 @@ class Transport(Protocol):
     def exchange(self, outgoing: Any, to: int, incoming: Any, source: int) -> None:
         """Send and receive at once. Either buffer may be None."""
 
-    def mark(self) -> Any: ...
+    def mark(self) -> Any:
+        """Take a timestamp on the clock that the work runs by. On a GPU it is read later."""
 
     def between_us(self, start: Any, end: Any) -> float: ...
 
@@ -69,12 +66,12 @@ class Library(Protocol):
 
     def version(self) -> str: ...
 
-    def configure(self, options: dict[str, Any]) -> None: ...
+    def configure(self, options: Any) -> None: ...
 
-    def facts(self) -> dict[str, Any]:
+    def facts(self) -> Mapping[str, Any]:
         """What the tuner needs to know of this build and site. Asked once in a run."""
 
-    def prepare(self, collective: str, size: int) -> Operation: ...
+    def prepare(self, collective: str, size: int) -> Collective: ...
 
     def transport(self) -> Transport: ...
 

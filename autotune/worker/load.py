@@ -19,7 +19,7 @@ _THREAD = ThreadPoolExecutor(max_workers=1)
 
 
 def host_load(call_us: float, slowest: Callable[[Any], Any]) -> Overlap:
-    """About as much work as one call takes, and the same on every rank, on a second thread."""
+    """Run about one call's worth of work on a second thread, the same on every rank."""
     matrix = np.ones((_SIDE, _SIDE), np.float32)
     unit_us = slowest(np.array([min(repeat(lambda: matrix @ matrix, number=1)) * 1e6]))[0]
     units = max(round(call_us / unit_us), 1)

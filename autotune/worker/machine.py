@@ -6,10 +6,11 @@ import os
 import platform
 import re
 from pathlib import Path
-from typing import Any
+
+from autotune.worker.protocol import Machine
 
 
-def describe() -> dict[str, Any]:
+def describe() -> Machine:
     return {
         "cpu": cpu_model(),
         "cpus": os.cpu_count(),
@@ -23,10 +24,7 @@ def describe() -> dict[str, Any]:
 
 
 def cpu_model() -> str:
-    try:
-        lines = Path("/proc/cpuinfo").read_text().splitlines()
-    except OSError:
-        lines = []
+    lines = _read(Path("/proc/cpuinfo")).splitlines()
     names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
     return next(names, platform.machine())
 

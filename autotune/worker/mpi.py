@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
 from time import perf_counter_ns
@@ -13,27 +12,24 @@ import numpy as np
 from mpi4py import MPI
 
 from autotune.worker import data
-from autotune.worker.library import Setting, Times, UnavailableError
+from autotune.worker.library import Times, UnavailableError
 from autotune.worker.load import Overlap, host_load
+from autotune.worker.protocol import Arm
 
 ELEMENT_BYTES = 4
 
 
-class Mpi(ABC):
-    def __init__(self) -> None:
-        self.rank, self.size = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size
-        self.side = self.untuned_communicator()
-        """Carries barriers and results, so that no candidate affects them."""
+class MpiWorker:
+    def __init__(self, side: MPI.Intracomm) -> None:
+        """`side` carries barriers and results, so no candidate may affect it."""
+        self.side, self.rank, self.size = side, side.rank, side.size
 
-    @abstractmethod
-    def untuned_communicator(self) -> MPI.Intracomm: ...
+    def switch_to(self, collective: str, arm: Arm) -> MPI.Intracomm:
+        """Give a communicator on which the next calls of a collective run as this arm."""
+        return MPI.COMM_WORLD
 
-    @abstractmethod
-    def switch_to(self, collective: str, setting: Setting) -> MPI.Intracomm:
-        """A communicator on which the next calls of a collective follow a setting."""
-
-    def prepare(self, collective: str, size: int) -> MpiOperation:
-        return MpiOperation(self, collective, size)
+    def prepare(self, collective: str, size: int) -> MpiCollective:
+        return MpiCollective(self, collective, size)
 
     def transport(self) -> MpiTransport:
         return MpiTransport(self.side)
@@ -63,18 +59,18 @@ class Mpi(ABC):
         MPI.Finalize()
 
 
-class MpiOperation:
+class MpiCollective:
     _overlap: Overlap | None = None
 
-    def __init__(self, library: Mpi, collective: str, size: int) -> None:
+    def __init__(self, library: MpiWorker, collective: str, size: int) -> None:
         self._library, self._collective = library, collective
-        layout = data.layout(collective, size // ELEMENT_BYTES, library.rank, library.size)
-        self._send = data.fill([layout.send], np.float32)
-        self._receive = np.empty(layout.receive_length, np.float32)
-        self._expected = data.fill(layout.expected, np.float32)
+        buffers = data.buffers(collective, size // ELEMENT_BYTES, library.rank, library.size)
+        self._send = data.fill([buffers.send], np.float32)
+        self._receive = np.empty(buffers.receive_length, np.float32)
+        self._expected = data.fill(buffers.expected, np.float32)
 
-    def select(self, setting: Setting) -> None:
-        self.use(self._library.switch_to(self._collective, setting))
+    def select(self, arm: Arm) -> None:
+        self.use(self._library.switch_to(self._collective, arm))
 
     def use(self, communicator: MPI.Intracomm) -> None:
         self._call, self._arguments = self._bind(communicator)
@@ -100,7 +96,7 @@ class MpiOperation:
             raise UnavailableError(str(error)) from None
         return not len(self._expected) or np.array_equal(self._receive, self._expected)
 
-    def ran(self) -> dict[str, Any]:
+    def ran(self) -> dict[str, int]:
         return {}
 
     def add_load(self, call_us: float) -> None:
@@ -151,7 +147,7 @@ def _time_us(
     calls: int,
     warm_up: bool,
 ) -> Times:
-    """A barrier parts the calls, or a root could run ahead and hide their latency."""
+    """Time each call after a barrier, since a root could run ahead and hide the latency."""
     elapsed_ns, barrier = [], side.Barrier
     for _ in range(calls + warm_up):
         barrier()

@@ -1,4 +1,4 @@
-"""Runs a schedule over a library's point-to-point calls. It is for diagnosis, never for rules."""
+"""Run a schedule over a library's point-to-point calls. It is for diagnosis, never for rules."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autotune.worker import data
-from autotune.worker.library import Library, Operation, Setting, Times, Transport
+from autotune.worker.library import Collective, Library, Times, Transport
+from autotune.worker.protocol import Arm
 from autotune.worker.schedules import SCHEDULES, Step
 from autotune.worker.tags import Tags
 
@@ -35,11 +36,9 @@ class Reference:
         self.tags = Tags(transport.mark, transport.between_us)
         rank, ranks = transport.rank, transport.size
         elements = size // transport.element_bytes
-        layout = data.layout(collective, elements, rank, ranks)
-        self._input, self._expected = (
-            transport.array([layout.send]),
-            transport.array(layout.expected),
-        )
+        buffers = data.buffers(collective, elements, rank, ranks)
+        self._input = transport.array([buffers.send])
+        self._expected = transport.array(buffers.expected)
         self._work, self._scratch = transport.empty(elements), transport.empty(elements)
         self._bounds = [elements * block // ranks for block in range(ranks + 1)]
         own_block = self._work[self._bounds[rank] : self._bounds[rank + 1]]
@@ -94,29 +93,30 @@ class Reference:
 
 
 class WithReferences:
-    """A library's operation, which can also be switched to a reference algorithm."""
+    """A library's collective, which can also be switched to a reference algorithm."""
 
-    def __init__(self, library: Library, own: Operation, collective: str, size: int) -> None:
+    def __init__(self, library: Library, own: Collective, collective: str, size: int) -> None:
         self._library, self._own, self._cell = library, own, (collective, size)
         self._transport = library.transport()
         self._references: dict[str, Reference] = {}
         self._tagged_calls: dict[str, list[dict[str, float]]] = {}
         self._selected: str | None = None
 
-    def select(self, setting: Setting) -> None:
-        name = self._selected = setting.get("reference")
-        if name is None:
-            self._own.select(setting)
+    def select(self, arm: Arm) -> None:
+        if arm["kind"] != "reference":
+            self._selected = None
+            self._own.select(arm)
             return
+        name = self._selected = arm["algorithm"]
         if name not in self._references:
             collective, size = self._cell
             self._references[name] = Reference(self._transport, collective, name, size)
-        self._references[name].tags.are_on = "tagged" in setting
+        self._references[name].tags.are_on = arm["tagged"]
 
     def is_correct(self) -> bool:
         return (self._references[self._selected] if self._selected else self._own).is_correct()
 
-    def ran(self) -> dict[str, Any]:
+    def ran(self) -> dict[str, int]:
         return {} if self._selected else self._own.ran()
 
     def add_load(self, call_us: float) -> None:

@@ -59,56 +59,54 @@ def ring_allreduce(ranks: int) -> Schedule:
 
 
 class _Cube:
-    """The ranks that play in a butterfly, which needs a power of two of them.
+    """The active ranks of a butterfly, which needs a power of two of them.
 
-    For each rank too many, an odd rank sits out and the even one before it plays for both. Each
-    player thus stands for the blocks from its own up to the next player's.
+    For each rank too many, an odd rank is idle and the even one before it acts for both. Each
+    active rank thus stands for the blocks from its own up to the next active rank's.
     """
 
     def __init__(self, ranks: int) -> None:
         size = 1 << (ranks.bit_length() - 1)
         self.ranks = ranks
-        self.resting = 2 * np.arange(ranks - size) + 1
-        self.players = np.setdiff1d(np.arange(ranks), self.resting)
+        self.idle = 2 * np.arange(ranks - size) + 1
+        self.active = np.setdiff1d(np.arange(ranks), self.idle)
         self.distances = [1 << bit for bit in range(size.bit_length() - 1)]
         self._place = np.arange(size)
-        self._first_block = np.append(self.players, ranks)
+        self._first_block = np.append(self.active, ranks)
 
     def fold(self, *, own_block: bool = False) -> Schedule:
-        """Before the butterfly, a resting rank hands over its block, or all that it has to add."""
-        if len(self.resting):
-            blocks = self._blocks(self.resting, own_block)
-            yield Step("fold", self.resting, self.resting - 1, *blocks, adds=not own_block)
+        """Before the butterfly, an idle rank hands over its block, or all that it has to add."""
+        if len(self.idle):
+            blocks = self._blocks(self.idle, own_block)
+            yield Step("fold", self.idle, self.idle - 1, *blocks, adds=not own_block)
 
     def unfold(self, *, own_block: bool = False) -> Schedule:
-        """After the butterfly, a resting rank gets its block, or the whole result."""
-        if len(self.resting):
-            blocks = self._blocks(self.resting, own_block)
-            yield Step("unfold", self.resting - 1, self.resting, *blocks)
+        """After the butterfly, an idle rank gets its block, or the whole result."""
+        if len(self.idle):
+            blocks = self._blocks(self.idle, own_block)
+            yield Step("unfold", self.idle - 1, self.idle, *blocks)
 
     def swap_everything(self) -> Schedule:
         for distance in self.distances:
-            partners, blocks = (
-                self.players[self._place ^ distance],
-                self._blocks(self.players, False),
-            )
-            yield Step("exchange", self.players, partners, *blocks, adds=True)
+            partners = self.active[self._place ^ distance]
+            blocks = self._blocks(self.active, False)
+            yield Step("exchange", self.active, partners, *blocks, adds=True)
 
     def halve(self) -> Schedule:
         """Partners split what they share, and each sends the half that the other keeps."""
         for distance in reversed(self.distances):
             partner = self._place ^ distance
             blocks = self._span(partner, distance)
-            yield Step("reduce-scatter", self.players, self.players[partner], *blocks, adds=True)
+            yield Step("reduce-scatter", self.active, self.active[partner], *blocks, adds=True)
 
     def double(self) -> Schedule:
         """Partners swap all that they have gathered so far."""
         for distance in self.distances:
-            partners = self.players[self._place ^ distance]
-            yield Step("allgather", self.players, partners, *self._span(self._place, distance))
+            partners = self.active[self._place ^ distance]
+            yield Step("allgather", self.active, partners, *self._span(self._place, distance))
 
     def _span(self, place: Numbers, width: int) -> tuple[Numbers, Numbers]:
-        """The blocks of the aligned `width` players that a place is among."""
+        """The blocks of the aligned `width` active ranks that a place is among."""
         first = place - place % width
         return self._first_block[first], self._first_block[first + width]
 

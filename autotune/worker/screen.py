@@ -1,4 +1,4 @@
-"""A short look at each node's link, before any time is spent tuning around a bad one."""
+"""Measure each node's link briefly, so that no time is spent tuning around a bad one."""
 
 from __future__ import annotations
 
@@ -15,14 +15,14 @@ _LARGE_BYTES, _LARGE_CALLS = 2**22, 4
 
 
 def ring_turns(nodes: int) -> list[list[tuple[int, int]]]:
-    """Each node with both its neighbours, in turns whose pairs can run at once."""
+    """Pair each node with both its neighbours, in turns whose pairs can run at once."""
     pairs = [(node, (node + 1) % nodes) for node in range(nodes if nodes > 2 else nodes - 1)]
     odd_one_out = [pairs.pop()] if nodes > 2 and nodes % 2 else []
     return [turn for turn in (pairs[0::2], pairs[1::2], odd_one_out) if turn]
 
 
 def screen(library: Library, nodes: int) -> dict[str, Any]:
-    """The first rank of each node exchanges data. The answer is complete on rank 0 only."""
+    """Exchange data between the nodes' first ranks. The answer is complete on rank 0 only."""
     per_node = library.size // nodes
     node, place = divmod(library.rank, per_node)
     found = []

@@ -10,7 +10,6 @@ class Tags:
     """`with tags("round 1"):` times a region. While they are off, that does nearly nothing."""
 
     def __init__(self, mark: Callable[[], Any], between_us: Callable[[Any, Any], float]) -> None:
-        """A mark is a moment on the clock that the work runs by, which on a GPU is read later."""
         self._mark, self._between_us = mark, between_us
         self.are_on = False
         self._log: list[tuple[str | None, Any]] = []

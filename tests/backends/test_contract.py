@@ -5,7 +5,7 @@ import math
 import pytest
 
 from autotune.backends.base import Batch, Trial
-from autotune.backends.registry import BACKENDS, backend_for
+from autotune.backends.registry import backend_class, backend_for
 from autotune.core.library import LIBRARIES
 from autotune.core.measurement import Status
 from autotune.core.spec import Spec
@@ -29,14 +29,21 @@ SETUPS = {
 
 
 def test_every_backend_can_be_named_deployed_and_tested():
-    assert set(BACKENDS) == set(LIBRARIES) == set(SETUPS) - {"replay"}
+    assert (
+        {backend_class(name).name for name in LIBRARIES}
+        == set(LIBRARIES)
+        == set(SETUPS) - {"replay"}
+    )
 
 
 @pytest.mark.live
 @pytest.mark.parametrize("name", SETUPS)
 def test_a_backend_times_what_it_offers_and_offers_what_it_can_deploy(tmp_path, name):
-    settings, cluster = SETUPS[name](tmp_path)
-    spec = Spec(**settings, collectives="allreduce", sizes="4KiB", ranks=2)
+    check_backend(tmp_path, *SETUPS[name](tmp_path))
+
+
+def check_backend(tmp_path, settings, cluster):
+    spec = Spec(**settings, collectives="allreduce", sizes="4KiB", ranks=2, budget="1h")
     backend = backend_for(spec, Cluster(**cluster), tmp_path / "work")
     (cell,) = backend.cells()
     assert not (tmp_path / "work").exists(), "nothing is written before `start`"

@@ -23,6 +23,9 @@ def test_spelling_and_labels():
     config = Config.parse(" segment_bytes = 65536; fanout=2;algorithm=chain; ")
     assert str(config) == "algorithm=chain;fanout=2;segment_bytes=65536"
     assert config.label() == "chain, fanout 2, 64 KiB segments"
+    assert (
+        Config.parse("chunk_bytes=0;lanes=0;UCX_X=0").label() == "UCX_X=0, no chunks, lanes auto"
+    )
     assert Config.parse("Default") == DEFAULT
 
 

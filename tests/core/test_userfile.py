@@ -11,6 +11,12 @@ READERS = {
     "space": lambda path: load_space("openmpi", path),
 }
 SPACE = "library: openmpi\nper_call:\n  allreduce:\n    - algorithm: ring\n"
+LAUNCH = """library: openmpi
+launch:
+  - {name: C, values: [any, 1k], at_most: ABSENT}
+  - {name: A, values: [1, %s], at_most: B}
+  - {name: B, values: [-1, %s]}
+"""
 
 
 @pytest.fixture
@@ -40,6 +46,17 @@ def read(tmp_path):
         ("cluster", "name: a\nranks_per_node: 0", 2, "greater than 0"),
         ("space", SPACE + "      segment_bytes: [1KiB, big]", 5, "not a size"),
         ("space", SPACE + "      needs: {ranks: odd}", 5, "even"),
+        ("space", SPACE + "      protocol: [ll]", 5, 'key "protocol" is not known'),
+        ("space", SPACE + "      fanout: [2, 33]", 5, "32"),
+        (
+            "space",
+            "per_call: {reduce: [{algorithm: a, channels: 1}]}\nlibrary: nccl",
+            2,
+            "for nccl",
+        ),
+        ("space", LAUNCH % ("8k", "9"), 4, 'A, so "8k" must be a whole number'),
+        ("space", LAUNCH % ("8", "auto"), 5, 'B, so "auto" must be a whole number'),
+        ("space", LAUNCH % ('"\\0"', "9"), 4, "zero byte"),
         ("space", SPACE + "    - bruck", 5, "key: value"),
         ("space", SPACE + "  alreduce: []", 5, 'Did you mean "allreduce"'),
     ],

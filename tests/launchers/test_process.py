@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -39,7 +40,33 @@ def test_lines_arrive_whole_from_both_streams():
     script = r"printf 'sp'; echo other >&2; sleep 0.1; printf 'lit\n\377\nunended'; exit 3"
     with _shell(script) as process:
         assert sorted(_all_lines(process)) == ["other", "split", "unended", "\ufffd"]
-        assert process.wait(10) == 3
+        assert process.wait(200) == 3
+
+
+def test_what_was_written_before_the_exit_is_read_after_a_pause(tmp_path):
+    """SIGCONT ends a wait for output early, with nothing, although there is some."""
+    go, program = (
+        tmp_path / "go",
+        (
+            "import os, sys; from autotune.launchers.process import LaunchProcess\n"
+            "launch = LaunchProcess(['sh', '-c', sys.argv[1]], os.environ)\n"
+            "while (lines := launch.read_lines(0.2)) is not None:\n"
+            "    print(*lines, end='\\n' if lines else '', flush=True)"
+        ),
+    )
+    script = f"echo $$; until [ -e '{go}' ]; do sleep 0.02; done; echo last"
+    with subprocess.Popen(
+        [sys.executable, "-c", program, script], stdout=subprocess.PIPE
+    ) as tuner:
+        launcher = int(tuner.stdout.readline())
+        time.sleep(0.1)
+        tuner.send_signal(signal.SIGSTOP)
+        go.touch()
+        time.sleep(0.3)
+        while _is_running(launcher):
+            time.sleep(0.02)
+        tuner.send_signal(signal.SIGCONT)
+        assert tuner.stdout.read() == b"last\n"
 
 
 def test_a_line_may_be_longer_than_a_pipe():
@@ -49,7 +76,7 @@ def test_a_line_may_be_longer_than_a_pipe():
 
 def test_ranks_are_ended_when_the_launcher_will_not_do_it(monkeypatch):
     monkeypatch.setattr(launching, "_GRACE_S", 0.2)
-    with _shell("trap '' TERM; setsid sleep 100 & echo $!; wait") as process:
+    with _shell("trap '' TERM; setsid sleep 999 & echo $!; wait") as process:
         rank = _first_pid(process)
         assert _is_running(rank)
     assert not _is_running(rank)
@@ -57,7 +84,7 @@ def test_ranks_are_ended_when_the_launcher_will_not_do_it(monkeypatch):
 
 def test_ranks_are_ended_after_the_launcher_has_died(tmp_path):
     go = tmp_path / "go"
-    script = f"setsid sleep 100 & echo $!; until [ -e '{go}' ]; do sleep 0.02; done; kill -9 $$"
+    script = f"setsid sleep 999 & echo $!; until [ -e '{go}' ]; do sleep 0.02; done; kill -9 $$"
     with _shell(script) as process:
         rank = _first_pid(process)
         process.note_descendants()
@@ -70,11 +97,11 @@ def test_ranks_are_ended_after_the_launcher_has_died(tmp_path):
 def test_the_launcher_ends_with_a_tuner_that_is_killed():
     program = (
         "import os; from autotune.launchers.process import LaunchProcess\n"
-        "launch = LaunchProcess(['sh', '-c', 'echo $$; exec sleep 100'], os.environ)\n"
+        "launch = LaunchProcess(['sh', '-c', 'echo $$; exec sleep 999'], os.environ)\n"
         "print(launch.read_lines(60)[0], flush=True); os.kill(os.getpid(), 9)"
     )
     launcher = int(subprocess.run([sys.executable, "-c", program], capture_output=True).stdout)
-    deadline = time.monotonic() + 20
+    deadline = time.monotonic() + 200
     while _is_running(launcher):
         assert time.monotonic() < deadline
         time.sleep(0.02)

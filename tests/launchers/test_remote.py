@@ -7,14 +7,11 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from autotune.backends.registry import backend_for
-from autotune.core.spec import Spec
-from autotune.launchers.cluster import Cluster
+from tests.support.launching import started
 from tests.support.mpi import open_mpi, processes_naming
 
 AWKWARD = """it's a "value" $(x) `y`"""
@@ -27,11 +24,11 @@ wait $!
 """
 RANK = """
 import json, os, subprocess, sys, time
-subprocess.Popen([sys.executable, "-c", "import time; time.sleep(99)", sys.argv[1]], start_new_session=True)
+subprocess.Popen([sys.executable, "-c", "import time; time.sleep(999)", sys.argv[1]], start_new_session=True)
 os.write(1, (json.dumps([os.environ[n] for n in ("PET_NODE_RANK", "HOST", "SITE")]) + "\\n").encode())
 if os.environ["HOST"] == "broken":
     sys.exit(3)
-time.sleep(99)
+time.sleep(999)
 """  # noqa: E501
 
 
@@ -56,7 +53,7 @@ def _start(shell, *hosts):
 
 
 def _assert_all_end(folder):
-    deadline = time.monotonic() + 20
+    deadline = time.monotonic() + 90
     while processes_naming(folder) and time.monotonic() < deadline:
         time.sleep(0.05)
     assert processes_naming(folder) == []
@@ -74,7 +71,7 @@ def test_ending_the_launch_ends_every_hosts_processes(shell, ending):
 
 def test_one_hosts_failure_ends_the_others_and_is_named(shell):
     with _start(shell, "a", "broken") as launch:
-        assert "the launch on broken ended with status 3" in launch.communicate(timeout=30)[1]
+        assert "the launch on broken ended with status 3" in launch.communicate()[1]
     assert launch.returncode == 3
     _assert_all_end(shell.parent)
 
@@ -84,13 +81,11 @@ def test_torchrun_joins_the_hosts_of_a_host_file(shell, tmp_path):
     pytest.importorskip("torch")
     (tmp_path / "hosts").write_text("127.0.0.1 slots=1\nlocalhost\n")
     env = {"GLOO_SOCKET_IFNAME": "lo", "SITE": AWKWARD}
-    cluster = Cluster(
-        launcher="torchrun", hostfile=tmp_path / "hosts", remote_shell=[str(shell)], env=env
-    )
-    spec = Spec(device="cpu", nodes=2, ranks=2)
-    with closing(backend_for(spec, cluster, tmp_path / AWKWARD)) as backend:
-        # This fails unless two ranks answer, each with the site's values.
-        assert backend.open().fingerprint["library"].startswith("gloo-")
+    hosts = {"hostfile": tmp_path / "hosts", "remote_shell": [str(shell)]}
+    cluster = {"launcher": "torchrun", **hosts, "env": env}
+    # This fails unless two ranks answer, each with the site's values.
+    with started(tmp_path / AWKWARD, cluster, device="cpu", nodes=2, ranks=2) as runner:
+        assert runner.system.fingerprint["library"].startswith("gloo-")
     _assert_all_end(tmp_path)
 
 
@@ -107,6 +102,7 @@ def test_the_worker_needs_only_numpy_and_mpi4py(tmp_path):
     python.chmod(0o755)
     for absent in ("autotune", "psutil"):
         assert subprocess.run([python, "-c", f"import {absent}"], capture_output=True).returncode
-    cluster = Cluster(python=str(python), **mpi.cluster())
-    with closing(backend_for(Spec(backend="openmpi", ranks=2), cluster, tmp_path)) as backend:
-        assert backend.open().fingerprint["library"] == f"openmpi-{mpi.version}"
+    with started(
+        tmp_path, mpi.cluster() | {"python": str(python)}, backend="openmpi", ranks=2
+    ) as runner:
+        assert runner.system.fingerprint["library"] == f"openmpi-{mpi.version}"

@@ -24,6 +24,7 @@ def found(tmp_path_factory):
         env={
             **os.environ,
             "PATH": f"{BIN}:{os.environ['PATH']}",
+            "PYTHONPATH": str(ROOT),
             "MPI4PY_LIBMPI": str(mpi.libmpi),
         },
         capture_output=True,
@@ -48,7 +49,8 @@ def test_with_han_the_default_is_measured_and_its_collectives_have_no_candidates
 def test_han_ignores_a_rule_that_runs_once_it_is_off(found):
     assert {status for _, _, status, _ in found["off"]} == {"ok"}
     assert min(slowdown(found["off"]), slowdown(found["off, deployed"])) > 6
-    assert slowdown(found["on, deployed"]) < 6
+    # On a busy machine two quick times can differ by any factor, so this uses the slow one.
+    assert found["on, deployed"][-1][-1] < found["off, deployed"][-1][-1] / 6
 
 
 def test_turning_han_off_is_searched_and_explained(found):

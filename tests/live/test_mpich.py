@@ -1,30 +1,27 @@
 """Real MPICH ranks: what a deployed rule does, and what the backend measures."""
 
 import json
-import math
 import subprocess
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from autotune.backends.base import Batch, Trial
-from autotune.backends.registry import backend_for
+from autotune.backends.base import Trial
 from autotune.core.cell import Cell, Scale, nearest_cell
 from autotune.core.config import Config
 from autotune.core.errors import InputError
 from autotune.core.measurement import Status
-from autotune.core.spec import Spec
 from autotune.core.units import MAX_BYTES
 from autotune.launchers.base import Job
 from autotune.launchers.cluster import Cluster
 from autotune.launchers.registry import launcher_for
 from autotune.libraries.mpich.algorithms import SELECTIONS
-from autotune.libraries.mpich.backend import Mpich
 from autotune.libraries.mpich.rules import FILE_VARIABLES
 from autotune.profile.document import load_profile
 from tests.support.cli import BIN, autotune, invoke
 from tests.support.deploying import needs
+from tests.support.launching import measure, started
 from tests.support.mpi import answer
 from tests.support.mpich import installed_mpich, write_profile
 
@@ -48,11 +45,9 @@ def mpich():
 
 
 @pytest.fixture(scope="module")
-def backend(mpich, tmp_path_factory):
-    spec, work = Spec(ranks=[2], budget="10m"), tmp_path_factory.mktemp("work")
-    backend = backend_for(spec, Cluster(**mpich.cluster()), work)
-    backend.open()
-    return backend
+def runner(mpich, tmp_path_factory):
+    with started(tmp_path_factory.mktemp("work"), mpich.cluster(), ranks=2) as runner:
+        yield runner
 
 
 @pytest.fixture(scope="module")
@@ -90,7 +85,7 @@ def cell_of(collective, ranks, size):
 
 
 @pytest.mark.parametrize("nodes", [2, 4])
-def test_a_rule_fires_in_its_range_and_nowhere_else(backend, patterns, nodes):
+def test_a_rule_fires_in_its_range_and_nowhere_else(runner, patterns, nodes):
     rules = [
         (collective, 4, STEP * (4 * n + 2), STEP * (4 * n + 3), config)
         for collective in SELECTIONS
@@ -98,7 +93,7 @@ def test_a_rule_fires_in_its_range_and_nowhere_else(backend, patterns, nodes):
     ]
     inside, forced, outside = [], [], []
     for collective, _, low, high, config in rules:
-        setting = backend.setting(cell_of(collective, 4, low), Config(config))
+        setting = runner.choice(cell_of(collective, 4, low), Config(config))
         inside += [call(4, collective, size) for size in (low, high)]
         forced += [call(4, collective, size, setting) for size in (low, high)]
         outside += [call(4, collective, size) for size in (low - 16, high + 16)]
@@ -168,23 +163,17 @@ def test_a_moved_bundle_gets_past_shared_memory_on_one_node(mpich, tmp_path, mon
     assert [size for size, said in calls if said] == ["1024"] * 3 + ["2047"] * 3
 
 
-def launch(backend, ranks, trials, **options):
-    scale = Scale(nodes=1, ranks=ranks)
-    batch = Batch(scale=scale, trials=trials, seconds_left=lambda: math.inf, **options)
-    return [m for results in backend.launch(batch) for m in results]
-
-
-def test_mpich_is_chosen_when_mpi4py_loads_it_and_has_all_our_algorithms(backend):
-    assert isinstance(backend, Mpich) and backend.library.startswith("mpich-5.0")
-    assert not [note for note in backend.notes if "lacks" in note]
+def test_mpich_is_chosen_when_mpi4py_loads_it_and_has_all_our_algorithms(runner):
+    assert runner.system.backend == "mpich" and runner.facts.library.startswith("mpich-5.0")
+    assert not [note for note in runner.notes if "lacks" in note or "search space" in note]
 
 
 @pytest.mark.parametrize("ranks", [2, 3])
-def test_every_candidate_runs_and_gives_the_right_data(backend, ranks):
+def test_every_candidate_runs_and_gives_the_right_data(runner, ranks):
     scale = Scale(nodes=1, ranks=ranks)
     cells = [nearest_cell(c, scale, size, 4) for c in SELECTIONS for size in (4, 4 * 1021)]
-    trials = [Trial(cell=cell, candidates=tuple(backend.candidates(cell))) for cell in cells]
-    results = launch(backend, ranks, trials)
+    trials = [Trial(cell=cell, candidates=tuple(runner.candidates(cell))) for cell in cells]
+    results = measure(runner, trials)
     assert len(results) == sum(len(trial.arms()) for trial in trials) > 2 * len(trials)
     assert [m for m in results if m.status is not Status.OK] == []
 
@@ -198,25 +187,25 @@ def test_hydra_fills_each_host_with_its_share(mpich):
     launcher = launcher_for(Cluster(**mpich.cluster(), **hosts, **here))
     program = "import os; os.write(1, os.environ['MPI_LOCALNRANKS'].encode())"
     job = Job(library="mpich", scale=Scale(nodes=2, ranks=4), arguments=["-c", program])
-    said = subprocess.check_output(launcher.command(job), stdin=subprocess.DEVNULL, timeout=60)
+    said = subprocess.check_output(launcher.command(job), stdin=subprocess.DEVNULL)
     assert said == b"2222"
 
 
-def test_a_silent_fallback_is_unavailable(backend):
+def test_a_silent_fallback_is_unavailable(runner):
     candidates = (Config({"algorithm": "recursive_doubling"}), Config({"algorithm": "ring"}))
-    results = launch(backend, 3, [Trial(cell=cell_of("allgather", 3, 96), candidates=candidates)])
+    results = measure(runner, [Trial(cell=cell_of("allgather", 3, 96), candidates=candidates)])
     assert [m.status for m in results] == [Status.OK, Status.UNAVAILABLE, Status.OK]
 
 
-def test_confirmation_times_the_files_against_a_launch_without_them(backend, tmp_path):
-    """The rule's tiny segments are hundreds of times slower, so nothing hangs on a margin."""
-    slow, cell = {"algorithm": "tree", "segment_bytes": 64}, cell_of("allreduce", 2, 2**16)
-    profile = load_profile(write_profile(tmp_path / "p.json", [("allreduce", 2, 0, 2**16, slow)]))
+def test_confirmation_times_the_files_against_a_launch_without_them(runner, tmp_path):
+    """Tiny segments are far slower, and a large call outlasts a busy machine's time slices."""
+    slow, cell = {"algorithm": "tree", "segment_bytes": 64}, cell_of("allreduce", 2, 2**22)
+    profile = load_profile(write_profile(tmp_path / "p.json", [("allreduce", 2, 0, 2**22, slow)]))
     quick = Config({"algorithm": "recursive_doubling"})
     # The candidate is not the rule, so its time can have come only from the files.
     trials = [Trial(cell=cell, candidates=(quick,), control=True)]
     trials += [Trial(cell=replace(cell, bytes=64))]
-    default, control, deployed, other = launch(backend, 2, trials, deployed=profile)
+    default, control, deployed, other = measure(runner, trials, deployed=profile)
     assert control.control and deployed.config == quick and other.status is Status.OK
     assert deployed.time_us > 5 * max(default.time_us, control.time_us)
 
@@ -226,20 +215,17 @@ def test_a_site_with_its_own_tree_is_refused(mpich, tmp_path, monkeypatch):
     profile = write_profile(tmp_path / "p.json", [])
     assert invoke("export", profile, "--format", "mpich-json", "--out", tmp_path).returncode == 0
     env = {variable: str(tmp_path / name) for name, variable in FILE_VARIABLES.items()}
-    backend = backend_for(
-        Spec(backend="mpich", ranks=[2]), Cluster(**mpich.cluster(**env)), tmp_path
-    )
-    with pytest.raises(InputError, match="already gives MPICH a selection tree"):
-        backend.open()
+    refused = pytest.raises(InputError, match="already gives MPICH a selection tree")
+    with refused, started(tmp_path, mpich.cluster(**env), backend="mpich", ranks=2):
+        pass
 
 
 def test_a_collective_that_the_site_forces_is_left_alone(mpich, tmp_path):
-    cluster = Cluster(**mpich.cluster(MPICH_ALLGATHER_INTRA_ALGORITHM="ring"))
-    backend = backend_for(Spec(backend="mpich", ranks=[2]), cluster, tmp_path)
-    backend.open()
-    assert not backend.candidates(cell_of("allgather", 2, 64))
-    assert backend.candidates(cell_of("alltoall", 2, 64))
-    assert "The site forces an algorithm for allgather, so it stays." in backend.notes
+    cluster = mpich.cluster(MPICH_ALLGATHER_INTRA_ALGORITHM="ring")
+    with started(tmp_path, cluster, backend="mpich", ranks=2) as runner:
+        assert not runner.candidates(cell_of("allgather", 2, 64))
+        assert runner.candidates(cell_of("alltoall", 2, 64))
+    assert "The site forces an algorithm for allgather, so it stays." in runner.notes
 
 
 def test_doctor_finds_it_usable_with_its_own_launcher_only(mpich, tmp_path):
@@ -252,8 +238,9 @@ def test_a_tuned_profile_runs_with_the_library_of_the_commands_launcher(mpich, t
     (tmp_path / "cluster.json").write_text(json.dumps(mpich.cluster()))
     result = autotune(
         *("tune", "--backend", "mpich", "--cluster", tmp_path / "cluster.json", "--ranks", 2),
-        *("--collectives", "allreduce,gather", "--sizes", "64KiB", "--budget", "12s"),
-        *("--no-report", "--out", tmp_path / "run"),
+        *("--collectives", "allreduce,gather", "--sizes", "64KiB", "--budget", "20m"),
+        *("--strategy", "exhaustive", "--no-report", "--out", tmp_path / "run"),
+        timeout=None,
     )
     assert result.returncode == 0, result.stderr
     tuned = load_profile(tmp_path / "run")

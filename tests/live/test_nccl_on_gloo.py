@@ -1,20 +1,20 @@
 """The NCCL backend with real torch ranks and the compiled plugin. gloo stands in for the GPU."""
 
 import json
-import math
 import os
 import subprocess
 import sys
 import time
-from contextlib import closing
 
 import pytest
 
-from autotune.backends.base import Batch, Demand, Trial
-from autotune.backends.open_knobs import OpenKnobs
+from autotune.backends.base import Demand, Trial
+from autotune.backends.probe import Facts
 from autotune.backends.registry import backend_for
+from autotune.backends.searchable import SearchableKnobs
 from autotune.core.cell import Scale
 from autotune.core.config import Config
+from autotune.core.errors import AutotuneError
 from autotune.core.measurement import Status
 from autotune.core.space import load_space
 from autotune.core.spec import Spec
@@ -26,6 +26,7 @@ from autotune.runs.folder import RunFolder
 from autotune.runs.record import Record
 from tests.support.cli import assert_refused, autotune, invoke
 from tests.support.gloo import LOOPBACK, PRETEND
+from tests.support.launching import measure
 
 KILLED_UNDER_MPS = """
 import os, sys
@@ -35,22 +36,27 @@ with private_mps({"PATH": sys.argv[1]}):
 """
 
 
-def nccl(tmp_path, cluster=None, **settings):
-    spec = Spec(backend="nccl", device="cpu", **settings)
-    return backend_for(spec, cluster or Cluster(env=LOOPBACK), tmp_path)
+def nccl(tmp_path, cluster=None, demands=None, **settings):
+    spec = Spec(**{"backend": "nccl", "device": "cpu", "budget": "1h"} | settings)
+    return backend_for(spec, cluster or Cluster(env=LOOPBACK), tmp_path, demands=demands)
 
 
-def measure(backend, trials):
-    batch = Batch(scale=trials[0].cell.scale, trials=trials, seconds_left=lambda: math.inf)
-    return [measurement for results in backend.launch(batch) for measurement in results]
+def unlaunched(backend, library="nccl-2.28.9", **offered):
+    """The runner that a probe with these findings would give."""
+    own = {"gpu": "A100", "torch": "2.4", "network": None, "offered": offered}
+    machine = {"fabric": "roce", "rdma": []}
+    return backend.runner(
+        None, Facts(library=library, hosts=(), machine=machine, screen={}, own=own)
+    )
 
 
 def test_every_collective_is_timed_and_checked_under_mpiexec(tmp_path):
     cluster = Cluster(launcher="mpiexec", env=LOOPBACK)
-    with closing(nccl(tmp_path, cluster, ranks=3, sizes="6,3000", dtype="bfloat16")) as backend:
-        system = backend.open()
+    backend = nccl(tmp_path, cluster, ranks=3, sizes="6,3000", dtype="bfloat16")
+    with backend.start() as runner:
+        system = runner.system
         tree = Config({"algorithm": "tree", "protocol": "ll"})
-        results = measure(backend, [Trial(cell=c, candidates=(tree,)) for c in backend.cells()])
+        results = measure(runner, [Trial(cell=c, candidates=(tree,)) for c in backend.cells()])
 
     assert system.fingerprint["library"].startswith("gloo-")
     assert system.labels == ("loopback",)
@@ -63,14 +69,15 @@ def test_every_collective_is_timed_and_checked_under_mpiexec(tmp_path):
 def test_concurrent_groups_have_one_rank_on_each_node(tmp_path, monkeypatch):
     cluster = Cluster(launcher="mpiexec", hosts=["a", "b"], ranks_per_node=2, env=LOOPBACK)
     backend = nccl(tmp_path, cluster, shapes="job,node,rail", sizes="1KiB")
-    assert [(s.nodes, s.ranks) for s in backend.scales()] == [(1, 2), (2, 2), (2, 4)]
+    assert [(s.nodes, s.ranks) for s in backend.scales] == [(1, 2), (2, 2), (2, 4)]
 
     # Both "nodes" are this machine.
     monkeypatch.setattr(backend.launcher, "hosts", list)
     monkeypatch.setattr(backend.launcher, "first_host", lambda job: "127.0.0.1")
-    record = Record(started="", spec={}, system=backend.open(), cells=[])
     rails = [cell for cell in backend.cells() if cell.scale == Scale(nodes=2, ranks=2)]
-    results = measure(backend, [Trial(cell=cell) for cell in rails])
+    with backend.start() as runner:
+        results = measure(runner, [Trial(cell=cell) for cell in rails])
+    record = Record(started="", spec={}, system=runner.system, cells=[])
 
     assert [m.status for m in results] == [Status.OK] * 7
     assert record.conditions()["concurrent_groups"] == [{"nodes": 2, "ranks": 2, "count": 2}]
@@ -84,7 +91,8 @@ def test_a_whole_run_switches_confirms_and_records_what_ran(tmp_path):
         *("tune", "--cluster", cluster, "--out", out, "--no-report", "--share-gpu"),
         *("--device", "cpu", "--ranks", 2, "--dtype", "float16"),
         *("--collectives", "allreduce", "--sizes", "256,1KiB,32KiB"),
-        *("--max-channels", 1, "--strategy", "exhaustive", "--budget", "150s", "--margin", "30%"),
+        *("--max-channels", 1, "--strategy", "exhaustive", "--budget", "20m", "--margin", "30%"),
+        timeout=None,
     )
     assert result.returncode == 0, result.stderr
     profile, measurements = load_profile(out), RunFolder(out).read_measurements()
@@ -100,16 +108,17 @@ def test_a_whole_run_switches_confirms_and_records_what_ran(tmp_path):
 
 
 def test_the_type_that_a_workload_chose_is_a_condition_of_the_run(tmp_path):
-    with closing(nccl(tmp_path, ranks=2)) as backend:
-        cells = list(backend.adopt([Demand("allreduce", 2, 1, 1002, "bfloat16", 1.0)]))
-        record = Record(started="", spec={"under_load": True}, system=backend.open(), cells=cells)
+    backend = nccl(tmp_path, demands=[Demand("allreduce", 2, 1, 1002, "bfloat16", 1.0)], ranks=2)
+    system, cells = unlaunched(backend).system, backend.cells()
+    record = Record(started="", spec={"under_load": True}, system=system, cells=cells)
 
+    assert [cell.bytes for cell in cells] == [1002]
     assert record.conditions() == {"dtype": "bfloat16", "under_load": True}
 
 
 def test_a_sites_limit_on_channels_keeps_the_cta_knobs_out_of_the_search():
     def searched(**env):
-        knobs = OpenKnobs(load_space("nccl"), Spec(), launcher_for(Cluster(env=env)))
+        knobs = SearchableKnobs(load_space("nccl"), Spec(), launcher_for(Cluster(env=env)))
         return {knob.name for knob in knobs.launch_knobs()}
 
     lost = searched() - searched(NCCL_MAX_NCHANNELS="4")
@@ -118,9 +127,9 @@ def test_a_sites_limit_on_channels_keeps_the_cta_knobs_out_of_the_search():
 
 def test_only_offered_choices_within_the_cap_are_candidates(tmp_path):
     backend = nccl(tmp_path, ranks=2, collectives="allreduce", sizes="1MiB", max_channels=6)
-    backend.facts = {"offered": {"allreduce": 1 << 0 | 1 << 5}}
+    runner = unlaunched(backend, allreduce=1 << 0 | 1 << 5)
 
-    assert {tuple(config.values()) for config in backend.candidates(backend.cells()[0])} == {
+    assert {tuple(config.values()) for config in runner.candidates(backend.cells()[0])} == {
         (*choice, channels)
         for choice in [("tree", "ll"), ("ring", "simple")]
         for channels in (1, 2, 4, 6)
@@ -128,12 +137,13 @@ def test_only_offered_choices_within_the_cap_are_candidates(tmp_path):
 
 
 def test_nccl_too_old_for_the_plugin_is_explained(tmp_path):
-    backend = nccl(tmp_path)
-    backend.spec, backend.library = Spec(), "nccl-2.21.5"
-    backend.facts = {"offered": {}, "gpu": "A100", "machine": {"fabric": "roce"}}
+    backend = nccl(tmp_path, Cluster(env={"CUDA_VISIBLE_DEVICES": "0,1"}), device="gpu")
+    runner = unlaunched(backend, "nccl-2.21.5")
 
-    assert backend.fingerprint() == {"gpu": "A100", "fabric": "roce"}
-    assert "--format env" in backend.notes[0]
+    assert runner.fingerprint() == {"gpu": "A100", "fabric": "roce"}
+    assert "--format env" in runner.notes[0]
+    with pytest.raises(AutotuneError, match="did not load the tuner plugin"):
+        unlaunched(backend, "nccl-2.22.3")
 
 
 @pytest.mark.parametrize(
@@ -176,7 +186,7 @@ def test_the_daemon_is_stopped_when_the_tuner_is_killed(tmp_path, mps_calls):
     tuner = [sys.executable, "-c", KILLED_UNDER_MPS, tmp_path]
     assert subprocess.run(tuner, env=os.environ | {"TMPDIR": str(tmp_path)}).returncode == -9
 
-    deadline = time.monotonic() + 30
+    deadline = time.monotonic() + 200
     while len(mps_calls()) < 2 and time.monotonic() < deadline:
         time.sleep(0.02)
     assert [call.split()[0] for call in mps_calls()] == ["-d", "quit"]

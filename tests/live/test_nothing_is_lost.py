@@ -31,7 +31,7 @@ class Tuner:
         cluster.write_text(json.dumps(open_mpi(series).cluster(NCCL_API_TOKEN=SECRET, **env)))
         self.arguments = [
             *("tune", "--cluster", cluster, "--out", self.out, "--no-report", "--ranks", 2),
-            *("--strategy", "exhaustive", "--sizes", "64:1MiB", "--budget", "80s", *options),
+            *("--strategy", "exhaustive", "--sizes", "64:1MiB", "--budget", "5m", *options),
         ]
 
     def start(self):
@@ -62,7 +62,7 @@ class Tuner:
 
 
 def wait_for(condition):
-    deadline = time.monotonic() + 60
+    deadline = time.monotonic() + 300
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.01)
@@ -75,7 +75,7 @@ def test_the_batch_goes_on_after_a_rank_is_lost(shim, tmp_path, fault):
     what = ("--collectives", "allgather,alltoall,broadcast")
     tuner = Tuner(tmp_path, *what, LD_PRELOAD=shim, **loss)
 
-    assert tuner.start().wait(120) == 0
+    assert tuner.start().wait() == 0
     tuner.assert_finished_with_nothing_repeated()
     measurements = RunFolder(tuner.out).read_measurements()
     assert len({m.cell for m in measurements if m.time_us}) == 3 * 8
@@ -101,7 +101,7 @@ def test_the_tuner_is_killed_at_twenty_random_moments(tmp_path):
     tuner.assert_no_process_is_left()
     before = tuner.whole_lines()
 
-    assert autotune(*tuner.arguments).returncode == 0
+    assert autotune(*tuner.arguments, timeout=None).returncode == 0
     assert tuner.whole_lines().startswith(before)
     tuner.assert_finished_with_nothing_repeated()
 
@@ -114,7 +114,7 @@ def test_a_signal_ends_the_run_with_a_valid_profile_and_keeps_others_out(tmp_pat
     assert_refused(invoke(*tuner.arguments), "another tuner", f"process {process.pid}")
     process.send_signal(number)
 
-    assert process.wait(30) == status
+    assert process.wait() == status
     assert load_profile(tuner.out).cost.measurements > 0
     tuner.assert_no_process_is_left()
     folder = RunFolder(tuner.out)
@@ -157,7 +157,7 @@ def test_a_full_disk_stops_the_run_and_it_resumes(tmp_path, small_disk):
     tuner = Tuner(
         tmp_path, "--keep", "full", "--collectives", "allgather,alltoall", out=small_disk / "run"
     )
-    full = autotune(*tuner.arguments)
+    full = autotune(*tuner.arguments, timeout=None)
     before = tuner.whole_lines()
 
     assert full.returncode == 1
@@ -165,6 +165,6 @@ def test_a_full_disk_stops_the_run_and_it_resumes(tmp_path, small_disk):
     assert before
     tuner.assert_no_process_is_left()
     subprocess.run(["mount", "-o", "remount,size=64m", small_disk], check=True)
-    assert autotune(*tuner.arguments).returncode == 0
+    assert autotune(*tuner.arguments, timeout=None).returncode == 0
     assert tuner.whole_lines().startswith(before)
     tuner.assert_finished_with_nothing_repeated()

@@ -17,7 +17,7 @@ from tests.support.cli import BIN, assert_refused, autotune, invoke
 from tests.support.mpi import open_mpi, processes_naming
 
 # Far more than any algorithm takes, even on a busy machine.
-SLOW_DEFAULT = {"SHIM_DEFAULT_US": "20000"}
+SLOW_DEFAULT = {"SHIM_DEFAULT_US": "100000"}
 FAULTS = {
     "linear": ("SHIM_CRASH", Status.CRASHED),
     "bruck": ("SHIM_HANG", Status.HUNG),
@@ -29,7 +29,17 @@ FAULTS = {
 def _tune(folder, cluster, *options):
     (folder / "cluster.yaml").write_text(yaml.safe_dump(cluster))
     places = ["--cluster", folder / "cluster.yaml", "--out", folder / "run"]
-    return ["tune", "--ranks", "2", "--strategy", "exhaustive", *places, *options]
+    return [
+        "tune",
+        "--ranks",
+        "2",
+        "--strategy",
+        "exhaustive",
+        "--budget",
+        "5m",
+        *places,
+        *options,
+    ]
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +49,7 @@ def run(mpi, shim, tmp_path_factory):
     faults = {variable: str(ids.index(name) + 1) for name, (variable, _) in FAULTS.items()}
     cluster = mpi.cluster(LD_PRELOAD=shim, **SLOW_DEFAULT, **faults)
     what = ["--collectives", "allgather,allreduce", "--keep-reductions", "--sizes", "1KiB,4KiB"]
-    result = autotune(*_tune(folder, cluster, *what))
+    result = autotune(*_tune(folder, cluster, *what), timeout=None)
     left = processes_naming(folder)
     assert result.returncode == 0, result.stderr
     stored = RunFolder(folder / "run")
@@ -100,7 +110,7 @@ def test_ctrl_c_ends_the_ranks_and_keeps_the_measurements_for_the_same_command(s
             assert tuner.poll() is None, tuner.stderr.read()
             time.sleep(0.02)
         os.killpg(tuner.pid, signal.SIGINT)  # As a terminal does.
-        _, said = tuner.communicate(timeout=60)
+        _, said = tuner.communicate()
     assert tuner.returncode == 130
     assert "Traceback" not in said
     assert processes_naming(tmp_path) == []
@@ -108,7 +118,7 @@ def test_ctrl_c_ends_the_ranks_and_keeps_the_measurements_for_the_same_command(s
     assert kept[: len(finished)] == finished
     assert not folder.read_record().finished
 
-    result = autotune(*arguments)
+    result = autotune(*arguments, timeout=None)
     assert result.returncode == 0, result.stderr
     assert folder.read_measurements()[: len(kept)] == kept
     assert folder.read_record().finished
@@ -117,7 +127,7 @@ def test_ctrl_c_ends_the_ranks_and_keeps_the_measurements_for_the_same_command(s
 
 def test_a_launcher_that_starts_separate_jobs_is_named_as_the_cause(tmp_path):
     launcher = tmp_path / "launcher"
-    launcher.write_text('#!/bin/bash\n"${@: -4}" & "${@: -4}"; wait\n')
+    launcher.write_text('#!/bin/bash\n"${@: -3}" & "${@: -3}"; wait\n')
     launcher.chmod(0o755)
     result = invoke(*_tune(tmp_path, open_mpi().cluster() | {"mpiexec": str(launcher)}))
     assert result.returncode == 1

@@ -1,12 +1,7 @@
-import math
-from contextlib import closing
-
 import pytest
 
-from autotune.backends.base import Batch, Trial
-from autotune.backends.registry import backend_for
-from autotune.core.spec import Spec
-from autotune.launchers.cluster import Cluster
+from autotune.backends.base import Trial
+from tests.support.launching import measure, started
 from tests.support.mpi import open_mpi
 
 # Counts the load's matrix products on the ranks, without changing them.
@@ -30,12 +25,9 @@ def test_compute_runs_beside_every_timed_call(tmp_path, settings):
         "LOAD_LOG": str(tmp_path / "log"),
         "GLOO_SOCKET_IFNAME": "lo",
     }
-    spec = Spec(**settings, ranks=2, collectives="allreduce", sizes="256KiB", under_load=True)
-    with closing(backend_for(spec, Cluster(**open_mpi().cluster(**spy)), tmp_path)) as backend:
-        backend.open()
-        (cell,) = backend.cells()
-        batch = Batch(scale=cell.scale, trials=[Trial(cell=cell)], seconds_left=lambda: math.inf)
-        [[result]] = backend.launch(batch)
+    what = {"ranks": 2, "collectives": "allreduce", "sizes": "256KiB", "under_load": True}
+    with started(tmp_path, open_mpi().cluster(**spy), **settings, **what) as runner:
+        (result,) = measure(runner, [Trial(cell=cell) for cell in runner.backend.cells()])
 
     assert len((tmp_path / "log").read_text()) >= 2 * result.n_samples > 0
-    assert "concurrent compute" in backend.notes[-1]
+    assert "concurrent compute" in runner.notes[-1]

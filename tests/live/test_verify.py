@@ -17,7 +17,7 @@ def test_a_hand_written_profile_is_confirmed_and_loses_its_faulty_rules(tmp_path
     source, shim = ROOT / "tests/support/faulty_rules.c", str(tmp_path / "shim.so")
     subprocess.run(["cc", "-Wall", "-shared", "-fPIC", "-o", shim, source, "-ldl"], check=True)
     faults = {"SHIM_WRONG_COUNT": "512", "SHIM_CRASH_COUNT": "1024"}  # Floats on each of 2 ranks.
-    cluster = open_mpi().cluster(LD_PRELOAD=shim, SHIM_DEFAULT_US="20000", **faults)
+    cluster = open_mpi().cluster(LD_PRELOAD=shim, SHIM_DEFAULT_US="100000", **faults)
     (tmp_path / "cluster.yaml").write_text(yaml.safe_dump(cluster))
     rules = [
         ("allgather", 2, 1000, 3000, "recursive_doubling"),

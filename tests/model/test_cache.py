@@ -90,7 +90,7 @@ def test_a_pickle_in_a_run_folder_is_never_loaded(tmp_path, folder, monkeypatch)
     [saved] = folder.iterdir()
     trap = pickle.dumps(Trap(marker))
     (run / "autotune" / "models").mkdir(parents=True, mode=0o700)
-    (run / "autotune" / "models" / saved.name).write_bytes(cache._seal(saved, trap) + trap)
+    (run / "autotune" / "models" / saved.name).write_bytes(cache._checksum(saved, trap) + trap)
     for name in (saved.name, "model.joblib", "model.pkl"):
         (run / name).write_bytes(trap)
     shutil.rmtree(folder)

@@ -5,15 +5,21 @@
  *   SHIM_LOST_SIGNAL                    raised amid the second size, whatever the algorithm
  *   SHIM_LOST_MARKER                    a folder that is made then, so that it happens once
  *   SHIM_FIRST_S                        a delay for the first call
+ *   SHIM_RIVALS                         busy processes that share its core from the first call on
+ *   SHIM_WORK_MS                        CPU time for the first call, after which the rivals end
  *   SHIM_DEFAULT_US                     a delay for calls that nothing tunes
  *
  * Open MPI's handles are pointers, so one build serves every version, with no mpi.h.
  */
+#define _GNU_SOURCE
 #include <dlfcn.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #define CALL(name, ...) \
@@ -45,6 +51,23 @@ static void get_lost_once(int send_count) {
     if (mkdir(getenv("SHIM_LOST_MARKER"), 0700) == 0) raise(setting("SHIM_LOST_SIGNAL"));
 }
 
+static void work_among_rivals(int rivals, int work_ms) {
+    cpu_set_t core;
+    CPU_ZERO(&core);
+    CPU_SET(sched_getcpu(), &core);
+    sched_setaffinity(0, sizeof core, &core);
+    pid_t started[rivals];
+    for (int n = 0; n < rivals; n++) {
+        if ((started[n] = fork())) continue;
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        while (true) continue;
+    }
+    if (work_ms <= 0) return;
+    for (clock_t end = clock() + work_ms * (CLOCKS_PER_SEC / 1000); clock() < end;) continue;
+    for (int n = 0; n < rivals; n++)
+        if (started[n] > 0) kill(started[n], SIGKILL);
+}
+
 /* A communicator keeps the settings that it was made with. */
 int MPI_Comm_dup(void *comm, void **copy) {
     int status = CALL("PMPI_Comm_dup", comm, copy);
@@ -71,6 +94,8 @@ int MPI_Allgather(const void *send, int send_count, void *send_type, void *recei
         if (algorithm == setting("SHIM_CRASH_LATER") && made[at].calls++) raise(SIGKILL);
         while (algorithm == setting("SHIM_HANG")) pause();
         static int calls;
+        if (!calls && setting("SHIM_RIVALS") > 0)
+            work_among_rivals(setting("SHIM_RIVALS"), setting("SHIM_WORK_MS"));
         if (!calls++ && setting("SHIM_FIRST_S") > 0) sleep(setting("SHIM_FIRST_S"));
         if (setting("SHIM_LOST_SIGNAL") > 0) get_lost_once(send_count);
         if (!made[at].is_tuned && setting("SHIM_DEFAULT_US") > 0)

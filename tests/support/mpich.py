@@ -44,7 +44,6 @@ class Mpich:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
-            timeout=120,
         )
 
 

@@ -29,7 +29,7 @@ def _model(collective, sent):
 
 
 def _buffers(collective, ranks, block):
-    layouts = [data.layout(collective, ranks * block, rank, ranks) for rank in range(ranks)]
+    layouts = [data.buffers(collective, ranks * block, rank, ranks) for rank in range(ranks)]
     sent = [data.fill([layout.send], np.int64) for layout in layouts]
     return layouts, sent, [data.fill(layout.expected, np.int64) for layout in layouts]
 
@@ -74,10 +74,10 @@ def test_every_destination_has_its_own_block(collective, ranks, block):
 
 @pytest.mark.parametrize("ranks", [2, 17, 18, 120, 251, 1024, 4096])
 def test_sums_fit_the_smallest_element_type(ranks):
-    (total,) = data.layout("allreduce", 1024, 0, ranks).expected
+    (total,) = data.buffers("allreduce", 1024, 0, ranks).expected
     assert 0 < total.pattern.min() <= total.pattern.max() <= np.iinfo(np.int8).max
 
 
 def test_an_unknown_collective_is_refused():
     with pytest.raises(ValueError, match="scan"):
-        data.layout("scan", 8, 0, 2)
+        data.buffers("scan", 8, 0, 2)

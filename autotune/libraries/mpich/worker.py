@@ -1,4 +1,4 @@
-"""Switching MPICH's algorithms inside one launch.
+"""Switch MPICH's algorithms inside one launch.
 
 Its control variables act at once and on every communicator. So a candidate's are set only
 around its own calls.
@@ -9,20 +9,34 @@ from __future__ import annotations
 import ctypes
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from ctypes import byref, c_int, c_void_p
-from typing import Any
+from typing import TypedDict
 
 from mpi4py import MPI
 
 from autotune.worker import machine
-from autotune.worker.library import Setting, Times
-from autotune.worker.mpi import Mpi, MpiOperation
+from autotune.worker.library import Times
+from autotune.worker.mpi import MpiCollective, MpiWorker
+from autotune.worker.protocol import Arm
 
 _LIBRARY = ctypes.CDLL(MPI.__file__)  # Resolves to the libmpi that mpi4py loaded.
 _TEXT_BYTES = 8192
 _FALLBACK = "MPIR_CVAR_COLLECTIVE_FALLBACK"
+
+
+class MpichOptions(TypedDict):
+    file_variables: list[str]
+    choosing_variables: list[str]
+
+
+class MpichFacts(TypedDict):
+    device: str
+    path: str | None
+    site_files: dict[str, str]
+    numbers: dict[str, int]
+    choices: dict[str, list[str]]
 
 
 class _Variable:
@@ -57,7 +71,7 @@ class _Variables(dict[str, _Variable]):
         return not _LIBRARY.MPI_T_cvar_get_index(name.encode(), byref(c_int()))
 
     @contextmanager
-    def set_to(self, values: dict[str, int | str]) -> Iterator[None]:
+    def set_to(self, values: Mapping[str, int | str]) -> Iterator[None]:
         before = {name: self[name].number() for name in values}
         try:
             for name, value in values.items():
@@ -68,14 +82,14 @@ class _Variables(dict[str, _Variable]):
                 self[name].write(value)
 
 
-class _Operation(MpiOperation):
-    def __init__(self, library: Mpich, collective: str, size: int) -> None:
+class _ForcedCollective(MpiCollective):
+    def __init__(self, library: MpichWorker, collective: str, size: int) -> None:
         super().__init__(library, collective, size)
         self._variables = library.variables
 
-    def select(self, setting: Setting) -> None:
-        super().select(setting)
-        self._forced = {} if "use" in setting else setting
+    def select(self, arm: Arm) -> None:
+        super().select(arm)
+        self._forced = arm["choice"] if arm["kind"] == "forced" else {}
 
     def is_correct(self) -> bool:
         # Where an algorithm does not apply, MPICH would otherwise run another without a word.
@@ -87,44 +101,38 @@ class _Operation(MpiOperation):
             return super().time_us(calls, warm_up)
 
 
-class Mpich(Mpi):
+class MpichWorker(MpiWorker):
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__(MPI.COMM_WORLD.Dup())
         _LIBRARY.MPI_T_init_thread(MPI.THREAD_SINGLE, byref(c_int()))
         self.variables = _Variables()
 
-    def untuned_communicator(self) -> MPI.Intracomm:
-        return MPI.COMM_WORLD.Dup()
-
-    def switch_to(self, collective: str, setting: Setting) -> MPI.Intracomm:
-        return MPI.COMM_WORLD
-
-    def prepare(self, collective: str, size: int) -> MpiOperation:
-        return _Operation(self, collective, size)
+    def prepare(self, collective: str, size: int) -> MpiCollective:
+        return _ForcedCollective(self, collective, size)
 
     def version(self) -> str:
         text = MPI.Get_library_version().strip("\0")
         match = re.match(r"MPICH Version:\s*(\S+)", text)
         return f"mpich-{match[1]}" if match else text.splitlines()[0].split(",")[0]
 
-    def configure(self, options: dict[str, Any]) -> None:
+    def configure(self, options: MpichOptions) -> None:
         self._options = options
         # The device's barrier has a broadcast in it, which would follow the candidate.
         if self.variables.has(barrier := "MPIR_CVAR_BARRIER_DEVICE_COLLECTIVE"):
             self.variables[barrier].write(0)
 
-    def facts(self) -> dict[str, Any]:
+    def facts(self) -> MpichFacts:
         variables, text = self.variables, MPI.Get_library_version().strip("\0")
         device = re.search(r"^MPICH Device:\s*(.*\S)", text, re.MULTILINE)
         choosing = list(filter(variables.has, self._options["choosing_variables"]))
+        files = self._options["file_variables"]
         return {
             "device": device[1] if device else "unknown",
             "path": machine.loaded_library("libmpi.so") or machine.loaded_library("libmpich.so"),
-            "site_files": {n: os.environ[n] for n in self._options["files"] if os.environ.get(n)},
+            "site_files": {name: os.environ[name] for name in files if os.environ.get(name)},
             "numbers": {name: variables[name].number() for name in choosing},
             "choices": {name: variables[name].choices for name in choosing},
-            "version_text": text,
         }
 
 
-connect = Mpich
+connect = MpichWorker

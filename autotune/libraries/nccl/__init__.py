@@ -2,4 +2,6 @@
 
 from autotune.core.library import Traits
 
-TRAITS = Traits(title="NCCL", on_gpus=True, uses_torch=True, falls_back=True)
+TRAITS = Traits(
+    title="NCCL", on_gpus=True, uses_torch=True, falls_back=True, variable_prefixes=("NCCL_",)
+)

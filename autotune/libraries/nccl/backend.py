@@ -1,30 +1,36 @@
 """Live NCCL, through torch.distributed and our tuner plugin."""
 
+import importlib.util
 import math
-import os
-import shutil
-import subprocess
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from autotune.backends import grid
-from autotune.backends.base import Batch, Demand
+from autotune.backends.base import Demand
+from autotune.backends.dispatch import Dispatcher
 from autotune.backends.live import LiveBackend
+from autotune.backends.probe import Facts
+from autotune.backends.runner import LiveRunner
 from autotune.core.cell import Cell, Scale
 from autotune.core.conditions import DTYPE_BYTES, as_conditions
 from autotune.core.config import Config
-from autotune.core.errors import AutotuneError, InputError, not_known, plural
+from autotune.core.errors import AutotuneError, InputError, plural
 from autotune.core.files import write_atomically
+from autotune.core.programs import ask
 from autotune.core.space import LaunchKnob
 from autotune.core.spec import Spec
 from autotune.core.system import System, version_tuple
 from autotune.launchers.base import Job, Launcher
 from autotune.libraries.nccl.rules import ALGORITHMS, MIN_VERSION, PROTOCOLS, RULED_COLLECTIVES
 from autotune.libraries.nccl.shared_gpu import LOOPBACK_ENV, private_mps
+from autotune.profile.target import check_name
 from autotune.profile.targets import target_for
+
+if TYPE_CHECKING:  # It imports torch, which only the ranks need.
+    from autotune.libraries.nccl.worker import NcclFacts, NcclOptions
 
 _MOST_SHARING = 16
 _LEAST_CONNECT_S = 20.0
@@ -32,118 +38,93 @@ _INSTALL_TORCH = 'Use the Python of your training job, or install torch: pip ins
 
 
 def visible_gpus(site: Mapping[str, str]) -> int:
-    if "CUDA_VISIBLE_DEVICES" in site:
-        return sum(
-            name.strip() not in ("", "-1") for name in site["CUDA_VISIBLE_DEVICES"].split(",")
-        )
-    if (smi := shutil.which("nvidia-smi", path=site.get("PATH"))) is None:
-        return 0
-    try:
-        listed = subprocess.run([smi, "-L"], capture_output=True, text=True, timeout=20).stdout
-    except (OSError, subprocess.TimeoutExpired):
-        return 0
+    if (names := site.get("CUDA_VISIBLE_DEVICES")) is not None:
+        return sum(name.strip() not in ("", "-1") for name in names.split(","))
+    listed = ask(["nvidia-smi", "-L"], limit_s=20, env=site).stdout
     return sum(line.startswith("GPU ") for line in listed.splitlines())
 
 
-class Nccl(LiveBackend):
+class NcclBackend(LiveBackend):
     name = "nccl"
     collectives = (
-        "allreduce",
-        "allgather",
-        "reduce_scatter",
-        "broadcast",
-        "reduce",
-        "alltoall",
-        "sendrecv",
+        *("allreduce", "allgather", "reduce_scatter", "broadcast", "reduce"),
+        *("alltoall", "sendrecv"),
     )
     other_collectives = ()
-    default_sizes = "1KiB:256MiB"
 
-    def __init__(self, spec: Spec, launcher: Launcher, work: Path) -> None:
-        super().__init__(spec, launcher, work)
-        self.element_bytes = DTYPE_BYTES[spec.dtype]
-        self.in_host_memory = spec.device == "cpu"
-        if spec.share_gpu or spec.device == "cpu":
-            self.default_sizes = grid.DEFAULT_SIZES
-        self._resources = ExitStack()
-        self._env = {"AUTOTUNE_DEVICE": spec.device, **(LOOPBACK_ENV if spec.share_gpu else {})}
-        self._offered: dict[tuple[str, int, int], int] = {}
-        self._own_choice: dict[Cell, Config] = {}
-        self._layouts = self._lay_out()
+    def __init__(
+        self,
+        spec: Spec,
+        launcher: Launcher,
+        work: Path,
+        demands: Sequence[Demand] | None,
+        jobs: Mapping[Scale, Scale],
+    ) -> None:
+        dtypes = (demand.dtype for demand in demands or () if demand.dtype in DTYPE_BYTES)
+        if "dtype" not in spec.model_fields_set and (costliest := next(dtypes, None)):
+            spec = spec.model_copy(update={"dtype": costliest})
+        self.element_bytes, self.in_host_memory = DTYPE_BYTES[spec.dtype], spec.device == "cpu"
+        self.is_loopback = spec.share_gpu or spec.device == "cpu"
+        if not self.is_loopback:
+            self.default_sizes = "1KiB:256MiB"
+        self._local_gpus = _local_gpus(spec, launcher)
+        super().__init__(spec, launcher, work, demands, {})
+        own = self._shapes if demands is None else {s: self._job_scale(s) for s in self.scales}
+        self._job_scales = {**own, **jobs}
+        self.scales = sorted(self._job_scales)
+
+    @classmethod
+    def is_detected(cls, spec: Spec, launcher: Launcher) -> bool:
+        cluster = launcher.cluster
+        if spec.gpu_options() or cluster.launcher == "torchrun" or cluster.gpus_per_node:
+            return True
+        has_torch = bool(cluster.python or importlib.util.find_spec("torch"))
+        return has_torch and visible_gpus(launcher.site) >= 2
 
     def check_space(self) -> None:
         for entry in (entry for entries in self.space.per_call.values() for entry in entries):
-            names: list[tuple[str, str, tuple[str, ...]]] = [
-                ("algorithm", entry.algorithm, ALGORITHMS)
-            ]
-            names += [("protocol", name, PROTOCOLS) for name in entry.protocol or [""]]
-            for kind, name, known in names:
-                if name not in known:
-                    raise InputError(not_known(kind, name, known))
+            check_name("algorithm", entry.algorithm, ALGORITHMS)
+            for name in entry.values("protocol") or [""]:
+                check_name("protocol", name, PROTOCOLS)
+        for knob in filter(_counts_channels, self.space.launch):
+            if (value := knob.first_non_integer()) is not None:
+                raise InputError(f'{knob.name} cannot be "{value}". Give a whole number.')
 
     def suggested_ranks(self) -> list[int]:
-        if self.spec.share_gpu or self.spec.device == "cpu":
-            return [2, 4]
-        return [visible_gpus(self.launcher.site)]
+        return [2, 4] if self.is_loopback else [visible_gpus(self.launcher.site)]
 
-    def _lay_out(self) -> dict[Scale, Scale]:
-        """Each communicator's shape, as NCCL sees it, and the job that is launched for it."""
-        if self.spec.device == "gpu" and not self.launcher.hosts():
-            self._check_local_gpus()
-        jobs = super().scales()
+    def grid_scales(self) -> list[Scale]:
+        return sorted(self._shapes)
+
+    @cached_property
+    def _shapes(self) -> dict[Scale, Scale]:
+        """Each communicator's scale, as NCCL sees it, and the job that is launched for it."""
+        jobs = super().grid_scales()
         if self.spec.share_gpu:
             return {Scale(nodes=job.ranks, ranks=job.ranks): job for job in jobs}
-        layouts = {job: job for job in jobs if "job" in self.spec.shapes}
+        shapes = {job: job for job in jobs if "job" in self.spec.shapes}
         for job in jobs:
             node = Scale(nodes=1, ranks=job.ranks // job.nodes)
             if "node" in self.spec.shapes and node.ranks > 1:
-                layouts[node] = node
+                shapes[node] = node
             if "rail" in self.spec.shapes and job.nodes > 1:
-                layouts[Scale(nodes=job.nodes, ranks=job.nodes)] = job
-        if not layouts:
+                shapes[Scale(nodes=job.nodes, ranks=job.nodes)] = job
+        if not shapes:
             raise InputError(
-                'no group has these --shapes. "rail" needs 2 nodes, "node" 2 ranks on each.'
+                "no group has these --shapes.", '"rail" needs 2 nodes, "node" 2 ranks on each.'
             )
-        return layouts
+        return shapes
 
-    def _check_local_gpus(self) -> None:
-        gpus = visible_gpus(self.launcher.site)
-        if not gpus:
-            raise InputError(
-                "this machine shows no GPU. Run this on a GPU node, name nodes with --cluster, "
-                "or tune MPI with --backend openmpi."
-            )
-        if (ranks := max(self.spec.ranks, default=2)) > gpus and not self.spec.share_gpu:
-            raise InputError(
-                f"{ranks} ranks need as many GPUs, and this machine shows {plural(gpus, 'GPU')}. "
-                "Ask for fewer, or try it out on one with --share-gpu."
-            )
-
-    def scales(self) -> list[Scale]:
-        return sorted(self._layouts)
-
-    def adopt(self, demands: Sequence[Demand]) -> dict[Cell, float]:
-        dtypes = (demand.dtype for demand in demands if demand.dtype in DTYPE_BYTES)
-        if "dtype" not in self.spec.model_fields_set and (costliest := next(dtypes, None)):
-            self.spec = self.spec.model_copy(update={"dtype": costliest})
-            self.element_bytes = DTYPE_BYTES[costliest]
-        weights = super().adopt(demands)
-        self._layouts = {cell.scale: self._job_for(cell.scale) for cell in weights}
-        return weights
-
-    def run_within(self, jobs: Mapping[Scale, Scale]) -> None:
-        self._layouts |= jobs
-
-    def _group_count(self, scale: Scale) -> int:
-        return self._layouts[scale].ranks // scale.ranks
-
-    def _job_for(self, group: Scale) -> Scale:
-        """A group that takes part of each node runs beside its siblings, as in training."""
+    def _job_scale(self, group: Scale) -> Scale:
+        """The job for a workload's group. As in training, it runs beside its sibling groups."""
         if self.spec.share_gpu:
             return Scale(nodes=1, ranks=group.ranks)
         full = group.nodes * (self.launcher.cluster.ranks_per_node or 0)
         has_siblings = group.nodes > 1 and full > group.ranks and full % group.ranks == 0
         return Scale(nodes=group.nodes, ranks=full) if has_siblings else group
+
+    def group_count(self, scale: Scale) -> int:
+        return self._job_scales[scale].ranks // scale.ranks
 
     def scale_for(self, demand: Demand) -> Scale:
         if self.spec.share_gpu:
@@ -152,92 +133,113 @@ class Nccl(LiveBackend):
 
     def obstacle_to(self, scale: Scale) -> str:
         if self.spec.share_gpu:
-            return (
-                f"{scale.ranks} ranks are too many for one GPU"
-                if scale.ranks > _MOST_SHARING
-                else ""
-            )
-        is_local = self.spec.device == "gpu" and not self.launcher.hosts()
-        if is_local and scale.ranks > visible_gpus(self.launcher.site):
+            fits = scale.ranks <= _MOST_SHARING
+            return "" if fits else f"{scale.ranks} ranks are too many for one GPU"
+        if self._local_gpus and scale.ranks > self._local_gpus:
             return f"this machine has too few GPUs for {scale}"
         return super().obstacle_to(scale)
 
-    def open(self) -> System:
-        if self.spec.share_gpu and self.spec.device == "gpu":
-            mps = self._resources.enter_context(private_mps(self.launcher.site))
-            self._env |= mps
-            if not mps:
-                self.notes.append("MPS did not start, so the ranks took turns on the GPU.")
-        system = super().open()
-        for log in self.work.glob("probe-*.log"):
-            log.unlink()
-        is_loopback = (
-            "loopback" in system.labels or self.spec.share_gpu or self.spec.device == "cpu"
-        )
-        details = {
-            **{key: self.facts[key] for key in ("torch", "network")},
-            "dtype": self.spec.dtype,
-            **as_conditions({scale: self._group_count(scale) for scale in self._layouts}),
-        }
-        return replace(
-            system,
-            labels=("loopback",) * is_loopback,
-            cores_per_node=None,
-            metadata={**system.metadata, **details},
-        )
+    def options(self, scale: Scale) -> "NcclOptions":
+        groups = self.group_count(scale)
+        return {"dtype": self.spec.dtype, "groups": groups, "probed": list(RULED_COLLECTIVES)}
 
-    def connect_s(self, scale: Scale) -> float:
-        """NCCL connects each algorithm on its first use, which can take as long as a launch."""
-        return max(_LEAST_CONNECT_S, self.launch_cost_s(scale)) * (self.spec.device == "gpu")
+    def job(self, scale: Scale, env: Mapping[str, str], *, is_probe: bool = False) -> Job:
+        loopback = LOOPBACK_ENV if self.spec.share_gpu else {}
+        env = {"AUTOTUNE_DEVICE": self.spec.device, **loopback, **env}
+        if "NCCL_TUNER_PLUGIN" not in env:
+            env |= self._plugin_without_rules
+        if is_probe:
+            env |= {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,ENV,TUNING"}
+            env["NCCL_DEBUG_FILE"] = str(self.work / "probe-%p.log")
+        return super().job(self._job_scales[scale], env)
 
-    def uses_sockets(self) -> bool:
-        return bool(self.facts["network"] == "Socket")
-
-    def write_files(self) -> None:
-        super().write_files()
-        # With no rules the plugin changes nothing, and still lets the worker switch.
-        target, folder = (
-            target_for("nccl").for_command([self.launcher.python]),
-            self.work / "no-rules",
-        )
+    @cached_property
+    def _plugin_without_rules(self) -> dict[str, str]:
+        """Write the plugin with no rules, so that it changes nothing until the worker switches."""
+        target = target_for(self.name).for_command([self.launcher.python])
+        folder = self.work / "no-rules"
         folder.mkdir(parents=True, exist_ok=True)
         for name, content in target.files([]).items():
             write_atomically(folder / name, content)
-        self._without_rules = target.settings(folder, self.launcher.site)
+        return target.settings(folder, self.launcher.site)
 
-    def close(self) -> None:
-        self._resources.close()
+    def services(self) -> AbstractContextManager[Mapping[str, str]]:
+        needs_mps = self.spec.share_gpu and self.spec.device == "gpu"
+        return private_mps(self.launcher.site) if needs_mps else super().services()
 
     def explain_failed_start(self, scale: Scale, detail: str) -> AutotuneError:
         if "No module named 'torch" in detail:
-            return InputError(f"{self.launcher.python} has no torch. {_INSTALL_TORCH}")
-        if "finds no GPU" in detail:
-            return InputError(f"{self.launcher.python}'s torch finds no GPU. {_INSTALL_TORCH}")
+            return InputError(f"{self.launcher.python} has no torch.", _INSTALL_TORCH)
+        if "NoGpuError" in detail:
+            return InputError(f"{self.launcher.python}'s torch finds no GPU.", _INSTALL_TORCH)
         return super().explain_failed_start(scale, detail)
 
-    def fingerprint(self) -> dict[str, str]:
-        if self.spec.device == "cpu":
-            self.notes.append("This ran on gloo and the CPU, and says nothing about NCCL's speed.")
-        elif version_tuple(self.library) < MIN_VERSION:
-            self.notes.append(
-                f"{self.library} is too old for the tuner plugin, which needs 2.22. Only launch "
-                "knobs were tuned: deploy them with `autotune export --format env`."
-            )
-        elif not any(self.facts["offered"].values()):
+    def runner(self, dispatcher: Dispatcher, facts: Facts) -> "NcclRunner":
+        runner = NcclRunner(self, dispatcher, facts)
+        takes_plugin = self.spec.device == "gpu" and version_tuple(facts.library) >= MIN_VERSION
+        if takes_plugin and not any(runner.own["offered"].values()):
             raise AutotuneError(
-                f"{self.library} did not load the tuner plugin. Its reason is in the lines that "
+                f"{facts.library} did not load the tuner plugin. Its reason is in the lines that "
                 f"mention TUNER in {self.work}/probe-*.log."
             )
-        return {"gpu": self.facts["gpu"], "fabric": self.facts["machine"]["fabric"]}
+        for log in self.work.glob("probe-*.log"):
+            log.unlink()
+        return runner
+
+
+class NcclRunner(LiveRunner):
+    backend: NcclBackend
+    own: "NcclFacts"
+
+    def __init__(self, backend: NcclBackend, dispatcher: Dispatcher, facts: Facts) -> None:
+        # What NCCL offers and chooses is learned from each default that is timed.
+        self._offered: dict[tuple[str, int, int], int] = {}
+        self._own_choice: dict[Cell, Config] = {}
+        super().__init__(backend, dispatcher, facts)
+
+    def fingerprint(self) -> dict[str, str]:
+        return {"gpu": self.own["gpu"], "fabric": self.facts.machine["fabric"]}
+
+    def describe_system(self) -> System:
+        system, backend = super().describe_system(), self.backend
+        details = {"torch": self.own["torch"], "network": self.own["network"]}
+        groups = as_conditions({scale: backend.group_count(scale) for scale in backend.scales})
+        return replace(
+            system,
+            labels=("loopback",) if self.launcher.cluster.loopback or backend.is_loopback else (),
+            cores_per_node=None,
+            metadata={**system.metadata, **details, "dtype": self.spec.dtype, **groups},
+        )
+
+    def library_notes(self) -> Iterator[str]:
+        if self.spec.device == "cpu":
+            yield "This ran on gloo and the CPU, and says nothing about NCCL's speed."
+            return
+        if self.spec.share_gpu and not self.dispatcher.env:
+            yield "MPS did not start, so the ranks took turns on the GPU."
+        if version_tuple(self.facts.library) < MIN_VERSION:
+            yield (
+                f"{self.facts.library} is too old for the tuner plugin, which needs 2.22. Only "
+                "launch knobs were tuned: deploy them with `autotune export --format env`."
+            )
+
+    def connect_s(self, scale: Scale) -> float:
+        # NCCL connects each algorithm on its first use, which can take as long as a launch.
+        on_gpus = self.spec.device == "gpu"
+        return max(_LEAST_CONNECT_S, self.launch_cost_s(scale)) if on_gpus else 0.0
+
+    def uses_sockets(self) -> bool:
+        return self.own["network"] == "Socket"
 
     def offered(self, cell: Cell) -> list[Config]:
-        """Until a scale has been launched, what the first launch was offered stands in."""
-        offered = self._offered.get(cell.series, self.facts["offered"].get(cell.collective, 0))
+        # Until a scale has been launched, what the probe was offered stands in.
+        offered = self._offered.get(cell.series, self.own["offered"].get(cell.collective, 0))
+        space = self.backend.space
         configs = (
             self._capped(config)
-            for entry in self.space.per_call.get(cell.collective, [])
-            if self.spec.max_channels is None or any(entry.channels)
-            for config in entry.configs(cell, self.element_bytes)
+            for entry in space.per_call.get(cell.collective, [])
+            if self.spec.max_channels is None or any(entry.values("channels"))
+            for config in space.configs(entry, cell, self.backend.element_bytes)
         )
         return [
             config
@@ -245,17 +247,21 @@ class Nccl(LiveBackend):
             if offered >> _table_index(config) & 1 and config != self._own_choice.get(cell)
         ]
 
-    def features(self) -> set[str]:
-        across = any(scale.nodes > 1 for scale in self.scales())
+    def _capped(self, config: Config) -> Config:
+        if (most := self.spec.max_channels) is None:
+            return config
+        return Config({**config, "channels": min(int(config.get("channels", most)), most)})
+
+    def features(self) -> dict[str, bool]:
+        across, cells = any(scale.nodes > 1 for scale in self.backend.scales), self.backend.cells()
         nvls = _table_index(Config({"algorithm": "nvls", "protocol": "simple"}))
-        present = {
-            "infiniband": across and self.facts["network"] == "IB",
-            "sockets": across and self.facts["network"] == "Socket",
-            "several_nics": len(self.facts["machine"]["rdma"]) > 1,
-            "nvls": any(offered >> nvls & 1 for offered in self.facts["offered"].values()),
-            "point_to_point": any(c.collective not in RULED_COLLECTIVES for c in self.cells()),
+        return {
+            "infiniband": across and self.own["network"] == "IB",
+            "sockets": across and self.uses_sockets(),
+            "several_nics": len(self.facts.machine["rdma"]) > 1,
+            "nvls": any(offered >> nvls & 1 for offered in self.own["offered"].values()),
+            "point_to_point": any(cell.collective not in RULED_COLLECTIVES for cell in cells),
         }
-        return {name for name, is_present in present.items() if is_present}
 
     def launch_knobs(self) -> list[LaunchKnob]:
         if self.spec.device == "cpu":
@@ -263,18 +269,13 @@ class Nccl(LiveBackend):
         most = self.spec.max_channels or math.inf
         knobs = (
             knob.model_copy(update={"values": [v for v in knob.values if int(v) <= most]})
-            if knob.name.endswith("_CTAS")
+            if _counts_channels(knob)
             else knob
             for knob in super().launch_knobs()
         )
         return [knob for knob in knobs if knob.values]
 
-    def _capped(self, config: Config) -> Config:
-        if (most := self.spec.max_channels) is None:
-            return config
-        return Config({**config, "channels": min(int(config.get("channels", most)), most)})
-
-    def setting(self, cell: Cell, config: Config) -> dict[str, Any]:
+    def choice(self, cell: Cell, config: Config) -> dict[str, int | str]:
         algorithm, protocol = divmod(_table_index(config), len(PROTOCOLS))
         return {
             "algorithm": algorithm,
@@ -282,39 +283,44 @@ class Nccl(LiveBackend):
             "channels": config.get("channels", 0),
         }
 
-    def what_ran(self, cell: Cell, config: Config, said: Mapping[str, Any]) -> Config | None:
+    def what_ran(self, cell: Cell, config: Config, said: Mapping[str, int]) -> Config | None:
         if not said or said["algorithm"] < 0:
             return None
-        names = {
-            "algorithm": ALGORITHMS[said["algorithm"]],
-            "protocol": PROTOCOLS[said["protocol"]],
-        }
-        ran = Config(names | ({"channels": said["channels"]} if said["channels"] > 0 else {}))
+        algorithm, protocol = ALGORITHMS[said["algorithm"]], PROTOCOLS[said["protocol"]]
+        channels = {"channels": said["channels"]} if said["channels"] > 0 else {}
+        ran = Config({"algorithm": algorithm, "protocol": protocol, **channels})
         if not config:
             self._offered[cell.series] = self._offered.get(cell.series, 0) | said["offered"]
             self._own_choice[cell] = ran
         return ran
 
-    def options(self, batch: Batch) -> dict[str, Any]:
-        groups = self._group_count(batch.scale)
-        return {"dtype": self.spec.dtype, "groups": groups, "probe": list(RULED_COLLECTIVES)}
 
-    def job(self, batch: Batch, plan_path: Path) -> Job:
-        job = super().job(batch, plan_path)
-        env = {**self._env, **job.env}
-        if "NCCL_TUNER_PLUGIN" not in env:
-            env |= self._without_rules
-        if not self.facts:
-            log = self.work / "probe-%p.log"
-            env |= {
-                "NCCL_DEBUG": "INFO",
-                "NCCL_DEBUG_SUBSYS": "INIT,ENV,TUNING",
-                "NCCL_DEBUG_FILE": os.fspath(log),
-            }
-        return replace(job, scale=self._layouts[batch.scale], env=env)
+def _local_gpus(spec: Spec, launcher: Launcher) -> int | None:
+    """Count this machine's GPUs if the ranks run on them, and refuse too few."""
+    if spec.device == "cpu" or launcher.hosts():
+        return None
+    if not (gpus := visible_gpus(launcher.site)):
+        raise InputError(
+            "this machine shows no GPU.",
+            "Run this on a GPU node, name nodes with --cluster, or tune MPI with "
+            "--backend openmpi.",
+        )
+    if (ranks := max(spec.ranks, default=2)) > gpus and not spec.share_gpu:
+        raise InputError(
+            f"{ranks} ranks need as many GPUs, and this machine shows {plural(gpus, 'GPU')}.",
+            "Ask for fewer, or try it out on one with --share-gpu.",
+        )
+    return gpus
+
+
+def _counts_channels(knob: LaunchKnob) -> bool:
+    return knob.name.endswith("_CTAS")
 
 
 def _table_index(config: Config) -> int:
     """A configuration's place in NCCL's table of costs."""
     algorithm, protocol = str(config["algorithm"]), str(config["protocol"])
     return ALGORITHMS.index(algorithm) * len(PROTOCOLS) + PROTOCOLS.index(protocol)
+
+
+BACKEND = NcclBackend

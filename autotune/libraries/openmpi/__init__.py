@@ -2,4 +2,4 @@
 
 from autotune.core.library import Traits
 
-TRAITS = Traits(title="Open MPI")
+TRAITS = Traits(title="Open MPI", pmi="pmix")

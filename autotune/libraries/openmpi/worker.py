@@ -1,4 +1,4 @@
-"""Switching Open MPI's algorithms inside one launch.
+"""Switch Open MPI's algorithms inside one launch.
 
 A communicator keeps the `coll/tuned` settings that it was made with, so each candidate gets its
 own, and all of them can be interleaved.
@@ -7,22 +7,37 @@ own, and all of them can be interleaved.
 from __future__ import annotations
 
 import ctypes
-import json
 import re
 from collections.abc import Callable
 from ctypes import byref, c_bool, c_char_p, c_int, c_void_p
-from typing import Any
+from typing import Any, TypedDict
 
 from mpi4py import MPI
 
 from autotune.worker import machine
-from autotune.worker.library import DEPLOYED, Setting, UnavailableError
-from autotune.worker.mpi import ELEMENT_BYTES, Mpi, MpiOperation
+from autotune.worker.library import UnavailableError
+from autotune.worker.mpi import ELEMENT_BYTES, MpiCollective, MpiWorker
+from autotune.worker.protocol import Arm
 
 _LIBRARY = ctypes.CDLL(MPI.__file__)  # Resolves to the libmpi that mpi4py loaded.
 _PROCESS = ctypes.CDLL(None)
 _USE_RULES = "coll_tuned_use_dynamic_rules"
 _NO_SUCH_ALGORITHM = 99
+
+
+class OpenMpiOptions(TypedDict):
+    names: dict[str, str]
+    site_uses_rules: bool | None  # None leaves it as it is.
+
+
+class OpenMpiFacts(TypedDict):
+    pml: str
+    ucx: str | None
+    han_priority: int | None
+    uses_rules: bool
+    rules_path: str
+    forced: list[str]
+    algorithms: dict[str, dict[str, int]]
 
 
 def _variable(name: str, kind: Any = None) -> Any:
@@ -64,7 +79,7 @@ def _algorithms(variable: str) -> dict[str, int]:
     return offered
 
 
-class _Direct(MpiOperation):
+class _Direct(MpiCollective):
     """Calls the C function on mpi4py's communicator.
 
     mpi4py's checks add 2 µs to a call that may take 1, which would shrink every small gain. Its
@@ -97,16 +112,13 @@ class _Direct(MpiOperation):
         return function, (*arguments, pointer(comm.handle))
 
 
-class OpenMpi(Mpi):
+class OpenMpiWorker(MpiWorker):
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__(_communicator({_USE_RULES: False}))
         self._communicators: dict[str, MPI.Intracomm] = {}
         self._tuned_serves: dict[str, bool] = {}
 
-    def untuned_communicator(self) -> MPI.Intracomm:
-        return _communicator({_USE_RULES: False})
-
-    def prepare(self, collective: str, size: int) -> MpiOperation:
+    def prepare(self, collective: str, size: int) -> MpiCollective:
         return _Direct(self, collective, size)
 
     def version(self) -> str:
@@ -114,14 +126,15 @@ class OpenMpi(Mpi):
         match = re.match(r"Open MPI v(\S+?),", text)
         return f"openmpi-{match[1]}" if match else text.strip("\0").splitlines()[0]
 
-    def configure(self, options: dict[str, Any]) -> None:
-        self._names: dict[str, str] = options["names"]
+    def configure(self, options: OpenMpiOptions) -> None:
+        self._names = options["names"]
         # Deploying rules turns this on. The default, and whatever communicators han makes
         # behind it, must have the site's own value.
-        if "site_uses_rules" in options and (use_rules := _variable(_USE_RULES)) is not None:
+        use_rules = _variable(_USE_RULES)
+        if use_rules is not None and options["site_uses_rules"] is not None:
             use_rules.value = options["site_uses_rules"]
 
-    def facts(self) -> dict[str, Any]:
+    def facts(self) -> OpenMpiFacts:
         # Components that lost the selection have unloaded, until MPI_T loads them all again.
         pml = [n for n in ("ucx", "cm", "ob1") if _variable(f"pml_{n}_priority") is not None]
         use_rules = _variable(_USE_RULES)
@@ -129,7 +142,7 @@ class OpenMpi(Mpi):
         han = _variable("coll_han_priority")
         _LIBRARY.MPI_T_init_thread(MPI.THREAD_SINGLE, byref(c_int()))
         variables = {c: f"coll_tuned_{name}_algorithm" for c, name in self._names.items()}
-        facts = {
+        facts: OpenMpiFacts = {
             "pml": pml[0] if pml else "unknown",
             "ucx": _ucx_version(),
             "han_priority": None if han is None else han.value,
@@ -137,22 +150,20 @@ class OpenMpi(Mpi):
             "rules_path": rules_path.value.decode() if rules_path else "",
             "forced": [c for c, variable in variables.items() if _variable(variable)],
             "algorithms": {c: _algorithms(variable) for c, variable in variables.items()},
-            "version_text": MPI.Get_library_version().strip("\0"),
         }
         _LIBRARY.MPI_T_finalize()
         return facts
 
-    def switch_to(self, collective: str, setting: Setting) -> MPI.Intracomm:
-        is_forced = "use" not in setting
-        is_tuned = is_forced or setting == DEPLOYED
-        if is_forced and not self._is_served_by_tuned(collective):
-            raise UnavailableError("another component, such as han, serves this collective")
-        key = setting.get("use") or json.dumps([collective, setting])
+    def switch_to(self, collective: str, arm: Arm) -> MPI.Intracomm:
+        key: str = arm["kind"]
+        values: dict[str, int] = {_USE_RULES: True} if key == "deployed" else {}
+        if arm["kind"] == "forced":
+            if not self._is_served_by_tuned(collective):
+                raise UnavailableError("another component, such as han, serves this collective")
+            values = self._forcing(collective, **arm["choice"])
+            key = str(values)
         if key not in self._communicators:
-            values = self._forcing(collective, **setting) if is_forced else {}
-            self._communicators[key] = _communicator(
-                {_USE_RULES: True, **values} if is_tuned else {}
-            )
+            self._communicators[key] = _communicator(values)
         return self._communicators[key]
 
     def _forcing(
@@ -160,6 +171,7 @@ class OpenMpi(Mpi):
     ) -> dict[str, int]:
         name = f"coll_tuned_{self._names[collective]}_algorithm"
         return {
+            _USE_RULES: True,
             name: algorithm,
             f"{name}_segmentsize": segment_bytes,
             f"{name}_tree_fanout": fanout,
@@ -167,15 +179,13 @@ class OpenMpi(Mpi):
         }
 
     def _is_served_by_tuned(self, collective: str) -> bool:
-        """Open MPI never says what ran, but `tuned` fails a call to an unknown algorithm."""
+        """Test with an unknown algorithm, which only `tuned` fails. Open MPI never says."""
         # han sets itself up with these two, and crashes when they fail. It takes broadcast too.
         if collective in ("allreduce", "allgather") and not self._is_served_by_tuned("broadcast"):
             return False
         if collective not in self._tuned_serves:
             probe = self.prepare(collective, self.size * ELEMENT_BYTES)
-            probe.use(
-                _communicator({_USE_RULES: True, **self._forcing(collective, _NO_SUCH_ALGORITHM)})
-            )
+            probe.use(_communicator(self._forcing(collective, _NO_SUCH_ALGORITHM)))
             try:
                 probe.is_correct()
                 self._tuned_serves[collective] = False
@@ -193,4 +203,4 @@ def _ucx_version() -> str | None:
     return str(get_version().decode())
 
 
-connect = OpenMpi
+connect = OpenMpiWorker

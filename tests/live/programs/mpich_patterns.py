@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 from mpi4py import MPI
 
-from autotune.libraries.mpich.worker import Mpich
-from autotune.worker.mpi import MpiOperation
+from autotune.libraries.mpich.worker import MpichWorker
+from autotune.worker.mpi import MpiCollective
 
-library, world = Mpich(), MPI.COMM_WORLD
+library, world = MpichWorker(), MPI.COMM_WORLD
 sends_hash = ctypes.c_uint64.in_dll(ctypes.CDLL(None), "sends_hash")
 for peer in range(1, world.size):
     world.sendrecv(0, (world.rank + peer) % world.size, source=(world.rank - peer) % world.size)
@@ -74,7 +74,7 @@ def is_correct(comm, name, size):
     if name not in sys.argv[2].split(","):
         return other_call(comm, name, size)
     library.rank, library.size = comm.rank, comm.size
-    operation = MpiOperation(library, name, size)
+    operation = MpiCollective(library, name, size)
     operation.use(comm)
     return operation.is_correct()
 

@@ -8,7 +8,6 @@ from mpi4py import MPI
 
 from autotune.libraries.openmpi.rules import TUNED
 from autotune.libraries.openmpi.worker import connect
-from autotune.worker.library import CONTROL, DEFAULT, DEPLOYED
 
 ELEMENTS = 1024
 library = connect()
@@ -54,7 +53,8 @@ def keeps_order(comm, collective):
 
 def forced(collective, algorithm, **knobs):
     number = TUNED[collective].algorithms.index(algorithm) + 1
-    return library.switch_to(collective, {"algorithm": number, "fanout": 4, **knobs})
+    choice = {"algorithm": number, "fanout": 4, **knobs}
+    return library.switch_to(collective, {"kind": "forced", "choice": choice})
 
 
 found = {"world": steps(MPI.COMM_WORLD, "allreduce"), "side": steps(library.side, "allreduce")}
@@ -71,7 +71,7 @@ if "forced" in sys.argv:
         ]
         for collective in ("allreduce", "reduce", "reduce_scatter", "reduce_scatter_block")
     }
-for setting in (DEPLOYED, DEFAULT, CONTROL):
-    found[setting["use"]] = steps(library.switch_to("allreduce", setting), "allreduce")
+for kind in ("deployed", "default", "control"):
+    found[kind] = steps(library.switch_to("allreduce", {"kind": kind}), "allreduce")
 if library.rank == 0:
     print(json.dumps(found))

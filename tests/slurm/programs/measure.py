@@ -3,7 +3,6 @@
 import json
 import math
 import sys
-from contextlib import closing
 from pathlib import Path
 
 from autotune.backends.base import Batch, Trial
@@ -13,9 +12,10 @@ from autotune.launchers.cluster import Cluster
 
 cluster = Cluster(launcher=sys.argv[1])
 spec = Spec(nodes=2, ranks=2, collectives="allreduce", sizes="1KiB", device="cpu")
-with closing(backend_for(spec, cluster, Path(sys.argv[2]))) as backend:
-    hosts = backend.open().metadata["hosts"]
+backend = backend_for(spec, cluster, Path(sys.argv[2]))
+with backend.start() as runner:
+    hosts = runner.system.metadata["hosts"]
     [cell] = backend.cells()
     batch = Batch(scale=cell.scale, trials=[Trial(cell=cell)], seconds_left=lambda: math.inf)
-    times = [m.time_us for results in backend.launch(batch) for m in results]
+    times = [m.time_us for results in runner.launch(batch) for m in results]
     print(json.dumps({"hosts": hosts, "times": times, "left": backend.launcher.seconds_left()}))

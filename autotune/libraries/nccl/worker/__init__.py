@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import torch
 import torch.distributed as dist
@@ -16,7 +16,8 @@ import torch.distributed as dist
 from autotune.libraries.nccl.worker.devices import Cpu, Gpu
 from autotune.libraries.nccl.worker.torch_transport import TorchTransport, exchange
 from autotune.worker import data
-from autotune.worker.library import DEFAULT, DEPLOYED, Setting, Times, UnavailableError
+from autotune.worker.library import Times, UnavailableError
+from autotune.worker.protocol import Arm
 
 # The names of (rank, ranks, rank on the node) under torchrun, Open MPI, MPICH and Slurm. An inner
 # launcher inherits the outer one's, so the order matters.
@@ -29,6 +30,19 @@ _PLACES = (
 _FOLLOW_RULES, _IGNORE_RULES, _FORCE = range(3)
 # The tuner decides when a launch has hung, so torch must not give up first.
 _TIMEOUT = timedelta(hours=1)
+
+
+class NcclOptions(TypedDict):
+    dtype: str
+    groups: int
+    probed: list[str]
+
+
+class NcclFacts(TypedDict):
+    gpu: str
+    torch: str
+    offered: dict[str, int]  # By collective, a bit for each entry of NCCL's table of costs.
+    network: str | None
 
 
 class _LastCall(NamedTuple):
@@ -48,13 +62,13 @@ class _Plugin:
     def __init__(self) -> None:
         self._library = ctypes.CDLL(os.environ["NCCL_TUNER_PLUGIN"])
 
-    def switch(self, setting: Setting) -> None:
-        if "use" in setting:
-            mode = _FOLLOW_RULES if setting == DEPLOYED else _IGNORE_RULES
-            self._library.autotune_switch(mode, -1, -1, 0)
-        else:
-            choice = setting["algorithm"], setting["protocol"], setting["channels"]
+    def switch(self, arm: Arm) -> None:
+        if arm["kind"] == "forced":
+            choice = (arm["choice"][knob] for knob in ("algorithm", "protocol", "channels"))
             self._library.autotune_switch(_FORCE, *choice)
+        else:
+            mode = _FOLLOW_RULES if arm["kind"] == "deployed" else _IGNORE_RULES
+            self._library.autotune_switch(mode, -1, -1, 0)
 
     def last_call(self) -> _LastCall:
         fields = (ctypes.c_int64 * len(_LastCall._fields))()
@@ -62,7 +76,7 @@ class _Plugin:
         return _LastCall(*fields)
 
 
-class Torch:
+class NcclWorker:
     def __init__(self) -> None:
         names = next((names for names in _PLACES if all(n in os.environ for n in names)), None)
         self.rank, self.size, local = (int(os.environ[n]) for n in names) if names else (0, 1, 0)
@@ -80,9 +94,9 @@ class Torch:
     def version(self) -> str:
         return self.device.library()
 
-    def configure(self, options: dict[str, Any]) -> None:
+    def configure(self, options: NcclOptions) -> None:
         self.dtype: torch.dtype = getattr(torch, options["dtype"])
-        self._probed: list[str] = options["probe"]
+        self._probed = options["probed"]
         self.members, self.group = list(range(self.size)), dist.group.WORLD
         if (count := options["groups"]) > 1:
             # Ranks fill one node after another, so each of these has one rank on every node.
@@ -92,18 +106,18 @@ class Torch:
         self._connect(self.group)
 
     def _connect(self, group: Any) -> None:
-        """torch makes a communicator in its first call, which must not look like a hang."""
-        self.plugin.switch(DEFAULT)
+        """Make a group's first call now: torch connects in it, which could look like a hang."""
+        self.plugin.switch({"kind": "default"})
         dist.all_reduce(torch.zeros(1, device=self.device.device), group=group)
         self.device.wait()
 
-    def facts(self) -> dict[str, Any]:
+    def facts(self) -> NcclFacts:
         # torch lets two ranks talk alone only in a group that has already made a collective call.
         self._connect(dist.group.WORLD)
         offered = {}
         for collective in self._probed:
             operation = self.prepare(collective, 1024 * len(self.members))
-            operation.select(DEFAULT)
+            operation.select({"kind": "default"})
             operation.is_correct()
             offered[collective] = operation.ran().get("offered", 0)
         log = Path(os.environ.get("NCCL_DEBUG_FILE", "").replace("%p", str(os.getpid())))
@@ -116,9 +130,9 @@ class Torch:
             "network": network[1].strip() if network else None,
         }
 
-    def prepare(self, collective: str, size: int) -> TorchOperation:
+    def prepare(self, collective: str, size: int) -> TorchCollective:
         try:
-            return TorchOperation(self, collective, size)
+            return TorchCollective(self, collective, size)
         except torch.cuda.OutOfMemoryError:
             raise MemoryError from None
 
@@ -151,18 +165,16 @@ class Torch:
         dist.destroy_process_group()
 
 
-class TorchOperation:
-    def __init__(self, library: Torch, collective: str, size: int) -> None:
+class TorchCollective:
+    def __init__(self, library: NcclWorker, collective: str, size: int) -> None:
         self._library, self._collective = library, collective
         self._transport = library.transport()
         self._rank = self._transport.rank
         elements = size // library.dtype.itemsize
-        layout = data.layout(collective, elements, self._rank, len(library.members))
-        self._send, self._expected = (
-            self._transport.array([layout.send]),
-            self._transport.array(layout.expected),
-        )
-        self._receive = self._send.new_empty(layout.receive_length)
+        buffers = data.buffers(collective, elements, self._rank, len(library.members))
+        self._send = self._transport.array([buffers.send])
+        self._expected = self._transport.array(buffers.expected)
+        self._receive = self._send.new_empty(buffers.receive_length)
         self._call = self._timed = self._bind()
         self._seen: _LastCall | None = None
 
@@ -187,9 +199,9 @@ class TorchOperation:
         }
         return calls[self._collective]
 
-    def select(self, setting: Setting) -> None:
-        self._setting = setting
-        self._library.plugin.switch(setting)
+    def select(self, arm: Arm) -> None:
+        self._is_candidate = arm["kind"] in ("forced", "deployed")
+        self._library.plugin.switch(arm)
 
     def is_correct(self) -> bool:
         if self._collective in ("allreduce", "reduce"):  # torch reduces in place.
@@ -201,12 +213,11 @@ class TorchOperation:
         self._library.device.wait()
         last = self._library.plugin.last_call()
         self._seen = last if last.calls > before else None
-        is_candidate = "use" not in self._setting or self._setting == DEPLOYED
-        if is_candidate and not (self._seen and self._seen.applied):
+        if self._is_candidate and not (self._seen and self._seen.applied):
             raise UnavailableError("NCCL does not offer this here")
         return not len(self._expected) or torch.equal(self._receive, self._expected)
 
-    def ran(self) -> dict[str, Any]:
+    def ran(self) -> dict[str, int]:
         return self._seen._asdict() if self._seen else {}
 
     def add_load(self, call_us: float) -> None:
@@ -216,4 +227,4 @@ class TorchOperation:
         return self._transport.time_us(self._timed, calls, warm_up)
 
 
-connect = Torch
+connect = NcclWorker

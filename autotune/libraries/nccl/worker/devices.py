@@ -18,12 +18,16 @@ _ENQUEUE_CYCLES = 250_000
 _SIDE = 2048
 
 
+class NoGpuError(RuntimeError):
+    """The tuner looks for this name in the output of a launch that failed."""
+
+
 class Gpu:
     backend = "nccl"
 
     def __init__(self, index: int) -> None:
         if not torch.cuda.is_available():
-            raise RuntimeError(f"torch {torch.__version__} finds no GPU")
+            raise NoGpuError(f"torch {torch.__version__} finds no GPU")
         # A scheduler may show each rank only its own GPU.
         self.device = torch.device("cuda", 0 if torch.cuda.device_count() == 1 else index)
         torch.cuda.set_device(self.device)
@@ -66,7 +70,7 @@ class Gpu:
         return self.between_us(start, self.mark()) / calls
 
     def load(self, call_us: float, slowest: Callable[[Any], Any]) -> Overlap:
-        """Matrix products on a second stream. They fill the GPU, so every channel costs them."""
+        """Multiply matrices on a second stream. They fill the GPU, so every channel costs them."""
         cuda: Any = torch.cuda
         matrix, product = torch.zeros((2, _SIDE, _SIDE), dtype=torch.float16, device=self.device)
         side = cuda.Stream()

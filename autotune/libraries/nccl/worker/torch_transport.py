@@ -15,7 +15,7 @@ from autotune.worker.library import Times
 
 
 def exchange(outgoing: Any, to: int, incoming: Any, source: int, group: Any = None) -> None:
-    """One batch, since NCCL would deadlock on a send and a receive that are queued in turn."""
+    """Send and receive in one batch. NCCL would deadlock if the two were queued in turn."""
     messages = ((dist.isend, outgoing, to), (dist.irecv, incoming, source))
     batch = [
         dist.P2POp(call, tensor, peer, group)

@@ -23,8 +23,9 @@ def profile_of(*rules):
 
 def searched(collective, size, nodes):
     cell = Cell(collective=collective, bytes=size, nodes=nodes, ranks=4)
-    for entry in load_space("nccl").per_call[collective]:
-        for config in entry.configs(cell, 4):
+    space = load_space("nccl")
+    for entry in space.per_call[collective]:
+        for config in space.configs(entry, cell, 4):
             yield (config["algorithm"], config["protocol"]), config.get("channels", 0)
 
 

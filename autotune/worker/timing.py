@@ -12,13 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from autotune.worker import events
 from autotune.worker.effort import effort_for
-from autotune.worker.library import Library, Operation, Setting, Times, UnavailableError
+from autotune.worker.library import Collective, Library, Times, UnavailableError
+from autotune.worker.protocol import Arm, ArmResult, ArmStatus, Timing, WorkerPlan, emit
 from autotune.worker.reference import WithReferences
 
-# How many times slower than the default a candidate must be to go after one round, two, three.
+# How many times slower than the default a candidate must be to be dropped after round 1, 2, 3.
 _CLEARLY_SLOW = (3.0, 1.6, 1.3)
+_KEPT = ("default", "control", "deployed")
 _REFERENCE_ROUNDS = 45
 # The tuner takes silence for a hang, so quiet rounds may use only this share of its patience.
 _QUIET_SHARE = 1 / 3
@@ -30,10 +31,10 @@ _ALWAYS_FITS_BYTES = 2**20
 @dataclass
 class _Arm:
     number: int
-    setting: Setting
-    status: str = "ok"
+    planned: Arm
+    status: ArmStatus = "ok"
     detail: str = ""
-    ran: dict[str, Any] = field(default_factory=dict)
+    ran: dict[str, int] = field(default_factory=dict)
     cost_s: float = 0.0
     own_us: list[Times] = field(default_factory=list)
     slowest_us: list[Times] = field(default_factory=list)
@@ -42,20 +43,13 @@ class _Arm:
         return float(np.median(np.concatenate(self.slowest_us)))
 
 
-class Trial:
-    """All ranks run this in step, and decide only from values that all of them share."""
+class CellTimer:
+    """Runs one trial. All ranks do so in step, and decide only from values that all share."""
 
-    def __init__(
-        self,
-        library: Library,
-        plan: dict[str, Any],
-        number: int,
-        request: dict[str, Any],
-        deadline: float,
-    ) -> None:
+    def __init__(self, library: Library, plan: WorkerPlan, number: int, deadline: float) -> None:
         self._library, self._plan, self._number = library, plan, number
-        self._request, self._deadline = request, deadline
-        self._arms = [_Arm(index, setting) for index, setting in enumerate(request["settings"])]
+        self._trial, self._deadline = plan["trials"][number], deadline
+        self._arms = [_Arm(index, arm) for index, arm in enumerate(self._trial["arms"])]
         self._clock = self._spoke_at = time.monotonic()
 
     def is_late(self) -> bool:
@@ -64,13 +58,13 @@ class Trial:
     def run(self, shuffler: random.Random) -> None:
         default = self._arms[0]
         self._announce(default)
-        cell = self._request["collective"], self._request["bytes"]
+        cell = self._trial["collective"], self._trial["bytes"]
         operation = self._prepare(*cell)
         if operation is None:
             default.status, default.detail = "unavailable", "its buffers do not fit in memory"
             self._report([default])
             return
-        if any("reference" in arm.setting for arm in self._arms):
+        if _has_reference(self._arms):
             operation = self._references = WithReferences(self._library, operation, *cell)
         self._check(operation, default)
         if default.status != "ok":
@@ -92,8 +86,8 @@ class Trial:
         self._race(operation, [arm for arm in checked if arm.status == "ok"], call_us, shuffler)
         self._report(checked)
 
-    def _prepare(self, collective: str, size: int) -> Operation | None:
-        """None on all ranks if any of them lacks the memory."""
+    def _prepare(self, collective: str, size: int) -> Collective | None:
+        """Allocate the buffers. Gives None on all ranks if any of them lacks the memory."""
         if size <= _ALWAYS_FITS_BYTES:
             return self._library.prepare(collective, size)
         # The kernel would grant too much, and later kill some process on the node for it.
@@ -105,16 +99,16 @@ class Trial:
             operation = self._library.prepare(collective, size)
         return None if self._anywhere(operation is None) else operation
 
-    def _check(self, operation: Operation, arm: _Arm) -> None:
+    def _check(self, operation: Collective, arm: _Arm) -> None:
         wrong = unavailable = False
         try:
-            operation.select(arm.setting)
+            operation.select(arm.planned)
             wrong = not operation.is_correct()
             arm.ran = operation.ran()
         except UnavailableError as error:
             unavailable, arm.detail = True, str(error)
         # The largest wins, so one rank's complaint is everyone's.
-        flags = np.array([unavailable, wrong * (self._library.rank + 1)], dtype=np.float64)
+        flags = np.array([unavailable, self._library.rank + 1 if wrong else 0], dtype=np.float64)
         unavailable, wrong_rank = self._library.slowest(flags)
         if unavailable:
             arm.status = "unavailable"
@@ -123,11 +117,11 @@ class Trial:
         self._charge(arm)
 
     def _race(
-        self, operation: Operation, arms: list[_Arm], call_us: float, shuffler: random.Random
+        self, operation: Collective, arms: list[_Arm], call_us: float, shuffler: random.Random
     ) -> None:
         default, thorough = arms[0], self._plan["thorough"]
         effort = effort_for(call_us, thorough)
-        if any("reference" in arm.setting for arm in arms):
+        if _has_reference(arms):
             # Tagged and untagged calls must agree closely, whatever ran before them.
             effort = effort._replace(rounds=_REFERENCE_ROUNDS, warm_up=True)
         for round_number in range(effort.rounds):
@@ -135,8 +129,8 @@ class Trial:
             # tuner is told who is running only when it is looking for the cause of a fault.
             self._announce(None, quietly=round_number > 0 and effort.warm_up)
             for arm in shuffler.sample(arms, len(arms)):
-                self._announce(arm, quietly=not self._request["careful"])
-                operation.select(arm.setting)
+                self._announce(arm, quietly=not self._trial["careful"])
+                operation.select(arm.planned)
                 arm.own_us.append(operation.time_us(effort.calls, effort.warm_up))
                 arm.slowest_us.append(self._library.slowest(arm.own_us[-1]))
                 self._charge(arm)
@@ -147,25 +141,31 @@ class Trial:
                 return
             if not thorough:
                 limit = default.median_us() * _CLEARLY_SLOW[min(round_number, 2)]
-                arms = [a for a in arms if "use" in a.setting or a.median_us() <= limit]
+                arms = [a for a in arms if a.planned["kind"] in _KEPT or a.median_us() <= limit]
 
     def _report(self, arms: list[_Arm]) -> None:
-        results = [self._result(arm) for arm in arms]
+        results = [
+            ArmResult(
+                status=arm.status,
+                detail=arm.detail,
+                ran=arm.ran,
+                cost_s=arm.cost_s,
+                timing=self._timing(arm) if arm.status == "ok" else {},
+            )
+            for arm in arms
+        ]
         if self._library.rank == 0:
-            events.emit("results", trial=self._number, arms=results)
+            emit({"event": "results", "trial": self._number, "arms": results})
 
-    def _result(self, arm: _Arm) -> dict[str, Any]:
-        result = {"status": arm.status, "detail": arm.detail, "ran": arm.ran, "cost_s": arm.cost_s}
-        if arm.status != "ok":
-            return result
+    def _timing(self, arm: _Arm) -> Timing:
         samples = np.concatenate(arm.slowest_us)
         p25, median, p75 = (round(float(q), 3) for q in np.percentile(samples, [25, 50, 75]))
-        times = {"time_us": median, "p25_us": p25, "p75_us": p75, "n_samples": len(samples)}
-        return {**result, **times, "raw": self._raw(arm, samples)}
+        raw = self._raw(arm, samples)
+        return Timing(time_us=median, p25_us=p25, p75_us=p75, n_samples=len(samples), raw=raw)
 
     def _raw(self, arm: _Arm, samples: Times) -> dict[str, Any] | None:
-        if "tagged" in arm.setting:
-            return {"regions_us": self._references.regions_us(arm.setting["reference"])}
+        if arm.planned["kind"] == "reference" and arm.planned["tagged"]:
+            return {"regions_us": self._references.regions_us(arm.planned["algorithm"])}
         keep = self._plan["keep"]
         if keep in ("summary", "none"):
             return None
@@ -182,13 +182,12 @@ class Trial:
         return {name: values.round(2).tolist() for name, values in raw.items()}
 
     def _announce(self, arm: _Arm | None, quietly: bool = False) -> None:
-        # If the tuner is gone, nobody else will end a rank that hangs.
-        signal.alarm(int(2 * self._request["hang_s"]) + 10)
-        is_overdue = time.monotonic() - self._spoke_at > _QUIET_SHARE * self._request["hang_s"]
+        signal.alarm(self._trial["give_up_s"])
+        is_overdue = time.monotonic() - self._spoke_at > _QUIET_SHARE * self._trial["hang_s"]
         if self._library.rank == 0 and (is_overdue or not quietly):
             # A named arm would be blamed for a fault of the quiet ones after it.
             named = arm.number if arm and not quietly else None
-            events.emit("running", trial=self._number, arm=named)
+            emit({"event": "running", "trial": self._number, "arm": named})
             self._spoke_at = time.monotonic()
 
     def _charge(self, arm: _Arm) -> None:
@@ -198,6 +197,10 @@ class Trial:
 
     def _anywhere(self, condition: bool) -> bool:
         return bool(self._library.slowest(np.array([float(condition)]))[0])
+
+
+def _has_reference(arms: list[_Arm]) -> bool:
+    return any(arm.planned["kind"] == "reference" for arm in arms)
 
 
 def _available_bytes() -> float:

@@ -8,13 +8,13 @@ from autotune.profile.launch.command import settings_in
 from autotune.profile.targets import target_for
 
 
-class OpenKnobs:
+class SearchableKnobs:
     def __init__(self, space: Space, spec: Spec, launcher: Launcher) -> None:
         self._space, self._launcher = space, launcher
         self._named = {name.lower() for name in spec.knobs}
-        # NCCL's algorithm and protocol are one choice.
-        if self._named & {"algorithm", "protocol"}:
-            self._named |= {"algorithm", "protocol"}
+        one_choice = {"algorithm", *(n for n, knob in space.knobs.items() if knob.with_algorithm)}
+        if self._named & one_choice:
+            self._named |= one_choice
         self._locked = {name.lower() for name in launcher.cluster.locked}
 
     def allow(self, config: Config) -> bool:
@@ -25,7 +25,7 @@ class OpenKnobs:
         return [k for k in self._space.launch if self._is_open(k.name) and k.name not in pinned]
 
     def pinned(self) -> dict[str, str]:
-        """The launch knobs that the site decides itself, each with the variable that does it."""
+        """The launch knobs that the site sets itself, each with the variable that does it."""
         target = target_for(self._space.library)
         in_options = settings_in(["mpiexec", *self._launcher.cluster.launcher_args])
         settings = target.in_force(self._launcher.site) | in_options

@@ -1,0 +1,72 @@
+"""What the backends of all MPI libraries share."""
+
+from abc import abstractmethod
+from collections.abc import Collection, Iterator, Mapping
+from typing import ClassVar
+
+from autotune.backends.live import LiveBackend
+from autotune.backends.probe import Facts
+from autotune.backends.runner import LiveRunner
+from autotune.core.cell import Cell, Scale
+from autotune.core.config import Config
+from autotune.core.errors import AutotuneError, InputError
+from autotune.core.library import traits_of
+from autotune.core.space import SpaceEntry
+from autotune.launchers.base import local_cores
+from autotune.profile.target import check_name
+
+
+class MpiBackend(LiveBackend):
+    algorithms: ClassVar[Mapping[str, Collection[str]]]
+    """By collective, the names that any version of the library has."""
+    how_to_install: ClassVar[str]
+
+    def check_space(self) -> None:
+        for collective, entries in self.space.per_call.items():
+            known = self.algorithms.get(collective, ())
+            for entry in entries:
+                check_name(f"{collective} algorithm", entry.algorithm, known)
+
+    def suggested_ranks(self) -> list[int]:
+        cores = local_cores()
+        return [2, 4] if cores <= 4 else [cores // 2, cores]
+
+    def explain_failed_start(self, scale: Scale, detail: str) -> AutotuneError:
+        if "cannot load MPI library" in detail:
+            return InputError("mpi4py found no MPI library.", self.how_to_install)
+        return super().explain_failed_start(scale, detail)
+
+    def check_library(self, facts: Facts) -> None:
+        if not facts.library.startswith(f"{self.name}-"):
+            cause = f"mpi4py loads {facts.library}, which is not {traits_of(self.name).title}."
+            raise InputError(cause, self.how_to_install)
+
+
+class MpiRunner(LiveRunner):
+    @abstractmethod
+    def is_forced(self, collective: str) -> bool:
+        """Whether the site has chosen the collective's algorithm itself."""
+
+    @abstractmethod
+    def has_algorithm(self, collective: str, name: str) -> bool:
+        """Whether this build has an algorithm, in a way that a rule can select."""
+
+    def is_safe(self, collective: str, entry: SpaceEntry) -> bool:
+        return True
+
+    def _has(self, collective: str, entry: SpaceEntry) -> bool:
+        return entry.is_in(self.facts.library) and self.has_algorithm(collective, entry.algorithm)
+
+    def offered(self, cell: Cell) -> Iterator[Config]:
+        space, name = self.backend.space, cell.collective
+        for entry in space.per_call.get(name, []):
+            if self._has(name, entry) and self.is_safe(name, entry) and not self.is_forced(name):
+                yield from space.configs(entry, cell, self.backend.element_bytes)
+
+    def library_notes(self) -> Iterator[str]:
+        for name in self.spec.collectives or self.backend.collectives:
+            listed = self.backend.space.per_call.get(name, [])
+            if listed and self.is_forced(name):
+                yield f"The site forces an algorithm for {name}, so it stays."
+            if lacking := [entry.algorithm for entry in listed if not self._has(name, entry)]:
+                yield f"{self.facts.library} lacks {', '.join(lacking)} for {name}: skipped."

@@ -1,0 +1,203 @@
+"""A live library after the probe: what it offers, and the worker's answers as measurements."""
+
+import logging
+import socket
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
+from typing import Any
+
+from autotune.backends.base import Batch, Runner, Trial
+from autotune.backends.dispatch import Dispatcher
+from autotune.backends.live import LiveBackend
+from autotune.backends.probe import Facts
+from autotune.core.cell import Cell, Scale, nearest_cell
+from autotune.core.config import Config
+from autotune.core.environment import for_the_record
+from autotune.core.errors import InputError
+from autotune.core.measurement import Measurement, Status
+from autotune.core.screen import screen_warnings
+from autotune.core.space import LaunchKnob
+from autotune.core.system import System
+from autotune.core.version import VERSION
+from autotune.profile.deployment import deploy
+from autotune.profile.model import Rule
+from autotune.profile.targets import target_for
+from autotune.worker.protocol import Arm
+
+_LOG = logging.getLogger(__name__)
+# Sizes that are no multiple of this take slower paths, which would mislead the search.
+_ALIGNMENT_BYTES = 16
+
+
+class LiveRunner(Runner):
+    def __init__(self, backend: LiveBackend, dispatcher: Dispatcher, facts: Facts) -> None:
+        self.backend, self.dispatcher, self.facts = backend, dispatcher, facts
+        self.spec, self.launcher, self.own = backend.spec, backend.launcher, facts.own
+        self._refusal = cache(self._ask_target)
+        self.system = self.describe_system()
+        warnings = screen_warnings(facts.screen, self.uses_sockets())
+        for warning in warnings:
+            _LOG.warning("%s", warning)
+        self.notes = (*self.library_notes(), *self._search_notes(), *warnings)
+
+    @abstractmethod
+    def fingerprint(self) -> dict[str, str]:
+        """What must stay the same for a profile to hold, besides the library's version."""
+
+    @abstractmethod
+    def offered(self, cell: Cell) -> Iterable[Config]:
+        """The configurations of the search space that the library can run in a cell."""
+
+    @abstractmethod
+    def choice(self, cell: Cell, config: Config) -> Mapping[str, Any]:
+        """Translate a candidate for the library's worker half."""
+
+    def library_notes(self) -> Iterable[str]:
+        return ()
+
+    def features(self) -> Mapping[str, bool]:
+        """Whether this run uses each feature that a launch knob's `when` may name."""
+        return {}
+
+    def uses_sockets(self) -> bool:
+        """Whether traffic between nodes is known to go over TCP."""
+        return False
+
+    def connect_s(self, scale: Scale) -> float:
+        """How long a configuration's first call may take to set up its connections."""
+        return 0.0
+
+    def options(self, batch: Batch) -> Mapping[str, Any]:
+        return self.backend.options(batch.scale)
+
+    def rank_command(self) -> list[str]:
+        """A command by which deployment can find the library that the ranks load."""
+        return [self.launcher.python]
+
+    def what_ran(self, cell: Cell, config: Config, said: Mapping[str, int]) -> Config | None:
+        """Translate what the library said of a call, for a library that says anything."""
+        return None
+
+    def describe_system(self) -> System:
+        cluster, facts, cores = self.launcher.cluster, self.facts, self.launcher.cores_per_node()
+        labels = ["loopback"] if cluster.loopback else []
+        if cores and any(scale.ranks > scale.nodes * cores for scale in self.backend.scales):
+            labels.append("oversubscribed")
+        return System(
+            name=cluster.name or socket.gethostname(),
+            backend=self.backend.name,
+            fingerprint={"library": facts.library, **self.fingerprint()},
+            labels=tuple(labels),
+            cores_per_node=cores,
+            metadata={
+                "hosts": list(dict.fromkeys(facts.hosts)),
+                "placement": dict(Counter(facts.hosts)),
+                **facts.machine,
+                "autotune": VERSION,
+                "launcher": cluster.launcher,
+                "environment": for_the_record(self.launcher.site),
+                **({"screen": facts.screen} if facts.screen else {}),
+            },
+        )
+
+    def candidates(self, cell: Cell) -> list[Config]:
+        allowed = filter(self.backend.searchable.allow, self.offered(cell))
+        return [config for config in allowed if not self._refusal(cell.series, config)]
+
+    def _ask_target(self, series: tuple[str, int, int], config: Config) -> str | None:
+        """Why no rule could deploy a configuration. A user's own space can hold such ones."""
+        collective, nodes, ranks = series
+        rule = Rule(
+            collective=collective,
+            nodes=nodes,
+            ranks=ranks,
+            min_bytes=0,
+            max_bytes=0,
+            config=config,
+        )
+        try:
+            target_for(self.backend.name).check(rule)
+        except InputError as error:
+            return f"Skipped part of the search space for {collective}: {error}"
+        return None
+
+    def launch_knobs(self) -> list[LaunchKnob]:
+        features = {"network": any(s.nodes > 1 for s in self.backend.scales), **self.features()}
+        return [
+            knob
+            for knob in self.backend.searchable.launch_knobs()
+            if knob.is_in(self.facts.library) and all(map(features.get, knob.when))
+        ]
+
+    def _search_notes(self) -> Iterator[str]:
+        cells = self.backend.cells()
+        offered = dict.fromkeys((c.series, config) for c in cells for config in self.offered(c))
+        yield from dict.fromkeys(filter(None, (self._refusal(*pair) for pair in offered)))
+        usable = {knob.name.lower() for knob in self.launch_knobs()}
+        if self.spec.knobs:
+            usable |= {k for cell in cells for config in self.candidates(cell) for k in config}
+        if skipped := [name for name in self.spec.knobs if name.lower() not in usable]:
+            yield (
+                f"Skipped {', '.join(skipped)}: {self.facts.library} lacks it, it cannot matter "
+                "here, or the site has fixed it."
+            )
+        elif pinned := self.backend.searchable.pinned():
+            own = list(dict.fromkeys(pinned.values()))
+            what = "that was" if own == list(pinned) else f"{' and '.join(pinned)} were"
+            yield f"The site sets {', '.join(own)}, so {what} not searched."
+        if self.spec.under_load:
+            yield "Each time is of a collective and as much concurrent compute, together."
+
+    def resize(self, cell: Cell, size: int) -> Cell | None:
+        return nearest_cell(cell.collective, cell.scale, size, _ALIGNMENT_BYTES)
+
+    def launch_cost_s(self, scale: Scale) -> float:
+        return self.dispatcher.overhead_s(scale)
+
+    def arms(self, batch: Batch, trial: Trial) -> list[Arm]:
+        """Translate each of `trial.arms()` for the worker."""
+        arms: list[Arm] = []
+        for config, is_control in trial.arms():
+            if not config:
+                arms.append({"kind": "control" if is_control else "default"})
+            elif "reference" in config:
+                name, tagged = str(config["reference"]), "tagged" in config
+                arms.append({"kind": "reference", "algorithm": name, "tagged": tagged})
+            elif batch.deployed:
+                arms.append({"kind": "deployed"})
+            else:
+                arms.append({"kind": "forced", "choice": self.choice(trial.cell, config)})
+        return arms
+
+    def launch(self, batch: Batch) -> Iterator[list[Measurement]]:
+        env, scale = {name: str(value) for name, value in batch.env.items()}, batch.scale
+        if batch.deployed:
+            site, work, command = self.launcher.site, self.backend.work, self.rank_command()
+            env |= deploy(
+                batch.deployed, site, nodes=scale.nodes, folder=work, command=command
+            ).env
+        for event in self.dispatcher.events(
+            batch,
+            self.backend.job(scale, env),
+            self.options(batch),
+            arms=[self.arms(batch, trial) for trial in batch.trials],
+            library=self.facts.library,
+            connect_s=self.connect_s(scale),
+        ):
+            if event["event"] == "results":
+                trial = batch.trials[event["trial"]]
+                yield [
+                    Measurement(
+                        cell=trial.cell,
+                        config=config,
+                        control=control,
+                        status=Status(result["status"]),
+                        cost_s=result["cost_s"],
+                        ran=self.what_ran(trial.cell, config, result["ran"]),
+                        detail=result["detail"],
+                        **result["timing"],
+                    )
+                    for (config, control), result in zip(trial.arms(), event["arms"], strict=False)
+                ]

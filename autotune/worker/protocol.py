@@ -1,0 +1,148 @@
+"""The messages between the tuner and the worker. Both ends import this module.
+
+The tuner writes a plan to a file. Rank 0 answers with events, as lines on standard output, which
+any launcher relays. A mapping of `Any` is typed by the library that fills it.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, TypedDict, Union, cast
+
+MARK = "@autotune "
+
+
+class PlainArm(TypedDict):
+    kind: Literal["default", "control", "deployed"]
+
+
+class ForcedArm(TypedDict):
+    kind: Literal["forced"]
+    choice: Mapping[str, Any]  # A candidate in the library's own numbers.
+
+
+class ReferenceArm(TypedDict):
+    kind: Literal["reference"]
+    algorithm: str
+    tagged: bool
+
+
+Arm = Union[PlainArm, ForcedArm, ReferenceArm]  # noqa: UP007
+
+
+class PlannedTrial(TypedDict):
+    collective: str
+    bytes: int
+    arms: list[Arm]  # The default comes first.
+    careful: bool
+    hang_s: float  # The tuner takes a longer silence for a hang.
+    give_up_s: int  # After a silence this long the tuner must be gone, and a rank ends itself.
+
+
+class WorkerPlan(TypedDict):
+    ranks: int
+    nodes: int
+    probe: bool
+    options: Mapping[str, Any]
+    seed: int
+    seconds: float
+    thorough: bool
+    under_load: bool
+    in_host_memory: bool
+    keep: str
+    check_env: list[str]
+    check_files: list[str]
+    trials: list[PlannedTrial]
+
+
+class RankReport(TypedDict):
+    hosts: list[str]
+    library: str
+    checked: dict[str, str | None]  # Each variable's value, and each file's digest.
+
+
+class HelloEvent(TypedDict):
+    event: Literal["hello"]
+    hosts: list[str]  # One for each rank.
+    reports: list[RankReport]  # One for each set of ranks that agree.
+
+
+class Machine(TypedDict):
+    cpu: str
+    cpus: int | None
+    kernel: str
+    python: str
+    rdma: list[str]
+    fabric: str
+    link_gbps: float | None
+    nics: list[str]
+
+
+class FactsEvent(TypedDict):
+    event: Literal["facts"]
+    own: Mapping[str, Any]
+    machine: Machine
+    screen: dict[str, Any]  # As it is stored in the run's record.
+
+
+class RunningEvent(TypedDict):
+    event: Literal["running"]
+    trial: int
+    arm: int | None  # None while the arms take turns unannounced.
+
+
+class Timing(TypedDict, total=False):
+    time_us: float
+    p25_us: float
+    p75_us: float
+    n_samples: int
+    raw: dict[str, Any] | None
+
+
+ArmStatus = Literal["ok", "unavailable", "unfinished", "wrong"]
+
+
+class ArmResult(TypedDict):
+    status: ArmStatus
+    detail: str
+    ran: dict[str, int]
+    cost_s: float
+    timing: Timing
+
+
+class ResultsEvent(TypedDict):
+    event: Literal["results"]
+    trial: int
+    arms: list[ArmResult]
+
+
+class DoneEvent(TypedDict):
+    event: Literal["done"]
+
+
+Event = Union[HelloEvent, FactsEvent, RunningEvent, ResultsEvent, DoneEvent]  # noqa: UP007
+
+
+def digest(path: str) -> str | None:
+    try:
+        return hashlib.sha256(Path(path).read_bytes()).hexdigest()
+    except OSError:
+        return None
+
+
+def emit(event: Event) -> None:
+    sys.stdout.write(f"{MARK}{json.dumps(event, separators=(',', ':'))}\n")
+    sys.stdout.flush()
+
+
+def parse(line: str) -> Event | None:
+    """Find the event in a line of output, behind any prefix that the launcher added."""
+    try:
+        event = json.JSONDecoder().raw_decode(line.partition(MARK)[2])[0]
+    except ValueError:
+        return None
+    return cast(Event, event) if isinstance(event, dict) and "event" in event else None
