@@ -20,7 +20,7 @@ from autotune.core.errors import AutotuneError, InputError
 from autotune.core.measurement import Status
 from autotune.core.space import load_space
 from autotune.core.spec import Spec
-from autotune.launchers.base import Job, Launcher
+from autotune.launchers.base import Job, Launcher, local_cores
 from autotune.worker.effort import effort_for
 
 _CHECK_BYTES_PER_S = 2e9
@@ -80,17 +80,17 @@ class LiveBackend(Backend):
         """Why a rule would be unsafe, unless the spec assumes that it is not."""
         return None
 
-    @abstractmethod
     def check_space(self) -> None:
         """Refuse names in the search space that no version of the library has."""
 
-    @abstractmethod
     def suggested_ranks(self) -> list[int]:
         """Rank counts for one node when the user names none."""
+        cores = local_cores()
+        return [2, 4] if cores <= 4 else [cores // 2, cores]
 
-    @abstractmethod
     def options(self, scale: Scale) -> Mapping[str, Any]:
         """What the library's worker half is configured with."""
+        return {}
 
     @abstractmethod
     def runner(self, dispatcher: Dispatcher, facts: Facts) -> Runner:

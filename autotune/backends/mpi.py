@@ -7,12 +7,10 @@ from typing import ClassVar
 from autotune.backends.live import LiveBackend
 from autotune.backends.probe import Facts
 from autotune.backends.runner import LiveRunner
-from autotune.core.cell import Cell, Scale
-from autotune.core.config import Config
+from autotune.core.cell import Scale
 from autotune.core.errors import AutotuneError, InputError
 from autotune.core.library import traits_of
 from autotune.core.space import SpaceEntry
-from autotune.launchers.base import local_cores
 from autotune.profile.target import check_name
 
 
@@ -26,10 +24,6 @@ class MpiBackend(LiveBackend):
             known = self.algorithms.get(collective, ())
             for entry in entries:
                 check_name(f"{collective} algorithm", entry.algorithm, known)
-
-    def suggested_ranks(self) -> list[int]:
-        cores = local_cores()
-        return [2, 4] if cores <= 4 else [cores // 2, cores]
 
     def explain_failed_start(self, scale: Scale, detail: str) -> AutotuneError:
         if "cannot load MPI library" in detail:
@@ -51,17 +45,11 @@ class MpiRunner(LiveRunner):
     def has_algorithm(self, collective: str, name: str) -> bool:
         """Whether this build has an algorithm, in a way that a rule can select."""
 
-    def is_safe(self, collective: str, entry: SpaceEntry) -> bool:
-        return True
-
     def _has(self, collective: str, entry: SpaceEntry) -> bool:
         return entry.is_in(self.facts.library) and self.has_algorithm(collective, entry.algorithm)
 
-    def offered(self, cell: Cell) -> Iterator[Config]:
-        space, name = self.backend.space, cell.collective
-        for entry in space.per_call.get(name, []):
-            if self._has(name, entry) and self.is_safe(name, entry) and not self.is_forced(name):
-                yield from space.configs(entry, cell, self.backend.element_bytes)
+    def can_run(self, collective: str, entry: SpaceEntry) -> bool:
+        return self._has(collective, entry) and not self.is_forced(collective)
 
     def library_notes(self) -> Iterator[str]:
         for name in self.spec.collectives or self.backend.collectives:

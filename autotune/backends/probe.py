@@ -10,7 +10,7 @@ from autotune.backends.dispatch import Dispatcher
 from autotune.core.cell import Scale
 from autotune.core.errors import AutotuneError
 from autotune.launchers.base import Job
-from autotune.worker.protocol import Machine
+from autotune.worker.protocol import MachineFacts
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,7 +19,7 @@ class Facts:
     """The version that the ranks loaded, such as `openmpi-5.0.7`."""
     hosts: Sequence[str]
     """One for each rank."""
-    machine: Machine
+    machine: MachineFacts
     screen: Mapping[str, Any]
     own: Any
     """What the library's worker half reports, in a type that it defines."""

@@ -18,7 +18,7 @@ from autotune.core.environment import for_the_record
 from autotune.core.errors import InputError
 from autotune.core.measurement import Measurement, Status
 from autotune.core.screen import screen_warnings
-from autotune.core.space import LaunchKnob
+from autotune.core.space import LaunchKnob, SpaceEntry
 from autotune.core.system import System
 from autotune.core.version import VERSION
 from autotune.profile.deployment import deploy
@@ -47,12 +47,18 @@ class LiveRunner(Runner):
         """What must stay the same for a profile to hold, besides the library's version."""
 
     @abstractmethod
-    def offered(self, cell: Cell) -> Iterable[Config]:
-        """The configurations of the search space that the library can run in a cell."""
-
-    @abstractmethod
     def choice(self, cell: Cell, config: Config) -> Mapping[str, Any]:
         """Translate a candidate for the library's worker half."""
+
+    def can_run(self, collective: str, entry: SpaceEntry) -> bool:
+        return entry.is_in(self.facts.library)
+
+    def offered(self, cell: Cell) -> Iterable[Config]:
+        """The configurations of the search space that the library can run in a cell."""
+        space = self.backend.space
+        for entry in space.per_call.get(cell.collective, []):
+            if self.can_run(cell.collective, entry):
+                yield from space.configs(entry, cell, self.backend.element_bytes)
 
     def library_notes(self) -> Iterable[str]:
         return ()

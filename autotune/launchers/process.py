@@ -52,8 +52,8 @@ class LaunchProcess:
                 f"cannot start {command[0]}: {error.strerror}. Check the cluster file and PATH."
             ) from None
         self._selector = selectors.DefaultSelector()
-        for pipe in (self._process.stdout, self._process.stderr):
-            assert pipe is not None
+        self._pipes = list(filter(None, (self._process.stdout, self._process.stderr)))
+        for pipe in self._pipes:
             self._selector.register(pipe, selectors.EVENT_READ, bytearray())
         self._descendants: set[psutil.Process] = set()
         self.tail: deque[str] = deque(maxlen=_TAIL_LINES)
@@ -122,6 +122,5 @@ class LaunchProcess:
         while any(map(_is_alive, self._descendants)) and time.monotonic() < deadline:
             time.sleep(0.005)
         self._selector.close()
-        for pipe in (self._process.stdout, self._process.stderr):
-            if pipe is not None:
-                pipe.close()
+        for pipe in self._pipes:
+            pipe.close()

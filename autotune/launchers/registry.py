@@ -5,8 +5,7 @@ import os
 from autotune.launchers import slurm
 from autotune.launchers.base import Launcher
 from autotune.launchers.cluster import Cluster
-from autotune.launchers.local import Local
-from autotune.launchers.mpiexec import Mpiexec
+from autotune.launchers.mpiexec import Local, Mpiexec
 from autotune.launchers.sbatch import OWN_JOB_VARIABLE, Sbatch
 from autotune.launchers.srun import Srun
 from autotune.launchers.torchrun import Torchrun

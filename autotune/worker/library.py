@@ -18,7 +18,7 @@ class UnavailableError(Exception):
     """The library refuses a candidate, or would run something else in its place."""
 
 
-class Collective(Protocol):
+class TimedCollective(Protocol):
     """One collective at one size, with its buffers. Every rank makes the same calls."""
 
     def select(self, arm: Arm) -> None:
@@ -71,7 +71,7 @@ class Library(Protocol):
     def facts(self) -> Mapping[str, Any]:
         """What the tuner needs to know of this build and site. Asked once in a run."""
 
-    def prepare(self, collective: str, size: int) -> Collective: ...
+    def prepare(self, collective: str, size: int) -> TimedCollective: ...
 
     def transport(self) -> Transport: ...
 

@@ -7,10 +7,10 @@ import platform
 import re
 from pathlib import Path
 
-from autotune.worker.protocol import Machine
+from autotune.worker.protocol import MachineFacts
 
 
-def describe() -> Machine:
+def describe() -> MachineFacts:
     return {
         "cpu": cpu_model(),
         "cpus": os.cpu_count(),

@@ -71,7 +71,7 @@ class HelloEvent(TypedDict):
     reports: list[RankReport]  # One for each set of ranks that agree.
 
 
-class Machine(TypedDict):
+class MachineFacts(TypedDict):
     cpu: str
     cpus: int | None
     kernel: str
@@ -85,7 +85,7 @@ class Machine(TypedDict):
 class FactsEvent(TypedDict):
     event: Literal["facts"]
     own: Mapping[str, Any]
-    machine: Machine
+    machine: MachineFacts
     screen: dict[str, Any]  # As it is stored in the run's record.
 
 
@@ -95,7 +95,7 @@ class RunningEvent(TypedDict):
     arm: int | None  # None while the arms take turns unannounced.
 
 
-class Timing(TypedDict, total=False):
+class ArmTiming(TypedDict, total=False):
     time_us: float
     p25_us: float
     p75_us: float
@@ -111,7 +111,7 @@ class ArmResult(TypedDict):
     detail: str
     ran: dict[str, int]
     cost_s: float
-    timing: Timing
+    timing: ArmTiming
 
 
 class ResultsEvent(TypedDict):

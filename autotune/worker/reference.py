@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autotune.worker import data
-from autotune.worker.library import Collective, Library, Times, Transport
+from autotune.worker.library import Library, TimedCollective, Times, Transport
 from autotune.worker.protocol import Arm
 from autotune.worker.schedules import SCHEDULES, Step
 from autotune.worker.tags import Tags
@@ -95,7 +95,7 @@ class Reference:
 class WithReferences:
     """A library's collective, which can also be switched to a reference algorithm."""
 
-    def __init__(self, library: Library, own: Collective, collective: str, size: int) -> None:
+    def __init__(self, library: Library, own: TimedCollective, collective: str, size: int) -> None:
         self._library, self._own, self._cell = library, own, (collective, size)
         self._transport = library.transport()
         self._references: dict[str, Reference] = {}

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from autotune.worker.effort import effort_for
-from autotune.worker.library import Collective, Library, Times, UnavailableError
-from autotune.worker.protocol import Arm, ArmResult, ArmStatus, Timing, WorkerPlan, emit
+from autotune.worker.library import Library, TimedCollective, Times, UnavailableError
+from autotune.worker.protocol import Arm, ArmResult, ArmStatus, ArmTiming, WorkerPlan, emit
 from autotune.worker.reference import WithReferences
 
 # How many times slower than the default a candidate must be to be dropped after round 1, 2, 3.
@@ -86,7 +86,7 @@ class CellTimer:
         self._race(operation, [arm for arm in checked if arm.status == "ok"], call_us, shuffler)
         self._report(checked)
 
-    def _prepare(self, collective: str, size: int) -> Collective | None:
+    def _prepare(self, collective: str, size: int) -> TimedCollective | None:
         """Allocate the buffers. Gives None on all ranks if any of them lacks the memory."""
         if size <= _ALWAYS_FITS_BYTES:
             return self._library.prepare(collective, size)
@@ -99,7 +99,7 @@ class CellTimer:
             operation = self._library.prepare(collective, size)
         return None if self._anywhere(operation is None) else operation
 
-    def _check(self, operation: Collective, arm: _Arm) -> None:
+    def _check(self, operation: TimedCollective, arm: _Arm) -> None:
         wrong = unavailable = False
         try:
             operation.select(arm.planned)
@@ -117,7 +117,7 @@ class CellTimer:
         self._charge(arm)
 
     def _race(
-        self, operation: Collective, arms: list[_Arm], call_us: float, shuffler: random.Random
+        self, operation: TimedCollective, arms: list[_Arm], call_us: float, shuffler: random.Random
     ) -> None:
         default, thorough = arms[0], self._plan["thorough"]
         effort = effort_for(call_us, thorough)
@@ -157,11 +157,11 @@ class CellTimer:
         if self._library.rank == 0:
             emit({"event": "results", "trial": self._number, "arms": results})
 
-    def _timing(self, arm: _Arm) -> Timing:
+    def _timing(self, arm: _Arm) -> ArmTiming:
         samples = np.concatenate(arm.slowest_us)
         p25, median, p75 = (round(float(q), 3) for q in np.percentile(samples, [25, 50, 75]))
         raw = self._raw(arm, samples)
-        return Timing(time_us=median, p25_us=p25, p75_us=p75, n_samples=len(samples), raw=raw)
+        return ArmTiming(time_us=median, p25_us=p25, p75_us=p75, n_samples=len(samples), raw=raw)
 
     def _raw(self, arm: _Arm, samples: Times) -> dict[str, Any] | None:
         if arm.planned["kind"] == "reference" and arm.planned["tagged"]:

@@ -38,8 +38,9 @@ def test_exact_sizes_are_measured_and_weighted_by_their_time(tmp_path):
 
 
 def test_nccl_takes_the_jobs_type_and_runs_sibling_groups_at_once(tmp_path):
-    backend = backend_for(Spec(backend="nccl"), TWO_NODES, tmp_path)
-    (cell,) = backend.adopt([Demand("allreduce", 2, 2, 1002, "bfloat16", 1.0)])
+    demands = [Demand("allreduce", 2, 2, 1002, "bfloat16", 1.0)]
+    backend = backend_for(Spec(backend="nccl"), TWO_NODES, tmp_path, demands=demands)
+    (cell,) = backend.cells()
     command = backend.forecast(Scale(nodes=2, ranks=2)).command
 
     assert (cell.bytes, backend.spec.dtype) == (1002, "bfloat16")
@@ -47,9 +48,9 @@ def test_nccl_takes_the_jobs_type_and_runs_sibling_groups_at_once(tmp_path):
 
 
 def test_a_node_count_that_the_files_lack_is_asked_for(tmp_path):
-    backend = backend_for(Spec(backend="openmpi"), TWO_NODES, tmp_path)
+    demands = [Demand("allreduce", 4, None, 1024, None, 1.0)]
     with pytest.raises(InputError, match="how many nodes"):
-        backend.adopt([Demand("allreduce", 4, None, 1024, None, 1.0)])
+        backend_for(Spec(backend="openmpi"), TWO_NODES, tmp_path, demands=demands)
 
 
 def test_the_command_takes_several_files_and_tunes_only_their_calls(tmp_path):

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autotune.backends.base import Batch, BrokenLaunchError
+from autotune.backends.base import BrokenLaunchError
 from autotune.core.cell import BLOCKED, Cell
 from autotune.core.config import Config
 from autotune.core.measurement import Gain, Status
@@ -223,8 +223,7 @@ def plan_for_groups(tmp_path, ranks, count, ranks_per_node):
 @pytest.mark.parametrize(("ranks", "count"), [(2, 8), (4, 4), (4, 1)])
 def test_a_group_is_timed_beside_as_many_others_as_when_it_was_tuned(tmp_path, ranks, count):
     group, plan = plan_for_groups(tmp_path, ranks, count, ranks_per_node=8)
-    batch = Batch(scale=group.scale, trials=[], seconds_left=lambda: 0)
-    assert list(plan.rules) == [group] and plan.backend.options(batch)["groups"] == count
+    assert list(plan.rules) == [group] and plan.backend.options(group.scale)["groups"] == count
 
 
 def test_a_group_is_not_judged_alone_where_the_others_do_not_fit(tmp_path):

@@ -20,7 +20,7 @@ from autotune.core.config import Config
 from autotune.core.errors import AutotuneError, InputError, plural
 from autotune.core.files import write_atomically
 from autotune.core.programs import ask
-from autotune.core.space import LaunchKnob
+from autotune.core.space import LaunchKnob, SpaceEntry
 from autotune.core.spec import Spec
 from autotune.core.system import System, version_tuple
 from autotune.launchers.base import Job, Launcher
@@ -231,19 +231,16 @@ class NcclRunner(LiveRunner):
     def uses_sockets(self) -> bool:
         return self.own["network"] == "Socket"
 
+    def can_run(self, collective: str, entry: SpaceEntry) -> bool:
+        # NCCL itself says what it has, so only a cap on channels can rule an entry out.
+        return self.spec.max_channels is None or any(entry.values("channels"))
+
     def offered(self, cell: Cell) -> list[Config]:
         # Until a scale has been launched, what the probe was offered stands in.
         offered = self._offered.get(cell.series, self.own["offered"].get(cell.collective, 0))
-        space = self.backend.space
-        configs = (
-            self._capped(config)
-            for entry in space.per_call.get(cell.collective, [])
-            if self.spec.max_channels is None or any(entry.values("channels"))
-            for config in space.configs(entry, cell, self.backend.element_bytes)
-        )
         return [
             config
-            for config in dict.fromkeys(configs)
+            for config in dict.fromkeys(map(self._capped, super().offered(cell)))
             if offered >> _table_index(config) & 1 and config != self._own_choice.get(cell)
         ]
 

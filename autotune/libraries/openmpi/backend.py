@@ -98,10 +98,10 @@ class OpenMpiRunner(MpiRunner):
         our_id = TUNED[collective].algorithms.index(name) + 1
         return self.own["algorithms"][collective].get(name) == our_id
 
-    def is_safe(self, collective: str, entry: SpaceEntry) -> bool:
+    def can_run(self, collective: str, entry: SpaceEntry) -> bool:
         # A user's own space may leave the hazard out, so the known ones count regardless.
         risky = entry.hazards or entry.algorithm in NEED_COMMUTATIVE.get(collective, ())
-        return self.spec.assume_commutative or not risky
+        return (self.spec.assume_commutative or not risky) and super().can_run(collective, entry)
 
     def features(self) -> dict[str, bool]:
         machine, named = self.facts.machine, self.launcher.site.get("UCX_NET_DEVICES", "all")

@@ -34,13 +34,12 @@ class TorchTransport:
         self._where: dict[str, Any] = {"dtype": dtype, "device": device.device}
         self.rank, self.size = members.index(dist.get_rank()), len(members)
         self.element_bytes = dtype.itemsize
+        self.mark, self.between_us = device.mark, device.between_us
 
     def array(self, stretches: list[Stretch]) -> torch.Tensor:
+        patterns = ((torch.tensor(s.pattern, **self._where), s.length) for s in stretches)
         parts = [
-            torch.tensor(s.pattern, **self._where).repeat(-(-s.length // len(s.pattern)))[
-                : s.length
-            ]
-            for s in stretches
+            pattern.repeat(-(-length // len(pattern)))[:length] for pattern, length in patterns
         ]
         return parts[0] if len(parts) == 1 else torch.cat([self.empty(0), *parts])
 
@@ -49,12 +48,6 @@ class TorchTransport:
 
     def exchange(self, outgoing: Any, to: int, incoming: Any, source: int) -> None:
         exchange(outgoing, self._members[to], incoming, self._members[source], self._group)
-
-    def mark(self) -> Any:
-        return self._device.mark()
-
-    def between_us(self, start: Any, end: Any) -> float:
-        return self._device.between_us(start, end)
 
     def time_us(self, call: Callable[[], object], calls: int, warm_up: bool) -> Times:
         """One sample: the mean of calls back to back, as nccl-tests takes it."""
