@@ -4,11 +4,12 @@ from collections.abc import Callable, Sequence
 
 from autotune.core.bandwidth import bus_gbs
 from autotune.core.cell import Cell
+from autotune.evidence.cell_results import Basis, CellResult
 from autotune.report.drawing import Drawing
 from autotune.report.grid import GridRow
 from autotune.report.plot import Line, Pen, Point, linear_axis, pen_key, plot, size_axis, time_axis
 from autotune.report.swatch import MUTED
-from autotune.report.view.summary import Basis, CellResult, Summary
+from autotune.report.view.summary import Summary
 
 BANDWIDTH_TITLE = "bus bandwidth, GB/s"
 DEFAULT = Pen(name="default", colour=MUTED)

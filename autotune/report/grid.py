@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from autotune.core.cell import BLOCKED, COLLECTIVES, Cell, Scale
 from autotune.core.errors import plural
 from autotune.core.units import format_size
-from autotune.report.view.summary import CellResult, Outcome, Summary
+from autotune.evidence.cell_results import CellResult, Outcome
+from autotune.report.view.summary import Summary
 
 OVERSUBSCRIBED_MARK = "*"
 _ELEMENT_BYTES = (1, 2, 4, 8)

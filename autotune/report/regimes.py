@@ -4,9 +4,10 @@ from collections import Counter
 from string import ascii_uppercase
 
 from autotune.core.config import Config
+from autotune.evidence.cell_results import Basis, CellResult, Outcome
 from autotune.report.grid import Grid
 from autotune.report.swatch import SYMBOLS, Swatch, mark_legend, marked, symbol_legend
-from autotune.report.view.summary import Basis, CellResult, Outcome, Summary
+from autotune.report.view.summary import Summary
 
 # Paul Tol's "light" scheme, made for labelled cells and colour-blind readers.
 _COLOURS = ("#77aadd", "#ee8866", "#eedd88", "#44bb99", "#ffaabb", "#99ddff", "#bbcc33", "#aaaa00")

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from autotune.core.bandwidth import bus_gbs
+from autotune.evidence.cell_results import CellResult
 from autotune.report.curves import BANDWIDTH_TITLE, extent, lines, stamp
 from autotune.report.drawing import Drawing
 from autotune.report.grid import Grid
 from autotune.report.plot import Axis, linear_axis, plot
-from autotune.report.view.summary import CellResult, Summary
+from autotune.report.view.summary import Summary
 
 _MOST_TICKS = 6
 

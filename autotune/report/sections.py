@@ -123,7 +123,7 @@ def _findings(summary: Summary, all_grids: list[Grid]) -> Variables | None:
 
 def _rules(summary: Summary, all_grids: list[Grid]) -> Variables | None:
     rules = sorted(in_order(summary.profile.rules), key=lambda r: collective_order(r.collective))
-    if not rules and summary.kind != "tune":
+    if not rules and not summary.kind.tests_profile:
         return None
     top = max([1.1, *(rule.gain.speedup * 1.15 for rule in rules if rule.gain)])
     return {"rules": rules, "percent": partial(_percent, top=top)}
@@ -164,7 +164,7 @@ def _machine(summary: Summary, all_grids: list[Grid]) -> Variables:
         basics["cores per node"] = system.cores_per_node
     basics["run folder"] = summary.folder
     nested = {key: value for key, value in system.metadata.items() if isinstance(value, dict)}
-    has_profile = summary.kind == "tune" or summary.profile.rules
+    has_profile = summary.kind.tests_profile or summary.profile.rules
     stack = (
         "The profile holds while these stay the same" if has_profile else "Library and hardware"
     )

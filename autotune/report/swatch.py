@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass, replace
 
+from autotune.evidence.cell_results import Basis, CellResult, Outcome
 from autotune.report.view.knob_effects import Effect
-from autotune.report.view.summary import Basis, CellResult, Outcome
 
 INK = "#1b2430"
 MUTED = "#5c6775"

@@ -13,12 +13,13 @@ from rich.text import Text
 from autotune.core.bandwidth import format_gbs
 from autotune.core.text import printable, shorten
 from autotune.core.units import format_size, format_time_us
+from autotune.evidence.cell_results import Basis, Outcome
 from autotune.report.faults import faults
 from autotune.report.grid import OVERSUBSCRIBED_MARK, Grid, any_oversubscribed, grids
 from autotune.report.health import curve_ends
 from autotune.report.swatch import MUTED, SYMBOLS, Swatch, swatch, symbol_legend
 from autotune.report.verdict import Verdict, ratio_name, verdict
-from autotune.report.view.summary import Basis, Outcome, Summary
+from autotune.report.view.summary import Summary
 
 _INDENT = "  "
 _MIN_CELL_WIDTH = 5

@@ -7,10 +7,10 @@ from itertools import groupby
 
 from markupsafe import Markup
 
+from autotune.evidence.cell_results import CellResult, Outcome
 from autotune.report.drawing import Drawing, group, text_at, text_width
 from autotune.report.grid import Grid
 from autotune.report.swatch import MUTED, SYMBOLS, Swatch
-from autotune.report.view.summary import CellResult, Outcome
 
 _HEIGHT, _GAP, _BASELINE = 26, 2, 17
 _LABEL_GAP, _AXIS_HEIGHT = 8, 32

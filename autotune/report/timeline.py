@@ -3,12 +3,13 @@
 from dataclasses import replace
 from itertools import pairwise
 
+from autotune.evidence.cell_results import Basis
 from autotune.report.curves import TUNED, stamp
 from autotune.report.drawing import Drawing, flow, stack
 from autotune.report.plot import Line, Pen, Point, linear_axis, pen_key, plot
 from autotune.report.swatch import MUTED
 from autotune.report.verdict import overall_speedup
-from autotune.report.view.summary import Basis, Summary
+from autotune.report.view.summary import Summary
 
 _MINUTES_FROM_S = 600
 _SIZE = (720, 240)

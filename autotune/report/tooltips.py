@@ -8,8 +8,9 @@ from autotune.core.config import Config
 from autotune.core.errors import plural
 from autotune.core.text import printable, shorten
 from autotune.core.units import format_size, format_time_us
+from autotune.evidence.cell_results import CellResult
 from autotune.report.swatch import MEANINGS
-from autotune.report.view.summary import CellResult, Summary
+from autotune.report.view.summary import Summary
 
 _RUNNERS_UP = 3
 _MAX_LABEL_CHARS = 160
@@ -28,7 +29,7 @@ def tooltip(summary: Summary, result: CellResult) -> Tooltip:
     facts = {}
     if format_size(cell.bytes) != f"{cell.bytes} B" and cell.bytes % 1024:
         facts["Exact size"] = f"{cell.bytes:,} B"
-    if config or (result.has_time and summary.kind == "tune"):
+    if config or (result.has_time and summary.kind.tests_profile):
         facts["Configuration"] = _label(config)
     facts |= _figures(result)
     if (tail := summary.tails.get(cell)) and tail.p95_us is not None:
@@ -47,7 +48,7 @@ def _outcome(summary: Summary, result: CellResult) -> str:
         return "Predicted, never measured"
     if result.rival:
         return "Imported, unconfirmed" if result.default_us else "Imported, with no default"
-    if result.has_time and summary.kind != "tune":
+    if result.has_time and not summary.kind.tests_profile:
         return summary.basis.capitalize()
     words = MEANINGS.get(result.outcome, result.outcome.value).capitalize()
     return f"{words}, {summary.basis}" if result.has_time else words

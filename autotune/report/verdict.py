@@ -11,9 +11,10 @@ from autotune.core.library import traits_of
 from autotune.core.measurement import Gain
 from autotune.core.system import CAVEATS
 from autotune.core.units import format_duration, format_size, format_time_us
+from autotune.evidence.cell_results import Basis, CellResult, Outcome
 from autotune.report.grid import any_oversubscribed, collective_order
 from autotune.report.health import curve_ends
-from autotune.report.view.summary import Basis, CellResult, Outcome, Summary
+from autotune.report.view.summary import Summary
 from autotune.runs.record import RunKind
 from autotune.verification.result import counts_in_words
 
@@ -40,7 +41,7 @@ class Verdict:
 
 
 def verdict(summary: Summary) -> Verdict:
-    if summary.tests_profile:
+    if summary.kind.tests_profile:
         found = _tuning(summary) if summary.kind is RunKind.TUNE else _verification(summary)
     else:
         found = _sweep(summary) if summary.compares else _health(summary)
@@ -53,7 +54,7 @@ def verdict(summary: Summary) -> Verdict:
 
 
 def ratio_name(summary: Summary) -> str:
-    if summary.tests_profile:
+    if summary.kind.tests_profile:
         replayed = ", replayed" if summary.basis is Basis.REPLAYED else ""
         return f"Tuned time / default time{replayed}"
     return "Best labelled time / default time, unconfirmed"

@@ -34,6 +34,11 @@ class RunKind(StrEnum):
         return self in (RunKind.TUNE, RunKind.BENCH)
 
     @property
+    def tests_profile(self) -> bool:
+        """Whether its figures are of a profile against the default, in fresh launches."""
+        return self in (RunKind.TUNE, RunKind.VERIFY)
+
+    @property
     def has_profile(self) -> bool:
         return self in (RunKind.TUNE, RunKind.IMPORT)
 

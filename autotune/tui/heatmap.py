@@ -5,9 +5,10 @@ from textual.coordinate import Coordinate
 from textual.widgets import DataTable
 
 from autotune.core.text import printable
+from autotune.evidence.cell_results import Basis, CellResult, Outcome
 from autotune.report.grid import OVERSUBSCRIBED_MARK, any_oversubscribed, grids
 from autotune.report.swatch import MARKS, SYMBOLS, swatch, symbol_legend
-from autotune.report.view.summary import Basis, CellResult, Outcome, Summary
+from autotune.report.view.summary import Summary
 
 _CURSOR = "▸"
 _WIDTH = 6

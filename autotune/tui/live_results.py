@@ -11,7 +11,7 @@ from autotune.core.comparison import Comparisons
 from autotune.core.config import Config
 from autotune.core.measurement import Measurement, Phase, Status
 from autotune.core.measurement_set import Measurements
-from autotune.report.view.summary import CellResult, Outcome
+from autotune.evidence.cell_results import CellResult, Outcome
 from autotune.runs import journal
 
 

@@ -18,10 +18,11 @@ from textual.widgets import DataTable, Footer, Static, TabbedContent, TabPane
 from autotune.core.errors import InputError
 from autotune.core.text import printable
 from autotune.core.units import format_size_range
+from autotune.evidence.cell_results import Basis
 from autotune.launchers import slurm
 from autotune.profile.model import Rule, in_order
 from autotune.report.verdict import verdict
-from autotune.report.view.summary import Basis, Summary
+from autotune.report.view.summary import Summary
 from autotune.tui.dialogs import Question
 from autotune.tui.heatmap import Heatmap, legend
 from autotune.tui.pause import Pause

@@ -7,10 +7,11 @@ from pathlib import Path
 from autotune.core.cell import Cell
 from autotune.core.errors import plural
 from autotune.core.measurement import Gain
+from autotune.core.measurement_set import Measurements
 from autotune.core.system import CAVEATS
+from autotune.evidence.cell_results import CellResult, Outcome, cell_results
 from autotune.profile.document import FILE_NAME, load_profile
 from autotune.profile.model import Profile
-from autotune.report.view.summary import CellResult, Outcome
 from autotune.runs.folder import RunFolder
 from autotune.workloads.model import Call
 
@@ -98,10 +99,8 @@ def load_speedups(path: Path) -> Speedups:
     has_times = folder.has_run() and folder.journal_path.exists()  # Not after `--keep none`.
     if not has_times or not (path.is_dir() or _needs_run(profile, folder)):
         return Speedups(profile)
-
-    from autotune.report.view.summarise import summarise  # Slow to import.
-
-    return Speedups(profile, summarise(folder).cells)
+    measurements = Measurements(folder.read_measurements())
+    return Speedups(profile, tuple(cell_results(folder.read_record(), measurements, profile)))
 
 
 def _needs_run(profile: Profile, folder: RunFolder) -> bool:

@@ -8,10 +8,11 @@ from autotune.core.cell import COLLECTIVES, Cell, Scale, nearest_cell
 from autotune.core.config import Config
 from autotune.core.measurement import Gain, Measurement, Phase, Status
 from autotune.core.system import System
+from autotune.evidence.cell_results import CellResult, Outcome
 from autotune.health.diagnosis.tails import Tail
 from autotune.health.findings import Finding
 from autotune.profile.model import Cost, PredictedGain, Profile, Rule
-from autotune.report.view.summary import CellResult, Outcome, Summary
+from autotune.report.view.summary import Summary
 from autotune.runs import journal
 from autotune.runs.folder import RunFolder
 from autotune.runs.record import Record, RunKind, Source

@@ -5,10 +5,10 @@ from hypothesis import strategies as st
 
 from autotune.core.bandwidth import bus_gbs
 from autotune.core.system import CAVEATS
+from autotune.evidence.cell_results import Outcome
 from autotune.report.curves import DEFAULT, TUNED, lines
 from autotune.report.figures import figures
 from autotune.report.plot import linear_axis, size_axis, time_axis
-from autotune.report.view.summary import Outcome
 from autotune.runs.record import RunKind
 from tests.report import summaries
 

@@ -1,8 +1,8 @@
 import pytest
 
+from autotune.evidence.cell_results import Outcome
 from autotune.report.grid import grids
 from autotune.report.swatch import ratio_swatch, swatch
-from autotune.report.view.summary import Outcome
 from tests.report.summaries import every_outcome, largest, predicted, result, summary, unconfirmed
 
 

@@ -7,13 +7,13 @@ from playwright.sync_api import sync_playwright
 from autotune.core.config import Config
 from autotune.core.measurement import Measurement, Status
 from autotune.core.system import CAVEATS
+from autotune.evidence.cell_results import Outcome
 from autotune.profile.model import PredictedGain
 from autotune.report import html
 from autotune.report.html import write_report
 from autotune.report.sections import SECTIONS, Section
 from autotune.report.view.knob_effects import Effect, KnobEffects, KnobRow
 from autotune.report.view.summarise import summarise
-from autotune.report.view.summary import Outcome
 from autotune.report.view.timeline import Moment
 from autotune.runs.record import Source
 from tests.report import summaries

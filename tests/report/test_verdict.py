@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from autotune.core.system import CAVEATS
+from autotune.evidence.cell_results import Outcome
 from autotune.report.verdict import verdict
-from autotune.report.view.summary import Outcome
 from tests.report.summaries import faster, gain, result, summary
 
 

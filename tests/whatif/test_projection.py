@@ -6,8 +6,8 @@ from pytest import approx
 from autotune.core.cell import Cell
 from autotune.core.config import Config
 from autotune.core.measurement import Gain
+from autotune.evidence.cell_results import CellResult, Outcome
 from autotune.profile.model import Profile, Rule
-from autotune.report.view.summary import CellResult, Outcome
 from autotune.whatif.projection import project
 from autotune.whatif.speedups import Speedups
 from autotune.workloads.model import Call

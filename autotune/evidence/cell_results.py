@@ -1,0 +1,216 @@
+"""Each cell of a run: its default time, and what the profile was shown to do there."""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+from autotune.core.cell import Cell
+from autotune.core.comparison import Comparisons
+from autotune.core.config import DEFAULT, Config
+from autotune.core.measurement import Gain, Phase, Status
+from autotune.core.measurement_set import Measurements
+from autotune.evidence.across_launches import is_clearly_slower, paired
+from autotune.evidence.confirmation import Evidence
+from autotune.profile.model import PredictedGain, Profile, Rule
+from autotune.runs.record import Record, RunKind
+
+
+class Outcome(StrEnum):
+    FASTER = "faster"
+    DEFAULT_KEPT = "default kept"
+    UNAFFECTED = "unaffected"  # Launch knobs apply, and no difference was confirmed.
+    SLOWER = "slower"  # Launch knobs cost this cell time, and the user allowed that.
+    FAILED = "failed"  # The default itself crashed, hung or gave wrong data.
+    NOT_MEASURED = "not measured"
+    UNCONFIRMED = "unconfirmed"  # Imported logs compare something with the default.
+    PREDICTED = "predicted"  # Never measured, but a rule of the cost model's covers it.
+
+
+class Basis(StrEnum):
+    """Where a figure comes from, which must go with it wherever it is shown."""
+
+    MEASURED = "measured"
+    REPLAYED = "replayed"
+    IMPORTED = "imported"
+    UNCONFIRMED = "unconfirmed"
+    PREDICTED = "predicted"
+
+
+@dataclass(frozen=True, kw_only=True)
+class CellResult:
+    cell: Cell
+    outcome: Outcome
+    default_us: float | None = None
+    default_band_us: tuple[float, float] | None = None
+    """From the lowest first quartile of any launch to the highest third quartile."""
+    config: Config = DEFAULT
+    """The per-call configuration that the profile deploys here."""
+    gain: Gain | None = None
+    """This cell's own figure, from confirmation launches only."""
+    tried: tuple[tuple[Config, float], ...] = ()
+    """What the search saw, fastest first, as time over the default's. Unconfirmed."""
+    rival: tuple[Config, float] | None = None
+    """The best labelled configuration of imported logs, and its time in µs. Unconfirmed."""
+    predicted: PredictedGain | None = None
+
+    @property
+    def has_time(self) -> bool:
+        return self.outcome not in (Outcome.FAILED, Outcome.NOT_MEASURED, Outcome.PREDICTED)
+
+    @property
+    def is_changed(self) -> bool:
+        """Whether its tuned time is more than the default's with noise on it."""
+        return bool(self.rival) or self.outcome in (Outcome.FASTER, Outcome.SLOWER)
+
+    def basis(self, of_run: Basis) -> Basis:
+        """What the cell's tuned figures rest on."""
+        if self.predicted:
+            return Basis.PREDICTED
+        return Basis.UNCONFIRMED if self.rival else of_run
+
+    @property
+    def ratio(self) -> float | None:
+        """Tuned time over default time. `basis` says what it rests on."""
+        if gain := self.gain or self.predicted:
+            return 1 / gain.speedup
+        return self.rival[1] / self.default_us if self.rival and self.default_us else None
+
+    @property
+    def tuned_us(self) -> float | None:
+        if self.rival:
+            return self.rival[1]
+        if self.default_us is None or self.gain is None:
+            return self.default_us
+        return self.default_us / self.gain.speedup
+
+
+def cell_results(record: Record, measurements: Measurements, profile: Profile) -> list[CellResult]:
+    result_of = _tuned if record.kind.tests_profile else _observed
+    bands = _default_bands(measurements)
+    failed = {m.cell for m in measurements.faults if m.is_untouched}
+    return [
+        replace(result, outcome=Outcome.FAILED)
+        if result.outcome is Outcome.NOT_MEASURED and result.cell in failed
+        else replace(result, default_band_us=bands.get(result.cell))
+        for result in result_of(record, measurements, profile)
+    ]
+
+
+def _tuned(record: Record, measurements: Measurements, profile: Profile) -> Iterable[CellResult]:
+    env, margin = Config(profile.env), record.settings.margin
+    if record.kind is RunKind.VERIFY:  # It leaves out the variables that the site sets itself.
+        env = next((m.env for m in measurements if m.env), DEFAULT)
+    search = measurements.comparisons(env, Phase.SEARCH)
+    confirmation = (
+        paired(measurements, env) if env else measurements.comparisons(env, Phase.CONFIRM)
+    )
+    untouched = Comparisons().add(measurements.untouched())
+    # Without launch knobs, a tuning run has a figure only for what it shipped.
+    may_lose = bool(env) or record.kind is RunKind.VERIFY
+    evidence, tried, rule_for = Evidence(confirmation), _tried(search), _rule_finder(profile)
+
+    def result(cell: Cell) -> CellResult:
+        defaults_us = confirmation.defaults_us.get(cell) or untouched.defaults_us.get(cell)
+        rule = rule_for(cell)
+        config = rule.config if rule else DEFAULT
+        gain = evidence.gain([(cell, config)]) if evidence.launches((cell, config)) else None
+        if rule and rule.predicted and not gain:
+            return CellResult(
+                cell=cell, outcome=Outcome.PREDICTED, config=config, predicted=rule.predicted
+            )
+        if not defaults_us:
+            return CellResult(cell=cell, outcome=Outcome.NOT_MEASURED)
+        return CellResult(
+            cell=cell,
+            outcome=_outcome(gain, may_lose, margin),
+            default_us=statistics.median(defaults_us),
+            config=config,
+            gain=gain,
+            tried=tried.get(cell, ()),
+        )
+
+    return map(result, record.cells)
+
+
+def _observed(
+    record: Record, measurements: Measurements, profile: Profile
+) -> Iterable[CellResult]:
+    """Summarise a run in which nothing was confirmed, such as a bench run or imported logs."""
+    margin = record.settings.margin
+    usable = [
+        m
+        for m in measurements
+        if m.status is Status.OK and not measurements.is_banned(m.cell.collective, m.config)
+    ]
+    times_us: dict[Cell, dict[Config, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for m in usable:
+        if m.time_us:
+            times_us[m.cell][m.config].append(m.time_us)
+    tried, rule_for = _tried(Comparisons().add(usable)), _rule_finder(profile)
+
+    def result(cell: Cell) -> CellResult:
+        medians_us = {config: statistics.median(each) for config, each in times_us[cell].items()}
+        default_us = medians_us.pop(DEFAULT, None)
+        if default_us is None:
+            best = min(medians_us.items(), key=lambda entry: entry[1], default=None)
+            return CellResult(cell=cell, outcome=Outcome.NOT_MEASURED, rival=best)
+        if not medians_us:
+            return CellResult(cell=cell, outcome=Outcome.DEFAULT_KEPT, default_us=default_us)
+        # A default of the same launch is the better baseline, where there is one.
+        ratios = {config: time_us / default_us for config, time_us in medians_us.items()}
+        ratios |= dict(tried.get(cell, ()))
+        ranked = tuple(sorted(ratios.items(), key=lambda entry: entry[1]))
+        rule = rule_for(cell)
+        rival = rule.config if rule and rule.config in ratios else ranked[0][0]
+        return CellResult(
+            cell=cell,
+            outcome=Outcome.UNCONFIRMED,
+            default_us=default_us,
+            config=rival if ratios[rival] * (1 + margin) <= 1 else DEFAULT,
+            tried=ranked,
+            rival=(rival, default_us * ratios[rival]),
+        )
+
+    return map(result, record.cells)
+
+
+def _rule_finder(profile: Profile) -> Callable[[Cell], Rule | None]:
+    rules: dict[tuple[str, int, int], list[Rule]] = defaultdict(list)
+    for rule in profile.rules:
+        rules[rule.series].append(rule)
+    return lambda cell: next((rule for rule in rules[cell.series] if rule.covers(cell)), None)
+
+
+def _default_bands(measurements: Measurements) -> dict[Cell, tuple[float, float]]:
+    times_us: dict[Cell, list[float]] = defaultdict(list)
+    for m in measurements.untouched():
+        times_us[m.cell] += filter(None, (m.p25_us, m.time_us, m.p75_us))
+    return {cell: (min(each), max(each)) for cell, each in times_us.items() if each[1:]}
+
+
+def _outcome(gain: Gain | None, may_lose: bool, margin: float) -> Outcome:
+    if not may_lose:
+        return Outcome.FASTER if gain else Outcome.DEFAULT_KEPT
+    if gain is None:
+        return Outcome.NOT_MEASURED
+    if gain.is_worth_shipping(margin):
+        return Outcome.FASTER
+    return Outcome.SLOWER if is_clearly_slower(gain) else Outcome.UNAFFECTED
+
+
+def _tried(search: Comparisons) -> dict[Cell, tuple[tuple[Config, float], ...]]:
+    ratios: dict[Cell, dict[Config, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for cell, config, _, log_ratio in search.candidates:
+        ratios[cell][config].append(log_ratio)
+    return {
+        cell: tuple(
+            sorted(
+                ((config, math.exp(statistics.fmean(logs))) for config, logs in by_config.items()),
+                key=lambda entry: entry[1],
+            )
+        )
+        for cell, by_config in ratios.items()
+    }
