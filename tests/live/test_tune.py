@@ -104,8 +104,10 @@ def test_ctrl_c_ends_the_ranks_and_keeps_the_measurements_for_the_same_command(s
     with subprocess.Popen(
         [BIN / "autotune", *arguments], stderr=subprocess.PIPE, text=True, start_new_session=True
     ) as tuner:
-        while not (finished := folder.read_measurements()) or not processes_naming(
-            folder.work_path
+        while not (
+            folder.has_run()
+            and (finished := folder.read_measurements())
+            and processes_naming(folder.work_path)
         ):
             assert tuner.poll() is None, tuner.stderr.read()
             time.sleep(0.02)
