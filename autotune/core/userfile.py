@@ -127,11 +127,14 @@ def validate(model: type[M], data: Mapping[str, Any], where: Callable[[Location]
 
 
 def read_yaml(path: Path, kind: str) -> tuple[Any, yaml.Node | None]:
+    return parse_yaml(read_text(path, kind, _MAX_FILE_BYTES), path, kind)
+
+
+def parse_yaml(text: str, path: Path, kind: str) -> tuple[Any, yaml.Node | None]:
     """The file's data, and its nodes for finding lines. Every scalar but null stays text.
 
     YAML would otherwise read `1:30` as 90, `no` as false and `010` as 8.
     """
-    text = read_text(path, kind, _MAX_FILE_BYTES)
     if not text.strip():
         raise InputError(f"{path} is empty. Fill in the {kind}, or leave it out.")
     # Text pasted from a web page has no-break spaces where YAML needs plain ones.

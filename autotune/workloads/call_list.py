@@ -2,11 +2,9 @@
 
 import difflib
 import re
-import tempfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import yaml
 
@@ -15,14 +13,14 @@ from autotune.core.errors import InputError, not_known
 from autotune.core.files import decode
 from autotune.core.table import TableRow, read_rows
 from autotune.core.units import parse_size
-from autotune.core.userfile import read_yaml
+from autotune.core.userfile import parse_yaml
 from autotune.workloads.dtypes import dtype_name
 from autotune.workloads.merging import sum_usage
 from autotune.workloads.model import UNEVEN, Call, RankTrace, Usage, Workload
-from autotune.workloads.reader import NoWorkloadError, WorkloadFile, WorkloadReader
+from autotune.workloads.unpacking import NoWorkloadError, WorkloadFile
 
 FORMAT = "list"
-_KIND = "workload list"
+KIND = "workload list"
 _FIELDS = ("collective", "ranks", "bytes", "size", "count", "nodes", "time", "time_us", "dtype")
 _UNKNOWN = "unknown"
 _EXAMPLE = "- {collective: allreduce, ranks: 8, size: 25MiB, count: 100}"
@@ -35,17 +33,17 @@ _CSV_HEADER = re.compile(
 )
 
 
-def _recognises(head: bytes) -> bool:
+def recognises(head: bytes) -> bool:
     start = head[:16384]
     if b"\0" in start or (start.lstrip().startswith(b"{") and b"calls" not in start.lower()):
         return False
     return bool(_YAML_KEY.search(start) or _CSV_HEADER.search(start))
 
 
-def _read(source: WorkloadFile) -> list[RankTrace]:
+def read(source: WorkloadFile) -> list[RankTrace]:
     data, path = source.stream.read(), source.path
     if _YAML_KEY.search(data[:16384]):
-        rows = _yaml_rows(*_parse_yaml(data, path), path)
+        rows = _yaml_rows(decode(data), path)
     else:
         rows = read_rows(decode(data), path, ("collective", "count"))
     calls = sum_usage(_entry(row) for row in rows)
@@ -54,17 +52,8 @@ def _read(source: WorkloadFile) -> list[RankTrace]:
     return [RankTrace(source=path, format=FORMAT, calls=calls)]
 
 
-def _parse_yaml(data: bytes, path: Path) -> tuple[Any, yaml.Node | None]:
-    # `read_yaml` takes a path, and this file may be compressed.
-    with tempfile.NamedTemporaryFile(buffering=0) as plain:
-        plain.write(data)
-        try:
-            return read_yaml(Path(plain.name), _KIND)
-        except InputError as error:
-            raise InputError(str(error).replace(plain.name, str(path))) from None
-
-
-def _yaml_rows(entries: Any, node: yaml.Node | None, path: Path) -> Iterator[TableRow]:
+def _yaml_rows(text: str, path: Path) -> Iterator[TableRow]:
+    entries, node = parse_yaml(text, path, KIND)
     if isinstance(node, yaml.MappingNode):
         found = [(entries[k.value], v) for k, v in node.value if k.value.lower() == "calls"]
         entries, node = found[0] if found else (None, None)
@@ -162,6 +151,3 @@ def write_list(workload: Workload) -> str:
         pairs = (f"{name}: {value}" for name, value in fields.items() if value is not None)
         lines.append(f"  - {{{', '.join(pairs)}}}")
     return "\n".join(lines) + "\n"
-
-
-READER = WorkloadReader(kind=_KIND, max_bytes=2**20, recognises=_recognises, read=_read)

@@ -5,7 +5,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,41 +14,6 @@ import yaml
 
 from autotune.core.errors import InputError
 from autotune.core.userfile import read_yaml
-
-
-@dataclass(frozen=True, kw_only=True)
-class Card:
-    """The fields of a card. None is a field that it leaves empty."""
-
-    description: str | None = None
-    parameters: int | None = None
-    active_parameters: int | None = None
-    """Those that one token passes through, in a mixture of experts."""
-    embedding_parameters: int | None = None
-    layers: int | None = None
-    heads: int | None = None
-    head_dim: int | None = None
-    precision: str | None = None
-    """In the card's words, in lower case, such as `bf16`."""
-    phase: str | None = None
-    iterations: int | None = None
-    batch_size: int | None = None
-    """Over all devices."""
-    sequence_length: int | None = None
-    device_model: str | None = None
-    devices: int | None = None
-    devices_per_node: int | None = None
-    scale_out_gbps: float | None = None
-    scale_up_gbps: float | None = None
-    parallelism: Mapping[str, int] = field(default_factory=dict)
-    """Degrees by the card's names: dp_replicate, dp_shard, tp, pp, cp, ep, pp_mb."""
-    library: str | None = None
-    library_version: str | None = None
-    library_env: Mapping[str, str] = field(default_factory=dict)
-    trace_kinds: tuple[str, ...] = ()
-    document: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
-    """The whole file, so that writing the card loses nothing."""
-
 
 _SCALES = {"": 1, "k": 1e3, "m": 1e6, "b": 1e9, "t": 1e12}
 _DEGREES = ("dp_replicate", "dp_shard", "tp", "pp", "cp", "ep", "pp_mb")
@@ -79,25 +44,48 @@ _MODEL, _ARCH, _DATA = "workload.model", "workload.model.model_arch", "workload.
 _DEVICE, _LIBRARY = "workload.hardware.xpu_spec", "Model-executor.communication_library"
 _RATES = "workload.hardware.network_topo.bandwidth_gbps"
 _PLAN = "Model-executor.model_plan_parallelization"
-_SCALARS: dict[str, tuple[str, Callable[[str], Any]]] = {
-    "description": ("description", str),
-    "parameters": (f"{_ARCH}.num_params", _count),
-    "active_parameters": (f"{_ARCH}.num_params_active", _whole),
-    "embedding_parameters": (f"{_ARCH}.num_params_embedding", _whole),
-    "layers": (f"{_ARCH}.num_layers", _count),
-    "heads": (f"{_ARCH}.num_heads", _whole),
-    "head_dim": (f"{_ARCH}.head_dim", _whole),
-    "precision": (f"{_MODEL}.precision", _keyword),
-    "phase": (f"{_MODEL}.phase", _keyword),
-    "iterations": (f"{_MODEL}.iteration", _whole),
-    "batch_size": (f"{_DATA}.batch_size", _count),
-    "sequence_length": (f"{_DATA}.seq_len", _count),
-    "device_model": (f"{_DEVICE}.model", str),
-    "devices": (f"{_DEVICE}.total_count", _count),
-    "devices_per_node": (f"{_DEVICE}.count_per_node", _count),
-    "library": (f"{_LIBRARY}.name", str),
-    "library_version": (f"{_LIBRARY}.version", str),
-}
+
+
+def _at(place: str, parse: Callable[[str], Any]) -> Any:
+    """Declare a field that holds the one value at a dotted place in the file."""
+    return field(default=None, metadata={"place": place, "parse": parse})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Card:
+    """The fields of a card. None is a field that it leaves empty."""
+
+    description: str | None = _at("description", str)
+    parameters: int | None = _at(f"{_ARCH}.num_params", _count)
+    active_parameters: int | None = _at(f"{_ARCH}.num_params_active", _whole)
+    """Those that one token passes through, in a mixture of experts."""
+    embedding_parameters: int | None = _at(f"{_ARCH}.num_params_embedding", _whole)
+    layers: int | None = _at(f"{_ARCH}.num_layers", _count)
+    heads: int | None = _at(f"{_ARCH}.num_heads", _whole)
+    head_dim: int | None = _at(f"{_ARCH}.head_dim", _whole)
+    precision: str | None = _at(f"{_MODEL}.precision", _keyword)
+    """In the card's words, in lower case, such as `bf16`."""
+    phase: str | None = _at(f"{_MODEL}.phase", _keyword)
+    iterations: int | None = _at(f"{_MODEL}.iteration", _whole)
+    batch_size: int | None = _at(f"{_DATA}.batch_size", _count)
+    """Over all devices."""
+    sequence_length: int | None = _at(f"{_DATA}.seq_len", _count)
+    device_model: str | None = _at(f"{_DEVICE}.model", str)
+    devices: int | None = _at(f"{_DEVICE}.total_count", _count)
+    devices_per_node: int | None = _at(f"{_DEVICE}.count_per_node", _count)
+    scale_out_gbps: float | None = None
+    scale_up_gbps: float | None = None
+    parallelism: Mapping[str, int] = field(default_factory=dict)
+    """Degrees by the card's names: dp_replicate, dp_shard, tp, pp, cp, ep, pp_mb."""
+    library: str | None = _at(f"{_LIBRARY}.name", str)
+    library_version: str | None = _at(f"{_LIBRARY}.version", str)
+    library_env: Mapping[str, str] = field(default_factory=dict)
+    trace_kinds: tuple[str, ...] = ()
+    document: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    """The whole file, so that writing the card loses nothing."""
+
+
+_SCALARS = {each.name: each.metadata for each in fields(Card) if each.metadata}
 _BLANK = """
 version: 1
 description:
@@ -148,7 +136,7 @@ def card_yaml(card: Card) -> str:
 
 def _by_place(card: Card) -> dict[str, object]:
     return {
-        **{place: getattr(card, name) for name, (place, _) in _SCALARS.items()},
+        **{at["place"]: getattr(card, name) for name, at in _SCALARS.items()},
         _RATES: [card.scale_out_gbps, card.scale_up_gbps],
         **{f"{_PLAN}.{name}": card.parallelism.get(name) for name in _DEGREES},
         f"{_LIBRARY}.env": dict(card.library_env),
@@ -160,7 +148,7 @@ def _card(document: Mapping[str, Any]) -> Card:
     def read(place: str, parse: Callable[[str], Any]) -> Any:
         return _parse(_get(document, place), place, parse)
 
-    values = {name: read(place, parse) for name, (place, parse) in _SCALARS.items()}
+    values = {name: read(**at) for name, at in _SCALARS.items()}
     if values["parameters"] and (values["embedding_parameters"] or 0) > values["parameters"]:
         raise ValueError(
             "num_params_embedding is above num_params, which includes it. Check both."

@@ -40,6 +40,6 @@ def dtype_name(text: str) -> str | None:
     return _SPELLINGS.get(re.sub(r"c10::|at::|torch\.", "", text.strip().lower()))
 
 
-def dtype_bytes(text: str) -> int | None:
-    """The size of one element, for any spelling that `dtype_name` takes."""
-    return _BYTES.get(dtype_name(text) or "")
+def buffer_bytes(elements: int | None, dtype: str | None) -> int | None:
+    """The size of a buffer, if its length and its type, by torch's name, are known."""
+    return elements * _BYTES[dtype] if elements is not None and dtype else None

@@ -2,8 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from autotune.core.cell import BLOCKED, MAX_RANKS
 from autotune.core.errors import InputError
@@ -12,7 +11,7 @@ from autotune.workloads.kineto.metadata import TORCH_NAMES
 from autotune.workloads.merging import RECEIVE, SEND, usage_of
 from autotune.workloads.model import Call, Kind, RankTrace, TracedOp
 from autotune.workloads.process_groups import INIT_NODE, ProcessGroups
-from autotune.workloads.reader import NoWorkloadError, WorkloadFile, WorkloadReader
+from autotune.workloads.unpacking import NoWorkloadError, WorkloadFile
 
 FORMAT = "execution-trace"
 MAX_NESTING = 64
@@ -23,19 +22,7 @@ _WITHOUT_ROOT = ("allreduce", "allgather", "reduce_scatter", "alltoall")
 _Node = dict[str, Any]
 
 
-class _CommsArguments(NamedTuple):
-    """What `record_param_comms` was given. Each schema adds to the end of the list."""
-
-    name: str
-    group: object
-    ranks: int | None
-    job_rank: int | None
-    dtype: str | None
-    in_bytes: int
-    out_bytes: int
-
-
-def _recognises(head: bytes) -> bool:
+def recognises(head: bytes) -> bool:
     return bool(
         re.match(rb"\s*\{", head)
         and b'"nodes"' in head
@@ -43,7 +30,7 @@ def _recognises(head: bytes) -> bool:
     )
 
 
-def _read(source: WorkloadFile) -> list[RankTrace]:
+def read(source: WorkloadFile) -> list[RankTrace]:
     text = source.stream.read().decode(errors="replace")
     try:
         nodes = json.loads(text, object_hook=_only_communication)["nodes"]
@@ -81,61 +68,52 @@ def _trace(source: WorkloadFile, nodes: list[_Node]) -> RankTrace:
         if node["name"] == INIT_NODE:
             groups.add(_values(node, "inputs")[0])
     for node in nodes:
-        if node["name"] != _COMMS_NODE:
-            continue
-        arguments = _arguments(node)
-        key = re.sub(r"[^a-z]", "", arguments.name.lower())
-        collective = next((name for part, name in TORCH_NAMES.items() if part in key), None)
-        if not collective:
-            if key not in _MOVE_NO_DATA:
-                name = arguments.name[:40]
-                trace.notes.append(f"Left out the calls of {name}, which is no known collective.")
-            continue
-        group = groups.name(arguments.group)
-        ranks = arguments.ranks or groups.sizes.get(group or "") or source.ranks
-        call = Call(collective, ranks, _size(collective, arguments, ranks), None, arguments.dtype)
-        name = RECEIVE if "recv" in key else SEND if "send" in key else arguments.name
-        trace.operations.append(
-            TracedOp(name=name, kind=Kind.COMMUNICATION, call=call, group=group)
-        )
-        if trace.rank is None and collective in _WITHOUT_ROOT:
-            trace.rank = arguments.job_rank
+        if node["name"] == _COMMS_NODE:
+            _add_call(trace, node, groups, source.ranks)
     trace.world_size, trace.calls = groups.world_size, usage_of(trace.operations)
     return trace
 
 
-def _size(collective: str, arguments: _CommsArguments, ranks: int | None) -> int | None:
-    """The whole buffer, which only the root of a gather or scatter lists."""
-    in_bytes, out_bytes = arguments.in_bytes, arguments.out_bytes
-    block = out_bytes if collective in ("scatter", "reduce_scatter") else in_bytes
-    largest = max(in_bytes, out_bytes)
-    if collective in BLOCKED and collective != "alltoall" and block == largest:
-        return block * ranks if ranks else None
-    return largest if arguments.dtype or largest else None
-
-
-def _arguments(node: _Node) -> _CommsArguments:
+def _add_call(
+    trace: RankTrace, node: _Node, groups: ProcessGroups, given_ranks: int | None
+) -> None:
+    """Read the arguments of `record_param_comms`. Each schema adds to the end of their list."""
     values = _values(node, "inputs")
     attributes = {each["name"]: each["value"] for each in node.get("attrs", ())}
-    at = next((i for i, value in enumerate(values) if isinstance(value, str)), None)
-    if at is None or at < 2:
+    at = next((i for i, value in enumerate(values) if isinstance(value, str)), 0)
+    if at < 2:
         raise ValueError
     group, rank, name = values[at - 2 : at + 1]
+    key = re.sub(r"[^a-z]", "", name.lower())
+    collective = next((known for part, known in TORCH_NAMES.items() if part in key), None)
+    if not collective:
+        if key not in _MOVE_NO_DATA:
+            trace.notes.append(f"Left out the calls of {name[:40]}, which is no known collective.")
+        return
+    group = groups.name(
+        attributes.get("pg_name") or (group[0] if isinstance(group, list) else group)
+    )
     # After the two lists of split sizes: nothing, the group's size, or start, stride and size.
     tail = [int(value) for value in values[at + 3 : at + 6]]
-    ranks = int(attributes.get("pg_size") or (tail[-1] if tail else 0))
+    stated = int(attributes.get("pg_size") or (tail[-1] if tail else 0))
+    ranks = stated if 0 < stated <= MAX_RANKS else groups.sizes.get(group or "") or given_ranks
     is_strided = len(tail) == 3 and tail[0] >= 0 and tail[1] > 0 and rank >= 0
+    if trace.rank is None and is_strided and collective in _WITHOUT_ROOT:
+        trace.rank = tail[0] + tail[1] * int(rank)
     types = node["input_types"] if "input_types" in node else node["inputs"]["types"]
     element = re.search(r"Tensor\(([^)]*)\)", str(types[0]))
-    return _CommsArguments(
-        name=name,
-        group=attributes.get("pg_name") or (group[0] if isinstance(group, list) else group),
-        ranks=ranks if 0 < ranks <= MAX_RANKS else None,
-        job_rank=tail[0] + tail[1] * int(rank) if is_strided else None,
-        dtype=dtype_name(element[1]) if element else None,
-        in_bytes=sum(_tensor_bytes(values[: at - 2])),
-        out_bytes=sum(_tensor_bytes(_values(node, "outputs"))),
-    )
+    dtype = dtype_name(element[1]) if element else None
+    in_bytes, out_bytes = _tensor_bytes(values[: at - 2]), _tensor_bytes(_values(node, "outputs"))
+    block = out_bytes if collective in ("scatter", "reduce_scatter") else in_bytes
+    largest = max(in_bytes, out_bytes)
+    # Only the root of a gather or scatter lists the whole buffer.
+    if collective in BLOCKED and collective != "alltoall" and block == largest:
+        size = block * ranks if ranks else None
+    else:
+        size = largest if dtype or largest else None
+    call = Call(collective, ranks, size, None, dtype)
+    name = RECEIVE if "recv" in key else SEND if "send" in key else name
+    trace.operations.append(TracedOp(name=name, kind=Kind.COMMUNICATION, call=call, group=group))
 
 
 def _values(node: _Node, side: str) -> list[Any]:
@@ -143,17 +121,12 @@ def _values(node: _Node, side: str) -> list[Any]:
     return list(found["values"] if isinstance(found, dict) else found)
 
 
-def _tensor_bytes(value: object, depth: int = 0) -> Iterator[int]:
+def _tensor_bytes(value: object, depth: int = 0) -> int:
     if depth > MAX_NESTING:
         raise RecursionError
     match value:
         case [int(), int(), int(), int(elements), int(element_bytes), str()]:
-            yield max(elements, 0) * max(element_bytes, 0)
+            return max(elements, 0) * max(element_bytes, 0)
         case list():
-            for item in value:
-                yield from _tensor_bytes(item, depth + 1)
-
-
-READER = WorkloadReader(
-    kind="PyTorch execution trace", max_bytes=2**30, recognises=_recognises, read=_read
-)
+            return sum(_tensor_bytes(item, depth + 1) for item in value)
+    return 0

@@ -1,7 +1,7 @@
 """Merge the calls of many ranks and files into one rank's calls over the whole input."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from autotune.workloads.model import Call, RankTrace, TracedOp, Usage
@@ -22,16 +22,6 @@ def sum_usage(entries: Iterable[tuple[Call, Usage]]) -> dict[Call, Usage]:
 
 def usage_of(operations: Iterable[TracedOp]) -> dict[Call, Usage]:
     return sum_usage((each.call, Usage(1, each.duration_us)) for each in operations if each.call)
-
-
-def replace_calls(trace: RankTrace, better: Mapping[Call, Call]) -> None:
-    """Replace each of a trace's calls by one of which more is known."""
-    if all(better[call] == call for call in trace.calls):
-        return
-    trace.calls = sum_usage((better[call], usage) for call, usage in trace.calls.items())
-    for operation in trace.operations:
-        if operation.call:
-            operation.call = better.get(operation.call, operation.call)
 
 
 def without_copies(traces: Iterable[RankTrace], notes: list[str]) -> list[RankTrace]:
@@ -66,9 +56,8 @@ def one_ranks_calls(traces: Sequence[RankTrace], notes: list[str]) -> dict[Call,
         by_rank[position if is_anonymous else (trace.world_size, trace.rank)].append(trace)
     usages: defaultdict[Call, list[Usage]] = defaultdict(list)
     for parts in by_rank.values():
-        for call, usage in sum_usage(
-            item for part in parts for item in part.calls.items()
-        ).items():
+        summed = sum_usage(item for part in parts for item in part.calls.items())
+        for call, usage in summed.items():
             usages[call].append(usage)
     if repeated := next((parts for parts in by_rank.values() if len(parts) > 1), None):
         names = " and ".join(dict.fromkeys(str(part.source) for part in repeated[:2]))

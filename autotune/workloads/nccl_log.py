@@ -2,18 +2,17 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import BinaryIO
 
 from autotune.core.cell import BLOCKED, parse_collective
 from autotune.core.errors import InputError, plural
-from autotune.workloads.dtypes import NCCL_DTYPES, dtype_bytes
+from autotune.workloads.dtypes import NCCL_DTYPES, buffer_bytes
 from autotune.workloads.merging import RECEIVE, SEND, usage_of
 from autotune.workloads.model import Call, Kind, RankTrace, TracedOp
-from autotune.workloads.reader import NoWorkloadError, WorkloadFile, WorkloadReader
+from autotune.workloads.unpacking import NoWorkloadError, WorkloadFile
 
 FORMAT = "nccl-log"
+SIGNS = re.compile(rb"(?m)\] NCCL INFO |\] \S+ NCCL WARN |^NCCL version \d")
 _REMEDY = "Run the job with NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=INIT,COLL."
 # Other output may stand before a record on its line, so nothing is tied to the line's start.
 _RECORD = re.compile(
@@ -114,14 +113,11 @@ class _Log:
         return communicator
 
 
-def _recognises(head: bytes) -> bool:
-    return bool(re.search(rb"(?m)\] NCCL INFO |\] \S+ NCCL WARN |^NCCL version \d", head))
-
-
-def _read(source: WorkloadFile) -> list[RankTrace]:
+def read(source: WorkloadFile) -> list[RankTrace]:
     log = _Log()
-    for text in _whole_lines(source.stream):
-        log.take(text)
+    while chunk := source.stream.read(2**22):
+        rest_of_line = source.stream.readline(2**16)
+        log.take((chunk + rest_of_line).decode("ascii", errors="replace"))
     if not log.entries:
         what = "an NCCL log" if log.has_nccl_output else "text"
         raise NoWorkloadError(
@@ -135,18 +131,10 @@ def _read(source: WorkloadFile) -> list[RankTrace]:
             "counts may be low. NCCL_DEBUG_FILE=nccl.%h.%p.log keeps other output apart."
         )
     owners = _owners(log.communicators, notes)
-    by_owner: defaultdict[object, list[_Entry]] = defaultdict(list)
+    by_owner: defaultdict[_Communicator, list[_Entry]] = defaultdict(list)
     for entry in log.entries:
         by_owner[owners[entry[0]]].append(entry)
-    owned: defaultdict[object, list[_Communicator]] = defaultdict(list)
-    for communicator, owner in owners.items():
-        owned[owner].append(communicator)
-    return [_trace(source, found, owned[owner], notes) for owner, found in by_owner.items()]
-
-
-def _whole_lines(stream: BinaryIO) -> Iterator[str]:
-    while chunk := stream.read(2**22):
-        yield (chunk + stream.readline(2**16)).decode("ascii", errors="replace")
+    return [_trace(source, found, owner, list(notes)) for owner, found in by_owner.items()]
 
 
 def _count_hosts(communicators: list[_Communicator]) -> None:
@@ -162,30 +150,27 @@ def _count_hosts(communicators: list[_Communicator]) -> None:
                 member.nodes = member.nodes or hosts
 
 
-def _owners(communicators: list[_Communicator], notes: list[str]) -> dict[_Communicator, object]:
-    """Which rank holds each communicator. A rank is one GPU of one process."""
-    processes = defaultdict(list)
-    for communicator in communicators:
-        processes[communicator.host, communicator.pid].append(communicator)
-    owners: dict[_Communicator, object] = {}
-    for process, held in processes.items():
-        gpus = {gpu for each in held for gpu in ([each.gpu] if each.gpu else each.current_devices)}
-        for each in held:
-            if len(gpus) <= 1 or each.gpu:
-                owners[each] = process, each.gpu if len(gpus) > 1 else None
-            else:
-                owners[each] = each
-                notes.append(
-                    "A process drives several GPUs and the log lacks INIT lines, so each of its "
-                    f"communicators counts as a rank. {_REMEDY}"
-                )
+def _owners(everyone: list[_Communicator], notes: list[str]) -> dict[_Communicator, _Communicator]:
+    """Map each communicator to the widest one of its rank. A rank is one GPU of one process."""
+    gpus: defaultdict[object, set[str]] = defaultdict(set)
+    for each in everyone:
+        gpus[each.host, each.pid].update([each.gpu] if each.gpu else each.current_devices)
+    owners: dict[_Communicator, _Communicator] = {}
+    widest: dict[object, _Communicator] = {}
+    for each in sorted(everyone, key=lambda each: each.ranks or 0, reverse=True):
+        gpu = (each.gpu or each) if len(gpus[each.host, each.pid]) > 1 else None
+        owners[each] = widest.setdefault((each.host, each.pid, gpu), each)
+        if gpu is each:
+            notes.append(
+                "A process drives several GPUs and the log lacks INIT lines, so each of its "
+                f"communicators counts as a rank. {_REMEDY}"
+            )
     return owners
 
 
 def _trace(
-    source: WorkloadFile, entries: list[_Entry], held: list[_Communicator], notes: list[str]
+    source: WorkloadFile, entries: list[_Entry], widest: _Communicator, notes: list[str]
 ) -> RankTrace:
-    notes = list(notes)
     # Calls that are alike share one operation, which keeps a long log small in memory.
     operations: dict[_Entry, TracedOp] = {}
     for entry in dict.fromkeys(entries):
@@ -194,7 +179,6 @@ def _trace(
         except InputError:
             notes.append(f"Left out the calls of {entry[1][:40]}, which is no known collective.")
     in_order = [operations[entry] for entry in entries if entry in operations]
-    widest = max(held, key=lambda communicator: communicator.ranks or 0)
     return RankTrace(
         source=source.path,
         format=FORMAT,
@@ -214,14 +198,11 @@ def _operation(entry: _Entry, source: WorkloadFile, notes: list[str]) -> TracedO
     dtype = NCCL_DTYPES[int(datatype)] if int(datatype) < len(NCCL_DTYPES) else None
     if not dtype:
         notes.append(f"NCCL's datatype {datatype} is not known, so those calls have no size.")
-    element_bytes, blocks = dtype_bytes(dtype or ""), ranks if collective in BLOCKED else 1
-    size = int(count) * element_bytes * blocks if element_bytes and blocks else None
+    blocks = ranks if collective in BLOCKED else 1
+    size = buffer_bytes(int(count) * blocks, dtype) if blocks else None
     return TracedOp(
         name=name or function,
         kind=Kind.COMMUNICATION,
         call=Call(collective, ranks, size, communicator.nodes, dtype),
         group=communicator.shared_id,
     )
-
-
-READER = WorkloadReader(kind="NCCL log", max_bytes=2 * 2**30, recognises=_recognises, read=_read)

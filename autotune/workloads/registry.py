@@ -1,14 +1,16 @@
 """The workload formats, and their detection by content."""
 
 import re
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 from autotune.workloads import call_list, execution_trace, nccl_log
 from autotune.workloads.chakra import reader as chakra
 from autotune.workloads.model import RankTrace
-from autotune.workloads.reader import HEAD_BYTES, NoWorkloadError, WorkloadFile, WorkloadReader
-from autotune.workloads.unpacking import open_unpacked
+from autotune.workloads.unpacking import NoWorkloadError, WorkloadFile, open_unpacked
 
+HEAD_BYTES = 2**20
 _KINETO = re.compile(
     rb'\s*(\{.*?"(traceEvents|deviceProperties|distributedInfo)"\s*:|\[\s*\{[^{}]*"ph"\s*:)',
     re.DOTALL,
@@ -23,6 +25,16 @@ _FOREIGN = {
 }
 
 
+@dataclass(frozen=True)
+class WorkloadReader:
+    kind: str
+    """What messages call one such file."""
+    max_bytes: int
+    recognises: Callable[[bytes], object]
+    """Judges by the first `HEAD_BYTES`, never by the name."""
+    read: Callable[[WorkloadFile], list[RankTrace]]
+
+
 def _read_kineto(source: WorkloadFile) -> list[RankTrace]:
     from autotune.workloads.kineto.reader import read_kineto  # Slow to import.
 
@@ -31,16 +43,13 @@ def _read_kineto(source: WorkloadFile) -> list[RankTrace]:
 
 # In order of how much they tell: of a job's files, the first kind that has sizes is read.
 READERS = {
-    "kineto": WorkloadReader(
-        kind="PyTorch profiler trace",
-        max_bytes=4 * 2**30,
-        recognises=lambda head: bool(_KINETO.match(head)),
-        read=_read_kineto,
+    "kineto": WorkloadReader("PyTorch profiler trace", 4 * 2**30, _KINETO.match, _read_kineto),
+    chakra.FORMAT: WorkloadReader("Chakra trace", 2**30, chakra.START.match, chakra.read),
+    execution_trace.FORMAT: WorkloadReader(
+        "PyTorch execution trace", 2**30, execution_trace.recognises, execution_trace.read
     ),
-    chakra.FORMAT: chakra.READER,
-    execution_trace.FORMAT: execution_trace.READER,
-    nccl_log.FORMAT: nccl_log.READER,
-    call_list.FORMAT: call_list.READER,
+    nccl_log.FORMAT: WorkloadReader("NCCL log", 2 * 2**30, nccl_log.SIGNS.search, nccl_log.read),
+    call_list.FORMAT: WorkloadReader(call_list.KIND, 2**20, call_list.recognises, call_list.read),
 }
 
 
@@ -56,7 +65,7 @@ def format_of(path: Path) -> str:
         if reader.recognises(head):
             return name
     # A job may print a lot before NCCL starts.
-    is_long_text = len(head) == HEAD_BYTES and b"\0" not in head and b"\n" in head
+    is_long_text = len(head) >= HEAD_BYTES and b"\0" not in head and b"\n" in head
     if is_long_text and not re.match(rb'[\s\[]*\{\s*"', head):
         return nccl_log.FORMAT
     *kinds, last = (reader.kind for reader in READERS.values())

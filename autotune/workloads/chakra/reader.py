@@ -15,12 +15,12 @@ from autotune.workloads.dtypes import dtype_name
 from autotune.workloads.merging import RECEIVE, SEND, usage_of
 from autotune.workloads.model import Call, Kind, RankTrace, TracedOp
 from autotune.workloads.process_groups import INIT_NODE, ProcessGroups
-from autotune.workloads.reader import NoWorkloadError, WorkloadFile, WorkloadReader
+from autotune.workloads.unpacking import NoWorkloadError, WorkloadFile
 
 FORMAT = "chakra"
 MAX_NODES = 5_000_000
 # There is no magic number. After its length, the metadata starts with a version or an attribute.
-_START = re.compile(
+START = re.compile(
     rb"[\x80-\xff]{0,3}[\x01-\x7f]"
     rb"(\x0a[\x03-\x1f]\d+\.\d|\x12[\x80-\xff]{0,3}[\x01-\x7f]\x0a[\x01-\x1f][a-z])"
 )
@@ -32,7 +32,7 @@ _KINDS: dict[int, Kind] = {
 _POINT_TO_POINT: dict[int, str] = {NodeType.SEND: SEND, NodeType.RECEIVE: RECEIVE}
 
 
-def _read(source: WorkloadFile) -> list[RankTrace]:
+def read(source: WorkloadFile) -> list[RankTrace]:
     trace, groups = RankTrace(source=source.path, format=FORMAT), ProcessGroups()
     positions: dict[int, int] = {}
     transfers: list[tuple[TracedOp, int, dict[str, Value]]] = []
@@ -144,11 +144,3 @@ def _resolve_ids_and_times(operations: list[TracedOp], positions: dict[int, int]
 
 def _whole(value: Value | None, least: int = 1) -> int | None:
     return value if isinstance(value, int) and least <= value <= MAX_RANKS else None
-
-
-READER = WorkloadReader(
-    kind="Chakra trace",
-    max_bytes=2**30,
-    recognises=lambda head: bool(_START.match(head)),
-    read=_read,
-)

@@ -4,9 +4,8 @@ import re
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable
-from enum import Enum, auto
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
@@ -26,19 +25,12 @@ ANNOTATIONS = ("nccl:", "gloo:", "mpi:", "ucc:", "xccl:")
 _HOST_PREFIXES = ("record_param_comms", "c10d::", "ProfilerStep", *ANNOTATIONS)
 
 
-class _Category(Enum):
-    HOST = auto()
-    RUNTIME = auto()
-    KERNEL = auto()
-    COPY = auto()
-
-
 # The capitalised names are those of PyTorch 1.x.
-_CATEGORIES: dict[str | None, _Category] = {
-    **dict.fromkeys(("cpu_op", "user_annotation", "Operator"), _Category.HOST),
-    **dict.fromkeys(("cuda_runtime", "cuda_driver", "Runtime"), _Category.RUNTIME),
-    **dict.fromkeys(("kernel", "Kernel"), _Category.KERNEL),
-    **dict.fromkeys(("gpu_memcpy", "gpu_memset", "Memcpy", "Memset"), _Category.COPY),
+_CATEGORIES: dict[str | None, Literal["host", "runtime", "kernel", "copy"]] = {
+    **dict.fromkeys(("cpu_op", "user_annotation", "Operator"), "host"),
+    **dict.fromkeys(("cuda_runtime", "cuda_driver", "Runtime"), "runtime"),
+    **dict.fromkeys(("kernel", "Kernel"), "kernel"),
+    **dict.fromkeys(("gpu_memcpy", "gpu_memset", "Memcpy", "Memset"), "copy"),
 }
 
 
@@ -92,7 +84,6 @@ class Events:
         self._threads: dict[Thread, Thread] = {}
 
     def add(self, events: Iterable[Event]) -> None:
-        host, runtime = _Category.HOST, _Category.RUNTIME
         for event in events:
             category = _CATEGORIES.get(event.cat)
             if category is None:
@@ -100,13 +91,17 @@ class Events:
             name, start, duration = event.name, event.ts, event.dur
             if not name or start is None or duration is None or not 0 <= duration < 1e15:
                 continue
-            if category is host:
+            if category == "host":
                 self._operators += 1
                 if name.startswith(_HOST_PREFIXES):
-                    self._add_host(event, self._span(event, name, start, duration))
+                    span = self._span(event, name, start, duration)
+                    if _STEP.match(name):
+                        self.steps.append(span)
+                    else:
+                        self.host.append(HostEvent(span, _all_arguments(event)))
                 elif not self.launches and event.cat != "user_annotation":
                     self.busy_us[event.pid, event.tid].extend((start, start + duration))
-            elif category is runtime:
+            elif category == "runtime":
                 name, role = _runtime_role(name)
                 if role == "launch":
                     span = self._span(event, name, start, duration)
@@ -115,7 +110,7 @@ class Events:
                     waits = self.host_waits if role == "host wait" else self.stream_waits
                     waits.append(self._span(event, name, start, duration))
             else:
-                self._add_device(event, name, category is _Category.COPY)
+                self._add_device(event, name, category == "copy")
         self.launches.pop(None, None)
 
     def is_sampled(self) -> bool:
@@ -126,12 +121,6 @@ class Events:
     def _span(self, event: Event, name: str, start: float, duration: float) -> Span:
         thread = event.pid, event.tid
         return Span(start, start + duration, self._threads.setdefault(thread, thread), name)
-
-    def _add_host(self, event: Event, span: Span) -> None:
-        if _STEP.match(span.name):
-            self.steps.append(span)
-        else:
-            self.host.append(HostEvent(span, _all_arguments(event)))
 
     def _add_device(self, event: Event, name: str, is_copy: bool) -> None:
         name, kind, bypasses = _device_role(name, is_copy)

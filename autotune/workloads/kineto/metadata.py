@@ -7,7 +7,7 @@ from typing import Any
 
 from autotune.core.cell import MAX_RANKS
 from autotune.core.units import MAX_BYTES
-from autotune.workloads.dtypes import dtype_bytes, dtype_name
+from autotune.workloads.dtypes import buffer_bytes, dtype_name
 from autotune.workloads.model import UNEVEN, Call
 
 # Parts of PyTorch's names. The first that matches counts, so `allgather` precedes `gather`.
@@ -51,15 +51,14 @@ def described_call(args: Mapping[str, Any]) -> Call | None:
     if collective is None:
         return None
     ranks = whole_number(args.get("Group size"), MAX_RANKS) or None
-    dtype, width = _dtype(args.get("dtype"))
+    dtype = dtype_name(str(args.get("dtype")))
     given, taken = (whole_number(args.get(f"{side} msg nelems")) for side in ("In", "Out"))
     elements = max(given or 0, taken or 0) if (given, taken) != (None, None) else None
     if collective in _BY_SHARD and elements and not (given and taken and given != taken):
         # Only one rank's block is recorded, as on the ranks that are not the root.
         elements = elements * ranks if ranks else None
-    size = elements * width if elements is not None and width else None
     is_uneven = args["Collective name"] in UNEVEN
-    return Call(collective, ranks, size, dtype=dtype, is_uneven=is_uneven)
+    return Call(collective, ranks, buffer_bytes(elements, dtype), dtype=dtype, is_uneven=is_uneven)
 
 
 def shaped_call(
@@ -67,7 +66,7 @@ def shaped_call(
 ) -> Call:
     """The call of an older trace, from the shapes of `nccl:*` and of the `c10d::*` around it."""
     types = args.get("Input type")
-    dtype, width = _dtype(types[0] if isinstance(types, list) and types else None)
+    dtype = dtype_name(str(types[0])) if isinstance(types, list) and types else None
     elements, ranks = _elements(args, 0), None
     if collective in ("allgather", "reduce_scatter"):
         shard, whole = sorted(_elements(outer, index) or 0 for index in (0, 1))
@@ -75,8 +74,7 @@ def shaped_call(
             elements, ranks = whole, whole // shard
     if collective in _BY_SHARD and ranks is None:
         elements = elements * given_ranks if elements and given_ranks else None
-    size = elements * width if elements is not None and width else None
-    return Call(collective, ranks, size, dtype=dtype)
+    return Call(collective, ranks, buffer_bytes(elements, dtype), dtype=dtype)
 
 
 def group_of(args: Mapping[str, Any]) -> str | None:
@@ -91,10 +89,6 @@ def whole_number(value: object, limit: int = MAX_BYTES // 16) -> int | None:
     ):
         value = int(value)
     return value if type(value) is int and 0 <= value <= limit else None
-
-
-def _dtype(name: object) -> tuple[str | None, int | None]:
-    return dtype_name(str(name)), dtype_bytes(str(name))
 
 
 def _elements(args: Mapping[str, Any], index: int) -> int | None:

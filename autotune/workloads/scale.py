@@ -1,12 +1,14 @@
-"""Fill in group sizes and node counts from the user's options, and note what stays unknown."""
+"""Fill in group sizes and node counts from options and host names, and note what is unknown."""
 
 import math
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from autotune.core.cell import BLOCKED, MAX_RANKS
 from autotune.core.errors import InputError, plural
-from autotune.workloads.merging import replace_calls
+from autotune.workloads.merging import sum_usage
 from autotune.workloads.model import Call, RankTrace, Usage
 
 
@@ -30,8 +32,7 @@ class ScaleHints:
     def fill(self, traces: list[RankTrace]) -> None:
         largest = max((c.ranks or self.ranks or 0 for t in traces for c in t.calls), default=0)
         for trace in traces:
-            job_ranks = trace.world_size or largest
-            replace_calls(trace, {call: self._filled(call, job_ranks) for call in trace.calls})
+            _replace_calls(trace, partial(self._filled, job_ranks=trace.world_size or largest))
 
     def _filled(self, call: Call, job_ranks: int) -> Call:
         ranks = call.ranks or self.ranks
@@ -52,6 +53,62 @@ class ScaleHints:
         if self.nodes == job_ranks:
             return ranks
         return math.ceil(ranks / self.ranks_per_node) if self.ranks_per_node else None
+
+
+def count_nodes(traces: Sequence[RankTrace]) -> None:
+    """Fill in unknown node counts, given a trace from every rank of one job."""
+    hosts = _hosts(traces)
+    if not hosts:
+        return
+    members: defaultdict[str | None, set[int | None]] = defaultdict(set)
+    groups: defaultdict[Call, set[str | None]] = defaultdict(set)
+    for trace in traces:
+        for operation in trace.operations:
+            if operation.call:
+                members[operation.group].add(trace.rank)
+                groups[operation.call].add(operation.group)
+    job_nodes = len(set(hosts.values()))
+    spans: dict[str | None, tuple[int, int]] = {
+        group: (len(ranks), len({hosts[rank] for rank in ranks}))
+        for group, ranks in members.items()
+        if group
+    }
+
+    def placed(call: Call) -> Call:
+        if call.nodes:
+            return call
+        if job_nodes == 1 or call.ranks == len(hosts):
+            return call._replace(nodes=job_nodes)
+        # Groups that make the same call must be complete, and span as many nodes.
+        (ranks, nodes), *others = {spans.get(group, (0, 0)) for group in groups[call] or [None]}
+        return call._replace(nodes=nodes) if ranks == call.ranks and not others else call
+
+    for trace in traces:
+        _replace_calls(trace, placed)
+
+
+def _hosts(traces: Sequence[RankTrace]) -> dict[int | None, str]:
+    hosts: dict[int | None, str] = {}
+    for trace in traces:
+        host = trace.host
+        # A log numbers ranks only within a communicator, and any machine may be "localhost".
+        if trace.format == "nccl-log" or not host or host.startswith("localhost"):
+            return {}
+        if hosts.setdefault(trace.rank, host) != host:
+            return {}
+    is_whole = all(trace.world_size == len(hosts) for trace in traces)
+    return hosts if is_whole and set(hosts) == set(range(len(hosts))) else {}
+
+
+def _replace_calls(trace: RankTrace, improve: Callable[[Call], Call]) -> None:
+    """Replace each of a trace's calls by one of which more is known."""
+    better = {call: improve(call) for call in trace.calls}
+    if all(new == old for old, new in better.items()):
+        return
+    trace.calls = sum_usage((better[call], usage) for call, usage in trace.calls.items())
+    for operation in trace.operations:
+        if operation.call:
+            operation.call = better.get(operation.call, operation.call)
 
 
 def unknown_scale_notes(calls: Mapping[Call, Usage], hints: ScaleHints) -> list[str]:
