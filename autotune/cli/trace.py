@@ -1,5 +1,6 @@
 """`autotune trace`: capture a workload from an unmodified job."""
 
+import itertools
 import os
 import shlex
 import sys
@@ -9,7 +10,7 @@ from typing import Annotated
 import typer
 
 from autotune.core.errors import plural
-from autotune.workloads.tracing.capture import NO_TRACE, Capture, free_folder
+from autotune.workloads.tracing.capture import NO_TRACE, Capture
 from autotune.workloads.tracing.foreground import run_in_foreground
 
 
@@ -27,7 +28,8 @@ def trace(
     ] = None,
     skip: Annotated[int, typer.Option(min=0, metavar="N", help="Steps to leave out first.")] = 2,
 ) -> None:
-    folder = out or free_folder("trace")
+    names = (f"trace-{number}" if number > 1 else "trace" for number in itertools.count(1))
+    folder = out or next(Path(name) for name in names if not os.path.lexists(name))
     with Capture(command, os.environ, folder, steps=steps, skip=skip) as capture:
         status = run_in_foreground(capture.command, {**os.environ, **capture.env})
         for line in capture.nccl_warnings():

@@ -1,7 +1,6 @@
 """Read one rank's Chakra trace."""
 
 import re
-from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
@@ -33,23 +32,34 @@ _POINT_TO_POINT: dict[int, str] = {NodeType.SEND: SEND, NodeType.RECEIVE: RECEIV
 
 
 def read(source: WorkloadFile) -> list[RankTrace]:
+    try:
+        # Counting comes first, as it is far quicker than parsing.
+        bodies = list(islice(schema.frames(source.stream), MAX_NODES + 2))
+        if not bodies or not all(bodies):
+            raise DecodeError
+        if len(bodies) > MAX_NODES + 1:
+            raise InputError(
+                f"{source.path} has over {MAX_NODES:,} nodes, which is the limit. "
+                "Record fewer steps."
+            )
+        return [_trace(source, bodies[0], bodies[1:])]
+    except DecodeError:
+        raise InputError(
+            f"{source.path}: this Chakra trace is cut short or damaged. Copy or convert it again."
+        ) from None
+
+
+def _trace(source: WorkloadFile, header: bytes, bodies: list[bytes]) -> RankTrace:
     trace, groups = RankTrace(source=source.path, format=FORMAT), ProcessGroups()
-    positions: dict[int, int] = {}
-    transfers: list[tuple[TracedOp, int, dict[str, Value]]] = []
-    messages = _messages(source)
-    metadata = schema.attributes_of(next(messages))
-    for node in messages:
-        attributes = schema.attributes_of(node)
+    metadata = schema.attributes_of(schema.Metadata.FromString(header))
+    # Any node may describe the groups, and a search of the bytes spares parsing all twice.
+    for node in (schema.Node.FromString(body) for body in bodies if INIT_NODE.encode() in body):
         if node.name == INIT_NODE:
             groups.add(node.inputs.values.decode(errors="replace"))
-        operation = _operation(node, attributes)
-        # Older files also give the collective's type to the host's wrappers, which have no size.
-        if node.type >= NodeType.SEND and "comm_size" in attributes:
-            transfers.append((operation, node.type, attributes))
+    positions: dict[int, int] = {}
+    for node in map(schema.Node.FromString, bodies):
         positions[node.id] = len(trace.operations)
-        trace.operations.append(operation)
-    for operation, node_type, attributes in transfers:
-        _attach_call(operation, node_type, attributes, groups, source.ranks)
+        trace.operations.append(_operation(node, groups, source.ranks))
     _resolve_ids_and_times(trace.operations, positions)
     trace.calls = usage_of(trace.operations)
     if not trace.calls:
@@ -66,32 +76,14 @@ def read(source: WorkloadFile) -> list[RankTrace]:
     named = re.search(r"\.(\d{1,8})\.et(\.gz)?$", source.path.name, re.IGNORECASE)
     trace.rank = _whole(metadata.get("rank", int(named[1]) if named else None), least=0)
     trace.world_size = groups.world_size or _whole(metadata.get("world_size"))
-    return [trace]
+    return trace
 
 
-def _messages(source: WorkloadFile) -> Iterator[Any]:
-    try:
-        # Counting comes first, as it is far quicker than parsing.
-        bodies = list(islice(schema.frames(source.stream), MAX_NODES + 2))
-        if not bodies or not all(bodies):
-            raise DecodeError
-        if len(bodies) > MAX_NODES + 1:
-            raise InputError(
-                f"{source.path} has over {MAX_NODES:,} nodes, which is the limit. "
-                "Record fewer steps."
-            )
-        yield schema.Metadata.FromString(bodies[0])
-        yield from map(schema.Node.FromString, bodies[1:])
-    except DecodeError:
-        raise InputError(
-            f"{source.path}: this Chakra trace is cut short or damaged. Copy or convert it again."
-        ) from None
-
-
-def _operation(node: Any, attributes: dict[str, Value]) -> TracedOp:
+def _operation(node: Any, groups: ProcessGroups, given_ranks: int | None) -> TracedOp:
+    attributes = schema.attributes_of(node)
     is_on_host = attributes.get("is_cpu_op", False)
     lane = attributes.get("stream", attributes.get("tid"))
-    return TracedOp(
+    operation = TracedOp(
         name=node.name,
         kind=Kind.HOST if is_on_host else _KINDS.get(node.type, Kind.HOST),
         start_us=node.start_time_micros,
@@ -99,23 +91,17 @@ def _operation(node: Any, attributes: dict[str, Value]) -> TracedOp:
         lane=lane if isinstance(lane, int) else 0,
         after=tuple(node.data_deps),
     )
-
-
-def _attach_call(
-    operation: TracedOp,
-    node_type: int,
-    attributes: dict[str, Value],
-    groups: ProcessGroups,
-    given_ranks: int | None,
-) -> None:
+    # Older files also give the collective's type to the host's wrappers, which have no size.
+    if node.type < NodeType.SEND or "comm_size" not in attributes:
+        return operation
     operation.kind = Kind.COMMUNICATION
     operation.group = groups.name(attributes.get("pg_name"))
-    if node_type in _POINT_TO_POINT:
-        collective, operation.name = "sendrecv", _POINT_TO_POINT[node_type]
+    if node.type in _POINT_TO_POINT:
+        collective, operation.name = "sendrecv", _POINT_TO_POINT[node.type]
     elif isinstance(code := attributes.get("comm_type"), int) and 0 <= code < schema.BARRIER:
         collective = schema.COLLECTIVES[code]
     else:
-        return
+        return operation
     stated_ranks = _whole(attributes.get("pg_size")) or groups.sizes.get(operation.group or "")
     ranks = stated_ranks or given_ranks
     size = attributes["comm_size"]
@@ -128,6 +114,7 @@ def _attach_call(
         dtype_name(str(attributes.get("dtype"))),
         bool(attributes.get("is_uneven")),
     )
+    return operation
 
 
 def _resolve_ids_and_times(operations: list[TracedOp], positions: dict[int, int]) -> None:

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from autotune.workloads.kineto.collectives import Enclosing
-from autotune.workloads.kineto.events import ANNOTATIONS, Events, Span, host_operation
+from autotune.workloads.kineto.events import ANNOTATIONS, Events, host_operation
 from autotune.workloads.model import Kind, TracedOp
 
 # Older traces round to whole microseconds, and the host's clock is not quite the device's.
@@ -94,7 +94,7 @@ def _set_issue_times(events: Events) -> None:
 def _host_waits(events: Events) -> Iterator[TracedOp]:
     # Watchdog threads synchronise too, without holding up the job.
     launching = {launch.thread for launch in events.launches.values()}
-    yield from (_wait(span) for span in events.host_waits if span.thread in launching)
+    waits = [span for span in events.host_waits if span.thread in launching]
     issues = sorted(operation.issued_us or 0.0 for operation in events.device)
     ends = [(each.start_us or 0.0) + (each.duration_us or 0.0) for each in events.device]
     done = sorted(ends)
@@ -110,11 +110,8 @@ def _host_waits(events: Events) -> Iterator[TracedOp]:
             and bisect_left(issues, start) - bisect_right(done, start) >= _FULL_QUEUE
         ):
             blocking.add(launch._replace(start_us=min(start + 1, launch.end_us)))
-    yield from map(_wait, blocking)
-
-
-def _wait(span: Span) -> TracedOp:
-    return host_operation(span.name, Kind.HOST, span.start_us, span.end_us, blocks_host=True)
+    for span in (*waits, *blocking):
+        yield host_operation(span.name, Kind.HOST, span.start_us, span.end_us, blocks_host=True)
 
 
 def _stream_waits(events: Events) -> list[float]:

@@ -7,7 +7,7 @@ from bisect import bisect_right
 from itertools import accumulate, pairwise
 
 from autotune.workloads.kineto.collectives import Collective, host_barriers
-from autotune.workloads.kineto.events import Events, Span, Thread, host_operation
+from autotune.workloads.kineto.events import Events, Span, host_operation
 from autotune.workloads.model import BARRIER, Kind, TracedOp
 
 
@@ -17,7 +17,9 @@ def host_operations(events: Events, collectives: list[Collective]) -> list[Trace
         return []
     main = events.steps[0].thread if events.steps else (spans[0][1].issued or spans[0][0]).thread
     lanes = {main: 0}
-    idle = _IdleTimes(events, main)
+    busy = sorted(zip(events.busy_us[main][::2], events.busy_us[main][1::2], strict=True))
+    # When the main thread was free again, by the number of operators that it had begun.
+    idle_from = list(accumulate((end for _, end in busy), max, initial=-float("inf")))
     operations: list[TracedOp] = []
     awaited: dict[int, TracedOp] = {}
     blocked_until = -float("inf")
@@ -32,7 +34,8 @@ def host_operations(events: Events, collectives: list[Collective]) -> list[Trace
         if lane:
             issued = min((collective.issued or span).start_us, span.start_us)
             operation.issued_us = issued
-            since = max(idle.since(span.end_us), issued, blocked_until)
+            begun = bisect_right(busy, span.end_us, key=lambda each: each[0])
+            since = max(idle_from[begun], issued, blocked_until)
             if since >= span.end_us:
                 continue
             wait = host_operation("wait", Kind.HOST, since, span.end_us, blocks_host=True)
@@ -50,19 +53,6 @@ def host_operations(events: Events, collectives: list[Collective]) -> list[Trace
             after.append(positions[id(awaited[id(operation)])])
         operation.after, previous[operation.lane] = tuple(after), position
     return operations
-
-
-class _IdleTimes:
-    def __init__(self, events: Events, thread: Thread) -> None:
-        times = events.busy_us[thread]
-        spans = sorted(zip(times[::2], times[1::2], strict=True))
-        self._starts = [start for start, _ in spans]
-        self._ends = list(accumulate((end for _, end in spans), max))
-
-    def since(self, time_us: float) -> float:
-        """When the thread left its last operator. That is later if it is still in one."""
-        index = bisect_right(self._starts, time_us) - 1
-        return self._ends[index] if index >= 0 else -float("inf")
 
 
 def _compute_between(operations: list[TracedOp], steps: list[Span]) -> list[TracedOp]:

@@ -5,26 +5,14 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from autotune.core.cell import MAX_RANKS
+from autotune.core.cell import COLLECTIVES, MAX_RANKS
 from autotune.core.units import MAX_BYTES
 from autotune.workloads.dtypes import buffer_bytes, dtype_name
 from autotune.workloads.model import UNEVEN, Call
 
 # Parts of PyTorch's names. The first that matches counts, so `allgather` precedes `gather`.
-TORCH_NAMES = {
-    "allreduce": "allreduce",
-    "allgather": "allgather",
-    "reducescatterblock": "reduce_scatter_block",
-    "reducescatter": "reduce_scatter",
-    "alltoall": "alltoall",
-    "broadcast": "broadcast",
-    "bcast": "broadcast",
-    "reduce": "reduce",
-    "gather": "gather",
-    "scatter": "scatter",
-    "send": "sendrecv",
-    "recv": "sendrecv",
-}
+TORCH_NAMES = {name.replace("_", ""): name for name in sorted(COLLECTIVES, key=len, reverse=True)}
+TORCH_NAMES |= {"bcast": "broadcast", "send": "sendrecv", "recv": "sendrecv"}
 _MEMBERS = "Process Group Ranks"
 _KERNEL = re.compile(r"Kernel_([A-Za-z]+)")
 _BY_SHARD = ("allgather", "gather", "scatter")

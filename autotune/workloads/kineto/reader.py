@@ -31,7 +31,8 @@ def read_kineto(path: Path, stream: IO[bytes], ranks: int | None = None) -> list
         events.add(batch)
     events.steps.sort(key=lambda step: step.start_us)
     job = _mapping(source.header.get("distributedInfo"))
-    collectives = host_collectives(events, _only_group_size(job) or ranks)
+    size = _only_group_size(job)
+    collectives = host_collectives(events, size or ranks)
     runs_on_host = not events.kernel_args and (
         job.get("backend") in _HOST_BACKENDS
         or any(span.name.startswith(_HOST_BACKENDS) for span, _ in events.host)
@@ -42,7 +43,7 @@ def read_kineto(path: Path, stream: IO[bytes], ranks: int | None = None) -> list
         collectives += pair_kernels(events, collectives)
         operations = device_operations(events)
 
-    if size := _only_group_size(job):
+    if size:
         holders: list[Collective | TracedOp] = [*collectives, *operations]
         for each in holders:
             if each.call and each.call.ranks is None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import functools
 import json
+import operator
 import os
 import socket
 import threading
@@ -14,7 +15,6 @@ from pathlib import Path
 from typing import Any
 
 from . import warn
-from .buffers import in_elements, measure
 
 _WRITE_EVERY_S = 0.2
 _COLLECTIVES = (
@@ -25,6 +25,17 @@ _DERIVING = (
     "Dup Clone Create Create_group Split Split_type Sub Create_cart Create_graph "
     "Create_dist_graph Create_dist_graph_adjacent"
 )
+# By the profiler's name: an element's bytes, and what numpy, `struct` and MPI call it.
+_TYPES = {
+    "Float": (4, "float32 f mpi_float"),
+    "Double": (8, "float64 d mpi_double"),
+    "Half": (2, "float16 e"),
+    "BFloat16": (2, "bfloat16"),
+    "Short": (2, "int16 h mpi_short mpi_int16_t"),
+    "Int": (4, "int32 i mpi_int mpi_int32_t"),
+    "Long": (8, "int64 l q mpi_long mpi_long_long_int mpi_int64_t"),
+}
+_TORCH_NAMES = {other: name for name, (_, others) in _TYPES.items() for other in others.split()}
 
 
 class _Recorder:
@@ -85,6 +96,48 @@ class _Recorder:
                 warn(f"cannot write to {self._folder}: {error.strerror}")
 
 
+@functools.lru_cache(maxsize=64)
+def _torch_name(dtype: object) -> str:
+    return _TORCH_NAMES.get(str(dtype).lower().rpartition(".")[2], "Byte")
+
+
+def _in_elements(size_in: int, size_out: int, dtype: str) -> tuple[int, int, str]:
+    """Convert bytes to elements. An unknown type stays in bytes, which keeps the size right."""
+    each, _ = _TYPES.get(dtype, (1, ""))
+    if size_in % each or size_out % each:
+        return size_in, size_out, "Byte"
+    return size_in // each, size_out // each, dtype
+
+
+def _measure(mpi: Any, spec: Any, blocks: int = 1, varied: bool = False) -> tuple[int, str]:
+    """Bytes and type of `data` or `[data, count, displacement, type]`, whose parts are optional.
+
+    A count is of one of `blocks` blocks. With `varied` there may be a count for each.
+    """
+    if not isinstance(spec, (list, tuple)):
+        if not hasattr(spec, "dtype"):
+            spec = memoryview(spec)
+            return spec.nbytes, _torch_name(spec.format)
+        return spec.nbytes, _torch_name(spec.dtype)
+    data, *rest = spec
+    datatype = rest.pop() if rest and isinstance(rest[-1], (mpi.Datatype, str)) else None
+    if isinstance(datatype, str):
+        datatype = mpi.Datatype.fromcode(datatype)
+    count = rest[0] if rest else None
+    if isinstance(count, tuple if varied else (list, tuple)) and len(rest) == 1:
+        count = count[0]
+    if count is None:
+        size, dtype = _measure(mpi, data)
+        return size, dtype if datatype is None else _torch_name(datatype.name)
+    elements = (
+        sum(map(int, count)) if hasattr(count, "__len__") else operator.index(count) * blocks
+    )
+    if datatype is not None:
+        return elements * datatype.size, _torch_name(datatype.name)
+    item = data.itemsize if hasattr(data, "itemsize") else memoryview(data).itemsize
+    return elements * item, _measure(mpi, data)[1]
+
+
 def _sizes(mpi: Any, name: str, ranks: int, send: Any, receive: Any) -> tuple[int, int, str]:
     """Bytes in and out. The larger is the whole buffer, also on ranks that hold only a block."""
     has_send = send is not None and send is not mpi.IN_PLACE
@@ -92,23 +145,23 @@ def _sizes(mpi: Any, name: str, ranks: int, send: Any, receive: Any) -> tuple[in
     if name == "barrier":
         return 0, 0, "Byte"
     if name in ("allreduce", "reduce", "broadcast"):
-        size, dtype = measure(mpi, send if has_send else receive)
+        size, dtype = _measure(mpi, send if has_send else receive)
         return size, size, dtype
     if name.startswith("alltoall"):
-        size, dtype = measure(mpi, send if has_send else receive, ranks, name == "alltoallv")
+        size, dtype = _measure(mpi, send if has_send else receive, ranks, name == "alltoallv")
         return size, size, dtype
     if name.startswith("reduce_scatter"):
         blocks = ranks if name == "reduce_scatter_block" else 1
-        size, dtype = measure(mpi, send if has_send else receive, blocks)
+        size, dtype = _measure(mpi, send if has_send else receive, blocks)
         return size, size // ranks, dtype
     if name == "allgatherv" or (name == "gatherv" and not has_send):
-        size, dtype = measure(mpi, receive, ranks, True)
+        size, dtype = _measure(mpi, receive, ranks, True)
         return size // ranks, size, dtype
     gathers = "gather" in name
     if has_send if gathers else has_receive:
-        block, dtype = measure(mpi, send if gathers else receive)
+        block, dtype = _measure(mpi, send if gathers else receive)
     else:
-        size, dtype = measure(mpi, receive if gathers else send, ranks, name.endswith("v"))
+        size, dtype = _measure(mpi, receive if gathers else send, ranks, name.endswith("v"))
         block = size // ranks
     return (block, block * ranks, dtype) if gathers else (block * ranks, block, dtype)
 
@@ -130,7 +183,7 @@ def _timed(mpi: Any, record: _Recorder, method: Any) -> Any:
             group, ranks = comm._traced_group
             send = args[0] if args else named.get("sendbuf", named.get("buf"))
             receive = args[1] if len(args) > 1 else named.get("recvbuf")
-            sizes = in_elements(*_sizes(mpi, name, ranks, send, receive))
+            sizes = _in_elements(*_sizes(mpi, name, ranks, send, receive))
             record.calls.append((name, group, *sizes, start, end))
             record.left -= 1
         except Exception as error:

@@ -1,6 +1,5 @@
 """Prepare a command so that its ranks trace themselves, and collect their traces."""
 
-import itertools
 import json
 import os
 import re
@@ -43,11 +42,6 @@ class Captured:
     notes: list[str] = field(default_factory=list)
     mpi_calls: Mapping[tuple[str, int, int], int] = field(default_factory=dict)
     """Those outside the kept steps too."""
-
-
-def free_folder(stem: str) -> Path:
-    names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-    return next(Path(name) for name in names if not os.path.lexists(name))
 
 
 class Capture:

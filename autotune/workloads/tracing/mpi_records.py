@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from autotune.workloads.tracer.buffers import ELEMENT_BYTES
+from autotune.workloads.dtypes import buffer_bytes, dtype_name
 from autotune.workloads.tracing.repetition import Repetition, find_repetition
 
 _START_UP = ("broadcast", "scatter", "barrier")
@@ -72,7 +72,7 @@ def count_calls(records: Sequence[RankCalls]) -> Counter[tuple[str, int, int]]:
         (
             call.name,
             len(record.groups[call.group].ranks),
-            max(call.elements_in, call.elements_out) * ELEMENT_BYTES.get(call.dtype, 1),
+            buffer_bytes(max(call.elements_in, call.elements_out), dtype_name(call.dtype)) or 0,
         )
         for record in records
         for call in record.calls
