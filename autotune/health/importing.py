@@ -42,7 +42,8 @@ def import_files(files: Mapping[Path, Hints], out: Path, library: str | None = N
     with open_run(folder, RunKind.IMPORT, Spec()) as run:
         found, refusals = _read_all(files)
         if not found:
-            raise InputError(_nothing_imported(refusals))
+            heading = ["nothing could be imported."] if len(refusals) != 1 else []
+            raise InputError("\n  ".join(heading + _shortened(refusals)))
         runs, sources = _name(found)
         measurements = Measurements(_number(runs))
         system = _system(list(runs.values()), out, library)
@@ -80,25 +81,19 @@ def _read_all(files: Mapping[Path, Hints]) -> tuple[list[tuple[Path, BenchmarkRu
 
 def _clash(run: BenchmarkRun, path: Path, first: dict[str, tuple[str, Path]]) -> str:
     """Times of two libraries or systems would pass for repeats of one measurement."""
-    own = {"library": _family(run.library), "system": run.system} if run.measurements else {}
+    own = {"library": _family(run.library), "system": run.system}
+    own = {key: value for key, value in own.items() if value and run.measurements}
     for key, value in own.items():
         other, source = first.get(key, (value, path))
-        if value and value.casefold() != other.casefold():
+        if value.casefold() != other.casefold():
             return f"{path} is of {value}, but {source} is of {other}."
     for key, value in own.items():
-        if value:
-            first.setdefault(key, (value, path))
+        first.setdefault(key, (value, path))
     return ""
 
 
 def _family(library: str) -> str:
     return re.sub(r"[-\s]*v?\d.*", "", library.lower()) or library
-
-
-def _nothing_imported(refusals: Sequence[str]) -> str:
-    if len(refusals) == 1:
-        return refusals[0]
-    return "\n  ".join(["nothing could be imported.", *_shortened(refusals)])
 
 
 def _shortened(lines: Sequence[str]) -> list[str]:

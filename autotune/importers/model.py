@@ -40,10 +40,15 @@ class BenchmarkRun:
     failure: str = ""
     notes: list[str] = field(default_factory=list)
 
+    def note_damaged_rows(self, lines: list[int]) -> None:
+        if lines:
+            rows = plural(len(lines), "damaged row")
+            self.notes.append(f"left out {rows}, the first on line {lines[0]}.")
+
 
 class LogReader(NamedTuple):
     name: str
-    recognises: Callable[[str], bool]
+    recognises: Callable[[str], object]
     read: Callable[[str, Path, Hints], Iterable[BenchmarkRun | InputError]]
     """A test that cannot be read is yielded as its error, so that the file's others are kept."""
     is_whole_file: bool = False
@@ -77,9 +82,3 @@ def resolve_scale(ranks: int | None, nodes: int | None, hints: Hints, notes: lis
             "Give --ranks as the total over all nodes."
         )
     return Scale(nodes=nodes or 1, ranks=ranks)
-
-
-def unread_rows_note(lines: list[int]) -> list[str]:
-    if not lines:
-        return []
-    return [f"left out {plural(len(lines), 'damaged row')}, the first on line {lines[0]}."]

@@ -13,7 +13,7 @@ from autotune.core.units import MAX_BYTES
 from autotune.importers.lines import quoted
 from autotune.importers.model import BenchmarkRun, Hints, LogReader, each_run
 from autotune.importers.nccl_collective import ResultRow
-from autotune.importers.nccl_table import Device, Table, to_run, version_of
+from autotune.importers.nccl_table import KNOBS, Device, Table, to_run, version_of
 
 _Count = Annotated[int, Field(ge=0, le=MAX_BYTES)]
 _Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -33,10 +33,6 @@ class _Iterations(BaseModel):
     skipped_iterations: _Count = 0
     times_us: list[_Time] = Field(default_factory=list)
     per_process_max_times_us: list[list[_Time]] = Field(default_factory=list)
-
-    def slowest_us(self) -> list[float]:
-        slowest = list(map(max, zip(*self.per_process_max_times_us, strict=False)))
-        return (slowest or self.times_us)[self.skipped_iterations :]
 
 
 class _Result(BaseModel):
@@ -82,7 +78,7 @@ def _recognises(text: str) -> bool:
 
 
 def _read(text: str, path: Path, hints: Hints) -> Iterator[BenchmarkRun | InputError]:
-    return each_run(path, {1: text}, lambda text, hints: to_run(_table(text, hints), hints), hints)
+    return each_run(path, {1: text}, _run, hints)
 
 
 def _parse(text: str) -> tuple[Any, bool]:
@@ -98,7 +94,7 @@ def _parse(text: str) -> tuple[Any, bool]:
         raise InputError("its JSON is cut short. Use the text output.") from None
 
 
-def _table(text: str, hints: Hints) -> Table:
+def _run(text: str, hints: Hints) -> BenchmarkRun:
     data, is_complete = _parse(text)
     if not is_complete and "results" not in data:
         data.pop("config", None)  # Half a list of devices would give the wrong ranks.
@@ -123,14 +119,13 @@ def _table(text: str, hints: Hints) -> Table:
     table.rows = [row for result in results if (row := _row(result, table))]
     if damaged := len(results) - len(table.rows):
         table.notes.append(f"left out {plural(damaged, 'result')} with no out-of-place time.")
-    if hints.config is None and (name := _forcing_variable(data.get("env"))):
-        table.notes.append(f"it ran with {name} set, but counts as the default. Give --config.")
-    return table
-
-
-def _forcing_variable(env: Any) -> str | None:
+    env = data.get("env")
     names = {str(entry).partition("=")[0] for entry in env} if isinstance(env, list | dict) else ()
-    return next((name for name in ("NCCL_ALGO", "NCCL_PROTO") if name in names), None)
+    if hints.config is None and (forcing := [name for name in KNOBS if name in names]):
+        table.notes.append(
+            f"it ran with {forcing[0]} set, but counts as the default. Give --config."
+        )
+    return to_run(table, hints)
 
 
 def _devices(settings: _Settings) -> dict[int, Device]:
@@ -171,9 +166,11 @@ def _row(data: Any, table: Table) -> ResultRow | None:
 
 def _samples_us(data: Any) -> list[float]:
     try:
-        return _Iterations.model_validate(data or {}).slowest_us()
+        found = _Iterations.model_validate(data or {})
     except ValidationError:
         return []
+    slowest = list(map(max, zip(*found.per_process_max_times_us, strict=False)))
+    return (slowest or found.times_us)[found.skipped_iterations :]
 
 
 READER = LogReader("nccl-tests JSON", _recognises, _read, is_whole_file=True)

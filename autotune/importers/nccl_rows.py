@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from autotune.core.units import MAX_BYTES
 from autotune.importers.nccl_collective import ResultRow
@@ -23,28 +22,17 @@ _END_OF_PIECE = re.compile(r"N/A|-1|\de[-+]\d\d|0(?!\.)|\d+(?![\d.])")
 _GLUED = re.compile(rf"\s*({_END_OF_PIECE.pattern})\[")
 _SENDER = re.compile(r":\d+:\d+ \[-?\d+\](?: \S+)?$")
 _LEVELS = ("INFO", "WARN", "TRACE", "CALL")
+_SINCE_2_13 = ("redop", "root", *2 * ("time", "algbw", "busbw", "#wrong"))
 
 
-class Columns(NamedTuple):
-    """The columns of a table. The defaults are those of 2.13 and later."""
-
-    has_redop: bool = True
-    has_root: bool = True
-    half: int = 4
-    """The number of columns in the out-of-place half."""
-    halves: int = 2
-    has_check: bool = True
-
-    @classmethod
-    def of(cls, names: Sequence[str]) -> "Columns":
+class Columns:
+    def __init__(self, names: Sequence[str] = _SINCE_2_13) -> None:
         times = [i for i, name in enumerate(names) if name in ("time", "cputime")]
-        return cls(
-            has_redop="redop" in names,
-            has_root="root" in names,
-            half=times[1] - times[0] if times[1:] else 4,
-            halves=min(len(times), 2),
-            has_check="#wrong" in names or "error" in names,
-        )
+        self.has_redop, self.has_root = "redop" in names, "root" in names
+        self.has_check = "#wrong" in names or "error" in names
+        self.halves = min(len(times), 2)
+        self.half = times[1] - times[0] if times[1:] else 4
+        """The number of columns in the out-of-place half."""
 
 
 class OpenRow:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from autotune.core.measurement import Measurement, Phase, Status
 from autotune.importers.model import BenchmarkRun, Hints, resolve_scale
 from autotune.importers.nccl_collective import ResultRow, blocks_of, fits_ratio, identify
 
-_KNOBS = {"NCCL_ALGO": "algorithm", "NCCL_PROTO": "protocol"}
+KNOBS = {"NCCL_ALGO": "algorithm", "NCCL_PROTO": "protocol"}
 # Before 2.13 a row showed its largest deviation, of which each further rank may add this much.
 _TOLERANCE = {"half": 1e-2, "bfloat16": 1e-2, "float": 1e-5, "double": 1e-12}
 # Printed to two decimals, a lower rate would leave the time over 0.5% uncertain.
@@ -38,6 +38,8 @@ class Table:
     variables: dict[str, str] = field(default_factory=dict)
     """NCCL_ALGO and NCCL_PROTO, where the log shows them."""
     rows: list[ResultRow] = field(default_factory=list)
+    damaged: list[int] = field(default_factory=list)
+    """The lines of the rows that could not be read."""
     has_cpu_time: bool = False
     has_deviation: bool = False
     out_of_bounds: int | None = None
@@ -68,6 +70,7 @@ def to_run(table: Table, hints: Hints) -> BenchmarkRun:
         failure=table.failure,
         notes=table.notes,
     )
+    run.note_damaged_rows(table.damaged)
     if not rows:
         if not run.failure:
             raise InputError("it has no row with a size above zero. Run it with a larger -e.")
@@ -85,10 +88,11 @@ def to_run(table: Table, hints: Hints) -> BenchmarkRun:
     run.ranks = scale.ranks
     _check_ranks(run.collective, scale, rows, run.notes)
     run.config = _config(table.variables, run.collective, hints, run.notes)
-    shape = asdict(scale)
     for row in rows:
         if time_us := _time_us(row, table):
-            cell = Cell(collective=run.collective, bytes=row.size, **shape)
+            cell = Cell(
+                collective=run.collective, bytes=row.size, nodes=scale.nodes, ranks=scale.ranks
+            )
             run.measurements.append(_measurement(row, cell, run.config, time_us, table))
     _add_notes(run, table, rows)
     return run
@@ -123,7 +127,7 @@ def _config(variables: dict[str, str], collective: str, hints: Hints, notes: lis
         if choice := _choice_for(collective, text):
             # NCCL writes collnet_direct as CollnetDirect too.
             spellings = {a.replace("_", ""): a for a in part_of("nccl", "rules").ALGORITHMS}
-            values[_KNOBS[name]] = spellings.get(choice.replace("_", ""), choice)
+            values[KNOBS[name]] = spellings.get(choice.replace("_", ""), choice)
     shown = Config(values)
     if hints.config is None:
         return shown

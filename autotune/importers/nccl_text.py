@@ -8,7 +8,7 @@ from pathlib import Path
 from autotune.core.errors import InputError
 from autotune.core.units import format_size
 from autotune.importers.lines import clean_lines, launcher_failure, quoted
-from autotune.importers.model import BenchmarkRun, Hints, LogReader, each_run, unread_rows_note
+from autotune.importers.model import BenchmarkRun, Hints, LogReader, each_run
 from autotune.importers.nccl_rows import DEVICE, ROW_START, Columns, OpenRow, split_nccl_messages
 from autotune.importers.nccl_table import Device, Table, to_run, version_of
 
@@ -40,23 +40,42 @@ _PROGRAM = re.compile(r"(?<![\w.-])([a-z_]{4,30}_perf)(?:_mpi)?(?=\s+-|\s*$)")
 
 
 @dataclass(kw_only=True)
-class _Test:
-    line: int
-    table: Table = field(default_factory=Table)
+class _Test(Table):
+    """A table that is still being read."""
+
+    line: int = 0
     stage: int = -1
     layout: Columns = field(default_factory=Columns)
     row: OpenRow | None = None
-    damaged: list[int] = field(default_factory=list)
     max_bytes: int = 0
     step: int = 0
     is_factor: bool = False
     last_error: str = ""
     """The first error from NCCL or the launcher. It matters only if the test did not finish."""
 
+    def note_version(self, found: re.Match[str]) -> None:
+        self.version = found[2]
+        if found[1] == "RCCL":
+            self.library = "rccl"
+
+    def note_heading(self, found: re.Match[str]) -> None:
+        if self.stage == _BANNER:
+            self.library = found[1].lower()
+            self.version = version_of(int(found[2])) if found[2] else ""
+        elif self.stage == _STARTING:
+            self.program = found[1]
+        elif self.stage == _SETTINGS and found[1]:
+            self.max_bytes, self.step = int(found[1]), int(found[2])
+            self.is_factor = bool(found[3])
+        elif self.stage == _COLUMNS:
+            names = found[0].lower().split()
+            self.layout = Columns(names)
+            self.has_cpu_time, self.has_deviation = "cputime" in names, "error" in names
+
     def close_row(self) -> None:
         if self.row:
             if row := self.row.finish():
-                self.table.rows.append(row)
+                self.rows.append(row)
             else:
                 self.damaged.append(self.row.line)
         self.row = None
@@ -64,20 +83,18 @@ class _Test:
     def finish(self) -> Table:
         ends_mid_row = bool(self.row and not self.row.is_complete)
         self.close_row()
-        table = self.table
-        table.notes += unread_rows_note(self.damaged)
-        if self.stage != _FOOTER and not table.failure and (ends_mid_row or self._stops_early()):
-            last = f"after {format_size(table.rows[-1].size)}" if table.rows else "before any row"
-            table.failure = self.last_error or f"the log stops {last}, with no summary"
-        return table
+        if self.stage != _FOOTER and not self.failure and (ends_mid_row or self._stops_early()):
+            last = f"after {format_size(self.rows[-1].size)}" if self.rows else "before any row"
+            self.failure = self.last_error or f"the log stops {last}, with no summary"
+        return self
 
     def _stops_early(self) -> bool:
         """Whether sizes are missing. An excerpt that lacks only the summary is no failure."""
-        if not self.table.rows:
+        if not self.rows:
             return True
         if not self.max_bytes:
             return bool(self.last_error)
-        last = self.table.rows[-1].size
+        last = self.rows[-1].size
         return (last * self.step if self.is_factor else last + self.step) <= self.max_bytes
 
 
@@ -87,7 +104,7 @@ class _TestSplitter:
     def __init__(self) -> None:
         self.tests: list[_Test] = []
         # What a shell's trace says of the next test, and of all that follow.
-        self._next = Table()
+        self._next = _Test()
         self._exported: dict[str, str] = {}
 
     def take(self, number: int, line: str, from_nccl: str) -> None:
@@ -111,9 +128,9 @@ class _TestSplitter:
         """Move the current test to a stage, or start the next test if it is already past it."""
         current = self.tests[-1].stage if self.tests else _FOOTER
         if current > stage or current == stage != _ROWS:
-            self._next.variables = self._exported | self._next.variables
-            self.tests.append(_Test(line=number, table=self._next))
-            self._next = Table()
+            self._next.line, self._next.variables = number, self._exported | self._next.variables
+            self.tests.append(self._next)
+            self._next = _Test()
         self.tests[-1].stage = stage
         return self.tests[-1]
 
@@ -121,31 +138,31 @@ class _TestSplitter:
         if device := DEVICE.match(line):
             if not self.tests or self.tests[-1].stage > _DEVICES:
                 self._enter(_DEVICES, number)
-            table, name = self.tests[-1].table, quoted(device[4] or "")
+            table, name = self.tests[-1], quoted(device[4] or "")
             table.devices[int(device[1])] = Device(int(device[2] or 0), quoted(device[3]), name)
             if name.startswith(("AMD", "Radeon", "Instinct")):
                 table.library = "rccl"
             return True
         for stage, heading in enumerate(_HEADINGS):
             if found := heading.match(line):
-                _note_heading(self._enter(stage, number), found)
+                self._enter(stage, number).note_heading(found)
                 return True
         if self.tests and (found := _OUT_OF_BOUNDS.search(line)):
-            self.tests[-1].stage, self.tests[-1].table.out_of_bounds = _FOOTER, int(found[1])
+            self.tests[-1].stage, self.tests[-1].out_of_bounds = _FOOTER, int(found[1])
         elif self.tests and (found := _REDUCED.search(line)):
             self.tests[-1].max_bytes = int(found[1])
         return bool(found) or (line[0] == "#" and " -" not in line)
 
     def _take_other(self, number: int, line: str) -> None:
         running = self.tests[-1] if self.tests and self.tests[-1].stage != _FOOTER else None
-        table = running.table if running else self._next
+        table = running or self._next
         if "Test " in line and (failure := _FAILURE.search(line)):
             # A bare "Test failure" also follows the summary of a test with wrong data.
             if running or "Test failure" not in failure[0]:
-                table = (self.tests[-1] if self.tests else self._enter(_BANNER, number)).table
+                table = self.tests[-1] if self.tests else self._enter(_BANNER, number)
                 table.failure = table.failure or quoted(failure[0])
         elif version := _VERSION.search(line):
-            _note_version(table, version)
+            table.note_version(version)
         elif line.startswith("rccl-tests"):
             table.library = "rccl"
         elif failed := launcher_failure(line):
@@ -172,30 +189,9 @@ class _TestSplitter:
         if message.startswith("WARN"):
             test.last_error = test.last_error or quoted(f"NCCL {message}")
         elif "by environment" in message and (found := _SET_BY_ENVIRONMENT.search(message)):
-            test.table.variables[found[1]] = found[2]
+            test.variables[found[1]] = found[2]
         elif "CCL version" in message and (found := _VERSION.search(message)):
-            _note_version(test.table, found)
-
-
-def _note_version(table: Table, found: re.Match[str]) -> None:
-    table.version = found[2]
-    if found[1] == "RCCL":
-        table.library = "rccl"
-
-
-def _note_heading(test: _Test, found: re.Match[str]) -> None:
-    table = test.table
-    if test.stage == _BANNER:
-        table.library = found[1].lower()
-        table.version = version_of(int(found[2])) if found[2] else ""
-    elif test.stage == _STARTING:
-        table.program = found[1]
-    elif test.stage == _SETTINGS and found[1]:
-        test.max_bytes, test.step, test.is_factor = int(found[1]), int(found[2]), bool(found[3])
-    elif test.stage == _COLUMNS:
-        names = found[0].lower().split()
-        test.layout = Columns.of(names)
-        table.has_cpu_time, table.has_deviation = "cputime" in names, "error" in names
+            test.note_version(found)
 
 
 def _read(text: str, path: Path, hints: Hints) -> Iterator[BenchmarkRun | InputError]:
@@ -205,6 +201,4 @@ def _read(text: str, path: Path, hints: Hints) -> Iterator[BenchmarkRun | InputE
     return each_run(path, {test.line: test.finish() for test in log.tests}, to_run, hints)
 
 
-READER = LogReader(
-    "nccl-tests or rccl-tests output", lambda text: bool(_SIGNS.search(text)), _read
-)
+READER = LogReader("nccl-tests or rccl-tests output", _SIGNS.search, _read)

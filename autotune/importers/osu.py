@@ -12,14 +12,7 @@ from autotune.core.errors import InputError
 from autotune.core.measurement import Measurement, Phase, Status
 from autotune.core.units import MAX_BYTES
 from autotune.importers.lines import clean_lines, launcher_failure, quoted
-from autotune.importers.model import (
-    BenchmarkRun,
-    Hints,
-    LogReader,
-    each_run,
-    resolve_scale,
-    unread_rows_note,
-)
+from autotune.importers.model import BenchmarkRun, Hints, LogReader, each_run, resolve_scale
 
 _SIGNS = re.compile(r"#\s*(?:OSU\s|Size\s+Avg Latency)", re.IGNORECASE)
 _TITLE = re.compile(r"#\s*OSU\s+(\S+)\s*(.*)", re.IGNORECASE)
@@ -33,7 +26,6 @@ _SIZED_BY_BLOCK = frozenset({"allgather", "alltoall", "gather", "scatter"})
 
 @dataclass(kw_only=True)
 class _OsuTest:
-    line: int
     library: str = "mpi"
     title: str = ""
     columns: int = 0
@@ -43,32 +35,33 @@ class _OsuTest:
     failure: str = ""
 
 
-def _tests(lines: list[str]) -> list[_OsuTest]:
-    tests: list[_OsuTest] = []
+def _tests(lines: list[str]) -> dict[int, _OsuTest]:
+    """The tests by their first line."""
+    tests: dict[int, _OsuTest] = {}
+    test = None
     for number, line in enumerate(map(str.strip, lines), start=1):
         if title := _TITLE.match(line):
             family = title[1].lower()
             library = next((n for n in ("nccl", "rccl") if family.startswith(n)), "mpi")
-            tests.append(_OsuTest(line=number, library=library, title=quoted(title[2])))
+            test = tests[number] = _OsuTest(library=library, title=quoted(title[2]))
         elif _HEADER.match(line):
-            if not tests:
-                tests.append(_OsuTest(line=number))
-            tests[-1].columns = len(_COLUMN.findall(line))
-        elif tests and (row := _ROW.fullmatch(line)):
+            test = test or tests.setdefault(number, _OsuTest())
+            test.columns = len(_COLUMN.findall(line))
+        elif test and (row := _ROW.fullmatch(line)):
             # Two decimals are always printed, so fewer at the end of the file are a cut.
             is_cut = number == len(lines) and (
-                len(line.split()) <= tests[-1].columns or bool(re.search(r"\.\d?$", line))
+                len(line.split()) <= test.columns or bool(re.search(r"\.\d?$", line))
             )
             if is_cut:
-                tests[-1].failure = "the log stops in the middle of a row"
+                test.failure = "the log stops in the middle of a row"
             if row[2] and not (is_cut and line.endswith(row[2])) and 0 < float(row[2]) < math.inf:
-                tests[-1].rows.append((int(row[1]), float(row[2]), "fail" in line.lower()))
+                test.rows.append((int(row[1]), float(row[2]), "fail" in line.lower()))
             elif int(row[1]):
-                tests[-1].damaged.append(number)
-        elif tests and not tests[-1].failure:
+                test.damaged.append(number)
+        elif test and not test.failure:
             # A test that finds wrong data stops itself, and its last row says so.
-            is_wrong = any(failed for *_, failed in tests[-1].rows[-1:])
-            tests[-1].failure = "" if is_wrong else launcher_failure(line)
+            is_wrong = any(failed for *_, failed in test.rows[-1:])
+            test.failure = "" if is_wrong else launcher_failure(line)
     return tests
 
 
@@ -98,8 +91,8 @@ def _run(test: _OsuTest, hints: Hints) -> BenchmarkRun:
         config=hints.config or DEFAULT,
         zero_size_rows=len(test.rows) - len(rows),
         failure=test.failure or ("" if test.rows else "the log stops before any row"),
-        notes=unread_rows_note(test.damaged),
     )
+    run.note_damaged_rows(test.damaged)
     run.collective = collective = _collective(test, hints, run.notes)
     if not rows:
         if not run.failure:
@@ -125,7 +118,7 @@ def _run(test: _OsuTest, hints: Hints) -> BenchmarkRun:
 
 
 def _read(text: str, path: Path, hints: Hints) -> Iterator[BenchmarkRun | InputError]:
-    return each_run(path, {test.line: test for test in _tests(clean_lines(text))}, _run, hints)
+    return each_run(path, _tests(clean_lines(text)), _run, hints)
 
 
-READER = LogReader("OSU collective output", lambda text: bool(_SIGNS.search(text)), _read)
+READER = LogReader("OSU collective output", _SIGNS.search, _read)
