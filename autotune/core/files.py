@@ -72,9 +72,8 @@ def check_is_new(path: Path, option: str) -> None:
         raise InputError(f"{path} exists, and is never overwritten. Choose another {option}.")
     folder = next(parent for parent in path.absolute().parents if os.path.lexists(parent))
     if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
-        raise InputError(
-            f"cannot write {path}: {folder} is not writable. Choose another {option}."
-        )
+        cause = f"cannot write {path}: {folder} is not writable."
+        raise InputError(cause, f"Choose another {option}.")
 
 
 def write_new(path: Path, text: str, option: str) -> None:

@@ -6,28 +6,19 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
 from autotune.core.errors import InputError
-from autotune.core.units import MAX_BYTES
+from autotune.core.units import MAX_BYTES, decimal_mark_of, number_readings
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN_LINES = 20
 # Text that would start a formula or a comment, or that looks guarded already, gets a "'".
 _NEEDS_GUARD = re.compile(r"'*[-=+@#\t\r]")
 _END = "\0"
-_UNGROUPED = str.maketrans("", "", ".,'\xa0\u202f ")
 _T = TypeVar("_T")
-# A number, by its decimal mark. The other mark may group its thousands.
-_NUMBERS = {
-    mark: re.compile(
-        rf"\+?(?=[{mark}]?\d)([1-9]\d{{0,2}}(?:[{other}'\xa0\u202f ]\d{{3}})+|\d*)"
-        rf"(?:[{mark}](\d*))?([eE][-+]?\d+)?"
-    )
-    for mark, other in (".,", ",.")
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,10 +35,9 @@ class TableRow:
 
     def whole(self, column: str, least: int = 1, most: int = MAX_BYTES) -> int:
         number = text = self.text(column)
-        if not text.isdecimal() or len(text) > 19:
-            readings = {m: n for m, n in _readings(text).items() if n.isdecimal() and len(n) < 20}
-            number = self._choose(column, readings, is_whole=True)
-        if not number or int(number) < least:
+        if not text.isdecimal():
+            number = self._number(column, text, is_whole=True)
+        if not 0 < len(number) < 20 or int(number) < least:
             raise self.error(column, f"a whole number of {least} or more, written in full")
         if int(number) > most:
             raise self.error(column, f"at most {most}")
@@ -57,12 +47,14 @@ class TableRow:
         """The number in a field, before the `unit` that it ends with."""
         text = self.text(column).removesuffix(unit).strip()
         is_plain = text.replace(".", "", 1).isdecimal() and self.decimal_mark(column) == "."
-        number = float(text if is_plain else self._choose(column, _readings(text)) or 0)
+        number = float(text if is_plain else self._number(column, text) or 0)
         if not 0 < number < math.inf:
             raise self.error(column, "a number above zero, such as 1234.5")
         return number
 
-    def _choose(self, column: str, readings: dict[str, str], is_whole: bool = False) -> str:
+    def _number(self, column: str, text: str, is_whole: bool = False) -> str:
+        found = number_readings(text).items()
+        readings = {mark: number for mark, number in found if number.isdecimal() or not is_whole}
         if len(set(readings.values())) < 2:
             return next(iter(readings.values()), "")
         small, large = sorted(readings.values(), key=float)
@@ -81,26 +73,19 @@ class TableRow:
             raise InputError(f"{self.place}: {error}") from None
 
     def error(self, column: str, expected: str) -> InputError:
-        return InputError(
-            f'{self.place}: {column} is "{self.text(column)[:40]}". Make it {expected}.'
-        )
-
-
-@lru_cache(maxsize=4096)
-def _readings(text: str) -> dict[str, str]:
-    """The number in Python's spelling, under each decimal mark that makes one of the text."""
-    return {
-        mark: f"{found[1].translate(_UNGROUPED) or 0}.{found[2] or ''}".rstrip("0").rstrip(".")
-        + (found[3] or "")
-        for mark, pattern in _NUMBERS.items()
-        if (found := pattern.fullmatch(text))
-    }
+        shown = self.text(column)[:40]
+        return InputError(f'{self.place}: {column} is "{shown}". Make it {expected}.')
 
 
 def read_rows(text: str, path: Path, required: Sequence[str]) -> Iterator[TableRow]:
     """The rows below the header, whatever the separator, letter case, titles and blank rows."""
     lines = text.split("\n")
-    start, separator, columns = _find_header(lines, path, required)
+    start, separator, columns = _find_header(lines, required)
+    if missing := ", ".join(name for name in required if name not in columns):
+        remedy = f"Start it with a header such as: {','.join(required)}"
+        raise InputError(f"{path} has no column named {missing}. {remedy}")
+    if repeated := [name for name in required if columns.count(name) > 1]:
+        raise InputError(f'{path} has two columns named "{repeated[0]}". Keep one.')
     # An open quote would silently swallow every later row. It swallows the end mark too.
     body = [*(f"{line}\n" for line in lines[start + 1 :]), _END]
     reader = csv.reader(body, delimiter=separator, skipinitialspace=True)
@@ -116,22 +101,16 @@ def read_rows(text: str, path: Path, required: Sequence[str]) -> Iterator[TableR
             if not any(values) or values[0].startswith("#") or _columns(values) == columns:
                 continue
             if any(values[len(columns) :]):
-                raise InputError(
-                    f"{place} has more fields than the header. "
-                    f'Put quotes around a field that contains "{separator}".'
-                )
+                remedy = f'Put quotes around a field that contains "{separator}".'
+                raise InputError(f"{place} has more fields than the header. {remedy}")
             rows[place] = dict(zip(columns, values, strict=False))
     except csv.Error as error:
         raise InputError(f"{path}, line {line_number}: {error}. Check its quotes.") from None
 
     @cache
     def decimal_mark(column: str) -> str:
-        """The one mark that all of the column's numbers allow. Commas as separators imply "."."""
-        texts = [row.get(column, "").rstrip("BGKMTbgikmnstuµμ ") for row in rows.values()]
-        if separator == "," and not re.search(r",|\..*\.", "\n".join(texts)):
-            return "."  # As tools write it, which is worth a shortcut.
-        marks = set(_NUMBERS).intersection(*filter(None, map(_readings, texts)))
-        return marks.pop() if len(marks) == 1 else "." if marks and separator == "," else ""
+        texts = (row.get(column, "") for row in rows.values())
+        return decimal_mark_of(texts, usual="." if separator == "," else "")
 
     return (TableRow(place, fields, decimal_mark) for place, fields in rows.items())
 
@@ -140,24 +119,15 @@ def _columns(names: Iterable[str]) -> list[str]:
     return [re.sub(r"[\s-]+", "_", name.strip().lstrip("#").strip().lower()) for name in names]
 
 
-def _find_header(
-    lines: list[str], path: Path, required: Sequence[str]
-) -> tuple[int, str, list[str]]:
-    missing = list(required)
-    for number, line in enumerate(lines[:_HEADER_WITHIN_LINES]):
-        for separator in _SEPARATORS:
-            names = next(csv.reader([line[:4096]], delimiter=separator, skipinitialspace=True), [])
-            columns = _columns(names)
-            absent = [name for name in required if name not in columns]
-            if not absent:
-                if repeated := [name for name in required if columns.count(name) > 1]:
-                    raise InputError(f'{path} has two columns named "{repeated[0]}". Keep one.')
-                return number, separator, columns
-            missing = min(missing, absent, key=len)
-    raise InputError(
-        f"{path} has no column named {', '.join(missing)}. "
-        f"Start it with a header such as: {','.join(required)}"
+def _find_header(lines: list[str], required: Sequence[str]) -> tuple[int, str, list[str]]:
+    """The number, separator and columns of the first line with most of the required names."""
+    candidates = (
+        (number, separator, _columns(names))
+        for number, line in enumerate(lines[:_HEADER_WITHIN_LINES])
+        for separator in _SEPARATORS
+        for names in csv.reader([line[:4096]], delimiter=separator, skipinitialspace=True)
     )
+    return max(candidates, key=lambda header: sum(name in header[2] for name in required))
 
 
 def write_rows(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

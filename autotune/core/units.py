@@ -1,8 +1,10 @@
-"""Sizes and durations, as people type and read them."""
+"""Numbers, sizes and durations, as people type and read them."""
 
 import math
 import re
+from collections.abc import Iterable
 from fractions import Fraction
+from functools import lru_cache
 
 from autotune.core.errors import InputError
 
@@ -18,6 +20,33 @@ _SECONDS = {
     **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
 }
 _RANGE_FACTOR = 4
+# A number with the decimal mark {0}. The other mark, {1}, may group its thousands.
+_NUMBER = (
+    r"\+?(?=[{0}]?\d)([1-9]\d{{0,2}}(?:[{1}'\xa0\u202f ]\d{{3}})+|\d*)"
+    r"(?:[{0}](\d*))?([eE][-+]?\d+)?"
+)
+_NUMBERS = {".": re.compile(_NUMBER.format(".", ",")), ",": re.compile(_NUMBER.format(",", "."))}
+_UNGROUPED = str.maketrans("", "", ".,'\xa0\u202f ")
+
+
+@lru_cache(maxsize=4096)
+def number_readings(text: str) -> dict[str, str]:
+    """The number in Python's spelling, under each decimal mark that makes one of the text."""
+    return {
+        mark: f"{found[1].translate(_UNGROUPED) or 0}.{found[2] or ''}".rstrip("0").rstrip(".")
+        + (found[3] or "")
+        for mark, pattern in _NUMBERS.items()
+        if (found := pattern.fullmatch(text))
+    }
+
+
+def decimal_mark_of(texts: Iterable[str], usual: str) -> str:
+    """The one mark that all the numbers allow: `usual` if they allow both, empty if neither."""
+    numbers = [text.rstrip("BGKMTbgikmnstuµμ ") for text in texts]
+    if usual == "." and not re.search(r",|\..*\.", "\n".join(numbers)):
+        return "."  # As tools write it, which is worth a shortcut.
+    marks = set(_NUMBERS).intersection(*filter(None, map(number_readings, numbers)))
+    return usual if len(marks) == 2 else "".join(marks)
 
 
 def parse_size(text: str) -> int:
