@@ -43,3 +43,16 @@ def test_a_page_names_only_what_exists(page):
 def test_every_command_is_in_the_reference():
     reference = (ROOT / "docs" / "commands.md").read_text()
     assert [name for name in COMMANDS if f"autotune {name}" not in reference] == []
+
+
+def test_the_architecture_names_only_code_that_exists():
+    text = (ROOT / "docs" / "architecture.md").read_text()
+    source = "\n".join(path.read_text() for path in (ROOT / "autotune").rglob("*.py"))
+    paths = re.findall(r"`(\w+/[\w/]+\.py)`", text)
+    names = re.findall(r"`([A-Z][a-z]+\w*|[a-z]+_[a-z_]+)(?:\.\w+)?`", text)
+
+    assert paths and names
+    assert [
+        p for p in paths if not ((ROOT / p).exists() or (ROOT / "autotune" / p).exists())
+    ] == []
+    assert [name for name in names if not re.search(rf"(class|def) {name}\b", source)] == []

@@ -11,7 +11,7 @@ from autotune.core.config import Config
 from autotune.core.measurement import Measurement, Status
 
 
-class Comparison(NamedTuple):
+class PairedRatio(NamedTuple):
     cell: Cell
     config: Config
     launch: int
@@ -21,8 +21,8 @@ class Comparison(NamedTuple):
 
 @dataclass
 class Comparisons:
-    candidates: list[Comparison] = field(default_factory=list)
-    controls: list[Comparison] = field(default_factory=list)
+    candidates: list[PairedRatio] = field(default_factory=list)
+    controls: list[PairedRatio] = field(default_factory=list)
     defaults_us: dict[Cell, list[float]] = field(default_factory=lambda: defaultdict(list))
 
     across_launches: bool = False
@@ -41,6 +41,8 @@ class Comparisons:
             baseline = sum(defaults) / len(defaults)
             self.defaults_us[cell].append(math.exp(baseline))
             if len(defaults) > 1:
-                self.controls.append(Comparison(cell, Config(), launch, defaults[1] - defaults[0]))
-            self.candidates += [Comparison(cell, c, launch, t - baseline) for c, t in times if c]
+                self.controls.append(
+                    PairedRatio(cell, Config(), launch, defaults[1] - defaults[0])
+                )
+            self.candidates += [PairedRatio(cell, c, launch, t - baseline) for c, t in times if c]
         return self

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from autotune.core.cell import Cell, Scale
-from autotune.core.comparison import Comparison, Comparisons
+from autotune.core.comparison import Comparisons, PairedRatio
 from autotune.core.config import Config
 from autotune.core.measurement import Gain, Measurement, Pair, Phase
 from autotune.evidence.confirmation import Evidence
@@ -44,7 +44,7 @@ def paired(measurements: Iterable[Measurement], env: Config) -> Comparisons:
                 turn = sorted(launches[cell.scale]).index(launch)
                 comparisons.defaults_us[cell].append(default_us)
                 comparisons.candidates += [
-                    Comparison(cell, config, turn, math.log(time_us / default_us))
+                    PairedRatio(cell, config, turn, math.log(time_us / default_us))
                     for config, time_us in times_us.items()
                 ]
     return comparisons

@@ -12,7 +12,7 @@ from scipy import linalg
 from sklearn.gaussian_process import GaussianProcessRegressor
 
 from autotune.core.cell import Cell
-from autotune.core.comparison import Comparison, Comparisons
+from autotune.core.comparison import Comparisons, PairedRatio
 from autotune.core.config import Config
 from autotune.core.measurement import Pair
 from autotune.model.kernel import Array, config_terms, distinct_cells, features
@@ -81,7 +81,7 @@ class CostModel:
         self,
         comparisons: Comparisons,
         configs: Iterable[Config],
-        earlier: Sequence[Comparison] = (),
+        earlier: Sequence[PairedRatio] = (),
     ) -> None:
         """`configs` are all that will be asked about. `earlier` come from another run."""
         seen = [*comparisons.candidates, *earlier]

@@ -83,8 +83,6 @@ def submit(spec: Spec, cluster: Cluster, out: Path, arguments: Sequence[str]) ->
 
 def _checked_scales(spec: Spec, cluster: Cluster, folder: RunFolder) -> list[Scale]:
     """Find now what would otherwise end the job after hours in the queue."""
-    if not spec.backend and cluster.gpus_per_node:
-        spec = spec.model_copy(update={"backend": "nccl"})  # A login node shows no GPU.
     scales = {cell.scale for cell in scope_of(spec, cluster, folder.work_path).cells}
     # A group of one rank on each node is measured in a job that fills the nodes.
     fullest = max(scales, key=lambda scale: scale.nodes)

@@ -7,7 +7,7 @@ import pytest
 
 import autotune
 from autotune.core.cell import Cell
-from autotune.core.comparison import Comparison, Comparisons
+from autotune.core.comparison import Comparisons, PairedRatio
 from autotune.core.config import Config
 from autotune.model import cache, cost_model
 from tests.support.cli import invoke
@@ -18,7 +18,7 @@ CELLS = [Cell(collective="allreduce", nodes=1, ranks=4, bytes=4**n) for n in ran
 
 
 def predicted(log_ratio=-0.4):
-    comparisons = Comparisons([Comparison(cell, RING, 1, log_ratio) for cell in CELLS[1:]])
+    comparisons = Comparisons([PairedRatio(cell, RING, 1, log_ratio) for cell in CELLS[1:]])
     return cache.fitted_model(comparisons).predict([(CELLS[0], RING)])
 
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from autotune.core.cell import Cell
-from autotune.core.comparison import Comparison, Comparisons
+from autotune.core.comparison import Comparisons, PairedRatio
 from autotune.core.config import Config
 from autotune.model import cost_model
 from autotune.model.cost_model import CostModel, compress, expand
@@ -24,7 +24,7 @@ def truth(power, config):
 
 @pytest.fixture(scope="module")
 def model():
-    seen = [Comparison(cell(p), c, 1, truth(p, c)) for p in range(6, 26, 2) for c in (RING, TREE)]
+    seen = [PairedRatio(cell(p), c, 1, truth(p, c)) for p in range(6, 26, 2) for c in (RING, TREE)]
     return CostModel(Comparisons(seen), ())
 
 
@@ -50,6 +50,6 @@ def test_intervals_widen_away_from_the_measurements(model):
 
 def test_a_run_too_large_for_one_fit_keeps_each_cells_own_measurements(monkeypatch):
     monkeypatch.setattr(cost_model, "_MOST_TRAINING", 12)
-    seen = [Comparison(cell(p), c, 1, truth(p, c)) for p in range(6, 26) for c in (RING, TREE)]
+    seen = [PairedRatio(cell(p), c, 1, truth(p, c)) for p in range(6, 26) for c in (RING, TREE)]
     found = CostModel(Comparisons(seen), ()).predict([(s.cell, s.config) for s in seen])
     assert max(abs(found[s.cell, s.config].log_ratio - s.log_ratio) for s in seen) < 0.05
