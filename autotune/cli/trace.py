@@ -3,15 +3,19 @@
 import itertools
 import os
 import shlex
+import signal
+import subprocess
 import sys
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from autotune.core.errors import plural
+from autotune.core.errors import InputError, plural
 from autotune.workloads.tracing.capture import NO_TRACE, Capture
-from autotune.workloads.tracing.foreground import run_in_foreground
+
+_PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 
 
 def trace(
@@ -31,7 +35,7 @@ def trace(
     names = (f"trace-{number}" if number > 1 else "trace" for number in itertools.count(1))
     folder = out or next(Path(name) for name in names if not os.path.lexists(name))
     with Capture(command, os.environ, folder, steps=steps, skip=skip) as capture:
-        status = run_in_foreground(capture.command, {**os.environ, **capture.env})
+        status = _run_in_foreground(capture.command, {**os.environ, **capture.env})
         for line in capture.nccl_warnings():
             print(line, file=sys.stderr)
         captured = capture.collect()
@@ -49,3 +53,34 @@ def trace(
         file=sys.stderr,
     )
     raise typer.Exit(status)
+
+
+def _run_in_foreground(command: Sequence[str], env: Mapping[str, str]) -> int:
+    """Run as a shell would, but wait whatever signal comes, so that the trace is collected."""
+    try:
+        process = subprocess.Popen(command, env=env, close_fds=False)
+    except OSError as error:
+        raise InputError(
+            f'cannot run "{command[0]}": {error.strerror}. Check its name and PATH.'
+        ) from None
+
+    def pass_on(number: int, _: object) -> None:
+        # The terminal has sent Ctrl-C to the job too, and a second makes launchers quit uncleanly.
+        if number != signal.SIGINT or not _has_the_terminal():
+            process.send_signal(number)
+
+    before = {number: signal.signal(number, pass_on) for number in _PASSED_ON}
+    try:
+        status = process.wait()
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+    return status if status >= 0 else 128 - status
+
+
+def _has_the_terminal() -> bool:
+    try:
+        with open("/dev/tty", "rb", buffering=0) as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False

@@ -15,8 +15,7 @@ from autotune.core.table import TableRow, read_rows
 from autotune.core.units import parse_size
 from autotune.core.userfile import parse_yaml
 from autotune.workloads.dtypes import dtype_name
-from autotune.workloads.merging import sum_usage
-from autotune.workloads.model import UNEVEN, Call, RankTrace, Usage, Workload
+from autotune.workloads.model import UNEVEN, Call, RankTrace, Usage, Workload, sum_usage
 from autotune.workloads.unpacking import NoWorkloadError, WorkloadFile
 
 FORMAT = "list"

@@ -8,8 +8,7 @@ from autotune.core.cell import BLOCKED, MAX_RANKS
 from autotune.core.errors import InputError
 from autotune.workloads.dtypes import dtype_name
 from autotune.workloads.kineto.metadata import TORCH_NAMES
-from autotune.workloads.merging import RECEIVE, SEND, usage_of
-from autotune.workloads.model import Call, Kind, RankTrace, TracedOp
+from autotune.workloads.model import RECEIVE, SEND, Call, Kind, RankTrace, TracedOp, usage_of
 from autotune.workloads.process_groups import INIT_NODE, ProcessGroups
 from autotune.workloads.unpacking import NoWorkloadError, WorkloadFile
 

@@ -1,6 +1,6 @@
 """A workload: the collectives that a job calls, and when, as far as its source says."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
@@ -35,6 +35,8 @@ class Usage(NamedTuple):
     time_us: float | None = None
 
 
+SEND, RECEIVE = "send", "recv"
+"""Where a source tells them apart. Each counts as one `sendrecv`."""
 BARRIER = "barrier"
 """The name of a communication operation that has no call, since it moves no data."""
 
@@ -98,3 +100,17 @@ class Workload:
     calls: Mapping[Call, Usage]
     """The same whether one rank's file was read or all of them."""
     notes: tuple[str, ...] = ()
+
+
+def sum_usage(entries: Iterable[tuple[Call, Usage]]) -> dict[Call, Usage]:
+    """Sum one rank's calls by kind. A time is known only if all its parts are."""
+    calls: dict[Call, Usage] = {}
+    for call, usage in entries:
+        count, time_us = calls.get(call, Usage(0, 0.0))
+        total_us = None if time_us is None or usage.time_us is None else time_us + usage.time_us
+        calls[call] = Usage(count + usage.count, total_us)
+    return calls
+
+
+def usage_of(operations: Iterable[TracedOp]) -> dict[Call, Usage]:
+    return sum_usage((each.call, Usage(1, each.duration_us)) for each in operations if each.call)

@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 from autotune.core.cell import BLOCKED, parse_collective
 from autotune.core.errors import InputError, plural
 from autotune.workloads.dtypes import NCCL_DTYPES, buffer_bytes
-from autotune.workloads.merging import RECEIVE, SEND, usage_of
-from autotune.workloads.model import Call, Kind, RankTrace, TracedOp
+from autotune.workloads.model import RECEIVE, SEND, Call, Kind, RankTrace, TracedOp, usage_of
 from autotune.workloads.unpacking import NoWorkloadError, WorkloadFile
 
 FORMAT = "nccl-log"

@@ -2,12 +2,12 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from autotune.core.errors import InputError, plural
-from autotune.workloads.merging import one_ranks_calls, without_copies
-from autotune.workloads.model import RankTrace, Workload
+from autotune.workloads.model import Call, RankTrace, Usage, Workload, sum_usage
 from autotune.workloads.registry import READERS, format_of
 from autotune.workloads.scale import ScaleHints, count_nodes, unknown_scale_notes
 from autotune.workloads.unpacking import NoWorkloadError, WorkloadFile, open_unpacked
@@ -25,11 +25,11 @@ def read_workload(
     """Read a job's files. The keywords fill in what the files do not say."""
     hints = ScaleHints(ranks=ranks, nodes=nodes, ranks_per_node=ranks_per_node)
     notes: list[str] = []
-    traces = without_copies(_read_best_kind([Path(path) for path in paths], ranks, notes), notes)
+    traces = _without_copies(_read_best_kind([Path(path) for path in paths], ranks, notes), notes)
     traces.sort(key=lambda trace: (trace.rank is None, trace.rank or 0))
     hints.fill(traces)
     count_nodes(traces)  # After the hints: a container can have any host name.
-    calls = one_ranks_calls(traces, notes)
+    calls = _one_ranks_calls(traces, notes)
     notes += [note for trace in traces for note in trace.notes]
     notes += unknown_scale_notes(calls, hints)
     return Workload(traces=tuple(traces), calls=calls, notes=tuple(dict.fromkeys(notes)))
@@ -101,3 +101,53 @@ def _files_in(path: Path) -> Iterator[Path]:
             )
         files = (Path(folder, name) for name in sorted(names) if not name.startswith("."))
         yield from filter(os.path.isfile, files)
+
+
+def _without_copies(traces: Iterable[RankTrace], notes: list[str]) -> list[RankTrace]:
+    """Drop what an earlier file said already, such as a trace beside its packed copy."""
+    kept: list[RankTrace] = []
+    copies: list[str] = []
+    by_rank: defaultdict[int | None, list[RankTrace]] = defaultdict(list)
+    for trace in traces:
+        for other in by_rank[trace.rank]:
+            if other.source != trace.source and other == replace(
+                trace, source=other.source, notes=other.notes
+            ):
+                copies.append(f"{trace.source} says the same as {other.source}")
+                break
+        else:
+            by_rank[trace.rank].append(trace)
+            kept.append(trace)
+    if copies:
+        others = f" So do {len(set(copies)) - 1} more." if len(set(copies)) > 1 else ""
+        notes.append(f"{copies[0]}, so it counts once.{others}")
+    return kept
+
+
+def _one_ranks_calls(traces: Sequence[RankTrace], notes: list[str]) -> dict[Call, Usage]:
+    """Sum each rank's files, and take each call from the rank that makes it most often."""
+    by_rank: defaultdict[object, list[RankTrace]] = defaultdict(list)
+    for position, trace in enumerate(traces):
+        # A log numbers ranks only within a communicator, so two processes may both be rank 0.
+        is_anonymous = trace.format == "nccl-log" or (
+            trace.rank is None and trace.format != "list"
+        )
+        by_rank[position if is_anonymous else (trace.world_size, trace.rank)].append(trace)
+    usages: defaultdict[Call, list[Usage]] = defaultdict(list)
+    for parts in by_rank.values():
+        summed = sum_usage(item for part in parts for item in part.calls.items())
+        for call, usage in summed.items():
+            usages[call].append(usage)
+    if repeated := next((parts for parts in by_rank.values() if len(parts) > 1), None):
+        names = " and ".join(dict.fromkeys(str(part.source) for part in repeated[:2]))
+        notes.append(f"Several recordings are of one rank, so their calls are added: {names}.")
+    if len(sizes := {trace.world_size for trace in traces if trace.world_size}) > 1:
+        listed = " and ".join(map(str, sorted(sizes)))
+        notes.append(f"The files are from jobs of {listed} ranks. Give one job at a time.")
+    return {call: _typical(found) for call, found in usages.items()}
+
+
+def _typical(usages: list[Usage]) -> Usage:
+    count = max(usage.count for usage in usages)
+    times = [u.time_us for u in usages if u.time_us is not None and u.count == count]
+    return Usage(count, sum(times) / len(times) if times else None)

@@ -8,8 +8,7 @@ from functools import partial
 
 from autotune.core.cell import BLOCKED, MAX_RANKS
 from autotune.core.errors import InputError, plural
-from autotune.workloads.merging import sum_usage
-from autotune.workloads.model import Call, RankTrace, Usage
+from autotune.workloads.model import Call, RankTrace, Usage, sum_usage
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,8 +11,7 @@ from autotune.core.errors import InputError, plural
 from autotune.workloads.chakra import schema
 from autotune.workloads.chakra.schema import NodeType, Value
 from autotune.workloads.dtypes import dtype_name
-from autotune.workloads.merging import RECEIVE, SEND, usage_of
-from autotune.workloads.model import Call, Kind, RankTrace, TracedOp
+from autotune.workloads.model import RECEIVE, SEND, Call, Kind, RankTrace, TracedOp, usage_of
 from autotune.workloads.process_groups import INIT_NODE, ProcessGroups
 from autotune.workloads.unpacking import NoWorkloadError, WorkloadFile
 

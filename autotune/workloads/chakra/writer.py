@@ -6,8 +6,7 @@ from autotune.core.errors import InputError, plural
 from autotune.workloads.chakra import schema
 from autotune.workloads.chakra.reader import FORMAT, MAX_NODES
 from autotune.workloads.chakra.schema import NodeType, Value
-from autotune.workloads.merging import RECEIVE
-from autotune.workloads.model import Kind, RankTrace, TracedOp, Workload
+from autotune.workloads.model import RECEIVE, Kind, RankTrace, TracedOp, Workload
 
 
 def write_chakra(workload: Workload, prefix: str) -> tuple[dict[str, bytes], list[str]]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from autotune.workloads.kineto import metadata
-from autotune.workloads.kineto.events import ANNOTATIONS, Events, HostEvent, Span, Thread
+from autotune.workloads.kineto.events import ANNOTATIONS, Events, Span, Thread
 from autotune.workloads.model import BARRIER, Call
 
 _Item = TypeVar("_Item")
@@ -44,29 +44,29 @@ def host_collectives(events: Events, given_ranks: int | None) -> list[Collective
     found = [
         Collective(
             call=call,
-            group=metadata.group_of(args),
+            group=metadata.group_of(span.args),
             span=span,
-            external_id=metadata.whole_number(args.get("External id")),
+            external_id=metadata.whole_number(span.args.get("External id")),
         )
-        for span, args in events.host
-        if span.name == "record_param_comms" and (call := metadata.described_call(args))
+        for span in events.host
+        if span.name == "record_param_comms" and (call := metadata.described_call(span.args))
     ]
     described = Enclosing((each.span, each) for each in found if each.span)
     operators = _named(events, ("c10d::",))
     annotations = _named(events, ANNOTATIONS)
-    outers = Enclosing((event.span, event) for event in operators)
+    outers = Enclosing((span, span) for span in operators)
     in_turn = len(operators) == len(annotations)
-    annotated_threads = {event.span.thread for event in annotations}
+    annotated_threads = {span.thread for span in annotations}
     if found and not annotated_threads & {each.span.thread for each in found if each.span}:
         annotations = []  # Worker threads repeat the records.
-    for position, (span, args) in enumerate(annotations):
+    for position, span in enumerate(annotations):
         name = metadata.collective_named(span.name)
         if name and not described.around(span):
             outer = outers.around(span) or (operators[position] if in_turn else None)
             # gloo runs some collectives as others, and labels them with what it ran.
-            name = (outer and metadata.collective_named(outer.span.name)) or name
-            call = metadata.shaped_call(name, args, outer.args if outer else {}, given_ranks)
-            found.append(Collective(call=call, span=span, issued=outer.span if outer else None))
+            name = (outer and metadata.collective_named(outer.name)) or name
+            call = metadata.shaped_call(name, span.args, outer.args if outer else {}, given_ranks)
+            found.append(Collective(call=call, span=span, issued=outer))
     return sorted(found, key=lambda each: each.span.start_us if each.span else 0)
 
 
@@ -74,24 +74,21 @@ def host_barriers(events: Events) -> list[Collective]:
     """Find the barriers, which are not tuned but whose time is waiting, not compute."""
     barrier = Call(BARRIER, None, None)
     recorded = [
-        Collective(call=barrier, group=metadata.group_of(args), span=span)
-        for span, args in events.host
-        if span.name == "record_param_comms" and args.get("Collective name") == BARRIER
+        Collective(call=barrier, group=metadata.group_of(span.args), span=span)
+        for span in events.host
+        if span.name == "record_param_comms" and span.args.get("Collective name") == BARRIER
     ]
     return recorded or [
         Collective(call=barrier, span=span)
-        for span, _ in events.host
+        for span in events.host
         if span.name.startswith(ANNOTATIONS) and span.name.endswith(BARRIER)
     ]
 
 
-def _named(events: Events, prefixes: tuple[str, ...]) -> list[HostEvent]:
-    chosen = (
-        event
-        for event in events.host
-        if event.span.name.startswith(prefixes) and metadata.collective_named(event.span.name)
-    )
-    return sorted(chosen, key=lambda event: event.span.start_us)
+def _named(events: Events, prefixes: tuple[str, ...]) -> list[Span]:
+    chosen = (span for span in events.host if span.name.startswith(prefixes))
+    named = (span for span in chosen if metadata.collective_named(span.name))
+    return sorted(named, key=lambda span: span.start_us)
 
 
 def pair_kernels(events: Events, on_host: list[Collective]) -> list[Collective]:

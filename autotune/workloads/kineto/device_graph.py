@@ -98,7 +98,7 @@ def _host_waits(events: Events) -> Iterator[TracedOp]:
     issues = sorted(operation.issued_us or 0.0 for operation in events.device)
     ends = [(each.start_us or 0.0) + (each.duration_us or 0.0) for each in events.device]
     done = sorted(ends)
-    blocking = set()
+    blocking = {}
     for operation, key, end in zip(events.device, events.correlations, ends, strict=True):
         if not (launch := events.launches.get(key)):
             continue
@@ -109,13 +109,13 @@ def _host_waits(events: Events) -> Iterator[TracedOp]:
             launch.end_us - start > _SLOW_LAUNCH_US
             and bisect_left(issues, start) - bisect_right(done, start) >= _FULL_QUEUE
         ):
-            blocking.add(launch._replace(start_us=min(start + 1, launch.end_us)))
-    for span in (*waits, *blocking):
+            blocking[key] = launch._replace(start_us=min(start + 1, launch.end_us))
+    for span in (*waits, *blocking.values()):
         yield host_operation(span.name, Kind.HOST, span.start_us, span.end_us, blocks_host=True)
 
 
 def _stream_waits(events: Events) -> list[float]:
     """When a stream was told to wait, latest first, other than by a collective for its own."""
-    calls = Enclosing((span, span) for span, _ in events.host if span.name.startswith(ANNOTATIONS))
+    calls = Enclosing((span, span) for span in events.host if span.name.startswith(ANNOTATIONS))
     times = (span.start_us for span in events.stream_waits if not calls.around(span))
     return sorted(times, reverse=True)

@@ -3,7 +3,7 @@
 import re
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
@@ -48,6 +48,8 @@ class Span(NamedTuple):
     end_us: float
     thread: Thread
     name: str
+    args: Mapping[str, Any] = {}
+    """Kept only for the levels of a collective's nest."""
 
 
 def host_operation(
@@ -59,15 +61,10 @@ def host_operation(
     return operation
 
 
-class HostEvent(NamedTuple):
-    span: Span
-    args: dict[str, Any]
-
-
 class Events:
     def __init__(self) -> None:
         self.steps: list[Span] = []
-        self.host: list[HostEvent] = []
+        self.host: list[Span] = []
         """Every level of every collective's nest."""
         self.device: list[TracedOp] = []
         self.correlations: list[int | None] = []
@@ -98,7 +95,7 @@ class Events:
                     if _STEP.match(name):
                         self.steps.append(span)
                     else:
-                        self.host.append(HostEvent(span, _all_arguments(event)))
+                        self.host.append(span._replace(args=_all_arguments(event)))
                 elif not self.launches and event.cat != "user_annotation":
                     self.busy_us[event.pid, event.tid].extend((start, start + duration))
             elif category == "runtime":
@@ -115,7 +112,7 @@ class Events:
 
     def is_sampled(self) -> bool:
         """Whether events are missing, as numbers far above the count of host events show."""
-        numbers = (whole_number(args.get("Ev Idx")) or 0 for _, args in self.host)
+        numbers = (whole_number(span.args.get("Ev Idx")) or 0 for span in self.host)
         return max(numbers, default=0) > 2 * self._operators + 1000
 
     def _span(self, event: Event, name: str, start: float, duration: float) -> Span:

@@ -35,7 +35,7 @@ def read_kineto(path: Path, stream: IO[bytes], ranks: int | None = None) -> list
     collectives = host_collectives(events, size or ranks)
     runs_on_host = not events.kernel_args and (
         job.get("backend") in _HOST_BACKENDS
-        or any(span.name.startswith(_HOST_BACKENDS) for span, _ in events.host)
+        or any(span.name.startswith(_HOST_BACKENDS) for span in events.host)
     )
     if runs_on_host:
         operations = host_operations(events, collectives)
