@@ -11,8 +11,6 @@ from autotune.core.config import Config
 from autotune.core.errors import InputError
 from autotune.importers.model import Hints
 
-_SCALE_KEYS = ("ranks", "nodes")
-
 
 def labelled_files(arguments: Iterable[str], hints: Hints) -> dict[Path, Hints]:
     """Expand folders and patterns into files with their hints. A file counts only once."""
@@ -36,7 +34,7 @@ def with_label(hints: Hints, label: str) -> Hints:
     is_default = not values
     if "collective" in values:
         hints = replace(hints, collective=parse_collective(str(values.pop("collective"))))
-    ranks, nodes = (_count(key, values.pop(key, None)) for key in _SCALE_KEYS)
+    ranks, nodes = (_count(key, values.pop(key, None)) for key in ("ranks", "nodes"))
     return replace(
         hints,
         ranks=ranks or hints.ranks,

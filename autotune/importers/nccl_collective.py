@@ -5,17 +5,12 @@ from typing import NamedTuple
 
 from autotune.core.bandwidth import bus_factor
 from autotune.core.cell import BLOCKED, COLLECTIVES, REDUCING
+from autotune.core.dtypes import buffer_bytes, dtype_name
 from autotune.core.errors import InputError
 
 _TESTED = tuple(name for name in COLLECTIVES if name != "reduce_scatter_block")
 _ROOTED = frozenset({"broadcast", "reduce", "gather", "scatter"})
 _UNCHECKED_IN_PLACE = frozenset({"alltoall", "sendrecv"})
-_ELEMENT_BYTES = {
-    **dict.fromkeys(("int8", "uint8", "char", "f8e4m3", "f8e5m2", "fp8_e4m3", "fp8_e5m2"), 1),
-    **dict.fromkeys(("half", "bfloat16"), 2),
-    **dict.fromkeys(("int", "int32", "uint32", "float"), 4),
-    **dict.fromkeys(("int64", "uint64", "double"), 8),
-}
 
 
 class ResultRow(NamedTuple):
@@ -38,7 +33,7 @@ class ResultRow(NamedTuple):
 def blocks_of(rows: Sequence[ResultRow]) -> int | None:
     """How many times the size holds the count: once, or once for each rank."""
     row = max(rows, key=lambda row: row.size)
-    block = row.elements * _ELEMENT_BYTES.get(row.dtype, 0)
+    block = buffer_bytes(row.elements, dtype_name(row.dtype))
     return row.size // block if block and row.size % block == 0 else None
 
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -88,11 +88,10 @@ def to_run(table: Table, hints: Hints) -> BenchmarkRun:
     run.ranks = scale.ranks
     _check_ranks(run.collective, scale, rows, run.notes)
     run.config = _config(table.variables, run.collective, hints, run.notes)
+    shape = asdict(scale)
     for row in rows:
         if time_us := _time_us(row, table):
-            cell = Cell(
-                collective=run.collective, bytes=row.size, nodes=scale.nodes, ranks=scale.ranks
-            )
+            cell = Cell(collective=run.collective, bytes=row.size, **shape)
             run.measurements.append(_measurement(row, cell, run.config, time_us, table))
     _add_notes(run, table, rows)
     return run

@@ -9,12 +9,12 @@ from pathlib import Path
 import yaml
 
 from autotune.core.cell import MAX_RANKS, parse_collective
+from autotune.core.dtypes import dtype_name
 from autotune.core.errors import InputError, not_known
 from autotune.core.files import decode
 from autotune.core.table import TableRow, read_rows
 from autotune.core.units import parse_size
 from autotune.core.userfile import parse_yaml
-from autotune.workloads.dtypes import dtype_name
 from autotune.workloads.model import UNEVEN, Call, RankTrace, Usage, Workload, sum_usage
 from autotune.workloads.unpacking import NoWorkloadError, WorkloadFile
 

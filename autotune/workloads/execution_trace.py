@@ -5,8 +5,8 @@ import re
 from typing import Any
 
 from autotune.core.cell import BLOCKED, MAX_RANKS
+from autotune.core.dtypes import dtype_name
 from autotune.core.errors import InputError
-from autotune.workloads.dtypes import dtype_name
 from autotune.workloads.kineto.metadata import TORCH_NAMES
 from autotune.workloads.model import RECEIVE, SEND, Call, Kind, RankTrace, TracedOp, usage_of
 from autotune.workloads.process_groups import INIT_NODE, ProcessGroups

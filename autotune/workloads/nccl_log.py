@@ -5,8 +5,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from autotune.core.cell import BLOCKED, parse_collective
+from autotune.core.dtypes import NCCL_DTYPES, buffer_bytes
 from autotune.core.errors import InputError, plural
-from autotune.workloads.dtypes import NCCL_DTYPES, buffer_bytes
 from autotune.workloads.model import RECEIVE, SEND, Call, Kind, RankTrace, TracedOp, usage_of
 from autotune.workloads.unpacking import NoWorkloadError, WorkloadFile
 

@@ -7,10 +7,10 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from autotune.core.cell import MAX_RANKS
+from autotune.core.dtypes import dtype_name
 from autotune.core.errors import InputError, plural
 from autotune.workloads.chakra import schema
 from autotune.workloads.chakra.schema import NodeType, Value
-from autotune.workloads.dtypes import dtype_name
 from autotune.workloads.model import RECEIVE, SEND, Call, Kind, RankTrace, TracedOp, usage_of
 from autotune.workloads.process_groups import INIT_NODE, ProcessGroups
 from autotune.workloads.unpacking import NoWorkloadError, WorkloadFile

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from autotune.core.cell import COLLECTIVES, MAX_RANKS
+from autotune.core.dtypes import buffer_bytes, dtype_name
 from autotune.core.units import MAX_BYTES
-from autotune.workloads.dtypes import buffer_bytes, dtype_name
 from autotune.workloads.model import UNEVEN, Call
 
 # Parts of PyTorch's names. The first that matches counts, so `allgather` precedes `gather`.

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from autotune.workloads.dtypes import buffer_bytes, dtype_name
+from autotune.core.dtypes import buffer_bytes, dtype_name
 from autotune.workloads.tracing.repetition import Repetition, find_repetition
 
 _START_UP = ("broadcast", "scatter", "barrier")

@@ -1,4 +1,4 @@
-"""Element types, in the spellings that traces use."""
+"""Element types, in the spellings that traces and benchmarks use."""
 
 import re
 
@@ -22,6 +22,8 @@ _SPELLINGS = {name: name for name in _BYTES} | {
     **dict.fromkeys(("unsigned long", "long unsigned int"), "uint64"),
     **dict.fromkeys(("half", "fp16"), "float16"),
     "bf16": "bfloat16",
+    **dict.fromkeys(("f8e4m3", "fp8_e4m3"), "float8_e4m3fn"),
+    **dict.fromkeys(("f8e5m2", "fp8_e5m2"), "float8_e5m2"),
     **dict.fromkeys(("float", "fp32"), "float32"),
     **dict.fromkeys(("double", "fp64"), "float64"),
     **dict.fromkeys(("complexhalf", "complex<half>"), "complex32"),
