@@ -20,6 +20,7 @@ from tests.support.landscapes import write_landscape
 from tests.support.mpi import open_mpi, processes_naming
 
 OUT = Path("[red]run")
+PATIENCE_S = 300
 
 
 @pytest.fixture(autouse=True)
@@ -36,30 +37,42 @@ def piloted(test):
 
 
 def start(path=None, cluster=None, spec=None, out=OUT):
-    return AutotuneApp(path, cluster, spec, lambda: out).run_test(
-        size=(80, 24), notifications=True
-    )
+    app = AutotuneApp(path, cluster, spec, lambda: out)
+    app.NOTIFICATION_TIMEOUT = PATIENCE_S  # Or a message could expire before it is seen.
+    return app.run_test(size=(80, 24), notifications=True)
 
 
 def screen(pilot):
     return "\n".join(strip.text for strip in pilot.app.screen._compositor.render_strips())
 
 
-async def shows(pilot, *words):
-    deadline = time.monotonic() + 120
-    while not all(word in screen(pilot) for word in words):
-        assert time.monotonic() < deadline, screen(pilot)
+async def until(condition, describe):
+    deadline = time.monotonic() + PATIENCE_S
+    while not condition():
+        assert time.monotonic() < deadline, describe()
         await asyncio.sleep(0.05)
+
+
+async def shows(pilot, *words):
+    await until(lambda: all(word in screen(pilot) for word in words), lambda: screen(pilot))
     return screen(pilot)
+
+
+async def focuses(pilot, name):
+    await until(lambda: getattr(pilot.app.focused, "id", None) == name, lambda: pilot.app.focused)
 
 
 @asynccontextmanager
 async def held_while_measuring(tuner, out):
-    """Left alone, a small run could end between two looks of the screen, or two keys."""
+    """Left alone, a small run could end between two polls of the screen, or two keys."""
     folder = RunFolder(out)
-    while not any(m.time_us and not m.config for m in folder.read_measurements()):
+
+    def has_timed_the_default():
         assert tuner.is_running, tuner.output()
-        await asyncio.sleep(0.05)
+        measurements = folder.read_measurements() if folder.has_run() else []
+        return any(m.time_us and not m.config for m in measurements)
+
+    await until(has_timed_the_default, tuner.output)
     process = psutil.Process(tuner._process.pid)
     process.suspend()
     try:
@@ -85,7 +98,7 @@ async def test_errors_stand_beside_their_fields_as_text():
         rows = {row[2:14].strip(): row for row in (await shows(pilot, "! ")).splitlines()}
         assert '! collective "[/b]"' in rows["Collectives"]
         assert '! "soon" is not' in rows["Budget"]
-        assert pilot.app.focused.id == "collectives"
+        await focuses(pilot, "collectives")
 
         fill(pilot, collectives="", budget="", out="taken")
         Path("taken").write_text("mine")
@@ -174,14 +187,16 @@ async def test_quitting_a_live_run_asks_and_leaves_no_rank(tmp_path):
         tuner = pilot.app.tuner
         async with held_while_measuring(tuner, out):
             await shows(pilot, "Running.", "NOT confirmed")
-            await pilot.press("q", "n")
+            await pilot.press("q")
+            await shows(pilot, "Stop the run and quit?")
+            await pilot.press("n")
+            await until(lambda: "and quit?" not in screen(pilot), lambda: screen(pilot))
             assert tuner.is_running and not tuner.was_stopped
             await pilot.press("q")
             await shows(pilot, "Stop the run and quit?")
             await pilot.press("y")
             await shows(pilot, "Waiting for the ranks to end.")
-        while tuner.is_running:
-            await asyncio.sleep(0.05)
+        await until(lambda: not tuner.is_running, tuner.output)
     assert tuner.exit_status == 143
     assert processes_naming(out) == []
     assert read_status(out).state == "stopped"
@@ -202,11 +217,13 @@ async def test_a_submitted_job_is_followed_and_can_be_cancelled(tmp_path, monkey
     async with start(cluster=Path("c.yaml"), out=Path("job")) as pilot:
         await pilot.press("ctrl+r")
         await shows(pilot, "! a submitted job")
-        assert pilot.app.focused.id == "nodes"
+        await focuses(pilot, "nodes")
         await pilot.press("2", "enter")
         await shows(pilot, "4 ranks on 2 nodes")
         await pilot.press("r")
         await shows(pilot, "Queued as job 77")
-        await pilot.press("x", "y")
+        await pilot.press("x")
+        await shows(pilot, "Cancel job 77?")
+        await pilot.press("y")
         await shows(pilot, "Slurm is ending job 77")
     assert Path("cancelled").read_text() == "77\n"
