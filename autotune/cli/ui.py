@@ -9,6 +9,7 @@ import typer
 
 from autotune.cli.options import new_run_folder, option
 from autotune.core.errors import InputError
+from autotune.tui.app import AutotuneApp, run_ui
 
 
 def ui(
@@ -23,6 +24,4 @@ def ui(
             "ui needs an interactive terminal. Over SSH, use ssh -t. "
             "In a script, use autotune plan, tune, status and show."
         )
-    from autotune.tui.app import run_ui
-
-    raise typer.Exit(run_ui(path, cluster, spec, new_run_folder))
+    raise typer.Exit(run_ui(AutotuneApp(path, cluster, spec, new_run_folder)))

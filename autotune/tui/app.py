@@ -1,4 +1,4 @@
-"""The screens, and the one tuner that they may start."""
+"""The terminal interface: its screens, and the one tuner that they may start."""
 
 import asyncio
 import logging
@@ -42,7 +42,7 @@ class AutotuneApp(App[None]):
         spec: Path | None,
         new_folder: Callable[[], Path],
     ) -> None:
-        """Bad arguments are refused here, before the terminal is taken over."""
+        """Refuse bad arguments before the terminal is taken over."""
         super().__init__()
         load_cluster(cluster)
         if path:
@@ -52,7 +52,6 @@ class AutotuneApp(App[None]):
         self._first_path = path
         self.animation_level = "none"
         self.tuner: Tuner | None = None
-        self.started_in: Path | None = None
 
     def on_mount(self) -> None:
         self.push_screen(self._form)
@@ -62,22 +61,22 @@ class AutotuneApp(App[None]):
         if self.tuner:
             self.tuner.stop()
 
-    def on_plan_screen_accepted(self, event: PlanScreen.Accepted) -> None:
+    def action_start(self) -> None:
         if not isinstance(self.screen, PlanScreen):  # The key was pressed twice.
             return
         try:
-            tuner = Tuner(event.request.arguments())
+            tuner = Tuner(self.screen.request)
         except (InputError, OSError) as error:
             self.notify(printable(error), severity="error", markup=False)
             return
         if self.tuner:
             self.tuner.close()
-        self.tuner, self.started_in = tuner, event.request.out
-        self.switch_screen(RunScreen(event.request.out, tuner))
+        self.tuner = tuner
+        self.switch_screen(RunScreen(tuner.out, tuner))
 
     def action_open(self) -> None:
         newest = max(Path("runs").glob("*/run.json"), default=None)
-        suggestion = self.started_in or (newest.parent if newest else "")
+        suggestion = self.tuner.out if self.tuner else newest.parent if newest else ""
         prompt = PathPrompt("Open the run folder:", str(suggestion), _check_is_run)
         self.push_screen(prompt, self._browse)
 
@@ -118,11 +117,8 @@ class _Notifier(logging.Handler):
         self._app.notify(printable(record.getMessage()), severity="warning", markup=False)
 
 
-def run_ui(
-    path: Path | None, cluster: Path | None, spec: Path | None, new_folder: Callable[[], Path]
-) -> int:
-    """However the interface ends, a tuner that it started has ended before this returns."""
-    app = AutotuneApp(path, cluster, spec, new_folder)
+def run_ui(app: AutotuneApp) -> int:
+    """Run the interface. However it ends, stop the tuner that it started and wait for that."""
 
     def leave(number: int) -> None:
         if app.tuner:
@@ -142,8 +138,8 @@ def run_ui(
         log.handlers = handlers
         if app.tuner:
             app.tuner.close()
-    if app.started_in and has_status(app.started_in):
+    if app.tuner and has_status(app.tuner.out):
         with suppress(OSError):
-            folder = printable(shlex.quote(str(app.started_in)))
+            folder = printable(shlex.quote(str(app.tuner.out)))
             print(f"See the run again with: autotune ui {folder}", file=sys.stderr)
     return app.return_code or 0

@@ -1,4 +1,4 @@
-"""Questions, and saving a spec."""
+"""Dialogs: a yes-or-no question, a prompt for a path, and saving a spec."""
 
 import os
 from collections.abc import Callable
@@ -20,7 +20,7 @@ from autotune.tui.wording import plain
 
 
 class Question(ModalScreen[None]):
-    """Only `y` agrees, so that a second Enter cannot."""
+    """Ask for confirmation. Only `y` gives it, so that a second Enter cannot."""
 
     BINDINGS: ClassVar[list[BindingType]] = [("y,Y", "agree"), ("n,N,escape", "dismiss")]
 
@@ -39,7 +39,7 @@ class Question(ModalScreen[None]):
 
 
 class PathPrompt(ModalScreen[Path]):
-    """It stays open for as long as `check` refuses the path."""
+    """Ask for a path, until `check` accepts one."""
 
     BINDINGS: ClassVar[list[BindingType]] = [("escape", "dismiss")]
 

@@ -1,4 +1,4 @@
-"""Choosing what to tune."""
+"""The form for choosing what to tune."""
 
 import asyncio
 from collections.abc import Callable
@@ -89,7 +89,7 @@ class FormScreen(Screen[None]):
         self.query_one("#replay-row").display = event.value == _REPLAY
 
     def on_input_changed(self, event: Input.Changed) -> None:
-        """Half-typed text is no mistake, so typing only takes an error away."""
+        """Clear a field's error once it is fixed. Half-typed text raises no new one."""
         key = str(event.input.id)
         if not self._problem(key):
             self._mark(key, None)
@@ -119,7 +119,7 @@ class FormScreen(Screen[None]):
         try:
             plan = await asyncio.to_thread(request.plan)
         except (AutotuneError, OSError) as error:
-            key = _blamed(str(error), request)
+            key = _field_named_in(str(error), request)
             message.update("" if key else plain(f"! {error}", "bold"))
             if key:
                 self._mark(key, str(error))
@@ -157,7 +157,7 @@ class FormScreen(Screen[None]):
         hint.set_class(bool(problem), "error")
 
 
-def _blamed(message: str, request: TuneRequest) -> str | None:
+def _field_named_in(message: str, request: TuneRequest) -> str | None:
     """The field that an error of the command line is about, if it names one."""
     named = [key for key in _FIELDS if key != "replay" and f"--{key}" in message]
     if named:

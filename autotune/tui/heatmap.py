@@ -17,7 +17,7 @@ _CHANGED = (Outcome.FASTER, Outcome.SLOWER)
 
 
 def tile(result: CellResult, basis: Basis = Basis.MEASURED) -> Text:
-    """Only a confirmed ratio is filled in. The others carry a mark, which needs no colour."""
+    """Draw a cell's ratio: filled if confirmed, or else with a mark, which needs no colour."""
     if result.outcome is Outcome.UNCONFIRMED and result.ratio is None:
         return Text(MARKS[Basis.UNCONFIRMED], style="italic")
     look = swatch(result, basis)
@@ -50,14 +50,14 @@ def legend(summary: Summary) -> Text:
     for symbol, meaning, is_used in entries:
         entry = Text.assemble((f"({symbol})", "bold"), f" {meaning}")
         if is_used and len(lines[-1]) + 2 + len(entry) > _LEGEND_WIDTH:
-            lines.append(entry)  # So that no symbol is parted from its meaning.
+            lines.append(entry)  # So that no symbol is separated from its meaning.
         elif is_used:
             lines[-1] += Text("  ") + entry
     return Text("\n").join(lines)
 
 
 def _time_tile(result: CellResult, basis: Basis) -> Text:
-    """Where nothing was set against the default, its time is all there is to show."""
+    """Draw the default's time, for a run that compared nothing with it."""
     if not (time_us := result.default_us):
         return tile(result, basis)
     return Text(f"{time_us:.{1 if time_us < 100 else 0}f} ")

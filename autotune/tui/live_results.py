@@ -1,4 +1,4 @@
-"""What a search has seen so far, from the part of its journal that is new."""
+"""A running search's results, read incrementally from its journal."""
 
 import math
 from collections import defaultdict
@@ -16,7 +16,7 @@ from autotune.runs import journal
 
 
 class LiveResults:
-    """Nothing in here is confirmed."""
+    """Each cell's times so far. None of them is confirmed."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -27,7 +27,7 @@ class LiveResults:
         self._log_ratios: dict[Cell, dict[Config, list[float]]] = defaultdict(dict)
         self._faults = Measurements()
 
-    def read_on(self) -> None:
+    def read_new(self) -> None:
         new = journal.parse_lines(self._path, self._new_lines())
         for _, launch in groupby(new, key=lambda m: m.launch):
             self._add(list(launch))

@@ -1,7 +1,6 @@
 """What a run would do, before it is started."""
 
 import shlex
-from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
@@ -9,11 +8,11 @@ from rich.table import Table
 from textual.app import ComposeResult
 from textual.binding import BindingType
 from textual.containers import VerticalScroll
-from textual.message import Message
 from textual.screen import Screen
 from textual.widgets import Footer, Static
 
 from autotune.core.units import format_duration
+from autotune.report.plan_table import COLUMNS, FIGURE_COLUMNS, scale_rows
 from autotune.runs.folder import RunFolder
 from autotune.tui.dialogs import ask_to_save
 from autotune.tui.request import TuneRequest
@@ -23,22 +22,18 @@ from autotune.tuning.plan import Plan, describe
 
 class PlanScreen(Screen[None]):
     BINDINGS: ClassVar[list[BindingType]] = [
-        ("r", "start", "Start the run"),
+        ("r", "app.start", "Start the run"),
         ("s,ctrl+s", "save", "Save spec"),
         ("escape", "dismiss", "Back"),
         ("q", "app.quit", "Quit"),
     ]
 
-    @dataclass
-    class Accepted(Message):
-        request: TuneRequest
-
     def __init__(self, request: TuneRequest, plan: Plan, spec_path: Path) -> None:
         super().__init__()
-        self._request, self._plan, self._spec_path = request, plan, spec_path
+        self.request, self._plan, self._spec_path = request, plan, spec_path
 
     def compose(self) -> ComposeResult:
-        plan, out = self._plan, self._request.out
+        plan, out = self._plan, self.request.out
         title = f"autotune: plan for {plan.backend} within {format_duration(plan.budget_s)}"
         yield Static(plain(f"{title}. Times are guesses."), classes="title")
         with VerticalScroll(classes="page"):
@@ -52,23 +47,14 @@ class PlanScreen(Screen[None]):
             yield Static(facts(rows), id="where")
         yield Footer()
 
-    def action_start(self) -> None:
-        self.post_message(self.Accepted(self._request))
-
     def action_save(self) -> None:
-        ask_to_save(self.app, self._request.spec, self._spec_path)
+        ask_to_save(self.app, self.request.spec, self._spec_path)
 
 
 def _scales(plan: Plan) -> Table:
-    table = Table("scale", box=None, pad_edge=False, header_style="bold underline")
-    for name in ("cells", "candidates", "full sweep", "one launch"):
-        table.add_column(name, justify="right")
-    for each in plan.scales:
-        table.add_row(
-            f"{each.scale}{' (dropped)' * each.is_dropped}",
-            f"{each.cells:,}",
-            f"{each.candidates:,}",
-            format_duration(each.sweep_s),
-            format_duration(each.launch_s),
-        )
+    table = Table(box=None, pad_edge=False, header_style="bold underline")
+    for name in COLUMNS:
+        table.add_column(name, justify="right" if name in FIGURE_COLUMNS else "left")
+    for row in scale_rows(plan):
+        table.add_row(*row)
     return table

@@ -18,7 +18,7 @@ from autotune.tuning.plan import Plan, plan_for
 
 
 def typed_path(text: str) -> Path:
-    """No shell has expanded it. Unlike `Path.expanduser`, an unknown `~name` stays as it is."""
+    """Expand `~` as a shell would. Unlike `Path.expanduser`, leave an unknown `~name` alone."""
     return Path(os.path.expanduser(text.strip()))
 
 
@@ -77,11 +77,11 @@ class TuneRequest:
         return plan_for(self.spec, load_cluster(self.cluster), self.out)
 
     def arguments(self) -> list[str]:
-        """Keep the spec in the run folder, where a queued job or a resumed run still finds it."""
+        """Build the command line. The spec goes in the run folder, where later jobs find it."""
         cluster = [f"--cluster={self.cluster}"] if self.cluster else []
-        return ["tune", *cluster, f"--out={self.out}", "--", str(self._kept_spec())]
+        return ["tune", *cluster, f"--out={self.out}", "--", str(self._save_spec())]
 
-    def _kept_spec(self) -> Path:
+    def _save_spec(self) -> Path:
         numbers = count(2)
         path = self.out / "spec.yaml"
         text = spec_text(self.spec, path)

@@ -17,17 +17,15 @@ from textual.widgets import DataTable, Footer, Static, TabbedContent, TabPane
 
 from autotune.core.errors import InputError
 from autotune.core.text import printable
-from autotune.core.units import format_size_range
 from autotune.evidence.cell_results import Basis
 from autotune.launchers import slurm
-from autotune.profile.model import Rule, in_order
+from autotune.profile.model import RULE_COLUMNS, Rule, in_order
 from autotune.report.verdict import verdict
 from autotune.report.view.summary import Summary
 from autotune.tui.dialogs import Question
 from autotune.tui.heatmap import Heatmap, legend
-from autotune.tui.pause import Pause
 from autotune.tui.tuner import Tuner
-from autotune.tui.watching import View, Watch
+from autotune.tui.watching import Pause, Snapshot, Watcher
 from autotune.tui.wording import cell_evidence, facts, plain, rule_evidence, run_verdict
 
 _TICK_S = 0.25
@@ -43,14 +41,14 @@ class RunScreen(Screen[None]):
         ),
         Binding("x", "stop", "Stop the run"),
         Binding("o", "app.open", "Open a run"),
-        Binding("escape", "back", "Back"),
+        Binding("escape", "dismiss", "Back"),
         Binding("q", "app.quit", "Quit"),
     ]
 
     def __init__(self, path: Path, tuner: Tuner | None = None) -> None:
         super().__init__()
         self.path, self._tuner = path, tuner
-        self.view = View(state="reading", is_active=True)
+        self.snapshot = Snapshot(state="reading", is_active=True)
         self._rules: list[Rule] = []
 
     def compose(self) -> ComposeResult:
@@ -80,8 +78,8 @@ class RunScreen(Screen[None]):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         is_running = bool(self._tuner and self._tuner.is_running)
         if action == "stop":
-            return is_running or bool(self.view.job_id)
-        return not (is_running and action == "back")
+            return is_running or bool(self.snapshot.job_id)
+        return not (is_running and action == "dismiss")
 
     def action_show(self, name: str) -> None:
         for pane in self.query(f"TabPane#{name}"):
@@ -89,12 +87,9 @@ class RunScreen(Screen[None]):
             self.query_one(TabbedContent).active = name
             self.call_after_refresh(pane.query("DataTable, VerticalScroll").first().focus)
 
-    def action_back(self) -> None:
-        self.dismiss()
-
     def action_stop(self) -> None:
         kept = "What is measured is kept, and the run can be continued."
-        if job_id := self.view.job_id:
+        if job_id := self.snapshot.job_id:
             question = Question(f"Cancel job {job_id}? {kept}", lambda: self._cancel(job_id))
             self.app.push_screen(question)
         elif self._tuner:
@@ -111,13 +106,13 @@ class RunScreen(Screen[None]):
 
     @work
     async def _follow(self) -> None:
-        watch = Watch(self.path, self._tuner)
-        while self.view.is_active:
+        watcher = Watcher(self.path, self._tuner)
+        while self.snapshot.is_active:
             before, pause = self._tuner_state(), Pause()
-            view = await asyncio.to_thread(pause.count, watch.look)
-            pause.count(self._show, view)
+            snapshot = await asyncio.to_thread(pause.count, watcher.poll)
+            pause.count(self._show, snapshot)
             until = time.monotonic() + pause.seconds
-            while self.view.is_active and time.monotonic() < until:
+            while self.snapshot.is_active and time.monotonic() < until:
                 await asyncio.sleep(_TICK_S)
                 if self._tuner_state() != before:
                     break
@@ -125,30 +120,34 @@ class RunScreen(Screen[None]):
     def _tuner_state(self) -> object:
         return self._tuner and (self._tuner.is_running, self._tuner.was_stopped)
 
-    def _show(self, view: View) -> None:
-        self.view, summary = view, view.summary
+    def _show(self, snapshot: Snapshot) -> None:
+        self.snapshot, summary = snapshot, snapshot.summary
         self.refresh_bindings()
-        detail = view.detail or ("" if summary or view.is_active else "Nothing was measured.")
-        if summary and not view.is_active:
+        detail = snapshot.detail or (
+            "" if summary or snapshot.is_active else "Nothing was measured."
+        )
+        if summary and not snapshot.is_active:
             detail = detail or verdict(summary).headline
-        state = plain(view.state[0].upper() + view.state[1:] + ". ", "bold") + plain(detail)
+        state = plain(snapshot.state[0].upper() + snapshot.state[1:] + ". ", "bold") + plain(
+            detail
+        )
         self._write("state", state)
         if self._tuner:
             self._write("output-text", Text("\n").join(map(plain, self._tuner.output())))
         if summary is None:
-            if not view.is_active:
-                self._write("verdict-text", facts([("Continue it", view.resume_with or "-")]))
+            if not snapshot.is_active:
+                self._write("verdict-text", facts([("Continue it", snapshot.resume_with or "-")]))
             return
         basis = "" if summary.basis is Basis.MEASURED else f", {summary.basis}"
         self._write("title", plain(f"autotune ({summary.system.backend}{basis}): {self.path}"))
         self.query_one(Heatmap).show(summary)
         self._write("legend", legend(summary))
         self._show_cell()
-        if view.is_active:
+        if snapshot.is_active:
             self._write("rules-note", _NOT_YET)
         else:
             self._show_rules(summary)
-            self._write("verdict-text", run_verdict(summary, view.resume_with))
+            self._write("verdict-text", run_verdict(summary, snapshot.resume_with))
 
     def _show_rules(self, summary: Summary) -> None:
         self._rules = in_order(summary.profile.rules)
@@ -160,27 +159,22 @@ class RunScreen(Screen[None]):
         for part in self.query("#rules > DataTable, #rules > .evidence"):
             part.display = bool(self._rules)
         if self._rules:
-            table.add_columns("collective", "nodes/ranks", "sizes", "speedup", "configuration")
+            table.add_columns(*RULE_COLUMNS[:-1], "speedup", RULE_COLUMNS[-1])
         for rule in self._rules:
             unmeasured = "predicted" if rule.predicted else "unconfirmed"
-            row = (
-                rule.collective,
-                f"{rule.nodes}/{rule.ranks}",
-                format_size_range(rule.min_bytes, rule.max_bytes),
-                f"{rule.gain.speedup:.2f}x" if rule.gain else unmeasured,
-                rule.config.label(),
-            )
-            table.add_row(*map(plain, row))
+            speedup = f"{rule.gain.speedup:.2f}x" if rule.gain else unmeasured
+            *where, config = rule.row()
+            table.add_row(*map(plain, (*where, speedup, config)))
 
     def on_data_table_cell_highlighted(self) -> None:
         self._show_cell()
 
     def on_data_table_row_highlighted(self, event: DataTable.RowHighlighted) -> None:
-        if self._rules and (summary := self.view.summary):
+        if self._rules and (summary := self.snapshot.summary):
             self._write("rule-evidence", rule_evidence(summary, self._rules[event.cursor_row]))
 
     def _show_cell(self) -> None:
-        summary, result = self.view.summary, self.query_one(Heatmap).chosen
+        summary, result = self.snapshot.summary, self.query_one(Heatmap).chosen
         evidence = cell_evidence(summary, result) if summary and result else "Not in this run."
         self._write("cell-evidence", evidence)
 

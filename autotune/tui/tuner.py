@@ -1,16 +1,19 @@
-"""The real `autotune tune`, as a child process."""
+"""Run `autotune tune` as a child process."""
 
 import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+
+from autotune.tui.request import TuneRequest
 
 _OUTPUT_BYTES = 2**16
 
 
 class Tuner:
-    def __init__(self, arguments: Sequence[str]) -> None:
+    def __init__(self, request: TuneRequest) -> None:
+        arguments = request.arguments()
+        self.out = request.out
         self.was_stopped = False
         # A pipe would stall the run when full, and break it when the interface ends.
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
@@ -20,7 +23,7 @@ class Tuner:
             stdin=subprocess.DEVNULL,
             stdout=self._output,
             stderr=subprocess.STDOUT,
-            start_new_session=True,  # A terminal's hang-up would kill it, where we can stop it.
+            start_new_session=True,  # Otherwise a hang-up would kill it before `stop` can.
         )
 
     @property
@@ -45,7 +48,7 @@ class Tuner:
         return errors[-1] if errors else f"autotune tune ended with status {self.exit_status}."
 
     def stop(self) -> None:
-        """It then ends its ranks, and writes a profile of what is confirmed so far."""
+        """Send SIGTERM, on which it ends its ranks and writes a profile of what is confirmed."""
         if self.is_running and not self.was_stopped:
             self.was_stopped = True
             self._process.terminate()

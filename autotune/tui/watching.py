@@ -1,8 +1,10 @@
-"""How a run folder stands, asked often and answered cheaply."""
+"""Poll a run folder for its state and results, at little cost."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from autotune.core.errors import AutotuneError, plural
 from autotune.core.units import format_duration
@@ -16,10 +18,16 @@ from autotune.tui.live_results import LiveResults
 from autotune.tui.tuner import Tuner
 
 _STATUS_EVERY_S = 10.0  # It goes through the whole journal, and may ask Slurm's controller.
+# Polling takes processor time from ranks on this machine, so an expensive poll waits longer.
+_MIN_PAUSE_S = 2.0
+_MAX_PAUSE_S = 30.0
+_PROCESSOR_SHARE = 0.02
+
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True, kw_only=True)
-class View:
+class Snapshot:
     state: str
     detail: str = ""
     summary: Summary | None = None
@@ -29,33 +37,33 @@ class View:
     resume_with: str | None = None
 
 
-class Watch:
+class Watcher:
     def __init__(self, path: Path, tuner: Tuner | None) -> None:
         self._folder, self._tuner = RunFolder(path), tuner
         self._results = LiveResults(self._folder.journal_path)
         self._status: RunStatus | None = None
         self._status_at = 0.0
 
-    def look(self) -> View:
+    def poll(self) -> Snapshot:
         try:
-            return self._look()
+            return self._poll()
         except (AutotuneError, OSError) as error:
             is_running = bool(self._tuner and self._tuner.is_running)
-            return View(state="cannot be read", detail=str(error), is_active=is_running)
+            return Snapshot(state="cannot be read", detail=str(error), is_active=is_running)
 
-    def _look(self) -> View:
+    def _poll(self) -> Snapshot:
         if self._tuner and self._tuner.is_running:
-            return self._so_far("stopping" if self._tuner.was_stopped else "running")
+            return self._in_progress("stopping" if self._tuner.was_stopped else "running")
         error = self._tuner.error() if self._tuner else None
         if self._tuner and not has_status(self._folder.path):
-            return View(state="failed" if error else "stopped", detail=error or "")
+            return Snapshot(state="failed" if error else "stopped", detail=error or "")
         status = self._recent_status()
         if status.is_active and not error:
-            return self._so_far(status.state, status)
+            return self._in_progress(status.state, status)
         summary = summarise(self._folder) if self._folder.has_run() else None
         is_cut_short = status.state not in ("finished", "failed") and not error
         was_stopped = is_cut_short and self._tuner and self._tuner.was_stopped
-        return View(
+        return Snapshot(
             state="failed" if error else "stopped" if was_stopped else status.state,
             detail=error or status.detail or "",
             summary=summary,
@@ -67,14 +75,14 @@ class Watch:
             self._status, self._status_at = read_status(self._folder.path), time.monotonic()
         return self._status
 
-    def _so_far(self, state: str, status: RunStatus | None = None) -> View:
+    def _in_progress(self, state: str, status: RunStatus | None = None) -> Snapshot:
         job_id = status.job_id if status else None
         state += f" as job {job_id}" if job_id else ""
         if not self._folder.has_run():
             detail = (status and status.detail) or "Starting. Nothing is measured yet."
-            return View(state=state, detail=detail, is_active=True, job_id=job_id)
+            return Snapshot(state=state, detail=detail, is_active=True, job_id=job_id)
         record = self._folder.read_record()
-        self._results.read_on()
+        self._results.read_new()
         summary = Summary(
             folder=self._folder.path,
             kind=record.kind,
@@ -84,7 +92,7 @@ class Watch:
             is_conclusive=False,
         )
         detail = self._progress(record)
-        return View(state=state, detail=detail, summary=summary, is_active=True, job_id=job_id)
+        return Snapshot(state=state, detail=detail, summary=summary, is_active=True, job_id=job_id)
 
     def _progress(self, record: Record) -> str:
         last = self._results.last
@@ -95,3 +103,22 @@ class Watch:
             f"{last.phase if last else 'start'}: {format_duration(spent_s)} of "
             f"{budget}{clock}, {plural(self._results.lines, 'measurement')}"
         )
+
+
+class Pause:
+    """The wait between two polls."""
+
+    def __init__(self) -> None:
+        self._work_s = 0.0
+
+    @property
+    def seconds(self) -> float:
+        return min(max(self._work_s / _PROCESSOR_SHARE, _MIN_PAUSE_S), _MAX_PAUSE_S)
+
+    def count(self, step: Callable[..., _Result], *args: object) -> _Result:
+        """Run a step of the poll, and lengthen the pause by its processor time."""
+        # The process's clock would add what other threads do meanwhile, such as drawing.
+        began_s = time.thread_time()
+        result = step(*args)
+        self._work_s += time.thread_time() - began_s
+        return result

@@ -21,7 +21,7 @@ def trial(launch, default_us, config, time_us):
 def test_only_new_whole_lines_are_read_and_a_wrong_candidate_is_forgotten(tmp_path):
     path = tmp_path / "measurements.jsonl"
     seen = LiveResults(path)
-    seen.read_on()
+    seen.read_new()
     assert tile(seen.result(CELL)).plain == ". "
 
     journal.append(path, trial(1, 10, RING, 8))
@@ -29,14 +29,14 @@ def test_only_new_whole_lines_are_read_and_a_wrong_candidate_is_forgotten(tmp_pa
     journal.append(path, trial(2, 40, TREE, 20))
     whole = path.read_bytes()
     path.write_bytes(whole[: first + 30])
-    seen.read_on()
+    seen.read_new()
     assert (seen.lines, tile(seen.result(CELL)).plain) == (2, "0.80?")
 
     # What was read is spoilt, so reading it again would fail.
     path.write_bytes(b"x" * (first - 1) + whole[first - 1 :])
-    seen.read_on()
+    seen.read_new()
     assert (seen.lines, tile(seen.result(CELL)).plain) == (4, "0.50?")
 
     journal.append(path, [Measurement(cell=CELL, config=TREE, status=Status.WRONG, launch=3)])
-    seen.read_on()
+    seen.read_new()
     assert seen.result(CELL).tried == ((RING, pytest.approx(0.8)),)

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from autotune.tui.pause import Pause
+from autotune.tui.watching import Pause
 
 
 @pytest.fixture(autouse=True)
@@ -24,7 +24,7 @@ def work(seconds):
     return seconds
 
 
-def test_dear_steps_lengthen_the_pause_up_to_a_limit():
+def test_expensive_steps_lengthen_the_pause_up_to_a_limit():
     pause = Pause()
     assert pause.seconds == 2
     assert [pause.count(work, 0.05), pause.count(work, 0.05)] == [0.05, 0.05]
@@ -33,7 +33,7 @@ def test_dear_steps_lengthen_the_pause_up_to_a_limit():
     assert pause.seconds == 30
 
 
-def test_other_work_during_a_look_does_not_freeze_the_screen():
+def test_other_work_during_a_poll_does_not_freeze_the_screen():
     pause = Pause()
     with ThreadPoolExecutor() as drawing:
         pause.count(drawing.submit(work, 0.3).result)
