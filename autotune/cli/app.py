@@ -51,10 +51,11 @@ _PANELS = {
     },
 }
 # A command is the function of its name in the module of its name, except for these.
-_HOMES = {
+_FUNCTIONS = {
     "import": "importing.import_logs",
     "show": "profiles.show",
     "explain": "profiles.explain",
+    "merge": "profiles.merge",
 }
 
 
@@ -69,7 +70,9 @@ class _LazyCommands(TyperGroup):
         listed = super().get_command(ctx, cmd_name)
         if listed is None or cmd_name == "run" or ctx.meta.get("is_listing"):
             return listed
-        function = resolve_name(f"autotune.cli.{_HOMES.get(cmd_name, f'{cmd_name}.{cmd_name}')}")
+        function = resolve_name(
+            f"autotune.cli.{_FUNCTIONS.get(cmd_name, f'{cmd_name}.{cmd_name}')}"
+        )
         single = typer.Typer(add_completion=False)
         single.command(cmd_name, help=listed.help)(function)
         return typer.main.get_command(single)
@@ -108,7 +111,7 @@ for _panel, _summaries in _PANELS.items():
         app.command(_name, help=_summary, rich_help_panel=_panel)(_listed_only)
 
 
-def _spread_lists(arguments: list[str]) -> list[str]:
+def _repeat_workload_option(arguments: list[str]) -> list[str]:
     """Let `--workload` take several files, as a shell's pattern gives them. Typer takes one."""
     spread: list[str] = []
     for word in arguments:
@@ -122,7 +125,9 @@ def _spread_lists(arguments: list[str]) -> list[str]:
 def dispatch(arguments: list[str]) -> int:
     logging.getLogger("autotune").handlers = [WarningPrinter()]
     try:
-        outcome = app(_spread_lists(arguments), prog_name="autotune", standalone_mode=False)
+        outcome = app(
+            _repeat_workload_option(arguments), prog_name="autotune", standalone_mode=False
+        )
     except typer.Abort:
         raise KeyboardInterrupt from None
     except Exception as error:

@@ -1,18 +1,26 @@
 """`autotune compare`: the real job, with and without a profile."""
 
 import json
+import signal
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from autotune.cli.options import JsonOption, ProfileArgument, flag, option
+from autotune.cli.options import (
+    JsonOption,
+    ProfileArgument,
+    count_option,
+    flag,
+    on_stop_signals,
+    option,
+)
 from autotune.cli.output import print_table
-from autotune.comparison import summary
 from autotune.comparison.bundle import save_bundle
 from autotune.comparison.job import Experiment
-from autotune.comparison.results import Comparison
+from autotune.comparison.results import FIGURE_COLUMNS, Comparison
 from autotune.comparison.runs import parse_metric
 from autotune.comparison.variations import variants_of
 from autotune.core.errors import InputError
@@ -41,8 +49,7 @@ def compare(
     ] = None,
     timeout: Annotated[str, typer.Option(metavar="TIME", help="The limit for one run.")] = "1h",
     nodes: Annotated[
-        int | None,
-        typer.Option(min=1, metavar="N", help="The job's nodes, if the command hides them."),
+        int | None, count_option("The job's nodes, if the command hides them.")
     ] = None,
     bundle: Annotated[
         Path | None, option("DIR", "Save trace, card, launch script, profile and results.")
@@ -64,16 +71,23 @@ def compare(
         nodes=nodes,
         keep_traces=bundle is not None,
     )
-    with experiment.run(lambda line: print(line, file=sys.stderr)) as results:
+    with on_stop_signals(_exit), experiment.run(partial(print, file=sys.stderr)) as results:
         comparison = Comparison(experiment, results)
         if as_json:
             print(json.dumps(comparison.document(), indent=2))
         elif vary:
-            print_table(*summary.table(comparison), right=summary.FIGURE_COLUMNS)
-            print(*summary.table_notes(comparison), sep="\n")
+            print_table(*comparison.table(), right=FIGURE_COLUMNS)
+            print(*comparison.table_notes(), sep="\n")
         else:
-            print(*summary.sentences(experiment, results[0]), sep="\n")
+            print(*comparison.sentences(), sep="\n")
         sys.stdout.flush()
         if bundle:
             save_bundle(bundle, comparison, own_card)
             print(f"Saved the bundle in {bundle}.", file=sys.stderr)
+
+
+def _exit(number: int, _: object) -> None:
+    """Exit on the first stop signal. Ignore the next, which would leave the job running."""
+    for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(each, signal.SIG_IGN)
+    raise SystemExit(128 + number)

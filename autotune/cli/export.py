@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from autotune.cli.options import option
+from autotune.cli.options import count_option, option
 from autotune.core.errors import InputError, not_known
 from autotune.profile import exporters
 from autotune.profile.document import load_profile
@@ -30,17 +30,12 @@ def export(
     out: Annotated[
         str | None, option("DIR", "Write files here, not to stdout. chakra: DIR/ or a prefix.")
     ] = None,
-    nodes: Annotated[
-        int | None,
-        typer.Option(min=1, metavar="N", help="MPI, workloads: the job's node count."),
-    ] = None,
+    nodes: Annotated[int | None, count_option("MPI, workloads: the job's node count.")] = None,
     ranks: Annotated[
-        int | None,
-        typer.Option(min=1, metavar="N", help="Workloads: a group size that the files lack."),
+        int | None, count_option("Workloads: a group size that the files lack.")
     ] = None,
     ranks_per_node: Annotated[
-        int | None,
-        typer.Option(min=1, metavar="N", help="Workloads: a group's ranks on each node."),
+        int | None, count_option("Workloads: a group's ranks on each node.")
     ] = None,
     container: Annotated[
         str, typer.Option(metavar="NAME", help="kubernetes: the container to patch.")

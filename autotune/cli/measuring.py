@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from autotune import cli
-from autotune.cli.options import new_run_folder, option_name, spec_from
+from autotune.cli.options import new_run_folder, on_stop_signals, option_name, spec_from
 from autotune.cli.progress import show_progress
 from autotune.core.errors import plural
 from autotune.core.spec import Spec
@@ -79,17 +79,9 @@ def controlled(*, simulated: bool) -> Iterator[Control]:
         except OSError:
             stop(signal.SIGPIPE)
 
-    numbers = [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1]
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # Under nohup it stays ignored.
-        numbers.append(signal.SIGHUP)
-    before = {number: signal.signal(number, stop) for number in numbers}
-    try:
-        with show_progress(simulated) as draw:
-            control.on_progress = report
-            yield control
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+    with on_stop_signals(stop, signal.SIGUSR1), show_progress(simulated) as draw:
+        control.on_progress = report
+        yield control
 
 
 def exit_if_stopped(control: Control) -> None:

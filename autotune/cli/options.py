@@ -1,6 +1,8 @@
 """Arguments, options and steps that several commands share."""
 
-from collections.abc import Mapping
+import signal
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -13,6 +15,10 @@ if TYPE_CHECKING:
 
 def option(metavar: str, text: str, panel: str | None = None) -> Any:
     return typer.Option(metavar=metavar, help=text, rich_help_panel=panel, show_default=False)
+
+
+def count_option(text: str) -> Any:
+    return typer.Option(min=1, metavar="N", help=text)
 
 
 def flag(name: str, text: str, panel: str | None = None) -> Any:
@@ -53,7 +59,7 @@ def option_name(key: str) -> str:
 
 
 def spec_from(options: Mapping[str, Any]) -> "Spec":
-    """The spec that the options of `tune` describe."""
+    """Build the spec from the options of `tune`."""
     from autotune.core.spec import Spec, build_spec
 
     given = {k: v for k, v in options.items() if k in Spec.model_fields and v not in (None, False)}
@@ -72,3 +78,15 @@ def write_run_report(path: Path) -> Path:
     folder = RunFolder(path)
     write_report(summarise(folder), folder.report_path)
     return folder.report_path
+
+
+@contextmanager
+def on_stop_signals(handler: Callable[[int, object], None], *others: int) -> Iterator[None]:
+    """Handle SIGINT, SIGTERM, SIGHUP and `others` within the block."""
+    numbers = [signal.SIGINT, signal.SIGTERM, *others]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # Under nohup it stays ignored.
+        numbers.append(signal.SIGHUP)
+    with ExitStack() as restore:
+        for number in numbers:
+            restore.callback(signal.signal, number, signal.signal(number, handler))
+        yield

@@ -13,8 +13,8 @@ from rich.console import Console
 from rich.table import Table
 
 
-class _Trimming(Console):
-    """Rich pads table rows with spaces, which wrap in a narrower window and litter logs."""
+class _TrimmingConsole(Console):
+    """Strip the spaces that Rich pads rows with, which wrap in narrow windows and litter logs."""
 
     def print(self, *objects: Any, **options: Any) -> None:
         with self.capture() as captured:
@@ -27,7 +27,7 @@ def console(*, stderr: bool = False) -> Console:
     """A console that takes users' text literally, and does not squeeze what goes into a pipe."""
     stream = sys.stderr if stderr else sys.stdout
     width = None if stream.isatty() else shutil.get_terminal_size((120, 24)).columns
-    kind = Console if stderr else _Trimming
+    kind = Console if stderr else _TrimmingConsole
     return kind(stderr=stderr, markup=False, highlight=False, emoji=False, width=width)
 
 

@@ -54,7 +54,6 @@ def phases(
     as_json: JsonOption = False,
 ) -> None:
     options = {**locals(), "spec": None, "collectives": [collective]}
-
     folder, names = out or new_run_folder(), algorithm.split(",") if algorithm else []
     found, system = time_phases(spec_from(options), load_cluster(cluster), names, folder)
     if as_json:

@@ -1,18 +1,21 @@
-"""Commands that read a profile: `show` and `explain`."""
+"""Commands that need only profiles: `show`, `explain` and `merge`."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from autotune.cli.options import ProfileArgument
+from autotune.cli.options import ProfileArgument, count_option, option
 from autotune.cli.output import print_table
 from autotune.core.cell import Cell, parse_collective
 from autotune.core.conditions import group_counts
 from autotune.core.errors import InputError, plural
+from autotune.core.files import write_new
 from autotune.core.system import CAVEATS
 from autotune.core.units import format_duration, format_size, format_size_range, parse_size
-from autotune.profile.document import load_profile
+from autotune.profile import merging
+from autotune.profile.document import load_profile, to_json
 from autotune.profile.model import RULE_COLUMNS, Profile, Rule, in_order
 
 
@@ -56,10 +59,8 @@ def explain(
     path: ProfileArgument,
     collective: Annotated[str, typer.Argument(metavar="COLLECTIVE", help="Such as allreduce.")],
     size: Annotated[str, typer.Argument(metavar="SIZE", help="The whole buffer, such as 64KiB.")],
-    ranks: Annotated[int, typer.Option(min=1, metavar="N", help="Ranks in all.")],
-    nodes: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Default: as tuned for those ranks.")
-    ] = None,
+    ranks: Annotated[int, count_option("Ranks in all.")],
+    nodes: Annotated[int | None, count_option("Default: as tuned for those ranks.")] = None,
 ) -> None:
     profile, name = load_profile(path), parse_collective(collective)
     if nodes and nodes > ranks:
@@ -117,3 +118,18 @@ def _why_no_rule(profile: Profile, cell: Cell) -> list[str]:
             f"No rule covers this scale. Rules for {cell.collective} are for: {'; '.join(scales)}."
         ]
     return [f"No rule covers {cell.collective}, so the library chooses."]
+
+
+def merge(
+    paths: Annotated[
+        list[Path], typer.Argument(metavar="PROFILE", help="Profiles, or their run folders.")
+    ],
+    out: Annotated[Path | None, option("FILE", "A new file. Default: standard output.")] = None,
+) -> None:
+    merged = merging.merge([load_profile(path) for path in paths])
+    if out is None:
+        print(to_json(merged), end="")
+        return
+    write_new(out, to_json(merged), "--out")
+    scales = plural(len({rule.scale for rule in merged.rules}), "scale")
+    print(f"{out}: {plural(len(merged.rules), 'rule')} at {scales}")

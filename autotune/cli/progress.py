@@ -14,16 +14,28 @@ from autotune.runs.session import Progress
 _LINES_PER_RUN = 10
 
 
-def _status(update: Progress, simulated: bool) -> str:
-    left = format_duration(max(update.budget_s - update.spent_s, 0))
-    clock = " (simulated)" if simulated else ""
-    return f"{left} left{clock}, {plural(update.measurements, 'measurement')}"
-
-
 @contextmanager
 def show_progress(simulated: bool) -> Iterator[Callable[[Progress], None]]:
+    last_step = None
+
+    def status(now: Progress) -> str:
+        left = format_duration(max(now.budget_s - now.spent_s, 0))
+        clock = " (simulated)" if simulated else ""
+        return f"{left} left{clock}, {plural(now.measurements, 'measurement')}"
+
+    def print_line(now: Progress) -> None:
+        nonlocal last_step
+        step = (now.phase, int(_LINES_PER_RUN * now.spent_s / max(now.budget_s, 1e-9)))
+        if step != last_step:
+            last_step = step
+            print(f"{now.phase}: {status(now)}", file=sys.stderr, flush=True)
+
+    def update_bar(now: Progress) -> None:
+        bar.update(task, description=now.phase, status=status(now))
+        bar.update(task, total=now.budget_s, completed=now.spent_s)
+
     if not sys.stderr.isatty():
-        yield _Lines(simulated)
+        yield print_line
         return
     columns = (
         progress.SpinnerColumn(),
@@ -36,29 +48,4 @@ def show_progress(simulated: bool) -> Iterator[Callable[[Progress], None]]:
         *columns, console=console(stderr=True), transient=True, refresh_per_second=2
     ) as bar:
         task = bar.add_task("start", status="")
-
-        def update(now: Progress) -> None:
-            status = _status(now, simulated)
-            bar.update(
-                task,
-                description=now.phase,
-                total=now.budget_s,
-                completed=now.spent_s,
-                status=status,
-            )
-
-        yield update
-
-
-class _Lines:
-    def __init__(self, simulated: bool) -> None:
-        self._simulated = simulated
-        self._last: tuple[str, int] | None = None
-
-    def __call__(self, update: Progress) -> None:
-        step = (update.phase, int(_LINES_PER_RUN * update.spent_s / max(update.budget_s, 1e-9)))
-        if step != self._last:
-            self._last = step
-            print(
-                f"{update.phase}: {_status(update, self._simulated)}", file=sys.stderr, flush=True
-            )
+        yield update_bar

@@ -24,7 +24,6 @@ def status(
     as_json: JsonOption = False,
     wait: Annotated[bool, flag("--wait", "Wait until the run has ended.")] = False,
 ) -> None:
-
     now = wait_for_end(path, _print_change) if wait else read_status(path)
     if as_json:
         print(json.dumps(asdict(now)))

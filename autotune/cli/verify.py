@@ -24,9 +24,10 @@ from autotune.core.files import check_is_new, write_new
 from autotune.core.spec import build_spec
 from autotune.core.system import CAVEATS
 from autotune.core.text import printable, shorten
-from autotune.core.units import format_duration, format_size_range
+from autotune.core.units import format_duration
 from autotune.launchers.cluster import load_cluster
 from autotune.profile.document import load_profile, to_json
+from autotune.profile.model import RULE_COLUMNS
 from autotune.verification import job
 from autotune.verification.plan import tuned_settings
 from autotune.verification.result import Verification, counts_in_words
@@ -48,7 +49,6 @@ def verify(
     share_gpu: Annotated[bool, flag("--share-gpu", "All ranks on one GPU.", _NCCL)] = False,
     device: Annotated[str | None, option("NAME", "gpu, or cpu for gloo.", _NCCL)] = None,
 ) -> None:
-
     profile, site = load_profile(path), load_cluster(cluster)
     given = {"budget": budget, "replay": replay, "seed": seed, "dtype": dtype, "device": device}
     given = {key: value for key, value in given.items() if value is not None}
@@ -86,20 +86,11 @@ def _print(result: Verification) -> None:
     details = [shorten(printable(v.detail), _MAX_DETAIL_CHARS) for v in result.rules.values()]
     marks = {text: f"[{n}]" for n, text in enumerate(dict.fromkeys(filter(None, details)), 1)}
     if result.rules:
-        print_table(
-            ("collective", "nodes", "ranks", "sizes", "configuration", "speedup (95%)", "verdict"),
-            (
-                (
-                    *(rule.collective, str(rule.nodes), str(rule.ranks)),
-                    format_size_range(rule.min_bytes, rule.max_bytes),
-                    rule.config.label(),
-                    str(verdict.gain or ""),
-                    f"{verdict.standing} {marks.get(detail, '')}".strip(),
-                )
-                for (rule, verdict), detail in zip(result.rules.items(), details, strict=True)
-            ),
-            right=("nodes", "ranks"),
+        rows = (
+            (*rule.row(), str(v.gain or ""), f"{v.standing} {marks.get(detail, '')}".strip())
+            for (rule, v), detail in zip(result.rules.items(), details, strict=True)
         )
+        print_table((*RULE_COLUMNS, "speedup (95%)", "verdict"), rows, right=("nodes", "ranks"))
         print(*(f"{mark} {text}\n" for text, mark in marks.items()), sep="")
     if env := result.env:
         settings = " ".join(f"{name}={value}" for name, value in result.profile.env.items())

@@ -2,14 +2,14 @@
 
 import json
 import os
+import shlex
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from autotune.comparison.job import Experiment, VariantResult
-from autotune.comparison.launch_script import launch_script
 from autotune.comparison.results import Comparison
 from autotune.core.environment import for_the_record
 from autotune.core.errors import InputError
@@ -103,3 +103,23 @@ def _without_secrets(data: Any, environ: Mapping[str, str]) -> Any:
         for start, end in reversed(secret_spans(data, environ)):
             data = data[:start] + HIDDEN + data[end:]
     return data
+
+
+def launch_script(command: Sequence[str], environ: Mapping[str, str], nodes: int | None) -> str:
+    """Render the command as a script to share. Each secret becomes a variable to be set."""
+    words, count = [], 0
+    for word, spans in zip(command, secrets_in(command, environ), strict=True):
+        quoted, done = "", 0
+        for start, end in spans:
+            count += 1
+            quoted += shlex.quote(word[done:start]) if start > done else ""
+            quoted, done = f'{quoted}"${{SECRET_{count}:?}}"', end
+        words.append(quoted + (shlex.quote(word[done:]) if word[done:] or not spans else ""))
+    options = f" --nodes {nodes}" if nodes else ""
+    note = "# Secrets were left out. Set each SECRET_ variable below.\n" if count else ""
+    return (
+        "#!/bin/sh\n"
+        "# Run this from the job's own folder. AUTOTUNE_DISABLE=1 runs it without the profile.\n"
+        f'{note}exec autotune run "$(dirname -- "$0")/profile.json"{options} -- \\\n'
+        f"    {' '.join(words)}\n"
+    )

@@ -13,7 +13,7 @@ from autotune.workloads.tracing.capture import Captured
 
 @dataclass(frozen=True, kw_only=True)
 class Firing:
-    fired: bool | None
+    fired: bool | None = None
     """None where it is not known."""
     method: str | None = None
     """`audit`, or `trace` for calls that were only looked up in the profile."""
@@ -24,20 +24,16 @@ class Firing:
 NO_RULES = Firing(fired=False, detail="no rule of the profile applies to this job")
 
 
-def unknown(reason: str) -> Firing:
-    return Firing(fired=None, detail=reason)
-
-
 def from_audit(folder: Path, library: str) -> Firing:
     try:
         audit = audit_job(folder, library=library)
     except InputError as error:
-        return unknown(str(error))
+        return Firing(detail=str(error))
     if not audit.processes:
-        return unknown(f"{audit.problems[0]} Every node must see {folder.parents[1]}")
+        return Firing(detail=f"{audit.problems[0]} Every node must see {folder.parents[1]}")
     doubts = " ".join([*audit.problems, *audit.notes]).rstrip(".")
     if doubts and not audit.hits:
-        return unknown(doubts)
+        return Firing(detail=doubts)
     counted = f"rules decided {audit.hits:,} of {plural(audit.calls, 'call')} over all ranks"
     return Firing(
         fired=audit.hits > 0,
@@ -50,7 +46,7 @@ def from_audit(folder: Path, library: str) -> Firing:
 def from_trace(captured: Captured | None, rules: Sequence[Rule]) -> Firing:
     """Look up a traced run's calls in the deployed rules, for a library that has no audit."""
     if captured is None or captured.source != "mpi4py":
-        return unknown("MPI keeps no count, and only mpi4py's blocking calls can be traced")
+        return Firing(detail="MPI keeps no count, and only mpi4py's blocking calls can be traced")
     hits: Counter[Rule] = Counter()
     for (collective, ranks, size), count in captured.mpi_calls.items():
         for rule in rules:

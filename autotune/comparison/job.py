@@ -3,13 +3,12 @@
 import contextlib
 import os
 import shutil
-import signal
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from autotune.comparison.firing import NO_RULES, Firing, from_audit, from_trace, unknown
+from autotune.comparison.firing import NO_RULES, Firing, from_audit, from_trace
 from autotune.comparison.paired_runs import Change, RunPair, paired_change
 from autotune.comparison.runs import Metric, RunError, run_once
 from autotune.comparison.variations import Variant
@@ -57,7 +56,7 @@ class Experiment:
     @contextlib.contextmanager
     def run(self, say: Callable[[str], None]) -> Iterator[list[VariantResult]]:
         """Measure each variant. `say` gets warnings and progress. Traces end with the block."""
-        with _exit_on_signal(), _shared_scratch(self.profile) as scratch:
+        with _shared_scratch(self.profile) as scratch:
             self._check(say)
             yield [
                 self._measure(variant, Path(scratch, str(number)), say)
@@ -121,7 +120,7 @@ class Experiment:
                 trace = self._trace(wrapped, folder / "trace")
             except (RunError, InputError) as error:
                 say(f"warning: {error}")
-                firing = firing or unknown("the traced run failed")
+                firing = firing or Firing(detail="the traced run failed")
             else:
                 if trace is None and self.keep_traces:
                     say(f"warning: {NO_TRACE}")
@@ -142,26 +141,6 @@ class Experiment:
         with Capture(wrapped.command, env, folder) as capture:
             run_once(capture.command, env | capture.env, Metric(), self.limit_s, "the traced run")
             return capture.collect()
-
-
-@contextlib.contextmanager
-def _exit_on_signal() -> Iterator[None]:
-    """Exit on the first stop signal. Ignore the next, which would leave the job running."""
-    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-
-    def stop(number: int, _: object) -> None:
-        for each in numbers:
-            signal.signal(each, signal.SIG_IGN)
-        raise SystemExit(128 + number)
-
-    # Under nohup a hang-up is ignored, and stays so.
-    caught = [n for n in numbers if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN]
-    before = {number: signal.signal(number, stop) for number in caught}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
 
 
 def _shared_scratch(profile: Profile) -> tempfile.TemporaryDirectory[str]:

@@ -1,11 +1,15 @@
-"""A comparison's results as data: what `--json` prints and a bundle keeps."""
+"""A comparison's results as JSON data, sentences and a table."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from autotune.comparison.job import Experiment, VariantResult
 from autotune.comparison.paired_runs import CONFIDENCE
+from autotune.core.errors import plural
+
+_ANSWERS = {True: "yes", False: "no", None: "not known"}
+FIGURE_COLUMNS = ("default", "profile", "speedup", "95% interval", "throughput", "scaling")
 
 
 class Comparison(NamedTuple):
@@ -61,6 +65,78 @@ class Comparison(NamedTuple):
             "launch_settings": result.launch_settings,
         }
 
+    def sentences(self) -> Iterator[str]:
+        """The result of a comparison with one variant."""
+        (result,) = self.results
+        change = result.change
+        speed = (
+            f"{_ratio(change.speedup)}x the default's speed "
+            f"(95% interval {_interval(result)}, {plural(self.experiment.pairs, 'pair')})"
+        )
+        if result.verdict == "no difference shown":
+            yield f"No difference is shown: {speed}."
+        else:
+            yield f"The job is {result.verdict} with the profile: {speed}."
+        default, tuned = self._figure(change.default), self._figure(change.tuned)
+        name = "Metric" if self.experiment.metric.pattern else "Wall time"
+        percent = f"{change.tuned / change.default - 1:+.1%}"
+        yield f"{name}: {default} without the profile, {tuned} with it ({percent})."
+        yield from _effects(result)
+
+    def table(self) -> tuple[list[str], list[list[str]]]:
+        """A header, and a row for each variant."""
+        rows = []
+        for result in self.results:
+            change, efficiency = result.change, self.scaling_efficiency(result)
+            row = [self._figure(change.default), self._figure(change.tuned)]
+            row += [f"{_ratio(change.speedup)}x", _interval(result)]
+            row.append("{:.2f} / {:.2f}".format(*self.throughput(result)))
+            if efficiency:
+                row.append("{:.0%} / {:.0%}".format(*efficiency))
+            rows.append([*result.variant.values.values(), *row, result.verdict])
+        return [*self.results[0].variant.values, *FIGURE_COLUMNS[: len(row)], "result"], rows
+
+    def table_notes(self) -> Iterator[str]:
+        if self.experiment.metric.higher_is_better:
+            rate = "the metric"
+        else:
+            rate = (
+                "the batch over the time" if self.results[0].variant.batch else "one over the time"
+            )
+        pairs = plural(self.experiment.pairs, "pair")
+        yield f"\n{pairs} each. The intervals hold together at 95%."
+        yield f"Throughput (default / profile) is {rate}, relative to the first default."
+        if self.scaling_efficiency(self.results[0]):
+            yield "Scaling is throughput for each rank, relative to the smallest scale."
+            if not self.experiment.metric.higher_is_better:
+                yield "It takes the whole job's work to be the same at every scale."
+        for result in self.results:
+            yield f"\n{result.variant}"
+            yield from (f"  {line}" for line in _effects(result))
+
+    def _figure(self, value: float) -> str:
+        digits = f"{value:,.0f}" if 1000 <= value < 1e15 else f"{value:#.4g}"
+        return digits if self.experiment.metric.pattern else f"{digits} s"
+
 
 def _by_arm(values: Sequence[float | None]) -> dict[str, float | None]:
     return dict(zip(("default", "tuned"), values, strict=True))
+
+
+def _ratio(value: float) -> str:
+    return f"{value:.3f}" if value < 1000 else f"{value:.2g}"
+
+
+def _interval(result: VariantResult) -> str:
+    return f"{_ratio(result.change.low)} to {_ratio(result.change.high)}"
+
+
+def _effects(result: VariantResult) -> Iterator[str]:
+    firing = result.firing
+    yield f"Rules fired: {_ANSWERS[firing.fired]}; {firing.detail}."
+    for rule, calls in firing.hits.items():
+        yield f"  {rule}: {rule.config.label()}, {plural(calls, 'call')}"
+    applied = " ".join(f"{name}={value}" for name, value in result.launch_settings.items())
+    yield f"Launch settings applied: {applied or 'none'}."
+    if firing.fired is False and not applied and result.change.low > 1:
+        yield "Nothing in the profile explains a gain, so take it for noise."

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autotune.comparison.launch_script import launch_script
+from autotune.comparison.bundle import launch_script
 from autotune.comparison.runs import read_number
 from autotune.comparison.variations import variants_of
 
