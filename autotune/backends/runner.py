@@ -23,7 +23,7 @@ from autotune.core.system import System
 from autotune.core.version import VERSION
 from autotune.profile.deployment import deploy
 from autotune.profile.model import Rule
-from autotune.profile.targets import target_for
+from autotune.profile.target import target_for
 from autotune.worker.protocol import Arm
 
 _LOG = logging.getLogger(__name__)

@@ -5,7 +5,7 @@ from autotune.core.space import LaunchKnob, Space
 from autotune.core.spec import Spec
 from autotune.launchers.base import Launcher
 from autotune.profile.launch.command import settings_in
-from autotune.profile.targets import target_for
+from autotune.profile.target import target_for
 
 
 class SearchableKnobs:

@@ -10,13 +10,11 @@ import typer
 from autotune.cli.options import count_option, option
 from autotune.core.errors import InputError, not_known
 from autotune.profile import exporters
-from autotune.profile.document import load_profile
+from autotune.profile.document import FILE_NAME, load_profile
 from autotune.profile.exporters.base import DEFAULT_CONTAINER, Export, ExportRequest
-from autotune.profile.exporters.folder import default_folder, write_folder
+from autotune.profile.exporters.folder import write_folder
 
-
-def _formats() -> list[str]:
-    return [*exporters.format_names(), "landscape", "chakra", "workload"]
+_FORMATS = [*exporters.format_names(), "landscape", "chakra", "workload"]
 
 
 def export(
@@ -25,7 +23,7 @@ def export(
         typer.Argument(metavar="PROFILE|DIR|FILE", help="A profile, a run folder, or traces."),
     ],
     format_name: Annotated[
-        str, typer.Option("--format", metavar="NAME", help=", ".join(_formats()))
+        str, typer.Option("--format", metavar="NAME", help=", ".join(_FORMATS))
     ],
     out: Annotated[
         str | None, option("DIR", "Write files here, not to stdout. chakra: DIR/ or a prefix.")
@@ -42,8 +40,8 @@ def export(
     ] = DEFAULT_CONTAINER,
 ) -> None:
     name = format_name.lower()
-    if name not in _formats():
-        raise InputError(not_known("--format", format_name, _formats()))
+    if name not in _FORMATS:
+        raise InputError(not_known("--format", format_name, _FORMATS))
     if name in ("chakra", "workload"):
         from autotune.workloads.exporting import export_workload
         from autotune.workloads.reading import read_workload
@@ -84,7 +82,9 @@ def _export_tuning(
         request = ExportRequest(profile=profile, nodes=nodes, container=container)
         exported = exporters.export(name, request)
         if not exporters.exporters_for(profile.backend)[name].is_text:
-            out = out or default_folder(profile.path or path)
+            file = profile.path or path
+            prefix = "" if file.name == FILE_NAME else f"{file.stem}-"
+            out = out or file.with_name(f"{prefix}bundle")
     if out:
         write_folder(exported.files, out)
     return f"{out}\n" if out else exported.text(), exported.warnings

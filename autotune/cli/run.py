@@ -11,7 +11,7 @@ from autotune.core.errors import AutotuneError, InputError
 from autotune.profile.document import load_profile
 from autotune.profile.launch.wrapping import Wrapped, wrap
 from autotune.profile.precedence import is_disabled
-from autotune.profile.targets import target_of
+from autotune.profile.target import target_of
 
 SUMMARY = "Run a command with a profile applied."
 _USAGE = "autotune run PROFILE [--dry-run] [--strict] [--nodes N] [--audit DIR] -- COMMAND..."

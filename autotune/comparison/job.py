@@ -19,7 +19,7 @@ from autotune.profile.launch.command import settings_in
 from autotune.profile.launch.wrapping import Wrapped, wrap
 from autotune.profile.model import Profile
 from autotune.profile.precedence import is_disabled
-from autotune.profile.targets import target_of
+from autotune.profile.target import target_of
 from autotune.workloads.tracing.capture import NO_TRACE, Capture, Captured
 
 

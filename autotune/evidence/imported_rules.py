@@ -13,7 +13,7 @@ from autotune.core.measurement import Pair
 from autotune.core.measurement_set import Measurements
 from autotune.evidence.ranges import SizeGrid
 from autotune.profile.model import Rule
-from autotune.profile.targets import target_for
+from autotune.profile.target import target_for
 from autotune.runs.record import Record
 
 

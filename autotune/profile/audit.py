@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from autotune.core.errors import InputError, plural
 from autotune.core.library import LIBRARIES, part_of
 from autotune.profile.model import Profile, Rule
-from autotune.profile.targets import target_for
+from autotune.profile.target import target_for
 
 Shape = tuple[int, int]
 """A communicator's nodes and ranks."""

@@ -1,5 +1,6 @@
 """Turn a profile into the environment of one job."""
 
+import hashlib
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -8,10 +9,9 @@ from pathlib import Path
 
 from autotune.core.errors import InputError, plural
 from autotune.core.files import user_cache, write_atomically
-from autotune.profile.digest import digest
 from autotune.profile.model import Profile, Rule, evidence_warnings, origin_warnings
 from autotune.profile.precedence import Environment, first_conflict
-from autotune.profile.targets import target_for, target_of
+from autotune.profile.target import target_for, target_of
 
 
 @dataclass(kw_only=True)
@@ -170,3 +170,8 @@ def _store(files: Mapping[str, bytes], places: Sequence[Path]) -> Path:
         f"cannot write the rules to {places[-1]}: {reason}. "
         "Set AUTOTUNE_CACHE to a folder that you can write and every node can read."
     )
+
+
+def digest(*contents: bytes) -> str:
+    """A short name for some content, so that a deployed file never changes under its name."""
+    return hashlib.sha256(b"\0".join(contents)).hexdigest()[:16]

@@ -22,7 +22,7 @@ from autotune.core.system import CAVEATS
 from autotune.core.text import printable
 from autotune.core.units import MAX_BYTES
 from autotune.profile.model import RULE_KEYS, Cost, PredictedGain, Profile, Rule
-from autotune.profile.targets import target_of
+from autotune.profile.target import target_of
 
 FORMAT = 1
 FILE_NAME = "profile.json"

@@ -1,11 +1,14 @@
-"""The interface through which a profile is deployed to one library."""
+"""The interface through which a profile is deployed to a library, and its look-up."""
 
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
+from importlib.util import find_spec
 from pathlib import Path
+from types import ModuleType
 
 from autotune.core.errors import InputError, not_known
+from autotune.core.library import LIBRARIES, part_of
 from autotune.profile.model import Profile, Rule
 from autotune.profile.precedence import (
     ConfigFiles,
@@ -133,3 +136,30 @@ def check_knobs(rule: Rule, names: Sequence[str], numbers: Mapping[str, int]) ->
         check_name("knob", knob, (*names, *numbers))
         if knob in numbers and not (isinstance(value, int) and 0 <= value <= numbers[knob]):
             raise InputError(f'"{knob}" must be a whole number from 0 to {numbers[knob]}.')
+
+
+def target_for(library: str) -> Target:
+    target: Target = part_of(library, "rules").TARGET
+    return target
+
+
+def optional_part(library: str, part: str) -> ModuleType | None:
+    return part_of(library, part) if find_spec(f"{LIBRARIES[library]}.{part}") else None
+
+
+def target_of(profile: Profile) -> Target:
+    """The profile's target. Raises `InputError` unless the library can run every rule."""
+    where = profile.path or "the profile"
+    if profile.backend not in LIBRARIES:
+        library = profile.fingerprint.get("library", "another library")
+        raise InputError(
+            f"{where} is for {library}, which autotune cannot configure. "
+            "Read its rules with: autotune show"
+        )
+    target = target_for(profile.backend)
+    for number, rule in enumerate(profile.rules, start=1):
+        try:
+            target.check(rule)
+        except InputError as error:
+            raise InputError(f"{where}, rule {number}: {error}") from None
+    return target

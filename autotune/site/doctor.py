@@ -10,7 +10,7 @@ from autotune.core.secrets import redacted
 from autotune.launchers.base import Launcher
 from autotune.launchers.cluster import Cluster
 from autotune.launchers.registry import launcher_for
-from autotune.profile.targets import optional_part, target_for
+from autotune.profile.target import optional_part, target_for
 
 
 @dataclass(frozen=True, kw_only=True)

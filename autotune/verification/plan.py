@@ -23,7 +23,7 @@ from autotune.launchers.base import Launcher
 from autotune.launchers.cluster import Cluster
 from autotune.launchers.registry import launcher_for
 from autotune.profile.model import Profile, Rule
-from autotune.profile.targets import target_of
+from autotune.profile.target import target_of
 from autotune.runs.folder import RunFolder
 from autotune.runs.record import Record
 from autotune.verification.sizes import live_cells, recorded_cells, spread

@@ -11,7 +11,7 @@ from autotune.core.measurement import Status
 from autotune.core.spec import Spec
 from autotune.launchers.cluster import Cluster
 from autotune.profile.model import Rule
-from autotune.profile.targets import target_for
+from autotune.profile.target import target_for
 from tests.support.gloo import PRETEND
 from tests.support.landscapes import write_landscape
 from tests.support.mpi import open_mpi

@@ -12,7 +12,7 @@ from autotune.libraries.openmpi.rules import RULES_PATH, USE_RULES, rules_file
 from autotune.profile.deployment import deploy
 from autotune.profile.document import load_profile
 from autotune.profile.launch.wrapping import wrap
-from autotune.profile.targets import target_for
+from autotune.profile.target import target_for
 from tests.profile.samples import EVIDENCE, document, rule, write
 from tests.support.cli import autotune
 

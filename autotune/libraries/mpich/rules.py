@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from autotune.core.errors import InputError
-from autotune.libraries.mpich import tree as mpich_tree
+from autotune.libraries.mpich import tree
 from autotune.libraries.mpich.algorithms import SELECTIONS
 from autotune.libraries.mpich.installed import BuiltIn, find_library, read_built_in, version_of
 from autotune.profile.launch.command import settings_in
@@ -47,7 +47,7 @@ class MpichTarget(Target):
             )
         known = SELECTIONS[rule.collective].algorithms
         name = checked_algorithm(rule, known)
-        limits = {"fanout": 32, "segment_bytes": mpich_tree.LARGEST_BOUND}
+        limits = {"fanout": 32, "segment_bytes": tree.LARGEST_BOUND}
         check_knobs(rule, ["algorithm"], {knob: limits[knob] for knob in known[name].knobs})
         if rule.config.get("fanout") == 1:
             raise InputError('MPICH aborts on a "fanout" of 1.', "Use 2 or more.")
@@ -65,17 +65,11 @@ class MpichTarget(Target):
                     "Remove the rule, or tune again with this MPICH."
                 )
         rules = [rule for rule in rules if rule.ranks > 1]
-        trees = {
-            ALGORITHMS_FILE: mpich_tree.graft(
-                built_in.algorithms, rules, mpich_tree.algorithm_leaf
-            )
-        }
+        trees = {ALGORITHMS_FILE: tree.graft(built_in.algorithms, rules, tree.algorithm_leaf)}
         if built_in.device:
             composed = [rule for rule in rules if SELECTIONS[rule.collective].composition]
-            trees[DEVICE_FILE] = mpich_tree.graft(
-                built_in.device, composed, mpich_tree.composition_leaf
-            )
-        return {name: mpich_tree.to_bytes(tree) for name, tree in trees.items()}
+            trees[DEVICE_FILE] = tree.graft(built_in.device, composed, tree.composition_leaf)
+        return {name: tree.to_bytes(grafted) for name, grafted in trees.items()}
 
     def settings(self, folder: Path, site: Environment) -> dict[str, str]:
         """`folder` must hold `files` already."""
@@ -91,7 +85,7 @@ class MpichTarget(Target):
         return [
             f"MPICH takes no size bound of 2 GiB or more, so the rule for {rule} ends there."
             for rule in rules
-            if mpich_tree.is_cut_short(rule)
+            if tree.is_cut_short(rule)
         ]
 
     def installed(self, command: Sequence[str], site: Environment) -> dict[str, str]:

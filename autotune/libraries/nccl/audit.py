@@ -15,7 +15,7 @@ from autotune.core.units import MAX_BYTES
 from autotune.libraries.nccl.rules import rules_hash
 from autotune.profile.audit import Audit, RankRecord, RuleUse, Shape
 from autotune.profile.model import Profile, Rule, in_order
-from autotune.profile.targets import target_of
+from autotune.profile.target import target_of
 
 _RECORDS = "*.audit.jsonl"
 _MAX_RECORD_BYTES = 64 * 2**20
@@ -27,7 +27,9 @@ def read_audit(folder: str | os.PathLike[str], profile: Profile | None = None) -
     if not os.path.isdir(folder):
         raise InputError(f"{folder} is no folder. Give the one from `autotune run --audit DIR`.")
     processes = [p for path in sorted(Path(folder).glob(_RECORDS)) if (p := _read_process(path))]
-    problems = [*_failures(processes), *_disagreements(processes), *_absences(processes)]
+    failures = _grouped((p.errors, p) for p in processes)
+    problems = [f"{_who(group)} failed to start: {error}" for error, group in failures.items()]
+    problems += [*_disagreements(processes), *_absences(processes)]
     if profile:
         problems += _other_rules(processes, profile)
     if not processes:
@@ -115,18 +117,9 @@ def _uses(processes: Sequence[RankRecord], profile: Profile | None) -> list[Rule
         not_offered.update(process.not_offered)
     # Ranks report only the rules for their communicators' scales; the profile has the rest.
     reported = {(rule.series, rule.min_bytes) for rule in hits}
-    others = (
-        [r for r in profile.rules if (r.series, r.min_bytes) not in reported] if profile else []
-    )
-    return [
-        RuleUse(rule=rule, hits=hits[rule], not_offered=not_offered[rule])
-        for rule in in_order([*hits, *others])
-    ]
-
-
-def _failures(processes: Sequence[RankRecord]) -> Iterator[str]:
-    for error, group in _grouped((p.errors, p) for p in processes).items():
-        yield f"{_who(group)} failed to start: {error}"
+    rules = profile.rules if profile else ()
+    others = [rule for rule in rules if (rule.series, rule.min_bytes) not in reported]
+    return [RuleUse(rule, hits[rule], not_offered[rule]) for rule in in_order([*hits, *others])]
 
 
 def _disagreements(processes: Sequence[RankRecord]) -> Iterator[str]:
@@ -140,9 +133,7 @@ def _disagreements(processes: Sequence[RankRecord]) -> Iterator[str]:
 
 
 def _absences(processes: Sequence[RankRecord]) -> Iterator[str]:
-    communicators: Counter[Shape] = Counter()
-    for process in processes:
-        communicators.update(process.communicators)
+    communicators = sum((process.communicators for process in processes), Counter[Shape]())
     world = max((process.world or 0 for process in processes), default=0)
     largest = max((ranks for _, ranks in communicators), default=0)
     advice = (

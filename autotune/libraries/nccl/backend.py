@@ -26,8 +26,7 @@ from autotune.core.system import System, version_tuple
 from autotune.launchers.base import Job, Launcher
 from autotune.libraries.nccl.rules import ALGORITHMS, MIN_VERSION, PROTOCOLS, RULED_COLLECTIVES
 from autotune.libraries.nccl.shared_gpu import LOOPBACK_ENV, private_mps
-from autotune.profile.target import check_name
-from autotune.profile.targets import target_for
+from autotune.profile.target import check_name, target_for
 
 if TYPE_CHECKING:  # It imports torch, which only the ranks need.
     from autotune.libraries.nccl.worker import NcclFacts, NcclOptions

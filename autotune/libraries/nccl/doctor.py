@@ -37,11 +37,6 @@ def examine(launcher: Launcher) -> LibraryReport:
     return LibraryReport(checks + srun_checks(launcher))
 
 
-def gpu_names(site: Environment) -> list[str]:
-    listed = ask(["nvidia-smi", "-L"], limit_s=20, env=site).stdout
-    return re.findall(r"^GPU \d+: (.+?)(?: \(UUID.*)?$", listed, re.MULTILINE)
-
-
 def _loaded_nccl() -> Facts:
     spec = importlib.util.find_spec("torch")
     if spec is None or spec.origin is None:
@@ -83,7 +78,8 @@ def _library(launcher: Launcher, facts: Facts) -> Check:
 
 
 def _gpus(launcher: Launcher, facts: Facts) -> Check:
-    names = gpu_names(launcher.site)
+    listed = ask(["nvidia-smi", "-L"], limit_s=20, env=launcher.site).stdout
+    names = re.findall(r"^GPU \d+: (.+?)(?: \(UUID.*)?$", listed, re.MULTILINE)
     found = ", ".join(f"{count} x {name}" for name, count in Counter(names).items())
     usable = int(facts.get("gpus", len(names)))
     if not usable and (

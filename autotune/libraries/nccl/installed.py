@@ -20,7 +20,10 @@ _CONTAINER = re.compile(
 
 def nccl_version(command: Sequence[str], site: Environment) -> str | None:
     """The version that the command would load, such as `2.28.9`, or None if unknown."""
-    library = nccl_library(command, site)
+    names = (*command, *(Path(word).name for word in command))
+    if any(map(_CONTAINER.fullmatch, names)):  # What an image holds cannot be seen from outside.
+        return None
+    library = next(filter(os.path.isfile, _candidates(command, site)), None)
     if library is None:
         return None
     real = library.resolve()
@@ -34,15 +37,6 @@ def nccl_version(command: Sequence[str], site: Environment) -> str | None:
     wheels = {path.name.split("-")[1] for path in packages.glob("nvidia_nccl_cu*-*.dist-info")}
     is_wheel = real.match(f"nvidia/nccl/lib/{_LIBRARY}") and len(wheels) == 1
     return ".".join(wheels.pop().split(".")[:3]) if is_wheel else None
-
-
-def nccl_library(command: Sequence[str], site: Environment) -> Path | None:
-    """The file that the command would load. What an image holds cannot be seen from outside."""
-    if any(
-        _CONTAINER.fullmatch(word) or _CONTAINER.fullmatch(Path(word).name) for word in command
-    ):
-        return None
-    return next((path for path in _candidates(command, site) if os.path.isfile(path)), None)
 
 
 def _candidates(command: Sequence[str], site: Environment) -> Iterator[Path]:

@@ -7,7 +7,7 @@ from autotune.core.library import LIBRARIES
 from autotune.profile.exporters import bundle, kubernetes, modulefile, shell
 from autotune.profile.exporters.base import Export, Exporter, ExportRequest, fragments_of
 from autotune.profile.model import evidence_warnings, origin_warnings
-from autotune.profile.targets import target_of
+from autotune.profile.target import target_of
 
 _GENERIC = {
     "bundle": Exporter(bundle.bundle, is_text=False),

@@ -9,8 +9,7 @@ from autotune.core.errors import plural
 from autotune.profile.deployment import rules_for
 from autotune.profile.model import Profile, Rule
 from autotune.profile.precedence import Environment, Guards
-from autotune.profile.target import Target
-from autotune.profile.targets import optional_part, target_of
+from autotune.profile.target import Target, optional_part, target_of
 
 DEFAULT_CONTAINER = "trainer"
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from autotune.profile.digest import digest
+from autotune.profile.deployment import digest
 from autotune.profile.document import FILE_NAME, to_json
 from autotune.profile.exporters import shell
 from autotune.profile.exporters.base import Export, ExportRequest

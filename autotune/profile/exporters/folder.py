@@ -8,15 +8,9 @@ from pathlib import Path
 
 from autotune.core.errors import InputError
 from autotune.core.files import write_atomically
-from autotune.profile.document import FILE_NAME
 
 # The hashes of what earlier exports wrote, which a later one may replace.
 _RECORD = ".autotune-export.json"
-
-
-def default_folder(profile_path: Path) -> Path:
-    name = "bundle" if profile_path.name == FILE_NAME else f"{profile_path.stem}-bundle"
-    return profile_path.parent / name
 
 
 def write_folder(files: Mapping[str, bytes], folder: Path) -> None:

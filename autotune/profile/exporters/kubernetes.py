@@ -7,7 +7,7 @@ import textwrap
 from pathlib import Path
 
 from autotune.core.errors import InputError
-from autotune.profile.digest import digest
+from autotune.profile.deployment import digest
 from autotune.profile.exporters.base import Export, ExportRequest
 from autotune.profile.target import LOADER_PATH
 

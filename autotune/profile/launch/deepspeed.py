@@ -11,7 +11,7 @@ from pathlib import Path
 
 from autotune.core.errors import InputError
 from autotune.core.files import read_text, user_cache, write_atomically
-from autotune.profile.digest import digest
+from autotune.profile.deployment import digest
 from autotune.profile.launch.command_line import read_launch
 
 ENV_FILE = "DS_ENV_FILE"

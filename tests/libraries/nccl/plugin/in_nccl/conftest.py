@@ -12,7 +12,7 @@ import pytest
 
 from autotune.core.system import version_tuple
 from autotune.profile.document import save_profile
-from autotune.profile.targets import target_for
+from autotune.profile.target import target_for
 from tests.support.cli import BIN, ROOT
 from tests.support.deploying import after
 from tests.support.nccl import CELLS
