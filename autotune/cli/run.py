@@ -7,7 +7,7 @@ import signal
 import sys
 from typing import NoReturn
 
-from autotune.core.errors import AutotuneError, InputError
+from autotune.core.errors import AutotuneError, InputError, os_error_as
 from autotune.profile.document import load_profile
 from autotune.profile.launch.wrapping import Wrapped, wrap
 from autotune.profile.precedence import is_disabled
@@ -75,13 +75,9 @@ def _wrap(options: argparse.Namespace, command: list[str]) -> Wrapped:
     if not wrapped.rules:
         wrapped.warnings.append("no rule applies, so --audit will record nothing.")
     if not options.dry_run:
-        try:
+        remedy = "Give a folder that every node can write."
+        with os_error_as(f"--audit: cannot make {folder}", remedy):
             os.makedirs(folder, exist_ok=True)
-        except OSError as error:
-            raise InputError(
-                f"--audit: cannot make {folder}: {error.strerror}. "
-                "Give a folder that every node can write."
-            ) from None
     return wrapped
 
 

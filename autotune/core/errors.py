@@ -1,7 +1,8 @@
 """Errors that users are meant to read, and helpers for their messages."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class AutotuneError(Exception):
@@ -19,6 +20,15 @@ class InputError(AutotuneError):
         super().__init__(f"{cause} {remedy}" if remedy else cause)
         self.cause = cause
         """The message without its remedy, where the two were given apart."""
+
+
+@contextmanager
+def os_error_as(failure: str, remedy: str = "") -> Iterator[None]:
+    """Turn an `OSError` into an `InputError` that says what failed, why, and the remedy."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{failure}: {error.strerror}.", remedy) from None
 
 
 def not_known(kind: str, name: object, known: Iterable[str]) -> str:

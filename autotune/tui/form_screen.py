@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import ClassVar
 
-from textual import work
+from textual import on, work
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, VerticalScroll
@@ -99,13 +99,11 @@ class FormScreen(Screen[None]):
         if problem := self._problem(key):
             self._mark(key, problem)
 
-    def on_input_submitted(self) -> None:
-        self.action_plan()
-
     def action_save(self) -> None:
         if spec := self._spec():
             ask_to_save(self.app, spec, self._spec_path)
 
+    @on(Input.Submitted)
     def action_plan(self) -> None:
         if spec := self._spec():
             out = self._text("out")

@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from rich.console import RenderableType
 from rich.text import Text
-from textual import work
+from textual import on, work
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import VerticalScroll
@@ -166,13 +166,11 @@ class RunScreen(Screen[None]):
             *where, config = rule.row()
             table.add_row(*map(plain, (*where, speedup, config)))
 
-    def on_data_table_cell_highlighted(self) -> None:
-        self._show_cell()
-
     def on_data_table_row_highlighted(self, event: DataTable.RowHighlighted) -> None:
         if self._rules and (summary := self.snapshot.summary):
             self._write("rule-evidence", rule_evidence(summary, self._rules[event.cursor_row]))
 
+    @on(DataTable.CellHighlighted)
     def _show_cell(self) -> None:
         summary, result = self.snapshot.summary, self.query_one(Heatmap).chosen
         evidence = cell_evidence(summary, result) if summary and result else "Not in this run."

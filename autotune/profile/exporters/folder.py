@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from autotune.core.errors import InputError
+from autotune.core.errors import InputError, os_error_as
 from autotune.core.files import write_atomically
 
 # The hashes of what earlier exports wrote, which a later one may replace.
@@ -14,7 +14,7 @@ _RECORD = ".autotune-export.json"
 
 
 def write_folder(files: Mapping[str, bytes], folder: Path) -> None:
-    try:
+    with os_error_as(f"cannot write to {folder}", "Choose another folder with --out."):
         record = _read_record(folder)
         for name, content in files.items():
             path = folder / name
@@ -32,10 +32,6 @@ def write_folder(files: Mapping[str, bytes], folder: Path) -> None:
                 write_atomically(folder / name, content)
                 record[name] = _hash(content)
                 write_atomically(folder / _RECORD, json.dumps(record, indent=2) + "\n")
-    except OSError as error:
-        raise InputError(
-            f"cannot write to {folder}: {error.strerror}. Choose another folder with --out."
-        ) from None
 
 
 def _read_record(folder: Path) -> dict[str, str]:

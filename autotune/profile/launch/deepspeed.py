@@ -9,7 +9,7 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from autotune.core.errors import InputError
+from autotune.core.errors import InputError, os_error_as
 from autotune.core.files import read_text, user_cache, write_atomically
 from autotune.profile.deployment import digest
 from autotune.profile.launch.command_line import read_launch
@@ -72,11 +72,7 @@ def forwarding_file(
     # People keep tokens in that file, so the copy is private and not beside a shared profile.
     folder = user_cache(site) / "deepspeed"
     path = folder / f"{digest(text.encode())}.env"
-    try:
+    with os_error_as(f"cannot write {path}", "Set XDG_CACHE_HOME to a folder of your own."):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_atomically(path, text)
-    except OSError as error:
-        raise InputError(
-            f"cannot write {path}: {error.strerror}. Set XDG_CACHE_HOME to a folder of your own."
-        ) from None
     return {ENV_FILE: str(path)}
