@@ -14,7 +14,9 @@ from autotune.profile.document import FILE_NAME, load_profile
 from autotune.profile.exporters.base import DEFAULT_CONTAINER, Export, ExportRequest
 from autotune.profile.exporters.folder import write_folder
 
-_FORMATS = [*exporters.format_names(), "landscape", "chakra", "workload"]
+
+def _formats() -> list[str]:
+    return [*exporters.format_names(), "landscape", "chakra", "workload"]
 
 
 def export(
@@ -23,7 +25,7 @@ def export(
         typer.Argument(metavar="PROFILE|DIR|FILE", help="A profile, a run folder, or traces."),
     ],
     format_name: Annotated[
-        str, typer.Option("--format", metavar="NAME", help=", ".join(_FORMATS))
+        str, typer.Option("--format", metavar="NAME", help=", ".join(_formats()))
     ],
     out: Annotated[
         str | None, option("DIR", "Write files here, not to stdout. chakra: DIR/ or a prefix.")
@@ -40,8 +42,8 @@ def export(
     ] = DEFAULT_CONTAINER,
 ) -> None:
     name = format_name.lower()
-    if name not in _FORMATS:
-        raise InputError(not_known("--format", format_name, _FORMATS))
+    if name not in _formats():
+        raise InputError(not_known("--format", format_name, _formats()))
     if name in ("chakra", "workload"):
         from autotune.workloads.exporting import export_workload
         from autotune.workloads.reading import read_workload

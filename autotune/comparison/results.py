@@ -99,10 +99,10 @@ class Comparison(NamedTuple):
     def table_notes(self) -> Iterator[str]:
         if self.experiment.metric.higher_is_better:
             rate = "the metric"
+        elif self.results[0].variant.batch:
+            rate = "the batch over the time"
         else:
-            rate = (
-                "the batch over the time" if self.results[0].variant.batch else "one over the time"
-            )
+            rate = "one over the time"
         pairs = plural(self.experiment.pairs, "pair")
         yield f"\n{pairs} each. The intervals hold together at 95%."
         yield f"Throughput (default / profile) is {rate}, relative to the first default."

@@ -123,15 +123,10 @@ class RunScreen(Screen[None]):
     def _show(self, snapshot: Snapshot) -> None:
         self.snapshot, summary = snapshot, snapshot.summary
         self.refresh_bindings()
-        detail = snapshot.detail or (
-            "" if summary or snapshot.is_active else "Nothing was measured."
-        )
-        if summary and not snapshot.is_active:
-            detail = detail or verdict(summary).headline
-        state = plain(snapshot.state[0].upper() + snapshot.state[1:] + ". ", "bold") + plain(
-            detail
-        )
-        self._write("state", state)
+        state, detail = snapshot.state, snapshot.detail
+        if not detail and not snapshot.is_active:
+            detail = verdict(summary).headline if summary else "Nothing was measured."
+        self._write("state", plain(f"{state[0].upper()}{state[1:]}. ", "bold") + plain(detail))
         if self._tuner:
             self._write("output-text", Text("\n").join(map(plain, self._tuner.output())))
         if summary is None:

@@ -20,7 +20,7 @@ from tests.support.landscapes import write_landscape
 from tests.support.mpi import open_mpi, processes_naming
 
 OUT = Path("[red]run")
-PATIENCE_S = 300
+PATIENCE_S = 120
 
 
 @pytest.fixture(autouse=True)
