@@ -44,8 +44,7 @@ def page_environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
-    environment.filters["size_range"] = format_size_range
-    environment.filters["size"] = format_size
-    environment.filters["time"] = format_time_us
-    environment.filters["rate"] = format_gbs
+    environment.filters.update(
+        size=format_size, size_range=format_size_range, time=format_time_us, rate=format_gbs
+    )
     return environment

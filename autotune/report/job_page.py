@@ -2,7 +2,6 @@
 
 import math
 from pathlib import Path
-from typing import NamedTuple
 
 from autotune.core.errors import InputError
 from autotune.core.files import write_output
@@ -16,15 +15,6 @@ _MAX_CALLS = 500
 _MAX_RANKS = 64
 
 
-class _Roofline(NamedTuple):
-    """Places on logarithmic axes, from 0 to 1."""
-
-    roof: list[tuple[float, float]]
-    job: tuple[float, float]
-    x_ticks: dict[str, float]
-    y_ticks: dict[str, float]
-
-
 def check_destination(path: Path) -> None:
     """Refuse to replace anything but a page: the path might be a trace's, given by mistake."""
     if not path.parent.is_dir():
@@ -34,19 +24,22 @@ def check_destination(path: Path) -> None:
 
 
 def write_job_page(job: Explanation, path: Path) -> None:
-    facts = job_text.facts(job)
+    facts, notes = job_text.facts_and_notes(job)
     slowest = sorted(job.ranks, key=lambda rank: -rank.compute_us)[:_MAX_RANKS]
-    environment = page_environment()
-    environment.filters["percent"] = job_text.percent
-    page = environment.get_template("job.html.j2").render(
-        job=job,
-        subject=job_text.subject(job),
-        facts=[fact for fact in facts if fact.value],
-        gaps=job_text.grouped_gaps(facts),
-        bars=[(rank, _parts(rank)) for rank in job.ranks if rank in slowest],
-        collectives=job_text.collectives(job),
-        calls=job_text.calls(job, _MAX_CALLS),
-        roofline=_roofline(job.efficiency) if isinstance(job.efficiency, Efficiency) else None,
+    page = (
+        page_environment()
+        .get_template("job.html.j2")
+        .render(
+            job=job,
+            percent=job_text.percent,
+            subject=job_text.subject(job),
+            facts=facts,
+            notes=notes,
+            bars=[(rank, _parts(rank)) for rank in job.ranks if rank in slowest],
+            collectives=job_text.collectives(job),
+            calls=job_text.calls(job, _MAX_CALLS),
+            roofline=_roofline(job.efficiency) if isinstance(job.efficiency, Efficiency) else None,
+        )
     )
     write_output(path, page, "--html")
 
@@ -69,7 +62,8 @@ def _parts(rank: RankTiming) -> dict[str, float]:
     }
 
 
-def _roofline(job: Efficiency) -> _Roofline:
+def _roofline(job: Efficiency) -> dict[str, object]:
+    """Place the roof, the job and the ticks on logarithmic axes, from 0 to 1."""
     intensities = (job.flops_per_byte, job.ridge_flops_per_byte)
     left = math.floor(math.log10(min(intensities)) - 0.7)
     right = math.ceil(math.log10(max(intensities)) + 0.3)
@@ -81,13 +75,10 @@ def _roofline(job: Efficiency) -> _Roofline:
         x, y = math.log10(flops_per_byte), math.log10(tflops)
         return (x - left) / (right - left), (y - bottom) / (top - bottom)
 
-    return _Roofline(
-        roof=[
-            place(10.0**left, at_left),
-            place(job.ridge_flops_per_byte, job.peak_tflops),
-            place(10.0**right, job.peak_tflops),
-        ],
-        job=place(job.flops_per_byte, job.tflops),
-        x_ticks={f"{10.0**n:,g}": place(10.0**n, 1)[0] for n in range(left, right + 1)},
-        y_ticks={f"{10.0**n:,g}": place(1, 10.0**n)[1] for n in range(bottom, int(top) + 1)},
-    )
+    corners = (job.ridge_flops_per_byte, 10.0**right)
+    return {
+        "roof": [place(10.0**left, at_left), *(place(x, job.peak_tflops) for x in corners)],
+        "job": place(job.flops_per_byte, job.tflops),
+        "x_ticks": {f"{10.0**n:,g}": place(10.0**n, 1)[0] for n in range(left, right + 1)},
+        "y_ticks": {f"{10.0**n:,g}": place(1, 10.0**n)[1] for n in range(bottom, int(top) + 1)},
+    }

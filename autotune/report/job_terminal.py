@@ -1,42 +1,39 @@
 """A job's explanation and its projection, for a terminal. Each ends in its conclusion."""
 
-from collections.abc import Iterable
-
 from rich import box
-from rich.console import Console
-from rich.table import Table
+from rich.console import Console, JustifyMethod
+from rich.table import Column, Table
 from rich.text import Text
 
 from autotune.core.errors import plural
 from autotune.core.text import printable
 from autotune.core.units import format_size_range, format_time_us
 from autotune.report import job_text
-from autotune.report.job_text import Listing, known, percent, size
+from autotune.report.job_text import Fact, Listing, known, percent, size
 from autotune.whatif.explanation import Explanation
 from autotune.whatif.projection import Projection
 
 _MAX_CALLS = 15
 _BAR_WIDTH = 24
+_WORD_COLUMNS = ("Basis", "")
 
 
 def print_explanation(job: Explanation, console: Console) -> None:
     console.print(Text(printable(job_text.subject(job)), style="dim"))
     if job.calls:
         _heading(console, "Calls of one rank, over the whole input")
-        _print_listing(console, job_text.calls(job, _MAX_CALLS))
-        _print_rest(console, len(job.calls))
+        _print_listing(console, job_text.calls(job, _MAX_CALLS), of_total=len(job.calls))
     if len(job.collectives) < len(job.calls):
         _heading(console, "By collective")
         _print_listing(console, job_text.collectives(job))
     if sum(bool(each.count) for each in job.sizes) > 1:
         _heading(console, "By size")
-        _print_listing(console, _sizes(job, console), words=("",))
-    facts = job_text.facts(job)
-    if rows := [(fact.name, fact.value, fact.detail) for fact in facts if fact.value]:
+        _print_listing(console, _sizes(job, console))
+    facts, notes = job_text.facts_and_notes(job)
+    if facts:
         _heading(console, "Where the time goes")
-        _print_rows(console, rows)
-    gaps = [f"Unknown ({names}): {why}." for names, why in job_text.grouped_gaps(facts).items()]
-    _print_notes(console, [*gaps, *job.notes])
+        _print_facts(console, facts)
+    _print_notes(console, notes)
     _heading(console, f"{job.verdict.headline}.")
     console.print(Text(job.verdict.reason))
 
@@ -71,10 +68,9 @@ def print_projection(projection: Projection, console: Console) -> None:
             )
             for call in projection.calls[:_MAX_CALLS]
         ]
-        _print_listing(console, Listing(header, rows), words=("Basis",))
-        _print_rest(console, len(projection.calls))
+        _print_listing(console, Listing(header, rows), of_total=len(projection.calls))
         console.print()
-    _print_rows(console, _projection_rows(projection))
+    _print_facts(console, _projection_facts(projection))
     uncovered = [call for call in projection.calls if not call.is_covered]
     gap = (
         f"No measurement covers {plural(sum(call.count for call in uncovered), 'call')}, "
@@ -92,7 +88,7 @@ def print_projection(projection: Projection, console: Console) -> None:
     console.print(Text(f"This is a simulation of the trace, not a measurement.{proof}"))
 
 
-def _projection_rows(projection: Projection) -> list[tuple[str, str, str]]:
+def _projection_facts(projection: Projection) -> list[Fact]:
     changes = ["the profile"] if projection.covered_share is not None else []
     for name, factor in (("bandwidth", projection.bandwidth), ("latency", projection.latency)):
         if factor != 1:
@@ -104,9 +100,9 @@ def _projection_rows(projection: Projection) -> list[tuple[str, str, str]]:
     unchanged = f"with no change; {unexplained} is delay with no known cause, kept as traced"
     changed = f"with {' and '.join(changes) or 'no change'}{spread}"
     return [
-        ("Traced", format_time_us(projection.traced_step_us), span),
-        ("Simulated", format_time_us(projection.replayed_step_us), unchanged),
-        ("Projected", format_time_us(projection.projected_step_us), changed),
+        Fact("Traced", format_time_us(projection.traced_step_us), span),
+        Fact("Simulated", format_time_us(projection.replayed_step_us), unchanged),
+        Fact("Projected", format_time_us(projection.projected_step_us), changed),
     ]
 
 
@@ -115,40 +111,30 @@ def _heading(console: Console, text: str) -> None:
     console.print(Text(text, style="bold"))
 
 
-def _print_listing(console: Console, listing: Listing, words: tuple[str, ...] = ()) -> None:
+def _print_listing(console: Console, listing: Listing, of_total: int = 0) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     for index, name in enumerate(listing.header):
-        is_words = index == 0 or name in words
-        table.add_column(
-            name, justify="left" if is_words else "right", header_style="dim", overflow="fold"
-        )
+        justify: JustifyMethod = "left" if index == 0 or name in _WORD_COLUMNS else "right"
+        table.add_column(name, justify=justify, header_style="dim", overflow="fold")
     for row in listing.rows:
         table.add_row(*map(Text, row))
     console.print(table)
-
-
-def _print_rest(console: Console, total: int) -> None:
-    if total > _MAX_CALLS:
-        rest = plural(total - _MAX_CALLS, "lighter kind")
+    if of_total > len(listing.rows):
+        rest = plural(of_total - len(listing.rows), "lighter kind")
         console.print(Text(f"and {rest} of call: --json lists them all", style="dim"))
 
 
-def _print_rows(console: Console, rows: Iterable[tuple[str, str, str]]) -> None:
-    table = Table.grid(padding=(0, 2))
-    table.add_column(no_wrap=True)
-    table.add_column(justify="right", style="bold", no_wrap=True)
-    table.add_column(overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(printable(cell)) for cell in row))
+def _print_facts(console: Console, facts: list[Fact]) -> None:
+    value = Column(justify="right", style="bold", no_wrap=True)
+    table = Table.grid(Column(no_wrap=True), value, Column(overflow="fold"), padding=(0, 2))
+    for fact in facts:
+        table.add_row(*(Text(printable(cell)) for cell in fact))
     console.print(table)
 
 
 def _print_notes(console: Console, notes: list[str]) -> None:
-    table = Table.grid(padding=(0, 1))
-    table.add_column()
-    table.add_column(overflow="fold")
+    table = Table.grid(Column(), Column(overflow="fold"), padding=(0, 1))
     for note in notes:
         table.add_row("-", Text(printable(note)))
     if notes:
-        console.print()
-        console.print(table)
+        console.print("", table)

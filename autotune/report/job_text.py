@@ -1,5 +1,6 @@
 """The words and tables about a job that the terminal and the page share."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
@@ -12,6 +13,8 @@ from autotune.whatif.timing import Copies, StepTime, Straggler, Waiting
 from autotune.whatif.volume import CallVolume
 
 _Value = TypeVar("_Value")
+_Words = tuple[str, str]
+"""A figure, and what it means."""
 UNKNOWN = "?"
 _OVERLAP = "of communication runs beside compute"
 _IMBALANCE = "the most compute on a rank over the least"
@@ -20,9 +23,8 @@ _SM_SHARE = "held while a communication kernel runs"
 
 class Fact(NamedTuple):
     name: str
-    value: str | None
+    value: str
     detail: str
-    """What the value means, or why there is none."""
 
 
 class Listing(NamedTuple):
@@ -38,78 +40,66 @@ def subject(job: Explanation) -> str:
     return ", ".join([*parts, job.device] if job.device else parts)
 
 
-def facts(job: Explanation) -> list[Fact]:
+def facts_and_notes(job: Explanation) -> tuple[list[Fact], list[str]]:
+    """The figures that are known, and notes that start with why the others are not."""
+    facts: list[Fact] = []
+    missing: dict[str, list[str]] = defaultdict(list)
     has_steps = not isinstance(job.step, StepTime) or job.step.count
+    span = "a step" if has_steps else "the trace"
 
-    def part(share: float, time_us: float) -> tuple[str, str]:
-        return percent(
-            share
-        ), f"of {'a step' if has_steps else 'the trace'}: {format_time_us(time_us)}"
+    def add(name: str, value: _Value | Unknown, describe: Callable[[_Value], _Words]) -> None:
+        if isinstance(value, Unknown):
+            missing[value.reason].append(name if name[:2].isupper() else name.lower())  # Acronyms.
+        else:
+            facts.append(Fact(name, *describe(value)))
 
-    comm = job.communication
-    return [
-        _fact("Step time" if has_steps else "Traced time", job.step, _step),
-        _fact("Communication", comm, lambda c: part(c.share, c.time_us)),
-        _fact("Overlap", comm, lambda c: (percent(c.overlap), _OVERLAP)),
-        _fact("Exposed communication", comm, lambda c: part(c.exposed_share, c.exposed_us)),
-        _fact("Waiting for late ranks", job.waiting, _waiting),
-        _fact("Load imbalance", job.load_imbalance, lambda ratio: (f"{ratio:.2f}x", _IMBALANCE)),
-        _fact("Straggler", job.straggler, _straggler),
-        _fact("SM share", job.sm_share, lambda share: (percent(share), _SM_SHARE)),
-        _fact("Memory copies", job.copies, _copies),
-        _fact("MFU", job.efficiency, _mfu),
-        _fact("Roofline", job.efficiency, _roofline),
-    ]
+    def part(share: float, time_us: float) -> _Words:
+        return percent(share), f"of {span}: {format_time_us(time_us)}"
 
-
-def grouped_gaps(all_facts: list[Fact]) -> dict[str, str]:
-    """The figures that are missing, listed together where they share a reason."""
-    names: dict[str, list[str]] = {}
-    for fact in all_facts:
-        if fact.value is None:
-            name = fact.name if fact.name[:2].isupper() else fact.name.lower()  # Keeps acronyms.
-            names.setdefault(fact.detail, []).append(name)
-    return {", ".join(listed): reason for reason, listed in names.items()}
+    add("Step time" if has_steps else "Traced time", job.step, _step)
+    add("Communication", job.communication, lambda c: part(c.share, c.time_us))
+    add("Overlap", job.communication, lambda c: (percent(c.overlap), _OVERLAP))
+    add("Exposed communication", job.communication, lambda c: part(c.exposed_share, c.exposed_us))
+    add("Waiting for late ranks", job.waiting, _waiting)
+    add("Load imbalance", job.load_imbalance, lambda ratio: (f"{ratio:.2f}x", _IMBALANCE))
+    add("Straggler", job.straggler, _straggler)
+    add("SM share", job.sm_share, lambda share: (percent(share), _SM_SHARE))
+    add("Memory copies", job.copies, _copies)
+    add("MFU", job.efficiency, _mfu)
+    add("Roofline", job.efficiency, _roofline)
+    gaps = [f"Unknown ({', '.join(names)}): {reason}." for reason, names in missing.items()]
+    return facts, [*gaps, *job.notes]
 
 
-def _fact(
-    name: str, value: _Value | Unknown, describe: Callable[[_Value], tuple[str, str]]
-) -> Fact:
-    if isinstance(value, Unknown):
-        return Fact(name, None, value.reason)
-    return Fact(name, *describe(value))
-
-
-def _step(step: StepTime) -> tuple[str, str]:
+def _step(step: StepTime) -> _Words:
     detail = f"mean of {plural(step.count, 'step')}" if step.count else "no steps are marked"
     if step.host_time_us and abs(step.host_time_us / step.time_us - 1) > 0.02:
         detail += f" on the device; the host's marks give {format_time_us(step.host_time_us)}"
     return format_time_us(step.time_us), detail
 
 
-def _waiting(each: Waiting) -> tuple[str, str]:
-    return format_time_us(
-        each.waiting_us
-    ), f"against {format_time_us(each.transfer_us)} of transfer"
+def _waiting(each: Waiting) -> _Words:
+    transfer = format_time_us(each.transfer_us)
+    return format_time_us(each.waiting_us), f"against {transfer} of transfer"
 
 
-def _straggler(straggler: Straggler) -> tuple[str, str]:
+def _straggler(straggler: Straggler) -> _Words:
     if straggler.rank is None:
         return "none", "the ranks wait about equally"
     return f"rank {straggler.rank}", f"the others wait {format_time_us(straggler.lead_us)} longer"
 
 
-def _copies(copies: Copies) -> tuple[str, str]:
+def _copies(copies: Copies) -> _Words:
     rate = f", at {_rate(copies.gb_per_s)} GB/s" if copies.gb_per_s else ""
     return format_time_us(copies.time_us), f"{format_time_us(copies.exposed_us)} exposed{rate}"
 
 
-def _mfu(each: Efficiency) -> tuple[str, str]:
+def _mfu(each: Efficiency) -> _Words:
     detail = f"{_rate(each.tflops)} of {_rate(each.peak_tflops)} TFLOP/s on each {each.device}"
     return percent(each.mfu), detail
 
 
-def _roofline(each: Efficiency) -> tuple[str, str]:
+def _roofline(each: Efficiency) -> _Words:
     return f"{each.bound}-bound", (
         f"an estimated {_rate(each.flops_per_byte)} FLOP per byte; "
         f"the ridge is at {_rate(each.ridge_flops_per_byte)}"
