@@ -1,27 +1,41 @@
-"""Latency and bus bandwidth over message size, default against tuned."""
+"""A run's line plots: over message size, over scale, and over the time spent tuning."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import NamedTuple
 
 from autotune.core.bandwidth import bus_gbs
 from autotune.core.cell import Cell
 from autotune.evidence.cell_results import Basis, CellResult
-from autotune.report.drawing import Drawing
-from autotune.report.grid import GridRow
-from autotune.report.plot import Line, Pen, Point, linear_axis, pen_key, plot, size_axis, time_axis
+from autotune.report.drawing import Drawing, flow, stack
+from autotune.report.grid import Grid, GridRow
+from autotune.report.plot import (
+    Axis,
+    Line,
+    Pen,
+    Point,
+    linear_axis,
+    pen_key,
+    plot,
+    size_axis,
+    time_axis,
+)
 from autotune.report.swatch import MUTED
+from autotune.report.verdict import overall_speedup
 from autotune.report.view.summary import Summary
 
-BANDWIDTH_TITLE = "bus bandwidth, GB/s"
+_BANDWIDTH_TITLE = "bus bandwidth, GB/s"
 DEFAULT = Pen(name="default", colour=MUTED)
 TUNED = Pen(name="tuned", colour="#1469c0")
 UNCONFIRMED = Pen(
     name="best labelled configuration, unconfirmed", colour="#a4409a", is_dashed=True
 )
+_MOST_SCALE_TICKS = 6
+_MINUTES_FROM_S = 600
+_TIMELINE_SIZE = (720, 240)
 _LOG_BAND = "The default's line is the median of the logs, and its band holds them all."
 _LAUNCH_BAND = "The default's band holds the middle half of the calls of every launch."
-
-Placed = Sequence[tuple[float, CellResult]]
-"""Cells, each with its place on the x axis."""
 
 
 def curves(summary: Summary, row: GridRow, first_tile: int = 0) -> tuple[Drawing, Drawing] | None:
@@ -33,20 +47,22 @@ def curves(summary: Summary, row: GridRow, first_tile: int = 0) -> tuple[Drawing
     tiles = [(result.cell.bytes, index) for index, result in shown.items()]
     sizes = size_axis([size for size, _ in placed])
     times, rates = lines(placed, lambda _, time_us: time_us), lines(placed, bus_gbs)
-    latency = time_axis(extent(times), "latency")
-    bandwidth = linear_axis(max(extent(rates)), BANDWIDTH_TITLE)
+    latency = time_axis(_extent(times), "latency")
+    bandwidth = linear_axis(max(_extent(rates)), _BANDWIDTH_TITLE)
     return (
-        plot(sizes, latency, times, stamp=stamp(summary), tiles=tiles),
-        plot(sizes, bandwidth, rates, stamp=stamp(summary), tiles=tiles),
+        plot(sizes, latency, times, stamp=_stamp(summary), tiles=tiles),
+        plot(sizes, bandwidth, rates, stamp=_stamp(summary), tiles=tiles),
     )
 
 
-def stamp(summary: Summary) -> str:
+def _stamp(summary: Summary) -> str:
     return "" if summary.basis is Basis.MEASURED else summary.basis.value
 
 
-def lines(placed: Placed, value: Callable[[Cell, float], float]) -> list[Line]:
-    """The tuned line, then the default's, which covers it where nothing changes."""
+def lines(
+    placed: Sequence[tuple[float, CellResult]], value: Callable[[Cell, float], float]
+) -> list[Line]:
+    """Give the tuned line of cells placed along x, then the default's, which may cover it."""
 
     def point(x: float, cell: Cell, time_us: float, band_us: Sequence[float] | None) -> Point:
         ends = sorted(value(cell, end_us) for end_us in band_us or ())
@@ -65,7 +81,7 @@ def lines(placed: Placed, value: Callable[[Cell, float], float]) -> list[Line]:
     return [(pen, points) for pen, points in both if any(point.has_dot for point in points)]
 
 
-def extent(drawn: Sequence[Line]) -> list[float]:
+def _extent(drawn: Sequence[Line]) -> list[float]:
     """What an axis must hold. The widest bands are cut off rather than flatten the curves."""
     return [
         min(max(value, point.y / 1.5), point.y * 1.5)
@@ -102,3 +118,68 @@ def _tuned_band_us(result: CellResult) -> tuple[float, float] | None:
     if gain is None or default_us is None or gain.low <= 0:
         return None
     return default_us / gain.high, default_us / gain.low
+
+
+class Scaling(NamedTuple):
+    """One size of one collective, from the smallest scale to the largest."""
+
+    size: str
+    results: Sequence[CellResult]
+    tiles: Sequence[int]
+
+
+def scaling(grid: Grid) -> Scaling | None:
+    """Pick the largest of the sizes that the most scales have a time for."""
+    results, columns = grid.results, len(grid.columns)
+
+    def has_rate(result: CellResult) -> bool:
+        return bool(result.default_us and bus_gbs(result.cell, result.default_us))
+
+    by_column = [
+        [index for index in range(column, len(results), columns) if has_rate(results[index])]
+        for column in range(columns)
+    ]
+    column = max(range(columns), key=lambda column: (len(by_column[column]), column))
+    tiles = by_column[column]
+    found = Scaling(grid.columns[column], [results[index] for index in tiles], tiles)
+    return found if len(tiles) > 1 else None
+
+
+def scaling_plot(summary: Summary, found: Scaling) -> Drawing:
+    ranks = [result.cell.ranks for result in found.results]
+    nodes = [result.cell.nodes for result in found.results]
+    names = [f"{r}/{n}" for r, n in zip(ranks, nodes, strict=True)]
+    by_ranks = len(set(ranks)) == len(ranks)
+    ticks = list(enumerate(map(str, ranks) if by_ranks else names))
+    scales = Axis(low=0, high=len(ticks) - 1, ticks=ticks[:: -(-len(ticks) // _MOST_SCALE_TICKS)])
+    rates = lines(list(enumerate(found.results)), bus_gbs)
+    title = f"{_BANDWIDTH_TITLE}, by ranks{'' if by_ranks else '/nodes'}"
+    bandwidth, tiles = linear_axis(max(_extent(rates)), title), list(enumerate(found.tiles))
+    return plot(scales, bandwidth, rates, stamp=_stamp(summary), tiles=tiles)
+
+
+def timeline_chart(summary: Summary) -> Drawing:
+    """The search's dashed line, and a point for what fresh launches then confirmed."""
+    cost, last = summary.profile.cost, summary.timeline[-1]
+    end_s = max(cost.measured_s if cost else 0, last.at_s)
+    unit, unit_s = ("minutes", 60) if end_s >= _MINUTES_FROM_S else ("seconds", 1)
+    steps = [
+        Point(after.at_s / unit_s, speedup, has_dot=False)
+        for before, after in pairwise([summary.timeline[0], *summary.timeline])
+        for speedup in (before.speedup, after.speedup)
+    ]
+    search = Pen(name=f"search: {last.speedup:.2f}x, unconfirmed", colour=MUTED, is_dashed=True)
+    lines: list[Line] = [(search, steps)]
+    if cost:
+        confirmed = overall_speedup(summary)
+        pen = Pen(name=f"confirmed: {confirmed:.2f}x", colour=TUNED.colour)
+        lines.append((pen, [Point(end_s / unit_s, confirmed)]))
+    speedups = [point.y for _, points in lines for point in points]
+    simulated = "simulated " if summary.basis is Basis.REPLAYED else ""
+    title = f"speedup over all cells, by {simulated}{unit} spent"
+    y = linear_axis(max(1.05, *speedups), title, low=min(speedups))
+    x = linear_axis(end := end_s / unit_s)
+    x = replace(x, high=end, ticks=[tick for tick in x.ticks if tick[0] <= end])
+    chart = plot(x, y, lines, size=_TIMELINE_SIZE, stamp=_stamp(summary))
+    key = flow([pen_key(pen, has_band=False) for pen, _ in lines], _TIMELINE_SIZE[0], (24, 4))
+    return stack([key, chart], 12)

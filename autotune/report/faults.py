@@ -1,10 +1,10 @@
 """Failed measurements, grouped so that one broken algorithm reads as one problem."""
 
-from collections import defaultdict
 from dataclasses import dataclass
 
 from autotune.core.config import Config
 from autotune.core.errors import plural
+from autotune.core.grouping import grouped
 from autotune.core.measurement import Measurement, Status
 from autotune.core.units import format_size
 from autotune.report.view.summary import Summary
@@ -23,9 +23,8 @@ class Fault:
 
 def faults(summary: Summary) -> list[Fault]:
     """Group the faults, with wrong results first since a real job would not notice them."""
-    groups: dict[object, list[Measurement]] = defaultdict(list)
-    for fault in sorted(summary.faults, key=lambda m: (m.status is not Status.WRONG, m.cell)):
-        groups[fault.status, fault.cell.collective, fault.config, fault.env].append(fault)
+    ordered = sorted(summary.faults, key=lambda m: (m.status is not Status.WRONG, m.cell))
+    groups = grouped(ordered, lambda m: (m.status, m.cell.collective, m.config, m.env))
     kept = Config(summary.profile.env)
     failed = (source for source in summary.sources if source.failure)
     died = [Fault("failed run", s.collective or "", "", s.name, (s.failure,)) for s in failed]

@@ -1,7 +1,7 @@
 """Heatmaps, regime maps and curves as pictures, for papers and READMEs."""
 
 import textwrap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from markupsafe import Markup
@@ -48,12 +48,10 @@ def figures(summary: Summary) -> Iterator[tuple[str, Drawing]]:
 def render(figure: Drawing, format_name: str) -> str | bytes:
     import vl_convert
 
-    renderers: dict[str, Callable[[str], str | bytes]] = {
-        "svg": str,
-        "png": partial(vl_convert.svg_to_png, scale=2),
-        "pdf": vl_convert.svg_to_pdf,
-    }
-    return renderers[format_name](str(figure.svg))
+    svg = str(figure.svg)
+    if format_name == "png":
+        return vl_convert.svg_to_png(svg, scale=2)
+    return vl_convert.svg_to_pdf(svg) if format_name == "pdf" else svg
 
 
 def _regime_panel(grid: Grid, chart: Drawing, winners: dict[Config, Swatch]) -> Drawing:

@@ -1,11 +1,12 @@
 """Lay a run's cells out by size and scale, one grid for each collective."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from autotune.core.cell import BLOCKED, COLLECTIVES, Cell, Scale
 from autotune.core.errors import plural
+from autotune.core.grouping import grouped
 from autotune.core.units import format_size
 from autotune.evidence.cell_results import CellResult, Outcome
 from autotune.report.view.summary import Summary
@@ -34,9 +35,7 @@ class Grid:
 
 
 def grids(summary: Summary) -> list[Grid]:
-    by_collective: dict[str, dict[Cell, CellResult]] = defaultdict(dict)
-    for result in summary.cells:
-        by_collective[result.cell.collective][result.cell] = result
+    by_collective = grouped(summary.cells, lambda result: result.cell.collective)
     scales = {result.cell.scale for result in summary.cells}
     show_nodes = any(scale.nodes > 1 for scale in scales)
     labels = {scale: _scale_label(summary, scale, show_nodes) for scale in scales}
@@ -60,39 +59,38 @@ def _scale_label(summary: Summary, scale: Scale, show_nodes: bool) -> str:
     return f"{nodes}{plural(scale.ranks, 'rank')}{mark}"
 
 
-def _grid(collective: str, results: dict[Cell, CellResult], labels: dict[Scale, str]) -> Grid:
-    columns = _columns(results)
+def _grid(collective: str, results: list[CellResult], labels: dict[Scale, str]) -> Grid:
+    by_cell = {result.cell: result for result in results}
+    columns = _columns(by_cell)
 
     def result_at(scale: Scale, size: int) -> CellResult:
         if scale in columns[size]:
-            return results[columns[size][scale]]
+            return by_cell[columns[size][scale]]
         hole = Cell(collective=collective, nodes=scale.nodes, ranks=scale.ranks, bytes=size)
         return CellResult(cell=hole, outcome=Outcome.NOT_MEASURED)
 
     sizes = sorted(columns)
     rows = tuple(
         GridRow(label=labels[scale], results=tuple(result_at(scale, size) for size in sizes))
-        for scale in sorted({cell.scale for cell in results})
+        for scale in sorted({cell.scale for cell in by_cell})
     )
     return Grid(collective=collective, columns=_size_labels(sizes), rows=rows)
 
 
 def _columns(cells: Iterable[Cell]) -> dict[int, dict[Scale, Cell]]:
     """Group cells under the size that was asked for, before each scale rounded it down."""
-    by_size: dict[int, dict[Scale, Cell]] = defaultdict(dict)
-    for cell in cells:
-        by_size[cell.bytes][cell.scale] = cell
     columns: dict[int, dict[Scale, Cell]] = {}
     above: int | None = None
-    for size, group in sorted(by_size.items(), reverse=True):
+    for size, alike in sorted(grouped(cells, lambda cell: cell.bytes).items(), reverse=True):
+        group = {cell.scale: cell for cell in alike}
         if (
             above is not None
             and columns[above].keys().isdisjoint(group)
-            and all(_rounds_to(above, cell) for cell in group.values())
+            and all(_rounds_to(above, cell) for cell in alike)
         ):
             columns[above] |= group
         else:
-            nominal = _nominal_size(size, group.values())
+            nominal = _nominal_size(size, alike)
             above = nominal if above is None or nominal < above else size
             columns[above] = group
     return columns

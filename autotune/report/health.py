@@ -1,17 +1,17 @@
 """The default's latency, peak bandwidth and tails, for runs that compare nothing."""
 
-from collections import defaultdict
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from autotune.core.bandwidth import bus_gbs
 from autotune.core.cell import Cell
+from autotune.core.grouping import grouped
+from autotune.evidence.cell_results import CellResult
 from autotune.health.diagnosis.tails import Tail
 from autotune.report.grid import collective_order
 from autotune.report.view.summary import Summary
 
 
-@dataclass(frozen=True, kw_only=True)
-class CurveEnds:
+class CurveEnds(NamedTuple):
     """The two ends of one collective's curve at one scale."""
 
     smallest: Cell
@@ -21,10 +21,7 @@ class CurveEnds:
 
 
 def curve_ends(summary: Summary) -> list[CurveEnds]:
-    series: dict[tuple[str, int, int], dict[Cell, float]] = defaultdict(dict)
-    for result in summary.cells:
-        if result.default_us:
-            series[result.cell.series][result.cell] = result.default_us
+    series = grouped((r for r in summary.cells if r.default_us), lambda r: r.cell.series)
     order = sorted(series, key=lambda key: (collective_order(key[0]), key))
     return [_ends(series[key]) for key in order]
 
@@ -38,10 +35,9 @@ def longest_tails(summary: Summary) -> list[tuple[Cell, Tail, float]]:
     return [longest[name] for name in sorted(longest, key=collective_order)]
 
 
-def _ends(times_us: dict[Cell, float]) -> CurveEnds:
+def _ends(results: list[CellResult]) -> CurveEnds:
+    times_us = {result.cell: result.default_us for result in results if result.default_us}
     # An empty call often returns without sending anything.
     smallest = min(times_us, key=lambda cell: (not cell.bytes, cell.bytes))
     peak_gbs, peak = max((bus_gbs(cell, time_us), cell) for cell, time_us in times_us.items())
-    return CurveEnds(
-        smallest=smallest, latency_us=times_us[smallest], peak=peak, peak_gbs=peak_gbs
-    )
+    return CurveEnds(smallest, times_us[smallest], peak, peak_gbs)

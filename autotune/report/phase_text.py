@@ -31,11 +31,9 @@ def overhead_note(series: Sequence[Breakdown]) -> str:
     blurred = [b.cell.bytes for b in series if not b.is_comparable]
     twin = next((b.library_algorithm for b in reversed(series) if b.library_algorithm), None)
     library = f'The library\'s is "{twin}".' if twin else "The library has no such algorithm here."
-    if not blurred:
-        return f"{overhead}. {library}"
-    return (
-        f"{overhead}, so comparing it is meaningless up to {format_size(max(blurred))}. {library}"
-    )
+    if blurred:
+        overhead += f", so comparing it is meaningless up to {format_size(max(blurred))}"
+    return f"{overhead}. {library}"
 
 
 def shares(breakdown: Breakdown) -> dict[str, float]:
@@ -59,28 +57,22 @@ def print_phases(
     console.print("sum: the three parts together, as a share of the untagged time")
 
 
-def _table(numbers: Sequence[str], last: str) -> Table:
+def _table(*numbers: str) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     for name in numbers:
         table.add_column(name, justify="right", no_wrap=True)
-    table.add_column(last, no_wrap=True)
+    table.add_column(no_wrap=True)
     return table
 
 
 def _split_table(series: Sequence[Breakdown]) -> Table:
-    table = _table(("size", *PARTS, "sum"), "")
+    table = _table("size", *PARTS, "sum")
     for breakdown in series:
-        ends = (
-            round(_BAR_WIDTH * share)
-            for share in accumulate(shares(breakdown).values(), initial=0.0)
-        )
+        ends = (round(_BAR_WIDTH * x) for x in accumulate(shares(breakdown).values(), initial=0.0))
         widths = zip(PARTS, (end - start for start, end in pairwise(ends)), strict=True)
         table.add_row(
             format_size(breakdown.cell.bytes),
-            *(
-                format_time_us(breakdown.parts_us[part]) if breakdown.parts_us[part] else "-"
-                for part in PARTS
-            ),
+            *(_time(breakdown.parts_us[part]) for part in PARTS),
             f"{sum(breakdown.parts_us.values()) / breakdown.untagged_us:.0%}",
             Text.assemble(*((_SHADES[part] * width, COLOURS[part]) for part, width in widths)),
         )
@@ -88,14 +80,10 @@ def _split_table(series: Sequence[Breakdown]) -> Table:
 
 
 def _comparison_table(series: Sequence[Breakdown]) -> Table:
-    table = _table(("size", "reference", "library's", "default"), "")
+    table = _table("size", "reference", "library's", "default")
     for b in series:
-        times_us = (b.untagged_us, b.library_us, b.default_us)
-        table.add_row(
-            format_size(b.cell.bytes),
-            *(format_time_us(t) if t else "-" for t in times_us),
-            b.verdict,
-        )
+        times = map(_time, (b.untagged_us, b.library_us, b.default_us))
+        table.add_row(format_size(b.cell.bytes), *times, b.verdict)
     return table
 
 
@@ -105,3 +93,7 @@ def _print_regions(breakdown: Breakdown, console: Console) -> None:
         *outer, name = path.split("/")
         console.print(Text(f"{'  ' * len(outer) + name:<24}{format_time_us(time_us):>10}"))
     console.print()
+
+
+def _time(time_us: float | None) -> str:
+    return format_time_us(time_us) if time_us else "-"

@@ -14,18 +14,31 @@ from typing import Any
 
 from autotune.algorithms.phases import PHASES
 from autotune.algorithms.traffic import DISTANCES, TRAFFIC
+from autotune.core.bandwidth import bus_gbs
 from autotune.core.cell import Scale
 from autotune.profile.model import in_order
 from autotune.report import phase_text
-from autotune.report.curves import band_note, curve_key, curves
+from autotune.report.curves import (
+    band_note,
+    curve_key,
+    curves,
+    scaling,
+    scaling_plot,
+    timeline_chart,
+)
 from autotune.report.faults import faults
 from autotune.report.grid import Grid, collective_order
 from autotune.report.health import curve_ends, longest_tails
-from autotune.report.regimes import Regimes, regime_legend
-from autotune.report.scaling import scaling, scaling_plot
-from autotune.report.swatch import effect_swatch, ratio_legend, swatch, symbol_legend
+from autotune.report.swatch import (
+    effect_swatch,
+    ratio_legend,
+    regime_legend,
+    regime_swatch,
+    swatch,
+    symbol_legend,
+    winners,
+)
 from autotune.report.tiles import tile_chart, tile_width
-from autotune.report.timeline import timeline_chart
 from autotune.report.view.summary import Summary
 from autotune.runs.folder import RunFolder
 
@@ -67,10 +80,11 @@ def regime_maps(summary: Summary, all_grids: list[Grid]) -> Variables | None:
         return None  # The map would only say that the default wins everywhere.
     panels = []
     for grid in all_grids:
-        regimes = Regimes(grid, summary.basis)
-        chart = tile_chart(grid, regimes.swatch, tile_width(all_grids))
-        panels.append((grid, chart, regimes.winners))
-    return {"panels": panels, "symbols": regime_legend(summary, all_grids)}
+        looks = winners(grid.results)
+        look = partial(regime_swatch, looks=looks, basis=summary.basis)
+        panels.append((grid, tile_chart(grid, look, tile_width(all_grids)), looks))
+    results = [result for grid in all_grids for result in grid.results]
+    return {"panels": panels, "symbols": regime_legend(results, summary.basis)}
 
 
 def _curves(summary: Summary, all_grids: list[Grid]) -> Variables | None:
@@ -104,11 +118,12 @@ def _tails(summary: Summary, all_grids: list[Grid]) -> Variables | None:
     scalings = [(n, found) for n, grid in enumerate(all_grids) if (found := scaling(grid))]
     if not tails and not scalings:
         return None
-    top = max([2, *((tail.p99_us or 0) / tail.p50_us for _, tail, _ in tails)])
+    top = max([2, *((tail.p99_us or tail.p95_us or 0) / tail.p50_us for _, tail, _ in tails)])
     return {
         "tails": tails,
-        "percent": partial(_percent, top=max([top, *(ratio for _, _, ratio in tails)])),
+        "percent": partial(_percent, top=top),
         "scalings": [found for _, found in scalings],
+        "bus_gbs": bus_gbs,
         "is_tuned": any(found.results[-1].is_changed for _, found in scalings),
         "plots": [(n, s, scaling_plot(summary, s)) for n, s in scalings if len(s.results) > 2],
         "key": curve_key(summary),

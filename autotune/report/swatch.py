@@ -1,8 +1,13 @@
 """How a cell looks. Each outcome has its own symbol, so that colour is never the only cue."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass, replace
+from itertools import cycle
+from string import ascii_uppercase
 
+from autotune.core.config import Config
+from autotune.core.grouping import grouped
 from autotune.evidence.cell_results import Basis, CellResult, Outcome
 from autotune.report.view.knob_effects import Effect
 
@@ -16,6 +21,9 @@ _SLOWER_RAMP = (_NEUTRAL, "#fdd3a0", "#f7a552", "#b85608", "#8a3b05")
 # The scale is fixed, so that a colour means the same in every report.
 _FULL_COLOUR_FACTOR = 4
 _WHITE_TEXT_FROM = 0.66
+# Paul Tol's "light" scheme, made for labelled cells and colour-blind readers.
+_LIGHT = ("#77aadd", "#ee8866", "#eedd88", "#44bb99", "#ffaabb", "#99ddff", "#bbcc33", "#aaaa00")
+_UNKNOWN = (Outcome.FAILED, Outcome.NOT_MEASURED)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,3 +136,36 @@ def _along(ramp: tuple[str, ...], depth: float) -> str:
     start, end = (bytes.fromhex(colour[1:]) for colour in ramp[stop : stop + 2])
     mixed = (round(a + (b - a) * (position - stop)) for a, b in zip(start, end, strict=True))
     return f"#{bytes(mixed).hex()}"
+
+
+def winners(results: list[CellResult]) -> dict[Config, Swatch]:
+    """Give each winning configuration a letter, and each algorithm a colour. Most wins first."""
+    wins = Counter(r.config for r in results if r.config and r.outcome not in _UNKNOWN)
+    families = grouped(dict(wins.most_common()), lambda config: config.get("algorithm", config))
+    looks: dict[Config, Swatch] = {}
+    for family, colour in zip(families.values(), cycle(_LIGHT)):
+        for config in family:
+            looks[config] = Swatch(text=_letters(len(looks)), fill=colour)
+    return looks
+
+
+def regime_swatch(result: CellResult, looks: dict[Config, Swatch], basis: Basis) -> Swatch:
+    if result.outcome in _UNKNOWN:
+        return SYMBOLS[result.outcome]
+    if result.config not in looks:
+        return SYMBOLS[Outcome.DEFAULT_KEPT]
+    return marked(looks[result.config], result.basis(basis))
+
+
+def regime_legend(results: list[CellResult], basis: Basis) -> list[tuple[Swatch, str]]:
+    return [
+        *mark_legend([result for result in results if result.config], basis),
+        (SYMBOLS[Outcome.DEFAULT_KEPT], "the library's own choice"),
+        *symbol_legend([result for result in results if result.outcome in _UNKNOWN]),
+    ]
+
+
+def _letters(index: int) -> str:
+    """A to Z, then AA, AB and so on."""
+    rest, last = divmod(index, len(ascii_uppercase))
+    return (_letters(rest - 1) if rest else "") + ascii_uppercase[last]

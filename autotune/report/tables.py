@@ -54,13 +54,11 @@ def _cell(summary: Summary, result: CellResult, with_tuned: bool) -> _Row:
         "default_jitter": tail and tail.jitter,
     }
     if with_tuned:
-        tuned_us = result.tuned_us
+        tuned_us, config = result.tuned_us, result.rival[0] if result.rival else result.config
         has_figure = bool(tuned_us or ratio)
         row |= {
             "outcome": result.outcome,
-            "config": str(result.rival[0] if result.rival else result.config)
-            if has_figure
-            else "",
+            "config": str(config) if has_figure else "",
             "tuned_basis": result.basis(summary.basis) if has_figure else None,
             "tuned_us": tuned_us,
             "tuned_busbw_gbs": tuned_us and bus_gbs(cell, tuned_us),

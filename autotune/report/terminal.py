@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from autotune.core.bandwidth import format_gbs
@@ -137,9 +137,7 @@ def _print_verdict(summary: Summary, result: Verdict, console: Console) -> None:
     lines += [("Note", note, "") for note in summary.notes]
     lines += [("Problem", alarm, "yellow") for alarm in _alarm_lines(summary)]
     lines += [("Failed", fault, "red") for fault in _fault_lines(summary)]
-    table = Table.grid(padding=(0, 2))
-    table.add_column(style="bold", no_wrap=True)
-    table.add_column(overflow="fold")
+    table = Table.grid(Column(style="bold", no_wrap=True), Column(overflow="fold"), padding=(0, 2))
     for heading, text, style in lines:
         table.add_row(Text(heading), Text(printable(text)), style=style)
     console.print(table)

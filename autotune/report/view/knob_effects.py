@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autotune.core.config import Config, Value
+from autotune.core.config import Config
+from autotune.core.grouping import grouped
 from autotune.evidence.across_launches import CLEARLY_SLOWER, Survey
 
 # A knob may well halve or double a time. This prior only settles what the trials leave open.
@@ -72,12 +73,11 @@ def knob_effects(survey: Survey) -> KnobEffects | None:
 
 def _inseparable(envs: Sequence[Config]) -> dict[Config, int]:
     """Settings grouped by the trials that they were in, with the number of those trials."""
-    groups: dict[tuple[bool, ...], dict[str, Value]] = defaultdict(dict)
     settings = {setting for env in envs for setting in env.items()}
     # Shorter values first, which puts numbers in order.
-    for name, value in sorted(settings, key=lambda s: (s[0], len(str(s[1])), str(s[1]))):
-        groups[tuple(env.get(name) == value for env in envs)][name] = value
-    return {Config(group): sum(trials) for trials, group in groups.items()}
+    ordered = sorted(settings, key=lambda s: (s[0], len(str(s[1])), str(s[1])))
+    groups = grouped(ordered, lambda setting: tuple(setting in env.items() for env in envs))
+    return {Config(dict(group)): sum(trials) for trials, group in groups.items()}
 
 
 def _fit(

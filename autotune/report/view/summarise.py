@@ -19,10 +19,8 @@ from autotune.verification.result import read_verification
 
 
 def summarise(folder: RunFolder) -> Summary:
-    record, measurements = (
-        folder.read_record(),
-        Measurements(folder.read_measurements(with_raw=True)),
-    )
+    record = folder.read_record()
+    measurements = Measurements(folder.read_measurements(with_raw=True))
     profile = profile_of(folder, record, measurements)
     verification = read_verification(folder, profile)
     profile = verification.profile if verification else profile
