@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from autotune.cli.options import CheckOption, JsonOption, RunArgument
+from autotune.cli.options import CheckOption, JsonOption, RunArgument, option
 from autotune.cli.output import console
 from autotune.core.errors import InputError, plural
 from autotune.core.system import CAVEATS
@@ -24,8 +24,7 @@ def diagnose(
     path: RunArgument,
     as_json: JsonOption = False,
     link_gbps: Annotated[
-        float | None,
-        typer.Option(metavar="N", help="A node's network rate in Gb/s, all ports together."),
+        float | None, option("N", "A node's network rate in Gb/s, all ports together.")
     ] = None,
     check: CheckOption = False,
 ) -> None:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from autotune.cli.options import JsonOption
+from autotune.cli.options import JsonOption, option
 from autotune.cli.output import console
 from autotune.report.job_page import check_destination, write_job_page
 from autotune.report.job_terminal import print_explanation
@@ -15,12 +15,10 @@ from autotune.whatif.explanation import explain
 from autotune.workloads.card import load_card
 from autotune.workloads.reading import read_workload
 
-RanksOption = Annotated[
-    int | None, typer.Option(metavar="N", help="The size of groups that the files leave open.")
-]
-NodesOption = Annotated[int | None, typer.Option(metavar="N", help="The whole job's nodes.")]
+RanksOption = Annotated[int | None, option("N", "The size of groups that the files leave open.")]
+NodesOption = Annotated[int | None, option("N", "The whole job's nodes.")]
 RanksPerNodeOption = Annotated[
-    int | None, typer.Option(metavar="N", help="How many of a group's ranks share a node.")
+    int | None, option("N", "How many of a group's ranks share a node.")
 ]
 
 
@@ -32,12 +30,8 @@ def workload(
     ranks: RanksOption = None,
     nodes: NodesOption = None,
     ranks_per_node: RanksPerNodeOption = None,
-    card: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A CCL-Bench workload card, for MFU.")
-    ] = None,
-    html: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Also write a page that works offline.")
-    ] = None,
+    card: Annotated[Path | None, option("FILE", "A CCL-Bench workload card, for MFU.")] = None,
+    html: Annotated[Path | None, option("FILE", "Also write a page that works offline.")] = None,
 ) -> None:
     if html:
         check_destination(html)

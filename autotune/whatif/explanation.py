@@ -65,17 +65,15 @@ def explain(workload: Workload, card: Card | None = None) -> Explanation:
         straggler=timing.straggler(job, ranks) if job else NO_TIMELINE,
         sm_share=timing.sm_share(job) if job else NO_TIMELINE,
         copies=timing.copies(job, ranks) if job else NO_TIMELINE,
-        efficiency=_efficiency(card, job, device, world_size),
+        efficiency=_efficiency(card, job, device, world_size) if job else NO_TIMELINE,
         notes=[*workload.notes, *(job.notes if job else ())],
         verdict=tuning_potential(workload, job, ranks),
     )
 
 
 def _efficiency(
-    card: Card | None, job: TracedJob | None, device: str | None, world_size: int | None
+    card: Card | None, job: TracedJob, device: str | None, world_size: int | None
 ) -> Efficiency | Unknown:
-    if job is None:
-        return NO_TIMELINE
     if card is None:
         return Unknown("give a workload card with --card")
     if not job.has_steps:

@@ -1,11 +1,11 @@
 """The confirmed gain that a profile or a run gives each of a job's calls."""
 
-from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
 from autotune.core.cell import Cell
 from autotune.core.errors import plural
+from autotune.core.grouping import grouped
 from autotune.core.measurement import Gain
 from autotune.core.measurement_set import Measurements
 from autotune.core.system import CAVEATS
@@ -37,10 +37,8 @@ class Speedups:
                 f"The profile's launch settings ({', '.join(profile.env)}) are left out: their "
                 "gain at each size is in the run's measurements. Give a run folder that has them."
             )
-        self._series: dict[tuple[str, int, int], list[CellResult]] = defaultdict(list)
-        for result in sorted(cells, key=lambda result: result.cell):
-            if result.has_time:
-                self._series[result.cell.series].append(result)
+        timed = sorted((result for result in cells if result.has_time), key=lambda r: r.cell)
+        self._series = grouped(timed, lambda result: result.cell.series)
         self._layouts = {*self._series, *(rule.series for rule in profile.rules)}
 
     def effect(self, call: Call) -> CallGain:

@@ -1,16 +1,17 @@
 """What the job sends: by kind of call, by collective and by size."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import TypeVar
 
 from autotune.core.bandwidth import bus_factor
+from autotune.core.grouping import grouped
 from autotune.whatif.timelines import TracedJob
 from autotune.workloads.model import Call, Workload
 from autotune.workloads.weights import call_weights
 
-_Key = TypeVar("_Key", bound=Hashable)
+_Value = TypeVar("_Value", bound=Hashable)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,16 +48,16 @@ class Volume:
 
     def calls(self) -> list[CallVolume]:
         """One entry for each collective, group size and buffer size."""
-        volumes = map(self._volume, self._by(lambda call: call[:3]).values())
+        volumes = map(self._volume, grouped(self._weights, lambda call: call[:3]).values())
         return sorted(volumes, key=lambda v: (v.collective or "", v.ranks or 0, v.bytes or 0))
 
     def collectives(self) -> list[CallVolume]:
-        groups = self._by(lambda call: (call.collective, call.ranks))
+        groups = grouped(self._weights, lambda call: (call.collective, call.ranks))
         return sorted(map(self._volume, groups.values()), key=lambda each: -each.share)
 
     def sizes(self) -> list[SizeClass]:
         """Classes a factor of four wide, from the smallest in use to the largest."""
-        groups = self._by(_size_class)
+        groups = grouped(self._weights, _size_class)
         used = [power for power in groups if power is not None]
         return [
             SizeClass(
@@ -67,12 +68,6 @@ class Volume:
             )
             for power in range(min(used, default=0), max(used, default=-1) + 1)
         ]
-
-    def _by(self, key: Callable[[Call], _Key]) -> dict[_Key, list[Call]]:
-        groups = defaultdict(list)
-        for call in self._weights:
-            groups[key(call)].append(call)
-        return groups
 
     def _volume(self, calls: list[Call]) -> CallVolume:
         usages = [self._usage[call] for call in calls]
@@ -107,6 +102,6 @@ def _size_class(call: Call) -> int | None:
     return None if call.bytes is None else max(call.bytes.bit_length() - 1, 0) // 2
 
 
-def _common(values: Iterable[_Key]) -> _Key | None:
+def _common(values: Iterable[_Value]) -> _Value | None:
     distinct = set(values)
     return distinct.pop() if len(distinct) == 1 else None

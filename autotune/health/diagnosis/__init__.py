@@ -6,7 +6,7 @@ from autotune.core.measurement import Measurement
 from autotune.health.diagnosis.cliffs import cliff_findings
 from autotune.health.diagnosis.curves import curves_by_hosts, default_timings, pooled_curves
 from autotune.health.diagnosis.faults import fault_findings
-from autotune.health.diagnosis.machine import machine_of
+from autotune.health.diagnosis.machine import Machine
 from autotune.health.diagnosis.nodes import node_findings
 from autotune.health.diagnosis.rates import rate_findings
 from autotune.health.diagnosis.scaling import scaling_findings
@@ -22,7 +22,7 @@ def diagnose(
 
     `link_gbps` is a node's network rate, in place of the one that a live run detected.
     """
-    machine, timings = machine_of(record, link_gbps), default_timings(measurements)
+    machine, timings = Machine(record, link_gbps), default_timings(measurements)
     pooled, by_hosts = pooled_curves(timings), curves_by_hosts(record, timings)
     findings = [
         *fault_findings(record, measurements),

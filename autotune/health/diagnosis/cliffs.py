@@ -39,8 +39,7 @@ def cliff_findings(curves: Sequence[Curve], machine: Machine) -> Iterator[Findin
         if machine.is_oversubscribed(curve.scale):
             continue
         cliffs = cliffs_in(curve.median_us)
-        is_repeated = cliffs and curve.fastest_us != curve.median_us
-        confirmed = cliffs_in(curve.fastest_us) if is_repeated else cliffs
+        confirmed = cliffs_in(curve.fastest_us) if cliffs else {}
         for cliff in (cliffs[size] for size in cliffs if size in confirmed):
             if _is_cache(curve, cliff, machine):
                 cached.append((curve, cliff))

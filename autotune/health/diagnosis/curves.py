@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from autotune.core.cell import Cell, Scale
+from autotune.core.grouping import grouped
 from autotune.core.measurement import Measurement, Status
 from autotune.runs.record import Record
 
@@ -51,9 +52,7 @@ def default_timings(measurements: Iterable[Measurement]) -> list[Measurement]:
 
 def pooled_curves(timings: Iterable[Measurement]) -> list[Curve]:
     """One curve for each collective and scale, whichever hosts it ran on."""
-    groups: dict[Series, list[Measurement]] = defaultdict(list)
-    for m in timings:
-        groups[m.cell.series].append(m)
+    groups = grouped(timings, lambda m: m.cell.series)
     return [_curve(groups[series], ()) for series in sorted(groups)]
 
 

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from typing import Any
 
 from autotune.core.errors import plural
+from autotune.core.grouping import grouped
 from autotune.core.measurement import Measurement, Status
 from autotune.core.units import format_size_range
 from autotune.health.findings import Finding, first_lines, first_names
@@ -49,9 +49,7 @@ def fault_findings(record: Record, measurements: Sequence[Measurement]) -> Itera
 
 
 def _finding(kind: str, what: str, advice: str, faults: Sequence[Measurement]) -> Finding:
-    groups: dict[tuple[Any, ...], list[Measurement]] = defaultdict(list)
-    for m in faults:
-        groups[m.cell.series, m.config, m.env, m.source, m.status].append(m)
+    groups = grouped(faults, lambda m: (m.cell.series, m.config, m.env, m.source, m.status))
     cases = [
         asdict(m.cell)
         | {"config": str(m.config), "status": m.status, "source": m.source, "detail": m.detail}

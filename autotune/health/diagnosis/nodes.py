@@ -6,9 +6,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from autotune.core.grouping import grouped
 from autotune.core.screen import slow_nodes
 from autotune.core.units import format_size, format_time_us
-from autotune.health.diagnosis.curves import Curve, Series
+from autotune.health.diagnosis.curves import Curve
 from autotune.health.findings import Finding, first_lines, first_names
 
 # Healthy nodes differ more in latency, by the switches between them, than in bandwidth.
@@ -58,11 +59,8 @@ def _finding(
 
 
 def _slow_runs(curves: Sequence[Curve]) -> list[_SlowRun]:
-    peers: dict[Series, list[Curve]] = defaultdict(list)
-    for curve in curves:
-        peers[curve.series].append(curve)
     found: list[_SlowRun] = []
-    for group in peers.values():
+    for group in grouped(curves, lambda curve: curve.series).values():
         times_us: dict[int, list[float]] = defaultdict(list)
         for curve in group:
             for size, time_us in curve.median_us.items():
@@ -96,12 +94,8 @@ def _judge(curve: Curve, good_us: Mapping[int, float]) -> _SlowRun | None:
 
 def _slow_hosts(curves: Sequence[Curve], runs: Sequence[_SlowRun]) -> Iterator[Finding]:
     """Name a node that is slow with most of its partners, and otherwise the whole group."""
-    slow: dict[tuple[str, ...], list[_SlowRun]] = defaultdict(list)
-    for run in runs:
-        if run.curve.hosts:
-            slow[run.curve.hosts].append(run)
-        else:
-            yield _suspect((), [run])
+    slow = grouped(runs, lambda run: run.curve.hosts)
+    yield from (_suspect((), [run]) for run in slow.pop((), ()))  # Logs that name no hosts.
     peers = Counter(curve.series for curve in curves)
     healthy_groups = {c.hosts for c in curves if peers[c.series] > 1} - set(slow)
     healthy = Counter(host for hosts in healthy_groups for host in hosts)
