@@ -23,7 +23,7 @@ def write_report(summary: Summary, path: Path) -> None:
 
 def report_page(summary: Summary) -> str:
     all_grids = grids(summary)
-    sections = [(section, section.data(summary, all_grids)) for section in SECTIONS]
+    sections = [(section, section.variables(summary, all_grids)) for section in SECTIONS]
     template = page_environment().get_template("report.html.j2")
     return template.render(
         summary=summary,

@@ -32,7 +32,7 @@ def write_job_page(job: Explanation, path: Path) -> None:
         .render(
             job=job,
             percent=job_text.percent,
-            subject=job_text.subject(job),
+            inputs=job_text.subject(job),
             facts=facts,
             notes=notes,
             bars=[(rank, _parts(rank)) for rank in job.ranks if rank in slowest],

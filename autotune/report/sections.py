@@ -1,23 +1,20 @@
 """The report's sections, in their order.
 
 A section is a template in `templates/sections/` and a function that gives its variables. To add
-one, write both and list it in `SECTIONS`. One that shows another file of the run folder names it
-as `file` and reads it from `summary.folder`: runs without that file then leave it out.
+one, write both and list it in `SECTIONS`.
 """
 
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from autotune.algorithms.phases import PHASES
 from autotune.algorithms.traffic import DISTANCES, TRAFFIC
 from autotune.core.bandwidth import bus_gbs
 from autotune.core.cell import Scale
 from autotune.profile.model import in_order
-from autotune.report import phase_text
 from autotune.report.curves import (
     band_note,
     curve_key,
@@ -29,6 +26,7 @@ from autotune.report.curves import (
 from autotune.report.faults import faults
 from autotune.report.grid import Grid, collective_order
 from autotune.report.health import curve_ends, longest_tails
+from autotune.report.phase_text import COLOURS, overhead_note, series_of, shares, title_of
 from autotune.report.swatch import (
     effect_swatch,
     ratio_legend,
@@ -48,19 +46,12 @@ _HEADINGS = {"placement": "Ranks on each host", "screen": "Node screen"}
 _DISTANCE_COLOURS = dict(zip(DISTANCES, ("#c6dbef", "#6baed6", "#08458c"), strict=True))
 
 
-@dataclass(frozen=True)
-class Section:
+class Section(NamedTuple):
     name: str
     """Its anchor and its template."""
     title: str
     variables: Callable[[Summary, list[Grid]], Variables | None]
     """Gives None to leave the section out."""
-    file: str = ""
-
-    def data(self, summary: Summary, all_grids: list[Grid]) -> Variables | None:
-        if self.file and not (summary.folder / self.file).exists():
-            return None
-        return self.variables(summary, all_grids)
 
 
 def heatmaps(summary: Summary, all_grids: list[Grid]) -> Variables | None:
@@ -158,14 +149,15 @@ def _timeline(summary: Summary, all_grids: list[Grid]) -> Variables | None:
     return {"chart": timeline_chart(summary)} if summary.timeline else None
 
 
-def _phases(summary: Summary, all_grids: list[Grid]) -> Variables:
-    found = phase_text.series_of(PHASES.read(RunFolder(summary.folder)))
-    series = [(phase_text.title_of(each), each, phase_text.overhead_note(each)) for each in found]
-    return {"series": series, "shares": phase_text.shares, "colours": phase_text.COLOURS}
+def _phases(summary: Summary, all_grids: list[Grid]) -> Variables | None:
+    found = series_of(PHASES.read(RunFolder(summary.folder)))
+    series = [(title_of(each), each, overhead_note(each)) for each in found]
+    return {"series": series, "shares": shares, "colours": COLOURS} if series else None
 
 
-def _traffic(summary: Summary, all_grids: list[Grid]) -> Variables:
-    return {"counts": TRAFFIC.read(RunFolder(summary.folder)), "colours": _DISTANCE_COLOURS}
+def _traffic(summary: Summary, all_grids: list[Grid]) -> Variables | None:
+    counts = TRAFFIC.read(RunFolder(summary.folder))
+    return {"counts": counts, "colours": _DISTANCE_COLOURS} if counts else None
 
 
 def _faults(summary: Summary, all_grids: list[Grid]) -> Variables:
@@ -201,8 +193,8 @@ SECTIONS = (
     Section("rules", "Rules", _rules),
     Section("knobs", "Launch knobs", _knobs),
     Section("timeline", "Gain over time", _timeline),
-    Section("phases", "Phases", _phases, PHASES.file_name),
-    Section("traffic", "Traffic", _traffic, TRAFFIC.file_name),
+    Section("phases", "Phases", _phases),
+    Section("traffic", "Traffic", _traffic),
     Section("faults", "What failed", _faults),
     Section("machine", "The machine", _machine),
 )

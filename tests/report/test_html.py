@@ -4,17 +4,18 @@ from dataclasses import replace
 import pytest
 from playwright.sync_api import sync_playwright
 
+from autotune.algorithms.placement import Placement
+from autotune.algorithms.traffic import TRAFFIC, count_traffic
 from autotune.core.config import Config
 from autotune.core.measurement import Measurement, Status
 from autotune.core.system import CAVEATS
 from autotune.evidence.cell_results import Outcome
 from autotune.profile.model import PredictedGain
-from autotune.report import html
-from autotune.report.html import write_report
-from autotune.report.sections import SECTIONS, Section
+from autotune.report.html import report_page, write_report
 from autotune.report.view.knob_effects import Effect, KnobEffects, KnobRow
 from autotune.report.view.summarise import summarise
 from autotune.report.view.timeline import Moment
+from autotune.runs.folder import RunFolder
 from autotune.runs.record import Source
 from tests.report import summaries
 from tests.report.summaries import HOSTILE, RING, logged, run_folder
@@ -217,10 +218,9 @@ def test_nested_facts_about_the_machine_read_as_lists_and_tables(open_report):
     assert not set(text) & set("{}[]")
 
 
-def test_a_section_that_shows_a_file_is_there_only_with_it(tmp_path, monkeypatch):
-    extra = Section("faults", "From a file", lambda *_: {"faults": []}, file="extra.json")
-    monkeypatch.setattr(html, "SECTIONS", (*SECTIONS, extra))
+def test_a_section_that_shows_a_file_is_there_only_with_it(tmp_path):
     run = replace(summaries.summary(), folder=tmp_path)
-    assert "From a file" not in html.report_page(run)
-    (tmp_path / "extra.json").touch()
-    assert "From a file" in html.report_page(run)
+    assert '<section id="traffic">' not in report_page(run)
+    placement = Placement(nodes=["a", "b"], groups=["g", "g"])
+    TRAFFIC.add(RunFolder(tmp_path), [count_traffic("allreduce", "ring", placement)])
+    assert '<section id="traffic">' in report_page(run)

@@ -7,7 +7,7 @@ from pytest import approx
 
 from autotune.whatif.efficiency import efficiency
 from autotune.whatif.explanation import explain
-from autotune.whatif.intervals import Intervals
+from autotune.whatif.timing import Intervals
 from autotune.workloads.card import Card
 from autotune.workloads.reading import read_workload
 from tests.support.kineto import Trace, blocking_pair, overlapped

@@ -171,11 +171,9 @@ def _bandwidth_break(before: Curve, after: Curve, least: float) -> _Break | None
 def _latency_break(before: Curve, after: Curve) -> _Break | None:
     """Find latency that grows much faster than a ring's number of steps."""
     small = [pair for pair in _shared_sizes(before, after) if pair[1] <= _SMALL_BYTES][:3]
-    steps = (after.scale.ranks - 1) / (before.scale.ranks - 1)
+    limit = _LATENCY_STEP * ((after.scale.ranks - 1) / (before.scale.ranks - 1))
     times_us = [(before.median_us[old], after.fastest_us[new]) for old, new in small]
-    if not small or any(
-        b < max(_LATENCY_STEP * steps * a, a + _LEAST_LOSS_US) for a, b in times_us
-    ):
+    if not small or any(b < max(limit * a, a + _LEAST_LOSS_US) for a, b in times_us):
         return None
     old, new = small[0]
     had_us, has_us = before.median_us[old], after.median_us[new]

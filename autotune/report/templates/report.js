@@ -48,3 +48,8 @@ document.addEventListener("pointerover", ({ target }) => {
 document.addEventListener("keydown", ({ key }) => {
   if (key === "Escape") box.hidden = true;
 });
+document.addEventListener("change", ({ target }) => {
+  for (const plots of document.querySelectorAll("[data-scale]")) {
+    plots.hidden = plots.dataset.scale !== target.value;
+  }
+});
