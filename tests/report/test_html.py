@@ -30,24 +30,27 @@ OFFLINE_FLAGS = [
 
 
 @pytest.fixture(scope="module")
-def browser():
+def page():
+    """One page for all tests, since each new one starts a renderer process."""
     chromium = shutil.which("chromium")
     if chromium is None:
         pytest.skip("chromium is not on PATH")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=OFFLINE_FLAGS)
+        browser = playwright.chromium.launch(executable_path=chromium, args=OFFLINE_FLAGS)
+        page = browser.new_page(offline=True)
+        page.set_default_timeout(0)  # A busy machine is no failure, and pytest has its own limit.
+        yield page
 
 
 @pytest.fixture
-def open_report(browser, tmp_path):
+def open_report(page, tmp_path):
     """Open a run's report. Any request, console message, error or dialog fails the test."""
     path = tmp_path / "report.html"
-    page = browser.new_page(offline=True)
-    page.set_default_timeout(0)  # A busy machine is no failure, and pytest has its own limit.
     requests, problems = [], []
-    page.on("request", lambda request: requests.append(request.url))
-    for event in ("console", "pageerror", "dialog"):
-        page.on(event, lambda problem: problems.append(problem))
+    listeners = dict.fromkeys(("console", "pageerror", "dialog"), lambda p: problems.append(p))
+    listeners["request"] = lambda request: requests.append(request.url)
+    for event, listener in listeners.items():
+        page.on(event, listener)
 
     def open_report(run):
         write_report(run, path)
@@ -55,7 +58,9 @@ def open_report(browser, tmp_path):
         return page
 
     yield open_report
-    page.close()
+    page.mouse.move(0, 0)  # Or the next report would open with a tooltip.
+    for event, listener in listeners.items():
+        page.remove_listener(event, listener)
     assert requests == [path.as_uri()]
     assert problems == []
 
