@@ -65,7 +65,7 @@ def format_of(path: Path) -> str:
         if reader.recognises(head):
             return name
     # A job may print a lot before NCCL starts.
-    is_long_text = len(head) >= HEAD_BYTES and b"\0" not in head and b"\n" in head
+    is_long_text = len(head) == HEAD_BYTES and b"\0" not in head and b"\n" in head
     if is_long_text and not re.match(rb'[\s\[]*\{\s*"', head):
         return nccl_log.FORMAT
     *kinds, last = (reader.kind for reader in READERS.values())

@@ -3,11 +3,13 @@
 import codecs
 import gzip
 import io
+import itertools
 import zlib
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, cast
+from typing import Any, BinaryIO, NamedTuple
 
 from autotune.core.errors import InputError
 from autotune.core.files import UTF16_MARKS
@@ -17,6 +19,7 @@ from autotune.core.units import format_size
 MAX_PACKING_RATIO = 250
 ANY_RATIO_UP_TO_BYTES = 64 * 2**20
 _CHUNK_BYTES = 2**20
+_GZIP = b"\x1f\x8b"
 
 
 class NoWorkloadError(InputError):
@@ -35,20 +38,40 @@ class WorkloadFile(NamedTuple):
 def open_unpacked(path: Path, max_bytes: int | None = None, kind: str = "") -> Iterator[BinaryIO]:
     """Open a plain or gzipped file. UTF-16 comes out as UTF-8."""
     try:
-        with path.open("rb") as file:
-            unpacked = _Unpacked(path, file, max_bytes, kind)
-            if max_bytes is not None and unpacked.source is not file:
-                # Decompress a first part, which finds a gzip bomb far sooner than parsing would.
-                for _ in range(ANY_RATIO_UP_TO_BYTES // _CHUNK_BYTES + 1):
-                    unpacked.read(_CHUNK_BYTES)
-                unpacked.source.seek(0)
-            stream = io.BufferedReader(unpacked, _CHUNK_BYTES)
-            if stream.peek().startswith(codecs.BOM_UTF8):
-                stream.read(len(codecs.BOM_UTF8))
-            if stream.peek().startswith(UTF16_MARKS):
-                yield cast(BinaryIO, codecs.EncodedFile(stream, "utf-8", "utf-16", "replace"))
-            else:
-                yield stream
+        file = path.open("rb")
+    except OSError as error:
+        raise InputError(f"{path}: cannot read this file: {error.strerror}.") from None
+    with file:
+        if max_bytes is not None and file.peek(2).startswith(_GZIP):
+            # Decompress a first part, which finds a gzip bomb far sooner than parsing would.
+            start = _unpacked(path, file, max_bytes, kind)
+            deque(itertools.islice(start, ANY_RATIO_UP_TO_BYTES // _CHUNK_BYTES + 1), maxlen=0)
+            file.seek(0)
+        chunks = _as_utf8(_unpacked(path, file, max_bytes, kind))
+        yield io.BufferedReader(_Stream(chunks), _CHUNK_BYTES)
+
+
+def _unpacked(
+    path: Path, file: io.BufferedReader, max_bytes: int | None, kind: str
+) -> Iterator[bytes]:
+    try:
+        is_packed = file.peek(2).startswith(_GZIP)
+        source = gzip.GzipFile(fileobj=file) if is_packed else file
+        least_size = 0 if is_packed else path.stat().st_size
+        size = 0
+        while chunk := source.read(_CHUNK_BYTES):
+            size += len(chunk)
+            if max_bytes is not None and max(size, least_size) > max_bytes:
+                raise InputError(
+                    f"{path} holds over {format_size(max_bytes)}, the limit for one {kind}. "
+                    "Record fewer steps."
+                )
+            if size > max(ANY_RATIO_UP_TO_BYTES, MAX_PACKING_RATIO * file.tell()):
+                raise InputError(
+                    f"{path} unpacks to over {MAX_PACKING_RATIO} times its size, which is the "
+                    "limit. If it is a real trace, unpack it with gunzip first."
+                )
+            yield chunk
     except EOFError:
         raise InputError(
             f"{path} is cut short: its gzip data ends early. Copy it again."
@@ -59,30 +82,27 @@ def open_unpacked(path: Path, max_bytes: int | None = None, kind: str = "") -> I
         raise InputError(f"{path}: cannot read this file: {error.strerror}.") from None
 
 
-class _Unpacked(io.RawIOBase):
-    def __init__(self, path: Path, file: io.BufferedReader, limit: int | None, kind: str) -> None:
-        self._path, self._file, self._limit, self._kind = path, file, limit, kind
-        self.source = gzip.GzipFile(fileobj=file) if file.peek().startswith(b"\x1f\x8b") else file
-        self._least_size = path.stat().st_size if self.source is file else 0
+def _as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    first = next(chunks, b"")
+    if first.startswith(UTF16_MARKS):
+        texts = codecs.iterdecode(itertools.chain([first], chunks), "utf-16", "replace")
+        yield from (text.encode() for text in texts)
+    else:
+        yield first.removeprefix(codecs.BOM_UTF8)
+        yield from chunks
+
+
+class _Stream(io.RawIOBase):
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks = filter(None, chunks)
+        self._rest = memoryview(b"")
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        count = self.source.readinto(memoryview(buffer)[:_CHUNK_BYTES])
-        size = self.source.tell()
-        if self._limit is not None and max(size, self._least_size) > self._limit:
-            raise InputError(
-                f"{self._path} holds over {format_size(self._limit)}, the limit for one "
-                f"{self._kind}. Record fewer steps."
-            )
-        if size > max(ANY_RATIO_UP_TO_BYTES, MAX_PACKING_RATIO * self._file.tell()):
-            raise InputError(
-                f"{self._path} unpacks to over {MAX_PACKING_RATIO} times its size, which is the "
-                "limit. If it is a real trace, unpack it with gunzip first."
-            )
-        return count
-
-    def readall(self) -> bytes:
-        """Read in large chunks, since the inherited method takes 8 KiB at a time."""
-        return b"".join(iter(lambda: self.read(_CHUNK_BYTES), b""))
+        rest = self._rest or memoryview(next(self._chunks, b""))
+        size = min(len(buffer), len(rest))
+        buffer[:size] = rest[:size]
+        self._rest = rest[size:]
+        return size
