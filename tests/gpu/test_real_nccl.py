@@ -2,7 +2,9 @@
 
 import json
 import os
+import subprocess
 import sys
+import time
 
 import pytest
 
@@ -42,6 +44,7 @@ def rules_met(profile_path, ranks, program, log, env):
     result = autotune(
         *("run", profile_path, "--", *torchrun, "--master-addr", "127.0.0.1", *program),
         env={**LOOPBACK_ENV, **log_to(log), **env},
+        timeout=None,
     )
     assert result.returncode == 0, result.stderr
     return rules_that_ran(load_profile(profile_path), log, nodes=ranks, ranks=ranks)
@@ -50,13 +53,13 @@ def rules_met(profile_path, ranks, program, log, env):
 class Checks:
     @pytest.fixture(scope="class")
     @staticmethod
-    def tuned(tmp_path_factory, env):
+    def tuned(tmp_path_factory, env, budget_s):
         out = tmp_path_factory.mktemp("gpu") / "run"
         result = autotune(
             *("tune", "--share-gpu", "--ranks", "2,4", "--collectives", ",".join(COLLECTIVES)),
-            *("--sizes", "1KiB:4MiB", "--budget", "170s", "--no-report", "--out", out),
+            *("--sizes", "1KiB:4MiB", "--budget", f"{budget_s}s", "--no-report", "--out", out),
             env=env,
-            timeout=300,
+            timeout=budget_s + 130,
         )
         assert result.returncode == 0, result.stderr
         return out
@@ -114,8 +117,14 @@ class TestOnAGpu(Checks):
         with private_mps(os.environ) as variables:
             yield variables
 
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def budget_s():
+        return 170
+
 
 @pytest.mark.rehearsal
+@pytest.mark.timeout(3600)
 class TestOnPretendGpus(Checks):
     @pytest.fixture(scope="class")
     @staticmethod
@@ -123,6 +132,15 @@ class TestOnPretendGpus(Checks):
         if pytest.importorskip("torch").distributed.is_nccl_available():
             pytest.skip("needs a torch for the CPU, which brings no NCCL of its own")
         return torch_env(nccl_wheel, pretend_gpus)
+
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def budget_s():
+        """Most of it goes on starting torch, which takes many times longer on a busy machine."""
+        started = time.monotonic()
+        for rank in [subprocess.Popen([sys.executable, "-c", "import torch"]) for _ in range(4)]:
+            rank.wait()
+        return max(170, round(30 * (time.monotonic() - started)))
 
     def test_the_pretend_clocks_winners_are_found(self, tuned):
         profile = load_profile(tuned)

@@ -23,7 +23,7 @@ from autotune.launchers.registry import launcher_for
 from autotune.libraries.nccl.shared_gpu import private_mps
 from autotune.profile.document import load_profile
 from autotune.runs.folder import RunFolder
-from autotune.runs.record import Record
+from autotune.runs.record import Record, RunKind
 from tests.support.cli import assert_refused, autotune, invoke
 from tests.support.gloo import LOOPBACK, PRETEND
 from tests.support.launching import measure
@@ -77,7 +77,7 @@ def test_concurrent_groups_have_one_rank_on_each_node(tmp_path, monkeypatch):
     rails = [cell for cell in backend.cells() if cell.scale == Scale(nodes=2, ranks=2)]
     with backend.start() as runner:
         results = measure(runner, [Trial(cell=cell) for cell in rails])
-    record = Record(started="", spec={}, system=runner.system, cells=[])
+    record = Record(kind=RunKind.TUNE, started="", spec={}, system=runner.system, cells=[])
 
     assert [m.status for m in results] == [Status.OK] * 7
     assert record.conditions()["concurrent_groups"] == [{"nodes": 2, "ranks": 2, "count": 2}]
@@ -110,7 +110,9 @@ def test_a_whole_run_switches_confirms_and_records_what_ran(tmp_path):
 def test_the_type_that_a_workload_chose_is_a_condition_of_the_run(tmp_path):
     backend = nccl(tmp_path, demands=[Demand("allreduce", 2, 1, 1002, "bfloat16", 1.0)], ranks=2)
     system, cells = unlaunched(backend).system, backend.cells()
-    record = Record(started="", spec={"under_load": True}, system=system, cells=cells)
+    record = Record(
+        kind=RunKind.TUNE, started="", spec={"under_load": True}, system=system, cells=cells
+    )
 
     assert [cell.bytes for cell in cells] == [1002]
     assert record.conditions() == {"dtype": "bfloat16", "under_load": True}
