@@ -32,7 +32,7 @@ def tune(
     """
     from autotune.core.spec import build_spec
     from autotune.launchers.cluster import load_cluster
-    from autotune.report.conclusion import conclude
+    from autotune.report.saving import conclude
     from autotune.runs.folder import RunFolder
     from autotune.tuning.job import run_tuning
 
@@ -46,10 +46,7 @@ def tune(
 
 
 def apply(
-    profile: Profile,
-    *,
-    environ: MutableMapping[str, str] | None = None,
-    nodes: int | None = None,
+    profile: Profile, *, environ: MutableMapping[str, str] | None = None, nodes: int | None = None
 ) -> dict[str, str]:
     """Set a profile's variables in `environ`, by default this process's, and give those set.
 

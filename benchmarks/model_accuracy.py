@@ -15,10 +15,10 @@ from pathlib import Path
 from threadpoolctl import threadpool_limits
 
 from autotune.backends.replay import NOISE_SIGMA
-from autotune.core.comparison import Comparisons
 from autotune.core.config import DEFAULT
 from autotune.core.landscape import load_landscape
 from autotune.core.measurement import Measurement
+from autotune.core.measurement_set import Comparisons
 from autotune.model.cost_model import CostModel
 
 ROOT = Path(__file__).parents[1]

@@ -9,8 +9,8 @@ from time import perf_counter_ns
 from autotune.algorithms.phase_timing import time_phases
 from autotune.core.spec import Spec
 from autotune.launchers.cluster import Cluster
+from autotune.worker.reference import Tags
 from autotune.worker.schedules import SCHEDULES
-from autotune.worker.tags import Tags
 
 CALLS, TOLERANCE = 20_000, 0.10
 

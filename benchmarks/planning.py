@@ -16,7 +16,7 @@ from itertools import islice, product
 from autotune.core.cell import COLLECTIVES, Cell
 from autotune.core.config import DEFAULT, Config
 from autotune.core.measurement import Measurement
-from autotune.runs.costs import CostEstimator
+from autotune.runs.budget import CostEstimator
 from autotune.search.modelled import Modelled
 from autotune.search.state import SearchState
 from autotune.tuning.proposal import propose

@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 from autotune.core.cell import Cell
 from autotune.core.config import DEFAULT, Config
 from autotune.core.measurement import Measurement
-from autotune.runs.attachment import Attachment
+from autotune.runs.folder import Attachment
 
 PARTS = ("communication", "reduction", "data movement")
 # Beyond this share of the reference's time, Python is what a comparison would measure.

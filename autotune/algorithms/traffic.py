@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 
 from autotune.algorithms.placement import Placement
 from autotune.core.errors import InputError, not_known, plural
-from autotune.runs.attachment import Attachment
+from autotune.runs.folder import Attachment
 from autotune.worker.schedules import SCHEDULES, Numbers, Schedule
 
 DISTANCES = ("intra_node", "intra_group", "inter_group")

@@ -13,7 +13,7 @@ from typing import Any
 
 from autotune.backends import remote
 from autotune.backends.base import Batch, BrokenLaunchError, Trial
-from autotune.backends.watchdog import MOST_LOAD_S, Watchdog
+from autotune.backends.remote import MOST_LOAD_S, Watchdog
 from autotune.core.cell import Scale
 from autotune.core.files import write_atomically
 from autotune.core.spec import Spec

@@ -7,8 +7,7 @@ from autotune.backends.base import Backend, Demand
 from autotune.backends.live import LiveBackend
 from autotune.backends.replay import Replay
 from autotune.core.cell import Scale
-from autotune.core.errors import InputError
-from autotune.core.library import LIBRARIES, part_of, traits_of
+from autotune.core.library import LIBRARIES, part_of
 from autotune.core.spec import Spec
 from autotune.launchers.cluster import Cluster
 from autotune.launchers.registry import launcher_for
@@ -37,8 +36,5 @@ def backend_for(
     launcher = launcher_for(cluster)
     detected = (name for name in LIBRARIES if backend_class(name).is_detected(spec, launcher))
     name = spec.backend or next(detected, next(iter(LIBRARIES)))
-    if (keys := spec.gpu_options()) and not traits_of(name).on_gpus:
-        titles = " and ".join(t.title for t in map(traits_of, LIBRARIES) if t.on_gpus)
-        option = f"--{keys[0].replace('_', '-')}"
-        raise InputError(f"{option} is for {titles}.", f"Leave it out for {name}.")
+    spec.check_options_suit(name)
     return backend_class(name)(spec, launcher, work, demands, jobs or {})

@@ -14,10 +14,10 @@ from autotune.backends.live import LiveBackend
 from autotune.backends.probe import Facts
 from autotune.core.cell import Cell, Scale, nearest_cell
 from autotune.core.config import Config
-from autotune.core.environment import for_the_record
 from autotune.core.errors import InputError
 from autotune.core.measurement import Measurement, Status
 from autotune.core.screen import screen_warnings
+from autotune.core.secrets import for_the_record
 from autotune.core.space import LaunchKnob, SpaceEntry
 from autotune.core.system import System
 from autotune.core.version import VERSION

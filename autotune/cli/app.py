@@ -50,12 +50,11 @@ _PANELS = {
         "traffic": "Split an algorithm's bytes: within a node, within a group, between groups.",
     },
 }
-# A command is the function of its name in the module of its name, except for these.
-_FUNCTIONS = {
-    "import": "importing.import_logs",
-    "show": "profiles.show",
-    "explain": "profiles.explain",
-    "merge": "profiles.merge",
+# A command is in the module of its name, unless it shares one.
+_SHARED_MODULES = {
+    "profiles": ("show", "explain", "merge"),
+    "site": ("doctor", "init"),
+    "workload": ("whatif",),
 }
 
 
@@ -70,9 +69,9 @@ class _LazyCommands(TyperGroup):
         listed = super().get_command(ctx, cmd_name)
         if listed is None or cmd_name == "run" or ctx.meta.get("is_listing"):
             return listed
-        function = resolve_name(
-            f"autotune.cli.{_FUNCTIONS.get(cmd_name, f'{cmd_name}.{cmd_name}')}"
-        )
+        module = next((m for m, names in _SHARED_MODULES.items() if cmd_name in names), cmd_name)
+        home = "importing.import_logs" if cmd_name == "import" else f"{module}.{cmd_name}"
+        function = resolve_name(f"autotune.cli.{home}")
         single = typer.Typer(add_completion=False)
         single.command(cmd_name, help=listed.help)(function)
         return typer.main.get_command(single)

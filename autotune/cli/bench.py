@@ -5,23 +5,9 @@ from collections.abc import Mapping, Sequence
 
 import typer
 
+from autotune.cli import options as shared
 from autotune.cli.diagnose import print_findings
 from autotune.cli.measuring import run_or_submit
-from autotune.cli.options import (
-    BackendOption,
-    BudgetOption,
-    CheckOption,
-    ClusterOption,
-    CollectivesOption,
-    NodeCountsOption,
-    NoReportOption,
-    OutOption,
-    RankCountsOption,
-    ReplayOption,
-    ShareGpuOption,
-    SizesOption,
-    SpecArgument,
-)
 from autotune.cli.output import print_table
 from autotune.core.bandwidth import algorithm_gbs, bus_gbs
 from autotune.core.cell import Cell
@@ -39,19 +25,19 @@ _LOG = logging.getLogger(__name__)
 
 
 def bench(
-    spec: SpecArgument = None,
-    cluster: ClusterOption = None,
-    backend: BackendOption = None,
-    replay: ReplayOption = None,
-    collectives: CollectivesOption = None,
-    sizes: SizesOption = None,
-    ranks: RankCountsOption = None,
-    nodes: NodeCountsOption = None,
-    budget: BudgetOption = None,
-    share_gpu: ShareGpuOption = False,
-    check: CheckOption = False,
-    no_report: NoReportOption = False,
-    out: OutOption = None,
+    spec: shared.SpecArgument = None,
+    cluster: shared.ClusterOption = None,
+    backend: shared.BackendOption = None,
+    replay: shared.ReplayOption = None,
+    collectives: shared.CollectivesOption = None,
+    sizes: shared.SizesOption = None,
+    ranks: shared.RankCountsOption = None,
+    nodes: shared.NodeCountsOption = None,
+    budget: shared.BudgetOption = None,
+    share_gpu: shared.ShareGpuOption = False,
+    check: shared.CheckOption = False,
+    no_report: shared.NoReportOption = False,
+    out: shared.OutOption = None,
 ) -> None:
     options = dict(locals())
 

@@ -9,14 +9,8 @@ from typing import Annotated
 
 import typer
 
-from autotune.cli.options import (
-    JsonOption,
-    ProfileArgument,
-    count_option,
-    flag,
-    on_stop_signals,
-    option,
-)
+from autotune.cli import options as shared
+from autotune.cli.options import flag, on_stop_signals, option
 from autotune.cli.output import print_table
 from autotune.comparison.bundle import save_bundle
 from autotune.comparison.job import Experiment
@@ -31,7 +25,7 @@ from autotune.workloads.card import Card, load_card
 
 
 def compare(
-    profile: ProfileArgument,
+    profile: shared.ProfileArgument,
     command: Annotated[
         list[str], typer.Argument(metavar="-- COMMAND", help="The job, with its launcher.")
     ],
@@ -49,13 +43,13 @@ def compare(
     ] = None,
     timeout: Annotated[str, typer.Option(metavar="TIME", help="The limit for one run.")] = "1h",
     nodes: Annotated[
-        int | None, count_option("The job's nodes, if the command hides them.")
+        int | None, shared.count_option("The job's nodes, if the command hides them.")
     ] = None,
     bundle: Annotated[
         Path | None, option("DIR", "Save trace, card, launch script, profile and results.")
     ] = None,
     card: Annotated[Path | None, option("FILE", "The workload card for --bundle.")] = None,
-    as_json: JsonOption = False,
+    as_json: shared.JsonOption = False,
 ) -> None:
     if card and not bundle:
         raise InputError("--card is only for a bundle. Add --bundle DIR, or drop it.")

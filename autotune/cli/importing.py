@@ -7,15 +7,16 @@ from typing import Annotated
 
 import typer
 
-from autotune.cli.options import flag, write_run_report
+from autotune.cli.options import flag
 from autotune.cli.output import print_table
 from autotune.core.cell import MAX_RANKS, parse_collective
 from autotune.core.errors import plural
 from autotune.core.library import OTHER
 from autotune.core.units import format_size_range
 from autotune.health.importing import Imported, import_files
-from autotune.importers.arguments import labelled_files, with_label
 from autotune.importers.model import BenchmarkRun, Hints
+from autotune.importers.registry import labelled_files, with_label
+from autotune.report.saving import write_run_report
 
 _MOST_LISTED = 20
 
@@ -24,8 +25,7 @@ def import_logs(
     files: Annotated[
         list[str],
         typer.Argument(
-            metavar="FILE",
-            help="Logs, folders or patterns. Label one as tree.log=algorithm=tree.",
+            metavar="FILE", help="Logs, folders or patterns. Label one as tree.log=algorithm=tree."
         ),
     ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new run folder.")],

@@ -11,14 +11,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from rich import progress
+
 from autotune import cli
 from autotune.cli.options import new_run_folder, on_stop_signals, option_name, spec_from
-from autotune.cli.progress import show_progress
+from autotune.cli.output import console
 from autotune.core.errors import plural
 from autotune.core.spec import Spec
 from autotune.core.units import format_duration
 from autotune.launchers.cluster import Cluster, load_cluster
-from autotune.report.conclusion import conclude
+from autotune.report.saving import conclude
 from autotune.report.view.summary import Summary
 from autotune.runs.folder import RunFolder
 from autotune.runs.record import RunKind
@@ -26,6 +28,7 @@ from autotune.runs.session import Control, Progress
 from autotune.runs.submission import needs_submission, submit
 
 _REPORT_S = 1.5
+_LINES_PER_RUN = 10
 
 
 def run_or_submit(
@@ -98,3 +101,40 @@ def _drop_dead_output() -> None:
         watcher.register(descriptor, select.POLLERR | select.POLLHUP)
     for descriptor, _ in watcher.poll(0):
         os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+
+
+@contextmanager
+def show_progress(simulated: bool) -> Iterator[Callable[[Progress], None]]:
+    last_step = None
+
+    def status(now: Progress) -> str:
+        left = format_duration(max(now.budget_s - now.spent_s, 0))
+        clock = " (simulated)" if simulated else ""
+        return f"{left} left{clock}, {plural(now.measurements, 'measurement')}"
+
+    def print_line(now: Progress) -> None:
+        nonlocal last_step
+        step = (now.phase, int(_LINES_PER_RUN * now.spent_s / max(now.budget_s, 1e-9)))
+        if step != last_step:
+            last_step = step
+            print(f"{now.phase}: {status(now)}", file=sys.stderr, flush=True)
+
+    def update_bar(now: Progress) -> None:
+        bar.update(task, description=now.phase, status=status(now))
+        bar.update(task, total=now.budget_s, completed=now.spent_s)
+
+    if not sys.stderr.isatty():
+        yield print_line
+        return
+    columns = (
+        progress.SpinnerColumn(),
+        progress.TextColumn("{task.description:<12}"),
+        progress.BarColumn(),
+        progress.TextColumn("{task.fields[status]}"),
+    )
+    # Drawing takes processor time from ranks on the same machine, so it is done seldom.
+    with progress.Progress(
+        *columns, console=console(stderr=True), transient=True, refresh_per_second=2
+    ) as bar:
+        task = bar.add_task("start", status="")
+        yield update_bar

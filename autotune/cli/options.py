@@ -70,16 +70,6 @@ def new_run_folder() -> Path:
     return Path("runs", datetime.now().strftime("%Y-%m-%d-%H%M%S"))
 
 
-def write_run_report(path: Path) -> Path:
-    from autotune.report.html import write_report
-    from autotune.report.view.summarise import summarise
-    from autotune.runs.folder import RunFolder
-
-    folder = RunFolder(path)
-    write_report(summarise(folder), folder.report_path)
-    return folder.report_path
-
-
 @contextmanager
 def on_stop_signals(handler: Callable[[int, object], None], *others: int) -> Iterator[None]:
     """Handle SIGINT, SIGTERM, SIGHUP and `others` within the block."""

@@ -9,26 +9,13 @@ from typing import Annotated
 import typer
 
 from autotune.algorithms.phase_timing import time_phases
-from autotune.cli.options import (
-    WHAT,
-    BackendOption,
-    ClusterOption,
-    DeviceOption,
-    JsonOption,
-    NodeCountsOption,
-    NoReportOption,
-    RankCountsOption,
-    ShareGpuOption,
-    flag,
-    new_run_folder,
-    option,
-    spec_from,
-    write_run_report,
-)
+from autotune.cli import options as shared
+from autotune.cli.options import WHAT, flag, new_run_folder, option, spec_from
 from autotune.cli.output import console
 from autotune.core.system import CAVEATS
 from autotune.launchers.cluster import load_cluster
 from autotune.report.phase_text import print_phases
+from autotune.report.saving import write_run_report
 
 
 def phases(
@@ -42,16 +29,16 @@ def phases(
         str | None, option("A,B", "Default: all of the collective's.", WHAT)
     ] = None,
     sizes: Annotated[str | None, option("SIZES", "Default: 1KiB:16MiB.", WHAT)] = None,
-    ranks: RankCountsOption = None,
-    nodes: NodeCountsOption = None,
-    backend: BackendOption = None,
-    cluster: ClusterOption = None,
-    share_gpu: ShareGpuOption = False,
-    device: DeviceOption = None,
+    ranks: shared.RankCountsOption = None,
+    nodes: shared.NodeCountsOption = None,
+    backend: shared.BackendOption = None,
+    cluster: shared.ClusterOption = None,
+    share_gpu: shared.ShareGpuOption = False,
+    device: shared.DeviceOption = None,
     out: Annotated[Path | None, option("DIR", "A run folder to add to, or a new one.")] = None,
     regions: Annotated[bool, flag("--regions", "List every phase, round and step.")] = False,
-    no_report: NoReportOption = False,
-    as_json: JsonOption = False,
+    no_report: shared.NoReportOption = False,
+    as_json: shared.JsonOption = False,
 ) -> None:
     options = {**locals(), "spec": None, "collectives": [collective]}
     folder, names = out or new_run_folder(), algorithm.split(",") if algorithm else []

@@ -10,7 +10,7 @@ from autotune.cli.output import console, print_table
 from autotune.cli.tune import tune
 from autotune.core.units import format_duration
 from autotune.launchers.cluster import load_cluster
-from autotune.report.plan_table import COLUMNS, FIGURE_COLUMNS, scale_rows
+from autotune.report.terminal import COLUMNS, FIGURE_COLUMNS, scale_rows
 from autotune.tuning.plan import describe, plan_for
 
 

@@ -15,7 +15,6 @@ from autotune.core.errors import InputError
 from autotune.core.system import CAVEATS
 from autotune.core.units import parse_size
 from autotune.prediction import forecast as prediction
-from autotune.prediction import rule as predicted_rule
 from autotune.prediction.forecast import PredictedChoice
 from autotune.runs.folder import RunFolder
 
@@ -43,8 +42,8 @@ def predict(
     name, size_bytes = parse_collective(collective), parse_size(size)
 
     forecast = prediction.predict(RunFolder(path), name, size_bytes, ranks=ranks, nodes=nodes)
-    rule = predicted_rule.save_with_rule(forecast, out) if out else None
-    hazard = predicted_rule.hazard(forecast)
+    rule = prediction.save_with_rule(forecast, out) if out else None
+    hazard = prediction.hazard(forecast)
     if as_json:
         added = rule and {"min_bytes": rule.min_bytes, "max_bytes": rule.max_bytes}
         extras = {"hazard": hazard, "added_rule": added and added | {"profile": str(out)}}

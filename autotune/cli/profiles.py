@@ -9,10 +9,9 @@ import typer
 from autotune.cli.options import ProfileArgument, count_option, option
 from autotune.cli.output import print_table
 from autotune.core.cell import Cell, parse_collective
-from autotune.core.conditions import group_counts
 from autotune.core.errors import InputError, plural
 from autotune.core.files import write_new
-from autotune.core.system import CAVEATS
+from autotune.core.system import CAVEATS, group_counts
 from autotune.core.units import format_duration, format_size, format_size_range, parse_size
 from autotune.profile import merging
 from autotune.profile.document import load_profile, to_json

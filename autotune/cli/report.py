@@ -8,7 +8,7 @@ import typer
 from autotune.cli.options import RunArgument
 from autotune.evidence.decision import restore_profile
 from autotune.report.saving import save
-from autotune.report.view.summarise import summarise
+from autotune.report.view.summary import summarise
 from autotune.runs.folder import RunFolder
 
 

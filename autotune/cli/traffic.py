@@ -10,10 +10,11 @@ import typer
 
 from autotune.algorithms.placement import load_placement, slurm_placement
 from autotune.algorithms.traffic import TRAFFIC, Traffic, count_traffic
-from autotune.cli.options import JsonOption, option, write_run_report
+from autotune.cli.options import JsonOption, option
 from autotune.cli.output import print_table
 from autotune.core.cell import parse_collective
 from autotune.core.errors import InputError, plural
+from autotune.report.saving import write_run_report
 from autotune.runs.folder import RunFolder
 
 _BAR_WIDTH = 40

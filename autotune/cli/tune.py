@@ -5,26 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from autotune.cli.options import (
-    HOW,
-    NCCL,
-    WHAT,
-    BackendOption,
-    BudgetOption,
-    ClusterOption,
-    CollectivesOption,
-    DeviceOption,
-    NodeCountsOption,
-    NoReportOption,
-    OutOption,
-    RankCountsOption,
-    ReplayOption,
-    ShareGpuOption,
-    SizesOption,
-    SpecArgument,
-    flag,
-    option,
-)
+from autotune.cli import options as shared
+from autotune.cli.options import HOW, NCCL, WHAT, flag, option
 from autotune.cli.output import console
 from autotune.runs.folder import RunFolder
 from autotune.runs.record import RunKind
@@ -34,16 +16,16 @@ if TYPE_CHECKING:
 
 
 def tune(
-    spec: SpecArgument = None,
-    cluster: ClusterOption = None,
-    out: OutOption = None,
-    no_report: NoReportOption = False,
-    backend: BackendOption = None,
-    replay: ReplayOption = None,
-    collectives: CollectivesOption = None,
-    sizes: SizesOption = None,
-    ranks: RankCountsOption = None,
-    nodes: NodeCountsOption = None,
+    spec: shared.SpecArgument = None,
+    cluster: shared.ClusterOption = None,
+    out: shared.OutOption = None,
+    no_report: shared.NoReportOption = False,
+    backend: shared.BackendOption = None,
+    replay: shared.ReplayOption = None,
+    collectives: shared.CollectivesOption = None,
+    sizes: shared.SizesOption = None,
+    ranks: shared.RankCountsOption = None,
+    nodes: shared.NodeCountsOption = None,
     workload: Annotated[
         list[Path] | None, option("FILE...", "Tune what these traces send.", WHAT)
     ] = None,
@@ -60,7 +42,7 @@ def tune(
     keep_reductions: Annotated[
         bool, flag("--keep-reductions", "Leave reducing collectives alone.", WHAT)
     ] = False,
-    budget: BudgetOption = None,
+    budget: shared.BudgetOption = None,
     strategy: Annotated[
         str | None, option("NAME", "model, tpe, random or exhaustive.", HOW)
     ] = None,
@@ -82,8 +64,8 @@ def tune(
     dtype: Annotated[str | None, option("TYPE", "Default: float32.", NCCL)] = None,
     max_channels: Annotated[str | None, option("N", "Cap the SMs that rules take.", NCCL)] = None,
     shapes: Annotated[str | None, option("A,B", "job, node, rail. Default: job.", NCCL)] = None,
-    share_gpu: ShareGpuOption = False,
-    device: DeviceOption = None,
+    share_gpu: shared.ShareGpuOption = False,
+    device: shared.DeviceOption = None,
 ) -> None:
     options = dict(locals())
     # These take seconds to import, which `--help` should not wait for.

@@ -8,16 +8,9 @@ from typing import Annotated
 
 import typer
 
+from autotune.cli import options as shared
 from autotune.cli.measuring import controlled, exit_if_stopped
-from autotune.cli.options import (
-    BudgetOption,
-    ClusterOption,
-    JsonOption,
-    ProfileArgument,
-    flag,
-    option,
-    option_name,
-)
+from autotune.cli.options import flag, option, option_name
 from autotune.cli.output import print_table
 from autotune.core.errors import AutotuneError, plural
 from autotune.core.files import check_is_new, write_new
@@ -37,14 +30,14 @@ _MAX_DETAIL_CHARS = 300
 
 
 def verify(
-    path: ProfileArgument,
-    cluster: ClusterOption = None,
-    budget: BudgetOption = None,
+    path: shared.ProfileArgument,
+    cluster: shared.ClusterOption = None,
+    budget: shared.BudgetOption = None,
     replay: Annotated[Path | None, option("CSV", "Answer from recorded times.")] = None,
     prune: Annotated[Path | None, option("FILE", "Write a profile without the losers.")] = None,
     out: Annotated[Path | None, option("DIR", "Keep the measurements there.")] = None,
     seed: Annotated[str | None, option("N", "Default: 0.")] = None,
-    as_json: JsonOption = False,
+    as_json: shared.JsonOption = False,
     dtype: Annotated[str | None, option("TYPE", "The element type.", _NCCL)] = None,
     share_gpu: Annotated[bool, flag("--share-gpu", "All ranks on one GPU.", _NCCL)] = False,
     device: Annotated[str | None, option("NAME", "gpu, or cpu for gloo.", _NCCL)] = None,

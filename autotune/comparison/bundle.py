@@ -11,11 +11,10 @@ from typing import Any
 
 from autotune.comparison.job import Experiment, VariantResult
 from autotune.comparison.results import Comparison
-from autotune.core.environment import for_the_record
 from autotune.core.errors import InputError
 from autotune.core.files import check_is_new
 from autotune.core.library import traits_of
-from autotune.core.secrets import HIDDEN, is_secret, secret_spans, secrets_in
+from autotune.core.secrets import HIDDEN, for_the_record, is_secret, secret_spans, secrets_in
 from autotune.profile.document import to_json
 from autotune.profile.launch.command import settings_in
 from autotune.workloads.card import Card, card_yaml

@@ -11,7 +11,8 @@ from autotune.core.cell import MAX_RANKS, Cell, parse_collective
 from autotune.core.config import DEFAULT, Config
 from autotune.core.errors import InputError
 from autotune.core.files import read_text
-from autotune.core.measurement import Measurement, Pair, Phase, Status
+from autotune.core.grouping import grouped
+from autotune.core.measurement import Measurement, Phase, Status
 from autotune.core.table import TableRow, read_rows, write_rows
 
 REQUIRED_COLUMNS = ("collective", "nodes", "ranks", "bytes", "config", "time_us")
@@ -50,9 +51,7 @@ class Landscape:
     @classmethod
     def of_rows(cls, rows: Sequence[Recorded], system: str, library: str) -> "Landscape":
         """Take the median of repeats, and leave out any pair that ever had wrong data."""
-        groups: dict[Pair, list[Recorded]] = defaultdict(list)
-        for row in rows:
-            groups[row.cell, row.config].append(row)
+        groups = grouped(rows, lambda row: (row.cell, row.config))
         times: dict[Cell, dict[Config, Timing]] = defaultdict(dict)
         for (cell, config), group in groups.items():
             if not any(row.is_wrong for row in group):
@@ -175,11 +174,9 @@ def landscape_of(measurements: Iterable[Measurement], system: str, library: str)
     measurements = [m for m in measurements if m.time_us]
     if all(m.phase is Phase.IMPORTED for m in measurements):
         return Landscape.of_rows(list(map(_row, measurements)), system, library)
-    by_pair: dict[Cell, dict[Config, list[Measurement]]] = defaultdict(lambda: defaultdict(list))
-    for m in measurements:
-        by_pair[m.cell][m.config].append(m)
     times = {}
-    for cell, by_config in by_pair.items():
+    for cell, own in grouped(measurements, lambda m: m.cell).items():
+        by_config = grouped(own, lambda m: m.config)
         defaults = {m.launch: m.time_us for m in by_config.get(DEFAULT, []) if m.time_us}
         typical = statistics.median(defaults.values()) if defaults else 1.0
         factors = {launch: typical / time_us for launch, time_us in defaults.items()}

@@ -1,4 +1,4 @@
-"""Find secrets in variables and commands, so that they stay out of what is shown or shared."""
+"""Keep secrets out of what is recorded or shared."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -26,6 +26,10 @@ _SECRET_VALUE = re.compile(
     re.IGNORECASE,
 )
 _SHORTEST_KNOWN_SECRET = 8
+RELEVANT = re.compile(
+    r"(NCCL|TORCH_NCCL|OFI_NCCL|GLOO|FI|UCX|(OMPI|PRTE|PMIX)_MCA|MPIR_CVAR|MPI4PY|AUTOTUNE)_\w+"
+    r"|CUDA_VISIBLE_DEVICES|LOADEDMODULES|SLURM_JOB_(ID|PARTITION|NODELIST)"
+)
 
 
 def is_secret(name: str, value: str, environ: Mapping[str, str] | None = None) -> bool:
@@ -69,3 +73,9 @@ def secrets_in(command: Sequence[str], environ: Mapping[str, str]) -> list[list[
         else:
             found.append(secret_spans(word, environ))
     return found
+
+
+def for_the_record(environ: Mapping[str, str]) -> dict[str, str]:
+    return {
+        name: redacted(name, environ[name]) for name in sorted(environ) if RELEVANT.fullmatch(name)
+    }

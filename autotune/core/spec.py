@@ -7,9 +7,10 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from autotune.core.cell import MAX_RANKS
-from autotune.core.conditions import DTYPE_BYTES
-from autotune.core.library import LIBRARIES
+from autotune.core.errors import InputError
+from autotune.core.library import LIBRARIES, traits_of
 from autotune.core.space import Collective
+from autotune.core.system import DTYPE_BYTES
 from autotune.core.units import Sizes, parse_duration_s
 from autotune.core.userfile import UserModel, as_list, checked_by, load_model, one_of, validate
 
@@ -94,6 +95,12 @@ class Spec(UserModel):
     """A landscape to answer from, in place of a live library."""
     keep: Annotated[str, BeforeValidator(one_of("keep level", KEEP_LEVELS))] = "minimal"
     """How much raw data to store."""
+
+    def check_options_suit(self, library: str) -> None:
+        if (keys := self.gpu_options()) and not traits_of(library).on_gpus:
+            titles = " and ".join(t.title for t in map(traits_of, LIBRARIES) if t.on_gpus)
+            option = f"--{keys[0].replace('_', '-')}"
+            raise InputError(f"{option} is for {titles}.", f"Leave it out for {library}.")
 
     def gpu_options(self) -> list[str]:
         """The keys in use that only a library on GPUs can follow."""

@@ -1,9 +1,11 @@
-"""What a run was measured on."""
+"""What a run was measured on, and under which conditions."""
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
+
+from autotune.core.cell import Scale
 
 # How a run's figures must be qualified wherever they are shown.
 CAVEATS = {
@@ -14,6 +16,18 @@ CAVEATS = {
     "oversubscribed": "Oversubscribed scales have more ranks than cores: their gains hold only "
     "for jobs that share cores in the same way.",
 }
+DTYPE_BYTES = {
+    "float32": 4,
+    "bfloat16": 2,
+    "float16": 2,
+    "float64": 8,
+    "int8": 1,
+    "int32": 4,
+    "int64": 8,
+}
+# A profile keeps these, so that it can be verified wherever it is copied to.
+SPEC_CONDITIONS = ("dtype", "under_load")
+CONDITIONS = (*SPEC_CONDITIONS, "concurrent_groups")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,3 +48,21 @@ def version_tuple(text: str) -> tuple[int, ...]:
     """The first dotted number in a text: `openmpi-5.0.11` gives (5, 0, 11)."""
     match = re.search(r"\d+(?:\.\d+)+", text) or re.search(r"\d+", text)
     return tuple(int(part) for part in match[0].split(".")) if match else ()
+
+
+def group_counts(conditions: Mapping[str, Any]) -> dict[Scale, int]:
+    """How many groups of a scale ran at once on the same nodes, where it was more than one."""
+    return {
+        Scale(nodes=entry["nodes"], ranks=entry["ranks"]): entry["count"]
+        for entry in conditions.get("concurrent_groups", ())
+    }
+
+
+def as_conditions(counts: Mapping[Scale, int]) -> dict[str, Any]:
+    """The reverse of `group_counts`."""
+    entries = [
+        {"nodes": scale.nodes, "ranks": scale.ranks, "count": count}
+        for scale, count in sorted(counts.items())
+        if count > 1
+    ]
+    return {"concurrent_groups": entries} if entries else {}

@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from autotune.core.cell import Cell
-from autotune.core.comparison import Comparisons
 from autotune.core.config import DEFAULT, Config
+from autotune.core.grouping import grouped
 from autotune.core.measurement import Gain, Phase, Status
-from autotune.core.measurement_set import Measurements
-from autotune.evidence.across_launches import is_clearly_slower, paired
+from autotune.core.measurement_set import Comparisons, Measurements
 from autotune.evidence.confirmation import Evidence
+from autotune.evidence.launch_knobs import is_clearly_slower, paired
 from autotune.profile.model import PredictedGain, Profile, Rule
 from autotune.runs.record import Record, RunKind
 
@@ -178,10 +178,8 @@ def _observed(
 
 
 def _rule_finder(profile: Profile) -> Callable[[Cell], Rule | None]:
-    rules: dict[tuple[str, int, int], list[Rule]] = defaultdict(list)
-    for rule in profile.rules:
-        rules[rule.series].append(rule)
-    return lambda cell: next((rule for rule in rules[cell.series] if rule.covers(cell)), None)
+    rules = grouped(profile.rules, lambda rule: rule.series)
+    return lambda cell: next((r for r in rules.get(cell.series, ()) if r.covers(cell)), None)
 
 
 def _default_bands(measurements: Measurements) -> dict[Cell, tuple[float, float]]:
@@ -202,15 +200,8 @@ def _outcome(gain: Gain | None, may_lose: bool, margin: float) -> Outcome:
 
 
 def _tried(search: Comparisons) -> dict[Cell, tuple[tuple[Config, float], ...]]:
-    ratios: dict[Cell, dict[Config, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for cell, config, _, log_ratio in search.candidates:
-        ratios[cell][config].append(log_ratio)
-    return {
-        cell: tuple(
-            sorted(
-                ((config, math.exp(statistics.fmean(logs))) for config, logs in by_config.items()),
-                key=lambda entry: entry[1],
-            )
-        )
-        for cell, by_config in ratios.items()
-    }
+    """Each cell's configurations with their mean time ratios, the fastest first."""
+    by_pair = grouped(search.candidates, lambda c: (c.cell, c.config))
+    means = {pair: statistics.fmean(c.log_ratio for c in each) for pair, each in by_pair.items()}
+    ranked = grouped(sorted(means, key=means.__getitem__), lambda pair: pair[0])
+    return {c: tuple((p[1], math.exp(means[p])) for p in pairs) for c, pairs in ranked.items()}

@@ -8,9 +8,9 @@ from dataclasses import replace
 from itertools import pairwise
 
 from autotune.core.cell import Cell, Scale
-from autotune.core.comparison import Comparisons
 from autotune.core.config import Config
 from autotune.core.measurement import Gain, Pair
+from autotune.core.measurement_set import Comparisons
 from autotune.evidence.noise import (
     Noise,
     adjacent_correlation,

@@ -1,16 +1,18 @@
 """The profile that a run's record and measurements give. Nothing else decides what ships."""
 
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from autotune.core.cell import Cell
 from autotune.core.config import Config
 from autotune.core.errors import InputError
-from autotune.core.measurement import Phase
+from autotune.core.measurement import Measurement, Phase
 from autotune.core.measurement_set import Measurements
 from autotune.evidence.confirmation import Evidence, confirmed_rules
 from autotune.evidence.imported_rules import suggest_rules
 from autotune.evidence.launch_knobs import EnvEvidence
 from autotune.evidence.ranges import SizeGrid
-from autotune.evidence.uniform import uniform_choices
 from autotune.profile.document import load_profile, save_profile
 from autotune.profile.model import Profile, Rule
 from autotune.runs.folder import RunFolder
@@ -99,3 +101,23 @@ def _as_it_had_finished(record: Record, measurements: Measurements) -> Profile |
         return None
     rules = (r for r in before.rules if not measurements.is_banned(r.collective, r.config))
     return replace(before, rules=tuple(rules))
+
+
+def uniform_choices(
+    measurements: Iterable[Measurement], rules: Sequence[Rule]
+) -> dict[str, Config]:
+    """A rule's choice qualifies if each measured cell has that rule or runs it by default."""
+    own_choices: dict[str, dict[Cell, Config | None]] = defaultdict(dict)
+    for m in measurements:
+        if m.time_us and not m.config:
+            own_choices[m.cell.collective][m.cell] = m.ran
+    uniform = {}
+    for collective, config in dict.fromkeys((rule.collective, rule.config) for rule in rules):
+        # A channel count cannot be set for one collective without the plugin.
+        if set(config) != {"algorithm", "protocol"}:
+            continue
+        alike = [rule for rule in rules if rule.config == config]
+        cells = own_choices[collective].items()
+        if all(own == config or any(rule.covers(cell) for rule in alike) for cell, own in cells):
+            uniform[collective] = config
+    return uniform

@@ -2,11 +2,11 @@
 
 import math
 from bisect import bisect_left
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from autotune.core.cell import Cell
 from autotune.core.config import Config
+from autotune.core.grouping import grouped
 from autotune.core.measurement import Gain
 from autotune.profile.model import Rule
 
@@ -20,9 +20,7 @@ class SizeGrid:
     """The sizes of a run, by collective and scale."""
 
     def __init__(self, cells: Iterable[Cell]) -> None:
-        self.series: dict[tuple[str, int, int], list[Cell]] = defaultdict(list)
-        for cell in sorted(set(cells)):
-            self.series[cell.series].append(cell)
+        self.series = grouped(sorted(set(cells)), lambda cell: cell.series)
 
     def runs(self, choices: Mapping[Cell, Config]) -> list[list[Cell]]:
         """Stretches of neighbouring sizes that have the same choice."""

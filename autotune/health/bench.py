@@ -8,6 +8,7 @@ from autotune.backends.base import Trial
 from autotune.core.cell import Cell
 from autotune.core.config import DEFAULT
 from autotune.core.errors import plural
+from autotune.core.grouping import grouped
 from autotune.core.measurement import Measurement, Phase
 from autotune.core.spec import Spec
 from autotune.health.diagnosis.tails import SAMPLES_FOR_P99
@@ -80,8 +81,5 @@ def _repeats_wanted(earlier: list[Measurement], rounds_left: int) -> int:
 
 
 def _timed(session: Session) -> dict[Cell, list[Measurement]]:
-    timed = defaultdict(list)
-    for m in session.measurements:
-        if m.time_us:
-            timed[m.cell].append(m)
-    return timed
+    timed = (m for m in session.measurements if m.time_us)
+    return defaultdict(list, grouped(timed, lambda m: m.cell))

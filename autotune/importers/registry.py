@@ -1,7 +1,13 @@
-"""The kinds of file that can be imported, told apart by their content."""
+"""Find the files to import, and tell their kinds apart by content."""
 
+import glob
+import os
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
+from autotune.core.cell import MAX_RANKS, parse_collective
+from autotune.core.config import Config
 from autotune.core.errors import InputError
 from autotune.core.files import read_text
 from autotune.importers import landscape, nccl_json, nccl_text, osu
@@ -32,3 +38,57 @@ def read_file(path: Path, hints: Hints) -> list[BenchmarkRun | InputError]:
         return [error]
     kinds = "; ".join(reader.name for reader in READERS.values())
     return found or [InputError(f"{path} is no benchmark log. Give one of these: {kinds}.")]
+
+
+def labelled_files(arguments: Iterable[str], hints: Hints) -> dict[Path, Hints]:
+    """Expand folders and patterns into files with their hints. A file counts only once."""
+    files: dict[str, tuple[Path, Hints]] = {}
+    for argument in arguments:
+        name, label = _split(argument)
+        try:
+            own = with_label(hints, label) if label else hints
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from None
+        for path in _expand(name):
+            # So `*.log tree.log=algorithm=tree` labels one of many.
+            if label or os.path.realpath(path) not in files:
+                files[os.path.realpath(path)] = path, own
+    return dict(files.values())
+
+
+def with_label(hints: Hints, label: str) -> Hints:
+    """Apply a label: a configuration that may also give `collective`, `ranks` and `nodes`."""
+    values = dict(Config.parse(label.lower()))
+    is_default = not values
+    if "collective" in values:
+        hints = replace(hints, collective=parse_collective(str(values.pop("collective"))))
+    ranks, nodes = (_count(key, values.pop(key, None)) for key in ("ranks", "nodes"))
+    return replace(
+        hints,
+        ranks=ranks or hints.ranks,
+        nodes=nodes or hints.nodes,
+        config=Config(values) if values or is_default else hints.config,
+    )
+
+
+def _count(key: str, value: int | str | None) -> int | None:
+    if value is None or (isinstance(value, int) and 1 <= value <= MAX_RANKS):
+        return value
+    raise InputError(f'"{key}" must be a whole number from 1 to {MAX_RANKS}.')
+
+
+def _split(argument: str) -> tuple[str, str]:
+    """Split a path from its label. A path may contain "=", so the longest that exists wins."""
+    cuts = [place for place, char in enumerate(argument) if char == "="]
+    for cut in (len(argument), *reversed(cuts)):
+        if os.path.lexists(argument[:cut]) or glob.glob(argument[:cut]):
+            return argument[:cut], argument[cut + 1 :]
+    return argument, ""
+
+
+def _expand(name: str) -> list[Path]:
+    if os.path.isdir(name):
+        found = glob.glob(os.path.join(glob.escape(name), "**"), recursive=True)
+    else:
+        found = [] if os.path.lexists(name) else glob.glob(name)
+    return [Path(path) for path in sorted(found) if os.path.isfile(path)] or [Path(name)]

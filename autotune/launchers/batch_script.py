@@ -9,7 +9,7 @@ from pathlib import Path
 from autotune.core.errors import InputError
 from autotune.launchers import slurm
 from autotune.launchers.cluster import Cluster
-from autotune.launchers.sbatch import OWN_JOB_VARIABLE
+from autotune.launchers.srun import OWN_JOB_VARIABLE
 
 JOB_NAME = "autotune"
 LOG_NAME = "slurm-%j.out"

@@ -13,7 +13,7 @@ from typing import Self
 
 import psutil
 
-from autotune.core.errors import InputError
+from autotune.core.errors import os_error_as
 
 _PR_SET_PDEATHSIG = 1
 _LIBC = ctypes.CDLL(None)
@@ -37,7 +37,7 @@ def _is_alive(process: psutil.Process) -> bool:
 
 class LaunchProcess:
     def __init__(self, command: Sequence[str], env: Mapping[str, str]) -> None:
-        try:
+        with os_error_as(f"cannot start {command[0]}", "Check the cluster file and PATH."):
             self._process = subprocess.Popen(
                 command,
                 env=env,
@@ -47,10 +47,6 @@ class LaunchProcess:
                 start_new_session=True,  # Ctrl-C is for the tuner, which then ends the launch.
                 preexec_fn=_end_with_parent,
             )
-        except OSError as error:
-            raise InputError(
-                f"cannot start {command[0]}: {error.strerror}. Check the cluster file and PATH."
-            ) from None
         self._selector = selectors.DefaultSelector()
         self._pipes = list(filter(None, (self._process.stdout, self._process.stderr)))
         for pipe in self._pipes:

@@ -6,8 +6,7 @@ from autotune.launchers import slurm
 from autotune.launchers.base import Launcher
 from autotune.launchers.cluster import Cluster
 from autotune.launchers.mpiexec import Local, Mpiexec
-from autotune.launchers.sbatch import OWN_JOB_VARIABLE, Sbatch
-from autotune.launchers.srun import Srun
+from autotune.launchers.srun import OWN_JOB_VARIABLE, Sbatch, Srun
 from autotune.launchers.torchrun import Torchrun
 
 LAUNCHERS: dict[str, type[Launcher]] = {

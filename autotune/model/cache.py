@@ -13,8 +13,8 @@ from pathlib import Path
 
 import joblib
 
-from autotune.core.comparison import Comparisons
 from autotune.core.files import user_cache, write_atomically
+from autotune.core.measurement_set import Comparisons
 from autotune.model.cost_model import CostModel
 
 _DISTRIBUTIONS = ("collective-autotune", "scikit-learn", "numpy")

@@ -1,7 +1,6 @@
 """A Gaussian process for a configuration's time relative to the default's."""
 
 import statistics
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple, TypeVar
@@ -12,11 +11,11 @@ from scipy import linalg
 from sklearn.gaussian_process import GaussianProcessRegressor
 
 from autotune.core.cell import Cell
-from autotune.core.comparison import Comparisons, PairedRatio
 from autotune.core.config import Config
+from autotune.core.grouping import grouped
 from autotune.core.measurement import Pair
-from autotune.model.kernel import Array, config_terms, distinct_cells, features
-from autotune.model.weights import learn_kernel
+from autotune.core.measurement_set import Comparisons, PairedRatio
+from autotune.model.kernel import Array, config_terms, distinct_cells, features, learn_kernel
 
 T = TypeVar("T")
 # Exact inference is cubic, so a large run is fitted in parts, each on the nearest measurements.
@@ -114,9 +113,7 @@ class CostModel:
 
     def posteriors(self, pairs: Sequence[Pair]) -> Iterator[tuple[list[Pair], Posterior]]:
         """Split the pairs into parts that keep each cell whole, and give each its posterior."""
-        by_cell: dict[Cell, list[Pair]] = defaultdict(list)
-        for pair in pairs:
-            by_cell[pair[0]].append(pair)
+        by_cell = grouped(pairs, lambda pair: pair[0])
         for cells in self._parts(sorted(by_cell), len(pairs)):
             part = [pair for cell in cells for pair in by_cell[cell]]
             rows = np.array([features(cell, self._numbers[config]) for cell, config in part])
@@ -132,9 +129,7 @@ class CostModel:
             ),
             1,
         )
-        by_collective: dict[str, list[Cell]] = defaultdict(list)
-        for cell in cells:
-            by_collective[cell.collective].append(cell)
+        by_collective = grouped(cells, lambda cell: cell.collective)
         return [part for group in by_collective.values() for part in _in_parts(group, per_part)]
 
     @cached_property

@@ -12,13 +12,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from autotune.core.cell import MAX_RANKS, Scale, parse_collective
-from autotune.core.conditions import CONDITIONS, DTYPE_BYTES, as_conditions
 from autotune.core.config import Config, Value
 from autotune.core.errors import InputError, not_known
 from autotune.core.files import read_text, write_atomically
 from autotune.core.library import LIBRARIES, OTHER
 from autotune.core.measurement import Gain
-from autotune.core.system import CAVEATS
+from autotune.core.system import CAVEATS, CONDITIONS, DTYPE_BYTES, as_conditions
 from autotune.core.text import printable
 from autotune.core.units import MAX_BYTES
 from autotune.profile.model import RULE_KEYS, Cost, PredictedGain, Profile, Rule

@@ -8,8 +8,8 @@ from itertools import combinations
 from typing import Any
 
 from autotune.core.cell import Scale
-from autotune.core.conditions import SPEC_CONDITIONS, as_conditions, group_counts
 from autotune.core.errors import InputError
+from autotune.core.system import SPEC_CONDITIONS, as_conditions, group_counts
 from autotune.profile.model import Cost, Profile, Rule, in_order
 
 _LOG = logging.getLogger(__name__)

@@ -8,17 +8,19 @@ from typing import NamedTuple
 from autotune.core.bandwidth import bus_gbs
 from autotune.core.cell import Cell
 from autotune.evidence.cell_results import Basis, CellResult
-from autotune.report.drawing import Drawing, flow, stack
 from autotune.report.grid import Grid, GridRow
 from autotune.report.plot import (
     Axis,
+    Drawing,
     Line,
     Pen,
     Point,
+    flow,
     linear_axis,
     pen_key,
     plot,
     size_axis,
+    stack,
     time_axis,
 )
 from autotune.report.swatch import MUTED

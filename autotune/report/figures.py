@@ -9,8 +9,8 @@ from markupsafe import Markup
 from autotune.core.config import Config
 from autotune.core.text import printable, shorten
 from autotune.report.curves import band_note, curve_key, curves
-from autotune.report.drawing import Drawing, flow, label, stack, text_width
 from autotune.report.grid import OVERSUBSCRIBED_MARK, Grid, any_oversubscribed, grids
+from autotune.report.plot import Drawing, flow, label, stack, text_width
 from autotune.report.sections import heatmaps, regime_maps
 from autotune.report.swatch import MUTED, WHITE, Swatch
 from autotune.report.tiles import key_entry

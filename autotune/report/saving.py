@@ -1,15 +1,16 @@
 """Write a run as a page, as figures or as tables."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 
-from autotune.core.errors import InputError, not_known
+from autotune.core.errors import AutotuneError, InputError, not_known
 from autotune.core.files import write_output
 from autotune.report.figures import figures, render
-from autotune.report.html import report_page
+from autotune.report.html import report_page, write_report
 from autotune.report.tables import tables
-from autotune.report.view.summary import Summary
+from autotune.report.view.summary import Summary, summarise
+from autotune.runs.folder import RunFolder
 
 # Where in the run folder each format goes, unless the user says.
 _FOLDERS = {"html": "", "png": "figures", "svg": "figures", "pdf": "figures", "csv": "tables"}
@@ -42,3 +43,25 @@ def _contents(summary: Summary, format_name: str) -> Iterator[tuple[str, str | b
         yield from tables(summary)
     else:
         yield from ((stem, render(figure, format_name)) for stem, figure in figures(summary))
+
+
+def conclude(
+    folder: RunFolder, *, with_report: bool, show: Callable[[Summary], None] = lambda _: None
+) -> None:
+    """Write the report, show the summary and apply `--keep none`. Fail if nothing was timed."""
+    summary = summarise(folder)
+    if with_report:
+        write_report(summary, folder.report_path)
+    show(summary)
+    folder.discard_measurements()
+    if folder.read_record().finished and folder.timed_nothing():
+        see = f"See what failed with: autotune diagnose {folder.path}"
+        raise AutotuneError(
+            f"nothing could be measured. {see if summary.faults else 'Give a larger --budget.'}"
+        )
+
+
+def write_run_report(path: Path) -> Path:
+    folder = RunFolder(path)
+    write_report(summarise(folder), folder.report_path)
+    return folder.report_path

@@ -23,9 +23,8 @@ from autotune.report.curves import (
     scaling_plot,
     timeline_chart,
 )
-from autotune.report.faults import faults
 from autotune.report.grid import Grid, collective_order
-from autotune.report.health import curve_ends, longest_tails
+from autotune.report.health import curve_ends, faults, longest_tails
 from autotune.report.phase_text import COLOURS, overhead_note, series_of, shares, title_of
 from autotune.report.swatch import (
     effect_swatch,

@@ -9,7 +9,7 @@ from string import ascii_uppercase
 from autotune.core.config import Config
 from autotune.core.grouping import grouped
 from autotune.evidence.cell_results import Basis, CellResult, Outcome
-from autotune.report.view.knob_effects import Effect
+from autotune.report.view.search import Effect
 
 INK = "#1b2430"
 MUTED = "#5c6775"

@@ -8,7 +8,7 @@ from autotune.core.table import write_rows
 from autotune.core.text import printable
 from autotune.evidence.cell_results import Basis, CellResult
 from autotune.profile.model import Rule, in_order
-from autotune.report.faults import faults
+from autotune.report.health import faults
 from autotune.report.view.summary import Summary
 
 _Row = dict[str, object]

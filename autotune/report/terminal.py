@@ -1,4 +1,4 @@
-"""The default-versus-best grid and the verdict, for a terminal.
+"""A run's plan, its default-versus-best grid and its verdict, for a terminal.
 
 Everything is printed as `Text`, which Rich never reads as markup.
 """
@@ -12,20 +12,22 @@ from rich.text import Text
 
 from autotune.core.bandwidth import format_gbs
 from autotune.core.text import printable, shorten
-from autotune.core.units import format_size, format_time_us
+from autotune.core.units import format_duration, format_size, format_time_us
 from autotune.evidence.cell_results import Basis, Outcome
-from autotune.report.faults import faults
 from autotune.report.grid import OVERSUBSCRIBED_MARK, Grid, any_oversubscribed, grids
-from autotune.report.health import curve_ends
+from autotune.report.health import curve_ends, faults
 from autotune.report.swatch import MUTED, SYMBOLS, Swatch, swatch, symbol_legend
 from autotune.report.verdict import Verdict, ratio_name, verdict
 from autotune.report.view.summary import Summary
+from autotune.tuning.plan import Plan
 
 _INDENT = "  "
 _MIN_CELL_WIDTH = 5
 _MAX_FAULTS, _MAX_ALARMS = 5, 3
 _SHOWN_AS_FAULTS = ("wrong_results", "failed_run")
 _MAX_DETAIL_CHARS = 120
+FIGURE_COLUMNS = ("cells", "candidates", "full sweep", "one launch")
+COLUMNS = ("scale", *FIGURE_COLUMNS, "")
 
 
 def print_summary(summary: Summary, console: Console) -> None:
@@ -181,3 +183,10 @@ def _fault_lines(summary: Summary) -> Iterator[str]:
             yield f"{fault.where} ended early.{detail}"
     if len(found) > _MAX_FAULTS:
         yield f"{len(found) - _MAX_FAULTS:,} more are in the report."
+
+
+def scale_rows(plan: Plan) -> Iterator[tuple[str, ...]]:
+    for each in plan.scales:
+        counts = f"{each.cells:,}", f"{each.candidates:,}"
+        times = format_duration(each.sweep_s), format_duration(each.launch_s)
+        yield str(each.scale), *counts, *times, "dropped" if each.is_dropped else ""

@@ -8,8 +8,8 @@ from itertools import groupby
 from markupsafe import Markup
 
 from autotune.evidence.cell_results import CellResult, Outcome
-from autotune.report.drawing import Drawing, group, text_at, text_width
 from autotune.report.grid import Grid
+from autotune.report.plot import Drawing, group, text_at, text_width
 from autotune.report.swatch import MUTED, SYMBOLS, Swatch
 
 _HEIGHT, _GAP, _BASELINE = 26, 2, 17

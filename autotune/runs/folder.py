@@ -1,12 +1,22 @@
 """The files of a run folder."""
 
+import fcntl
 import json
 import logging
+import os
+import re
+import socket
+import struct
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Generic, NamedTuple, TypeVar
 
+import psutil
 from pydantic import TypeAdapter
 
-from autotune.core.errors import InputError, not_known
+from autotune.core.errors import InputError, not_known, os_error_as
 from autotune.core.files import read_text, write_atomically
 from autotune.core.landscape import Landscape, landscape_of
 from autotune.core.measurement import Measurement
@@ -16,9 +26,12 @@ from autotune.runs import journal
 from autotune.runs.migration import from_format_1
 from autotune.runs.record import FORMAT, Record
 
-_LOG = logging.getLogger(__name__)
 _MAX_RECORD_BYTES = 64 * 2**20
 _RECORD = TypeAdapter(Record)
+T = TypeVar("T")
+_ATTACHMENT_FORMAT = 1
+_MAX_FILE_BYTES = 256 * 2**20
+_LOG = logging.getLogger(__name__)
 
 
 class RunFolder:
@@ -112,3 +125,89 @@ class RunFolder:
         if record.finished and record.settings.keep == "none" and not self.timed_nothing():
             for path in (self.journal_path, self.study_path, self.work_path / "worker.pyz"):
                 path.unlink(missing_ok=True)
+
+
+@dataclass(frozen=True)
+class Attachment(Generic[T]):
+    file_name: str
+    entries: TypeAdapter[list[T]]
+    key: Callable[[T], Hashable]
+    """What makes a new entry replace an old one."""
+
+    def read(self, folder: RunFolder) -> list[T]:
+        path = folder.path / self.file_name
+        if not path.exists():
+            return []
+        try:
+            document = json.loads(read_text(path, "result file", _MAX_FILE_BYTES))
+            if document["format"] > _ATTACHMENT_FORMAT:
+                raise InputError(f"{path} was written by a newer release. Upgrade autotune.")
+            return self.entries.validate_python(document["entries"])
+        except (ValueError, KeyError, TypeError, RecursionError):
+            raise InputError(f"{path} is damaged. Delete it to go on without it.") from None
+
+    def add(self, folder: RunFolder, new: Iterable[T]) -> None:
+        merged = {self.key(entry): entry for entry in (*self.read(folder), *new)}
+        entries = self.entries.dump_python(list(merged.values()), mode="json")
+        document = json.dumps({"format": _ATTACHMENT_FORMAT, "entries": entries})
+        write_atomically(folder.path / self.file_name, document + "\n")
+
+
+class Holder(NamedTuple):
+    name: str
+    is_certain: bool
+    """False for a process on another host whose lock does not show here. It may have ended."""
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Hold the lock file. The kernel frees it however this process ends."""
+    with os_error_as(f"cannot write to {path.parent}", "Choose another --out."):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        lock = path.open("a+")
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            holder = path.read_text().strip() or "another process"
+            raise InputError(
+                f"another tuner ({holder}) is working in {path.parent}. "
+                "Wait for it, or choose another --out."
+            ) from None
+        except OSError:
+            _LOG.warning(
+                "%s has no file locks, so a second tuner would not be kept out.", path.parent
+            )
+        with suppress(OSError):
+            lock.truncate(0)
+            os.write(lock.fileno(), f"process {os.getpid()} on {socket.gethostname()}\n".encode())
+        yield
+
+
+def holder_of(path: Path) -> Holder | None:
+    """Find who holds the lock, without taking it, which would turn away a starting tuner."""
+    try:
+        found = re.match(r"process (\d+) on (.+)", path.read_text(errors="replace"))
+    except OSError:
+        return None
+    if not found:
+        return None
+    if found[2] != socket.gethostname():
+        return Holder(found[0], _is_locked_elsewhere(path))
+    return Holder(found[0], True) if _has_open(int(found[1]), path) else None
+
+
+def _has_open(pid: int, path: Path) -> bool:
+    try:
+        return str(path.resolve()) in (file.path for file in psutil.Process(pid).open_files())
+    except psutil.Error as error:
+        return isinstance(error, psutil.AccessDenied)  # It is another user's.
+
+
+def _is_locked_elsewhere(path: Path) -> bool:
+    """Query the record lock that NFS turns a file lock into."""
+    with suppress(OSError), path.open("rb") as file:
+        query = struct.pack("hhqqi4x", fcntl.F_WRLCK, 0, 0, 0, 0)
+        answer = fcntl.fcntl(file, fcntl.F_GETLK, query)
+        return bool(struct.unpack_from("h", answer)[0] != fcntl.F_UNLCK)
+    return False

@@ -4,8 +4,10 @@ import json
 import os
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
+from dataclasses import asdict
 from functools import cache
 from itertools import chain
+from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -47,6 +49,12 @@ class _Line(msgspec.Struct, gc=False):
     raw: msgspec.Raw = msgspec.Raw()
 
 
+# Fields that a line and a measurement hold alike.
+_PLAIN = (
+    *("launch", "phase", "status", "control", "time_us", "p25_us", "p75_us", "n_samples"),
+    *("cost_s", "at_s", "detail", "source"),
+)
+_plain_values = attrgetter(*_PLAIN)
 _decode = msgspec.json.Decoder(_Line).decode
 # A million lines name only a few thousand cells and configurations.
 _config = cache(Config.parse)
@@ -153,20 +161,9 @@ def _measurement(path: Path, number: int, line: _Line, with_raw: bool) -> Measur
         m = Measurement(
             cell=_cell(line.collective, line.nodes, line.ranks, line.bytes),
             config=_config(line.config),
-            status=line.status,
-            time_us=line.time_us,
-            p25_us=line.p25_us,
-            p75_us=line.p75_us,
-            n_samples=line.n_samples,
-            cost_s=line.cost_s,
-            control=line.control,
             ran=_config(line.ran) if line.ran else None,
-            detail=line.detail,
-            source=line.source,
-            launch=line.launch,
-            phase=line.phase,
             env=Config(line.env) if line.env else DEFAULT,
-            at_s=line.at_s,
+            **dict(zip(_PLAIN, _plain_values(line), strict=True)),
         )
         if with_raw and line.raw:
             m.raw = raw = msgspec.json.decode(line.raw, type=dict[str, Any])
@@ -177,28 +174,8 @@ def _measurement(path: Path, number: int, line: _Line, with_raw: bool) -> Measur
 
 
 def _record(m: Measurement) -> dict[str, Any]:
-    optional = {
-        "env": dict(m.env),
-        "control": m.control,
-        "time_us": m.time_us,
-        "p25_us": m.p25_us,
-        "p75_us": m.p75_us,
-        "n_samples": m.n_samples,
-        "cost_s": round(m.cost_s, 6),
-        "at_s": round(m.at_s, 4),
-        "ran": m.ran and str(m.ran),
-        "detail": m.detail,
-        "source": m.source,
-        "raw": m.raw,
-    }
-    return {
-        "launch": m.launch,
-        "phase": m.phase,
-        "collective": m.cell.collective,
-        "nodes": m.cell.nodes,
-        "ranks": m.cell.ranks,
-        "bytes": m.cell.bytes,
-        "config": str(m.config),
-        "status": m.status,
-        **{key: value for key, value in optional.items() if value},
-    }
+    always = {"launch": m.launch, "phase": m.phase, **asdict(m.cell), "config": str(m.config)}
+    fields = dict(zip(_PLAIN, _plain_values(m), strict=True))
+    fields |= {"cost_s": round(m.cost_s, 6), "at_s": round(m.at_s, 4), "env": dict(m.env)}
+    fields |= {"ran": m.ran and str(m.ran), "raw": m.raw}
+    return always | {key: value for key, value in fields.items() if value}

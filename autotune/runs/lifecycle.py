@@ -12,10 +12,8 @@ from autotune.core.measurement_set import Measurements
 from autotune.core.spec import Spec
 from autotune.core.system import System
 from autotune.runs import journal
-from autotune.runs.budget import Budget
-from autotune.runs.costs import CostEstimator
-from autotune.runs.folder import RunFolder
-from autotune.runs.lock import locked
+from autotune.runs.budget import Budget, CostEstimator
+from autotune.runs.folder import RunFolder, locked
 from autotune.runs.record import NoteKind, Record, RunKind, recorded_spec
 from autotune.runs.scope import Scope
 from autotune.runs.session import Control, Progress, Session, StoppedError

@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from autotune.core.cell import Cell
-from autotune.core.conditions import CONDITIONS
 from autotune.core.config import DEFAULT
 from autotune.core.spec import Spec
-from autotune.core.system import System
+from autotune.core.system import CONDITIONS, System
 from autotune.profile.model import Cost
 from autotune.runs.journal import FILE_NAME as JOURNAL_NAME
 from autotune.runs.state import BenchStage, TuneStages

@@ -10,6 +10,7 @@ from autotune.backends.base import Batch, BrokenLaunchError, Runner, Trial
 from autotune.core.cell import Cell, Scale
 from autotune.core.config import DEFAULT, Config
 from autotune.core.errors import AutotuneError
+from autotune.core.grouping import grouped
 from autotune.core.measurement import Measurement, Phase, Status
 from autotune.core.measurement_set import Measurements
 from autotune.profile.model import Profile
@@ -73,29 +74,34 @@ class Session:
         deployed: Profile | None = None,
     ) -> list[Measurement]:
         """Launch once for each scale, running the trials in order. May raise `StoppedError`."""
-        by_scale: dict[Scale, list[Trial]] = {}
-        for trial in trials:
-            by_scale.setdefault(trial.cell.scale, []).append(trial)
-        needs_s = {
-            scale: self.budget.launch_s(scale) + sum(trial.expected_s for trial in group)
-            for scale, group in by_scale.items()
-        }
         results = []
-        for scale, group in by_scale.items():
-            own_s, left_s = needs_s.pop(scale), self.budget.left_s(until_s)
-            later_s = sum(needs_s.values())
-            # A launch may overrun its estimate, but not into what the later ones need.
-            allowed_s = max(left_s - later_s, left_s * own_s / (own_s + later_s or 1))
+        for scale, group, own_until_s in self.turns(trials, until_s):
             batch = Batch(
                 scale=scale,
                 trials=group,
-                seconds_left=partial(self._left_s, self.budget.spent_s() + allowed_s),
+                seconds_left=partial(self._left_s, own_until_s),
                 env=env,
                 deployed=deployed,
                 thorough=phase.is_thorough,
             )
             results += self._run_batch(phase, batch)
         return results
+
+    def turns(
+        self, trials: Sequence[Trial], until_s: float
+    ) -> Iterator[tuple[Scale, list[Trial], float]]:
+        """Yield each scale's trials, and the point of the budget by which they must end."""
+        budget, by_scale = self.budget, grouped(trials, lambda trial: trial.cell.scale)
+        needs_s = {
+            scale: budget.launch_s(scale) + sum(trial.expected_s for trial in group)
+            for scale, group in by_scale.items()
+        }
+        for scale, group in by_scale.items():
+            own_s, left_s = needs_s.pop(scale), budget.left_s(until_s)
+            later_s = sum(needs_s.values())
+            # A launch may overrun its estimate, but not into what the later ones need.
+            allowed_s = max(left_s - later_s, left_s * own_s / (own_s + later_s or 1))
+            yield scale, group, budget.spent_s() + allowed_s
 
     def measure_defaults(
         self,

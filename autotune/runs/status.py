@@ -17,10 +17,9 @@ from autotune.core.files import write_atomically
 from autotune.core.measurement import Measurement
 from autotune.launchers import slurm
 from autotune.launchers.batch_script import LOG_NAME
-from autotune.launchers.sbatch import OWN_JOB_VARIABLE
+from autotune.launchers.srun import OWN_JOB_VARIABLE
 from autotune.runs import journal
-from autotune.runs.folder import RunFolder
-from autotune.runs.lock import holder_of
+from autotune.runs.folder import RunFolder, holder_of
 from autotune.runs.record import Record, RunKind
 
 State = Literal["queued", "running", "finished", "failed", "stopped", "died"]

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from autotune.core.cell import Scale
-from autotune.core.errors import InputError
+from autotune.core.errors import InputError, os_error_as
 from autotune.core.files import write_atomically
 from autotune.core.spec import Spec
 from autotune.core.units import format_duration
@@ -116,13 +116,9 @@ def _sbatch(script: Path) -> str:
 @contextmanager
 def _only_submitter(out: Path) -> Iterator[None]:
     """Hold a lock of its own, since a job that starts at once needs the run's."""
-    try:
+    with os_error_as(f"cannot write to {out}", "Choose another --out."):
         out.mkdir(parents=True, exist_ok=True)
         with (out / ".submitting").open("a") as lock:
             with suppress(OSError):  # Not every file system has locks.
                 fcntl.flock(lock, fcntl.LOCK_EX)
             yield
-    except OSError as error:
-        raise InputError(
-            f"cannot write to {out}: {error.strerror}. Choose another --out."
-        ) from None

@@ -3,11 +3,10 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from autotune.core.cell import Cell
-from autotune.core.comparison import Comparisons
 from autotune.core.config import DEFAULT, Config
 from autotune.core.measurement import Measurement, Pair, Phase, Status
-from autotune.core.measurement_set import Measurements
-from autotune.runs.costs import CostEstimator
+from autotune.core.measurement_set import Comparisons, Measurements
+from autotune.runs.budget import CostEstimator
 
 
 class SearchState:

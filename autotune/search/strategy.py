@@ -2,12 +2,12 @@
 
 import statistics
 from abc import ABC, abstractmethod
-from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from autotune.core.cell import Cell
 from autotune.core.config import Config
+from autotune.core.grouping import grouped
 from autotune.core.measurement import Pair
 from autotune.search.state import SearchState
 
@@ -41,11 +41,9 @@ class Strategy(ABC):
         """
 
     def beliefs(self, state: SearchState) -> dict[Pair, Belief]:
-        ratios = defaultdict(list)
-        for cell, config, _, log_ratio in state.comparisons.candidates:
-            if state.allows(cell, config):
-                ratios[cell, config].append(log_ratio)
-        return {pair: Belief(statistics.fmean(values)) for pair, values in ratios.items()}
+        allowed = (c for c in state.comparisons.candidates if state.allows(c.cell, c.config))
+        by_pair = grouped(allowed, lambda c: (c.cell, c.config))
+        return {p: Belief(statistics.fmean(c.log_ratio for c in cs)) for p, cs in by_pair.items()}
 
 
 def fill_round(pairs: Iterable[Pair], state: SearchState, seconds: float, spare_s: float) -> Round:

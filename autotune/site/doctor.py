@@ -4,9 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from autotune.backends.checks import Check, LibraryReport, SiteSetting, srun_checks
-from autotune.core.environment import RELEVANT
 from autotune.core.library import LIBRARIES, traits_of
-from autotune.core.secrets import redacted
+from autotune.core.secrets import RELEVANT, redacted
 from autotune.launchers.base import Launcher
 from autotune.launchers.cluster import Cluster
 from autotune.launchers.registry import launcher_for

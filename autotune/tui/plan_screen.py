@@ -12,7 +12,7 @@ from textual.screen import Screen
 from textual.widgets import Footer, Static
 
 from autotune.core.units import format_duration
-from autotune.report.plan_table import COLUMNS, FIGURE_COLUMNS, scale_rows
+from autotune.report.terminal import COLUMNS, FIGURE_COLUMNS, scale_rows
 from autotune.runs.folder import RunFolder
 from autotune.tui.dialogs import ask_to_save
 from autotune.tui.request import TuneRequest

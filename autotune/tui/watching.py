@@ -1,20 +1,27 @@
 """Poll a run folder for its state and results, at little cost."""
 
+import math
 import time
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 from typing import TypeVar
 
+from autotune.core.cell import Cell
+from autotune.core.config import Config
 from autotune.core.errors import AutotuneError, plural
+from autotune.core.measurement import Measurement, Phase, Status
+from autotune.core.measurement_set import Comparisons, Measurements
 from autotune.core.units import format_duration
+from autotune.evidence.cell_results import CellResult, Outcome
 from autotune.profile.model import Profile
-from autotune.report.view.summarise import summarise
-from autotune.report.view.summary import Summary
+from autotune.report.view.summary import Summary, summarise
+from autotune.runs import journal
 from autotune.runs.folder import RunFolder
 from autotune.runs.record import Record
 from autotune.runs.status import RunStatus, has_status, read_status
-from autotune.tui.live_results import LiveResults
 from autotune.tui.tuner import Tuner
 
 _STATUS_EVERY_S = 10.0  # It goes through the whole journal, and may ask Slurm's controller.
@@ -24,6 +31,63 @@ _MAX_PAUSE_S = 30.0
 _PROCESSOR_SHARE = 0.02
 
 _Result = TypeVar("_Result")
+
+
+class LiveResults:
+    """Each cell's times so far. None of them is confirmed."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._offset = 0
+        self.lines = 0
+        self.last: Measurement | None = None
+        self._default_us: dict[Cell, float] = {}
+        self._log_ratios: dict[Cell, dict[Config, list[float]]] = defaultdict(dict)
+        self._faults = Measurements()
+
+    def read_new(self) -> None:
+        new = journal.parse_lines(self._path, self._new_lines())
+        for _, launch in groupby(new, key=lambda m: m.launch):
+            self._add(list(launch))
+
+    def result(self, cell: Cell) -> CellResult:
+        if cell not in self._default_us:
+            return CellResult(cell=cell, outcome=Outcome.NOT_MEASURED)
+        ratios = [
+            (config, math.exp(sum(logs) / len(logs)))
+            for config, logs in self._log_ratios[cell].items()
+            if not self._faults.is_banned(cell.collective, config)
+        ]
+        tried = tuple(sorted(ratios, key=lambda entry: entry[1]))
+        default_us = self._default_us[cell]
+        return CellResult(
+            cell=cell,
+            outcome=Outcome.UNCONFIRMED,
+            default_us=default_us,
+            tried=tried,
+            rival=(tried[0][0], tried[0][1] * default_us) if tried else None,
+        )
+
+    def _new_lines(self) -> Iterator[tuple[int, bytes]]:
+        if not self._path.exists():
+            return
+        with self._path.open("rb") as file:
+            file.seek(self._offset)
+            for line in file:
+                if not line.endswith(b"\n"):  # The rest of it is still being written.
+                    return
+                self._offset += len(line)
+                self.lines += 1
+                yield self.lines, line
+
+    def _add(self, launch: list[Measurement]) -> None:
+        self.last = launch[-1]
+        self._faults.extend(m for m in launch if m.status.is_fault)
+        valid = [m for m in launch if m.status is Status.OK]
+        self._default_us |= {m.cell: m.time_us for m in valid if m.time_us and not m.config}
+        search = Comparisons().add(m for m in valid if m.phase is Phase.SEARCH)
+        for cell, config, _, log_ratio in search.candidates:
+            self._log_ratios[cell].setdefault(config, []).append(log_ratio)
 
 
 @dataclass(frozen=True, kw_only=True)

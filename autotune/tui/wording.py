@@ -11,7 +11,7 @@ from autotune.core.text import printable
 from autotune.core.units import format_size, format_time_us
 from autotune.evidence.cell_results import Basis, CellResult, Outcome
 from autotune.profile.model import Rule
-from autotune.report.faults import faults
+from autotune.report.health import faults
 from autotune.report.tooltips import tooltip
 from autotune.report.verdict import verdict
 from autotune.report.view.summary import Summary

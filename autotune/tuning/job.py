@@ -1,19 +1,42 @@
-"""A whole tuning run, from a spec to a profile in a run folder."""
+"""The tuning loop: launch knobs, the per-call search, confirmation, then the profile."""
 
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from autotune.backends.base import Backend
+from autotune.core.cell import Cell
+from autotune.core.config import Config
+from autotune.core.errors import plural
+from autotune.core.measurement import Measurement, Phase
 from autotune.core.spec import Spec
-from autotune.evidence.decision import derive_profile, restore_profile
+from autotune.evidence.decision import (
+    decide_winners,
+    derive_profile,
+    restore_profile,
+    rules_confirmed,
+)
+from autotune.evidence.ranges import SizeGrid
 from autotune.launchers.cluster import Cluster
 from autotune.profile.document import load_profile, save_profile
-from autotune.profile.model import Profile
+from autotune.profile.model import Profile, Rule
+from autotune.runs.budget import Schedule
 from autotune.runs.folder import RunFolder
 from autotune.runs.lifecycle import open_run
-from autotune.runs.record import RunKind
+from autotune.runs.record import NoteKind, RunKind
 from autotune.runs.scope import scope_of
-from autotune.runs.session import Control
-from autotune.tuning.stages import Stages
+from autotune.runs.session import Control, Session
+from autotune.runs.state import StageStatus
+from autotune.search.state import SearchState
+from autotune.tuning.confirmation import Confirmation
+from autotune.tuning.launch_knobs import LaunchKnobs
+from autotune.tuning.proposal import EDGE_WEIGHT
+from autotune.tuning.search import Search
+
+# A search that the budget ended says little if it tried under this share of the candidates.
+_LEAST_SHARE_TRIED = 0.25
+_NO_CHOICES = (
+    "No cell had an algorithm to try: the library offers no other, or the settings rule them out."
+)
 
 
 def run_tuning(
@@ -34,3 +57,113 @@ def run_tuning(
         else:
             restore_profile(folder)
         return load_profile(folder.profile_path)
+
+
+class Stages:
+    """Each stage keeps its decisions in the record, so a resumed run passes through it."""
+
+    def __init__(self, session: Session, earlier: Sequence[Measurement] = ()) -> None:
+        self._session, self._earlier = session, earlier
+        self._record, self._budget = session.record, session.budget
+        # Confirmed rules at some scales are worth more than an unconfirmed search at all.
+        self._dropped = self._budget.dropped_scales(self._record.cells)
+
+    def run(self) -> None:
+        session, record, budget = self._session, self._record, self._budget
+        if self._dropped:
+            names = "; ".join(map(str, sorted(self._dropped)))
+            record.note(NoteKind.BUDGET, f"The budget left no time for launches of {names}.")
+        offered = self._candidates(record.cells).values()
+        if not any(offered):
+            record.note(NoteKind.SETUP, _NO_CHOICES)
+
+        knobs = LaunchKnobs(session, has_per_call=any(offered))
+        knobs.choose(self._quick_search)
+
+        budget.reserved_s = knobs.reserve_s()
+        state = self._search_state(record.tune.launch_knobs.env)
+        if record.tune.search.available_s is None:
+            record.tune.search.available_s = max(budget.left_s(), 0.0)
+        # The quick search takes a round, and so do cells that have only a default to measure.
+        other_rounds = record.tune.launch_knobs.unlocks_rules + (not all(offered))
+        schedule = budget.schedule(
+            record.tune.search.available_s, state.candidates(), other_rounds
+        )
+        self._search(state, schedule)
+
+        confirmation = Confirmation(session, state)
+        confirmation.run(schedule.confirm_rounds)
+        self._measure_untunable(state)
+        budget.reserved_s = 0.0
+        knobs.prove(rules_confirmed(record, session.measurements))
+        self._record_what_was_left(state, confirmation.unsettled())
+
+    def _candidates(self, cells: Iterable[Cell]) -> dict[Cell, list[Config]]:
+        runner = self._session.runner
+        return {cell: runner.candidates(cell) for cell in cells if cell.scale not in self._dropped}
+
+    def _search_state(self, env: Config) -> SearchState:
+        weights = self._record.cell_weights()
+        state = SearchState(
+            self._candidates(self._record.all_cells()),
+            self._budget.costs,
+            env=env,
+            weight=lambda cell: weights.get(cell, EDGE_WEIGHT),
+            earlier=self._earlier,
+        )
+        state.add(list(self._session.measurements))
+        return state
+
+    def _quick_search(self, env: Config) -> Sequence[Rule]:
+        state = self._search_state(env)
+        search = Search(self._session, state, self._candidates)
+        if not state.comparisons.candidates:
+            search.run_round(self._budget.quick_search_s(self._record.cells))
+        choices = {choice.cell: choice.config for choice in search.choices()}
+        return SizeGrid(self._record.all_cells()).rules(choices)
+
+    def _search(self, state: SearchState, schedule: Schedule) -> None:
+        stage = self._record.tune.search
+        if stage.status is not StageStatus.PENDING:
+            return
+        found = Search(self._session, state, self._candidates).run(schedule)
+        # When a finished run is given more time, what it confirmed stays.
+        rules = rules_confirmed(self._record, self._session.measurements)
+        settled = {cell for rule in rules for cell in rule.measured_cells()}
+        stage.choices = [choice for choice in stage.choices if choice.cell in settled]
+        stage.choices += [choice for choice in found if choice.cell not in settled]
+        stage.status = StageStatus.DECIDED
+        self._session.save()
+
+    def _measure_untunable(self, state: SearchState) -> None:
+        """With time to spare, a cell that has no candidates still gets its default measured."""
+        done = {m.cell for m in self._session.measurements} | state.candidates().keys()
+        self._session.measure_defaults(
+            Phase.SEARCH, [cell for cell in self._record.cells if cell not in done]
+        )
+
+    def _record_what_was_left(self, state: SearchState, unsettled: int) -> None:
+        record, budget, candidates = self._record, self._budget, state.candidates()
+        timed = {m.cell for m in self._session.measurements if m.time_us}
+        unmeasured = (set(record.cells) & set(candidates)) - timed
+        tried = len({(c.cell, c.config) for c in state.comparisons.candidates})
+        # A search that ends with time to spare has found nothing else worth trying.
+        was_cut_short = budget.left_s() < budget.total_s / 2
+        is_sparse = was_cut_short and tried < _LEAST_SHARE_TRIED * sum(
+            map(len, candidates.values())
+        )
+        if not tried and not candidates:
+            record.tune.search.status = StageStatus.NOTHING_TO_TRY
+        elif not tried or is_sparse or unmeasured or self._dropped:
+            record.tune.search.status = StageStatus.OUT_OF_TIME
+        record.tune.confirmation.status = (
+            StageStatus.OUT_OF_TIME if unsettled else StageStatus.DECIDED
+        )
+        left = [f"{plural(len(unmeasured), 'cell')} unmeasured"] if unmeasured else []
+        left += [f"{plural(unsettled, 'possible gain')} unconfirmed"] if unsettled else []
+        if left:
+            text = f"The budget left {' and '.join(left)}. A larger --budget reaches more."
+            record.note(NoteKind.BUDGET, text)
+        kept = Config(decide_winners(record, self._session.measurements).env)
+        for advice in self._session.runner.advice(kept):
+            record.note(NoteKind.LAUNCH_KNOBS, advice)

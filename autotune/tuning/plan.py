@@ -10,8 +10,7 @@ from autotune.core.spec import Spec
 from autotune.core.units import format_duration, format_size
 from autotune.launchers.cluster import Cluster
 from autotune.launchers.registry import launcher_for
-from autotune.runs.budget import LEAST_CONFIRM_ROUNDS, Budget, Schedule
-from autotune.runs.costs import CostEstimator
+from autotune.runs.budget import LEAST_CONFIRM_ROUNDS, Budget, CostEstimator, Schedule
 from autotune.runs.folder import RunFolder
 from autotune.runs.lifecycle import check_can_open
 from autotune.runs.record import RunKind

@@ -15,7 +15,7 @@ from autotune.search.registry import STRATEGIES
 from autotune.search.state import SearchState
 from autotune.search.strategy import Round
 from autotune.tuning import proposal
-from autotune.tuning.edges import edge_cells
+from autotune.tuning.proposal import edge_cells
 
 CandidatesOf = Callable[[Iterable[Cell]], dict[Cell, list[Config]]]
 # Two launches for every choice, and a third for some.

@@ -4,29 +4,129 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from autotune.backends.base import SimulatedBackend
+from autotune.backends.base import SimulatedBackend, Trial
 from autotune.backends.replay import Replay
-from autotune.core.errors import InputError
+from autotune.core.cell import Cell, Scale
+from autotune.core.config import DEFAULT, Config
+from autotune.core.errors import AutotuneError, InputError
 from autotune.core.files import user_cache, write_atomically
 from autotune.core.library import traits_of
-from autotune.core.spec import GPU_OPTIONS, Spec
+from autotune.core.measurement import Phase
+from autotune.core.spec import Spec
+from autotune.evidence.launch_knobs import is_baseline_turn
 from autotune.launchers.cluster import Cluster
-from autotune.profile.model import Profile
+from autotune.profile.model import Profile, Rule
+from autotune.runs.budget import LEAST_CONFIRM_ROUNDS, LEAST_PAIRS
 from autotune.runs.folder import RunFolder
 from autotune.runs.lifecycle import check_can_open, open_run
 from autotune.runs.record import RunKind
 from autotune.runs.scope import Scope
 from autotune.runs.session import Control, Session
-from autotune.verification.judge import Judgement, Standing
+from autotune.verification.judge import Judge, Judgement, Standing
 from autotune.verification.plan import Checks, plan_live, plan_simulated
 from autotune.verification.result import Verification
-from autotune.verification.rounds import Rounds
+
+# Looks after the third to the seventh are the five that the intervals allow for.
+_FIRST_LOOK, _MOST_ROUNDS = 3, 7
+# Intervals across launches need a number of pairs that does not depend on their results.
+_MOST_PAIRS = 6
+_FIRST_PASS = 0.9
+
+
+class Rounds:
+    def __init__(self, plan: Checks, margin: float) -> None:
+        self._plan, self._margin = plan, margin
+        self._unstarted: dict[Scale, Judgement] = {}
+
+    def run(self, session: Session) -> None:
+        if self._plan.env:
+            self._run_pairs(session)
+        else:
+            self._run_alone(session)
+
+    def _run_alone(self, session: Session) -> None:
+        for number in range(_MOST_ROUNDS):
+            due = [
+                rule
+                for rule, verdict in self.verdicts(session)[0].items()
+                if verdict.standing is not Standing.FAILED
+                and (number < _FIRST_LOOK or self._is_in_doubt(verdict))
+            ]
+            self._launch(session, Phase.CONFIRM, due, DEFAULT, owed=LEAST_CONFIRM_ROUNDS - number)
+
+    def _is_in_doubt(self, verdict: Judgement) -> bool:
+        if verdict.gain is None or not verdict.is_whole:
+            return True
+        can_tip = verdict.gain.high > 1 + self._margin or verdict.gain.low < 1 / (1 + self._margin)
+        return verdict.standing is Standing.NOT_SHOWN and can_tip
+
+    def _run_pairs(self, session: Session) -> None:
+        """Both sides run the rules too, so that they can still be judged if the variables fail."""
+        for number in range(2 * _MOST_PAIRS):
+            rules, variables = self.verdicts(session)
+            due = [rule for rule in rules if rules[rule].standing is not Standing.FAILED]
+            env = DEFAULT if is_baseline_turn(number) else self._plan.env
+            if not (env and variables and variables.standing is Standing.FAILED):
+                self._launch(session, Phase.PAIRED, due, env, owed=2 * LEAST_PAIRS - number)
+
+    def _launch(
+        self, session: Session, phase: Phase, rules: Sequence[Rule], env: Config, owed: int
+    ) -> None:
+        """One launch at each scale. It leaves time for the others that any verdict needs."""
+        trials = [t for t in self._trials(session, rules) if t.cell.scale not in self._unstarted]
+        seconds = session.budget.left_s() * (_FIRST_PASS / owed if owed > 1 else 1)
+        if 3 * sum(trial.expected_s for trial in trials) < seconds:
+            trials = [replace(t, control=bool(t.candidates)) for t in trials]
+        for scale, here, own_s in session.turns(trials, session.budget.spent_s() + seconds):
+            deployed = Profile(
+                backend=session.record.system.backend,
+                rules=tuple(rule for rule in rules if rule.scale == scale),
+            )
+            try:
+                session.run_round(phase, here, until_s=own_s, env=env, deployed=deployed)
+            except InputError:
+                raise
+            except AutotuneError as error:
+                self._unstarted[scale] = _failed_start(session, here[0].cell, error)
+
+    def _trials(self, session: Session, rules: Iterable[Rule]) -> list[Trial]:
+        """When time is short, cells that were begun come first, then one size of every rule."""
+        costs = session.budget.costs
+        begun = Counter(m.cell for m in session.measurements if m.time_us)
+        placed = [
+            (place, Trial(cell=cell, candidates=(config,), expected_s=costs.confirmation_s(cell)))
+            for rule in rules
+            for place, (cell, config) in enumerate(self._plan.rules[rule])
+        ] + [
+            (1, Trial(cell=cell, expected_s=costs.seconds(cell, thorough=True)))
+            for cell in self._plan.others
+        ]
+        placed.sort(key=lambda entry: (not begun[entry[1].cell], entry[0], entry[1].expected_s))
+        return [trial for _, trial in placed]
+
+    def verdicts(self, session: Session) -> tuple[dict[Rule, Judgement], Judgement | None]:
+        plan = self._plan
+        system = session.record.system
+        rules, variables = Judge(
+            session.measurements,
+            plan.rules,
+            plan.others,
+            env=plan.env,
+            margin=self._margin,
+            refusal_is_fatal=not traits_of(system.backend).falls_back
+            and "replayed" not in system.labels,
+        ).verdicts()
+        return {
+            rule: verdict if verdict.standing.is_bad else self._unstarted.get(rule.scale, verdict)
+            for rule, verdict in rules.items()
+        }, variables
 
 
 def verify(
@@ -42,11 +142,7 @@ def verify(
 
     Without `out`, files are kept only if something failed.
     """
-    if not traits_of(profile.backend).on_gpus and (
-        given := spec.model_fields_set & {*GPU_OPTIONS}
-    ):
-        option = min(given).replace("_", "-")
-        raise InputError(f"--{option} is for NCCL. Leave it out for {profile.backend}.")
+    spec.check_options_suit(profile.backend)
     if "dtype" in spec.model_fields_set:  # A pruned profile's evidence is then for this type.
         profile = replace(profile, conditions={**profile.conditions, "dtype": spec.dtype})
     backend = Replay(spec, spec.replay) if spec.replay else backend
@@ -118,3 +214,12 @@ def _with_verdicts(
         notes=tuple(notes),
         folder=session.folder.path,
     )
+
+
+def _failed_start(session: Session, cell: Cell, error: AutotuneError) -> Judgement:
+    """Fail the rules of a scale whose ranks start only without the exported files."""
+    try:
+        starts = bool(session.measure_defaults(Phase.SEARCH, [cell]))
+    except AutotuneError:
+        starts = False
+    return Judgement(Standing.FAILED if starts else Standing.NOT_CHECKED, str(error))

@@ -10,8 +10,8 @@ from autotune.core.errors import plural
 from autotune.core.measurement import Gain, Measurement, Pair, Status
 from autotune.core.measurement_set import Measurements
 from autotune.core.units import format_size
-from autotune.evidence.across_launches import is_clearly_slower, paired
 from autotune.evidence.confirmation import Evidence
+from autotune.evidence.launch_knobs import is_clearly_slower, paired
 from autotune.evidence.noise import QUANTILE
 from autotune.profile.model import Rule
 from autotune.runs.budget import LEAST_CONFIRM_ROUNDS, LEAST_PAIRS

@@ -1,23 +1,23 @@
 """What of a profile can be measured here, and where."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import psutil
 
 from autotune.backends.base import Backend, SimulatedBackend
 from autotune.backends.grid import MAX_LIVE_BYTES
 from autotune.backends.registry import backend_for
-from autotune.core.cell import Cell, Scale
-from autotune.core.conditions import DTYPE_BYTES, SPEC_CONDITIONS, group_counts
+from autotune.core.cell import Cell, Scale, nearest_cell
 from autotune.core.config import Config
 from autotune.core.errors import InputError, plural
+from autotune.core.grouping import grouped
 from autotune.core.library import OTHER, traits_of
 from autotune.core.measurement import Pair
 from autotune.core.spec import Spec
+from autotune.core.system import DTYPE_BYTES, SPEC_CONDITIONS, group_counts
 from autotune.core.units import format_size
 from autotune.launchers.base import Launcher
 from autotune.launchers.cluster import Cluster
@@ -26,7 +26,6 @@ from autotune.profile.model import Profile, Rule
 from autotune.profile.target import target_of
 from autotune.runs.folder import RunFolder
 from autotune.runs.record import Record
-from autotune.verification.sizes import live_cells, recorded_cells, spread
 
 _INHERITED = ("share_gpu", "device", "margin")
 _MOST_RANKS_PER_CORE = 4
@@ -34,6 +33,10 @@ _MOST_RANKS_PER_CORE = 4
 _BUFFERS = 8
 _UNTRIED_BYTES = 2**30
 _OTHER_SIZES, _OTHERS_PER_SERIES = "1KiB,256KiB,16MiB", 3
+MOST_SIZES = 5
+# A rule with no measured sizes is tried between these, as far as its range allows.
+_SMALL_BYTES, _LARGE_BYTES = 64, 16 * 2**20
+T = TypeVar("T")
 
 
 @dataclass(kw_only=True)
@@ -88,13 +91,11 @@ def plan_simulated(profile: Profile, backend: SimulatedBackend) -> Checks:
     elif profile.env:
         plan.env = Config(profile.env)
         plan.others = [c for c in backend.cells() if not any(r.covers(c) for r in profile.rules)]
-    recorded: dict[tuple[str, int, int], list[Cell]] = defaultdict(list)
-    for cell in backend.cells():
-        recorded[cell.series].append(cell)
+    recorded = grouped(backend.cells(), lambda cell: cell.series)
     for rule in profile.rules:
         spellings = {
             cell: config
-            for cell in filter(rule.covers, recorded[rule.series])
+            for cell in filter(rule.covers, recorded.get(rule.series, []))
             for config in backend.candidates(cell)
             if _meaning(config) == _meaning(rule.config)
         }
@@ -191,7 +192,35 @@ def _most_bytes(rule: Rule, spec: Spec, launcher: Launcher) -> int:
 
 
 def _sample(cells: Iterable[Cell]) -> list[Cell]:
-    by_series: dict[tuple[str, int, int], list[Cell]] = defaultdict(list)
-    for cell in sorted(cells):
-        by_series[cell.series].append(cell)
+    by_series = grouped(sorted(cells), lambda cell: cell.series)
     return [cell for sizes in by_series.values() for cell in spread(sizes, _OTHERS_PER_SERIES)]
+
+
+def live_cells(rule: Rule, element_bytes: int, most_bytes: int) -> list[Cell]:
+    """The rule's own sizes, or else some across its range, in whole elements for every rank."""
+    grain = nearest_cell(rule.collective, rule.scale, 0, element_bytes).bytes
+    first = max(-(-rule.min_bytes // grain), 1) * grain
+    last = min(rule.max_bytes, most_bytes) // grain * grain
+    if first > last:
+        return []
+    sizes = [size for size in rule.measured_bytes if first <= size <= last]
+    if not sizes:
+        low, high = min(max(first, _SMALL_BYTES), last), max(min(last, _LARGE_BYTES), first)
+        round_sizes = [2**power for power in range(64) if low <= 2**power <= high]
+        sizes = round_sizes or [(low + high) // 2]
+    cells = {nearest_cell(rule.collective, rule.scale, size, element_bytes) for size in sizes}
+    return spread(sorted(cells), MOST_SIZES)
+
+
+def recorded_cells(rule: Rule, recorded: Sequence[Cell]) -> list[Cell]:
+    """A replay can answer only for the sizes in its landscape."""
+    covered = [cell for cell in recorded if rule.covers(cell)]
+    own = [cell for cell in covered if cell.bytes in rule.measured_bytes]
+    return spread(own or covered, MOST_SIZES)
+
+
+def spread(items: Sequence[T], most: int) -> list[T]:
+    """At most so many, evenly spaced, with both ends."""
+    if len(items) <= most:
+        return list(items)
+    return [items[round(step * (len(items) - 1) / (most - 1))] for step in range(most)]

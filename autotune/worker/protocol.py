@@ -11,9 +11,13 @@ import json
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, TypedDict, Union, cast
+from typing import Any, Literal, NamedTuple, TypedDict, Union, cast
 
 MARK = "@autotune "
+_BLOCK_US = 600
+_MOST_CALLS = 15
+# A call this long is not changed by what ran before it, and the data check has warmed it up.
+_LONG_CALL_US = 5000
 
 
 class PlainArm(TypedDict):
@@ -146,3 +150,18 @@ def parse(line: str) -> Event | None:
     except ValueError:
         return None
     return cast(Event, event) if isinstance(event, dict) and "event" in event else None
+
+
+class Effort(NamedTuple):
+    """Each round gives every candidate one block of calls, in a new order."""
+
+    rounds: int
+    calls: int
+    warm_up: bool
+
+
+def effort_for(call_us: float, thorough: bool) -> Effort:
+    if call_us >= _LONG_CALL_US:
+        return Effort(rounds=5 if thorough else 3, calls=1, warm_up=False)
+    calls = max(1, min(_MOST_CALLS, int(_BLOCK_US / max(call_us, 1))))
+    return Effort(rounds=11 if thorough else 5, calls=calls, warm_up=True)

@@ -12,9 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from autotune.worker.effort import effort_for
 from autotune.worker.library import Library, TimedCollective, Times, UnavailableError
-from autotune.worker.protocol import Arm, ArmResult, ArmStatus, ArmTiming, WorkerPlan, emit
+from autotune.worker.protocol import (
+    Arm,
+    ArmResult,
+    ArmStatus,
+    ArmTiming,
+    WorkerPlan,
+    effort_for,
+    emit,
+)
 from autotune.worker.reference import WithReferences
 
 # How many times slower than the default a candidate must be to be dropped after round 1, 2, 3.

@@ -8,8 +8,17 @@ from autotune.core.cell import BLOCKED, MAX_RANKS
 from autotune.core.dtypes import dtype_name
 from autotune.core.errors import InputError
 from autotune.workloads.kineto.metadata import TORCH_NAMES
-from autotune.workloads.model import RECEIVE, SEND, Call, Kind, RankTrace, TracedOp, usage_of
-from autotune.workloads.process_groups import INIT_NODE, ProcessGroups
+from autotune.workloads.model import (
+    INIT_NODE,
+    RECEIVE,
+    SEND,
+    Call,
+    Kind,
+    ProcessGroups,
+    RankTrace,
+    TracedOp,
+    usage_of,
+)
 from autotune.workloads.unpacking import NoWorkloadError, WorkloadFile
 
 FORMAT = "execution-trace"

@@ -1,10 +1,13 @@
 """A workload: the collectives that a job calls, and when, as far as its source says."""
 
+import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
+
+INIT_NODE = "## process_group:init ##"
 
 
 class Call(NamedTuple):
@@ -114,3 +117,30 @@ def sum_usage(entries: Iterable[tuple[Call, Usage]]) -> dict[Call, Usage]:
 
 def usage_of(operations: Iterable[TracedOp]) -> dict[Call, Usage]:
     return sum_usage((each.call, Usage(1, each.duration_us)) for each in operations if each.call)
+
+
+@dataclass
+class ProcessGroups:
+    sizes: dict[str, int] = field(default_factory=dict)
+    world_size: int | None = None
+    _names_by_backend: dict[str, str] = field(default_factory=dict)
+
+    def add(self, text: str) -> None:
+        """Read the JSON list within a text, unless PyTorch truncated it."""
+        try:
+            for group in json.loads(text[text.index("[{") : text.rindex("}]") + 2]):
+                name = str(group["pg_name"])
+                size = int(group.get("group_size") or len(group["ranks"]))
+                self._names_by_backend[str(group.get("backend_id"))] = name
+                if size > 0:
+                    self.sizes[name] = size
+                    if group.get("ranks") == [] or group.get("pg_desc") == "default_pg":
+                        self.world_size = size
+        except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
+            return
+
+    def name(self, key: object) -> str | None:
+        """Look a group up by name or backend id. With no key, take the only group."""
+        if key in (None, ""):
+            return next(iter(self.sizes)) if len(self.sizes) == 1 else None
+        return self._names_by_backend.get(str(key), str(key))

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from autotune.backends import watchdog
+from autotune.backends import remote as watchdog
 
 STEP_S = 0.2
 

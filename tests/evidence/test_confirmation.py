@@ -2,9 +2,9 @@ import math
 import random
 
 from autotune.core.cell import Cell
-from autotune.core.comparison import Comparisons
 from autotune.core.config import DEFAULT, Config
 from autotune.core.measurement import Measurement
+from autotune.core.measurement_set import Comparisons
 from autotune.evidence.confirmation import Evidence, confirmed_rules
 from autotune.evidence.ranges import SizeGrid
 

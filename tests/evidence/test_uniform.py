@@ -1,8 +1,8 @@
 from autotune.core.cell import Cell
 from autotune.core.config import DEFAULT, Config
 from autotune.core.measurement import Measurement
+from autotune.evidence.decision import uniform_choices
 from autotune.evidence.ranges import SizeGrid
-from autotune.evidence.uniform import uniform_choices
 
 SMALL, LARGE = (Cell(collective="allreduce", nodes=2, ranks=2, bytes=size) for size in (64, 4096))
 TREE, RING = (Config({"algorithm": name, "protocol": "simple"}) for name in ("tree", "ring"))

@@ -9,9 +9,9 @@ import time
 import pytest
 
 from autotune.backends.base import Demand, Trial
+from autotune.backends.live import SearchableKnobs
 from autotune.backends.probe import Facts
 from autotune.backends.registry import backend_for
-from autotune.backends.searchable import SearchableKnobs
 from autotune.core.cell import Scale
 from autotune.core.config import Config
 from autotune.core.errors import AutotuneError

@@ -7,8 +7,8 @@ import pytest
 
 import autotune
 from autotune.core.cell import Cell
-from autotune.core.comparison import Comparisons, PairedRatio
 from autotune.core.config import Config
+from autotune.core.measurement_set import Comparisons, PairedRatio
 from autotune.model import cache, cost_model
 from tests.support.cli import invoke
 from tests.support.landscapes import write_landscape

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from autotune.core.cell import Cell
-from autotune.core.comparison import Comparisons, PairedRatio
 from autotune.core.config import Config
+from autotune.core.measurement_set import Comparisons, PairedRatio
 from autotune.model import cost_model
 from autotune.model.cost_model import CostModel, compress, expand
 

@@ -7,10 +7,9 @@ import pytest
 from hypothesis import given
 
 from autotune.core.cell import COLLECTIVES
-from autotune.core.conditions import CONDITIONS, DTYPE_BYTES
 from autotune.core.errors import InputError
 from autotune.core.library import LIBRARIES, OTHER
-from autotune.core.system import CAVEATS
+from autotune.core.system import CAVEATS, CONDITIONS, DTYPE_BYTES
 from autotune.libraries.openmpi.rules import TUNED
 from autotune.profile.document import load_profile, save_profile
 from tests.profile.samples import EVIDENCE, document, profiles, rule, write

@@ -12,9 +12,8 @@ from autotune.core.system import CAVEATS
 from autotune.evidence.cell_results import Outcome
 from autotune.profile.model import PredictedGain
 from autotune.report.html import report_page, write_report
-from autotune.report.view.knob_effects import Effect, KnobEffects, KnobRow
-from autotune.report.view.summarise import summarise
-from autotune.report.view.timeline import Moment
+from autotune.report.view.search import Effect, KnobEffects, KnobRow, Moment
+from autotune.report.view.summary import summarise
 from autotune.runs.folder import RunFolder
 from autotune.runs.record import Source
 from tests.report import summaries

@@ -3,8 +3,8 @@ import pytest
 from autotune.core.cell import Cell
 from autotune.core.config import Config
 from autotune.core.measurement import Measurement, Phase
-from autotune.evidence.across_launches import Survey
-from autotune.report.view.knob_effects import knob_effects
+from autotune.evidence.launch_knobs import Survey
+from autotune.report.view.search import knob_effects
 
 SMALL, LARGE = 64, 2**20
 

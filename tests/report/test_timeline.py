@@ -4,7 +4,7 @@ from autotune.core.cell import Cell
 from autotune.core.config import DEFAULT, Config
 from autotune.core.measurement import Measurement, Phase
 from autotune.core.measurement_set import Measurements
-from autotune.report.view.timeline import timeline
+from autotune.report.view.search import timeline
 
 A, B = (Cell(collective="allreduce", nodes=1, ranks=2, bytes=size) for size in (64, 4096))
 RING, RAILS = Config({"algorithm": "ring"}), Config({"RAILS": "4"})

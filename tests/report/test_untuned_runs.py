@@ -9,7 +9,7 @@ from autotune.core.measurement import Phase, Status
 from autotune.evidence.cell_results import Outcome
 from autotune.report.terminal import print_summary
 from autotune.report.verdict import verdict
-from autotune.report.view.summarise import summarise
+from autotune.report.view.summary import summarise
 from tests.report.summaries import RING, logged, run_folder
 
 

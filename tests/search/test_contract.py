@@ -6,7 +6,7 @@ from autotune.core.cell import Cell
 from autotune.core.config import DEFAULT, Config
 from autotune.core.measurement import Measurement, Status
 from autotune.core.spec import STRATEGY_NAMES
-from autotune.runs.costs import CostEstimator
+from autotune.runs.budget import CostEstimator
 from autotune.search.registry import STRATEGIES
 from autotune.search.state import SearchState
 

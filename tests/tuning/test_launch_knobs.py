@@ -7,7 +7,7 @@ from optuna.storages.journal import JournalFileBackend
 from autotune.core.measurement import Phase
 from autotune.evidence.cell_results import Outcome
 from autotune.report.verdict import verdict
-from autotune.report.view.summarise import summarise
+from autotune.report.view.summary import summarise
 from autotune.runs.folder import RunFolder
 from tests.support.formula import Formula, notes, stop_when, tune
 

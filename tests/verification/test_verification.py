@@ -18,8 +18,7 @@ from autotune.profile.document import load_profile, save_profile
 from autotune.profile.model import PredictedGain, Profile, Rule
 from autotune.verification.job import verify
 from autotune.verification.judge import Standing
-from autotune.verification.plan import plan_live, tuned_settings
-from autotune.verification.sizes import live_cells
+from autotune.verification.plan import live_cells, plan_live, tuned_settings
 from tests.support.cli import assert_refused, invoke
 from tests.support.formula import Formula
 from tests.support.landscapes import SIZES, write_landscape

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from autotune.worker.reference import Tags
 from autotune.worker.schedules import SCHEDULES
-from autotune.worker.tags import Tags
 
 ALL = [(collective, name) for collective, names in SCHEDULES.items() for name in names]
 

@@ -4,9 +4,13 @@ from collections.abc import Sequence
 
 from autotune.core.measurement import Measurement
 from autotune.health.diagnosis.cliffs import cliff_findings
-from autotune.health.diagnosis.curves import curves_by_hosts, default_timings, pooled_curves
+from autotune.health.diagnosis.curves import (
+    Machine,
+    curves_by_hosts,
+    default_timings,
+    pooled_curves,
+)
 from autotune.health.diagnosis.faults import fault_findings
-from autotune.health.diagnosis.machine import Machine
 from autotune.health.diagnosis.nodes import node_findings
 from autotune.health.diagnosis.rates import rate_findings
 from autotune.health.diagnosis.scaling import scaling_findings

@@ -9,8 +9,7 @@ from itertools import pairwise
 
 from autotune.core.errors import plural
 from autotune.core.units import format_size, format_time_us
-from autotune.health.diagnosis.curves import Curve
-from autotune.health.diagnosis.machine import Machine
+from autotune.health.diagnosis.curves import Curve, Machine
 from autotune.health.findings import Finding, first_lines, first_names
 
 # Times the expected time: where bandwidth falls too, and where it does not.

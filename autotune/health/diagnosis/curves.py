@@ -1,4 +1,4 @@
-"""The default's time over size, which is what most findings are read from."""
+"""The default's time over size and the machine behind it, which findings are read from."""
 
 import statistics
 from collections import Counter, defaultdict
@@ -8,10 +8,29 @@ from typing import Any
 
 from autotune.core.cell import Cell, Scale
 from autotune.core.grouping import grouped
+from autotune.core.library import traits_of
 from autotune.core.measurement import Measurement, Status
 from autotune.runs.record import Record
 
 Series = tuple[str, int, int]
+
+
+class Machine:
+    def __init__(self, record: Record, link_gbps: float | None) -> None:
+        system = record.system
+        is_live = record.kind != "import" and "replayed" not in system.labels
+        on_gpus = traits_of(system.backend).on_gpus and record.spec.get("device") != "cpu"
+        # The buffers lie behind the CPUs' caches, on a memory bus that a node's ranks share.
+        self.in_host_memory = is_live and not on_gpus
+        self.is_loopback = "loopback" in system.labels
+        # The network rate of one node, all its ports together.
+        detected = None if self.is_loopback else system.metadata.get("link_gbps")
+        self.link_gbps: float | None = link_gbps or detected
+        self._cores_per_node = system.cores_per_node
+
+    def is_oversubscribed(self, scale: Scale) -> bool:
+        """Whether ranks outnumber cores. Such times show the scheduler, and raise no alarm."""
+        return bool(self._cores_per_node and scale.ranks > scale.nodes * self._cores_per_node)
 
 
 @dataclass(frozen=True, kw_only=True)

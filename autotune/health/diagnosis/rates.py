@@ -9,8 +9,7 @@ import numpy as np
 from autotune.core.bandwidth import algorithm_gbs, bus_factor, bus_gbs, format_gbs
 from autotune.core.cell import Cell
 from autotune.core.units import format_size, format_time_us
-from autotune.health.diagnosis.curves import Curve, widest
-from autotune.health.diagnosis.machine import Machine
+from autotune.health.diagnosis.curves import Curve, Machine, widest
 from autotune.health.findings import Finding
 
 # One term dominates a size where it is this many times the other.

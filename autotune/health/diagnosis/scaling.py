@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 from autotune.core.bandwidth import bus_factor, bus_gbs, format_gbs
 from autotune.core.units import format_size, format_time_us
-from autotune.health.diagnosis.curves import Curve
-from autotune.health.diagnosis.machine import Machine
+from autotune.health.diagnosis.curves import Curve, Machine
 from autotune.health.diagnosis.rates import link_share
 from autotune.health.findings import Finding, first_lines
 

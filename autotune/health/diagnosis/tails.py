@@ -12,8 +12,7 @@ from autotune.core.cell import Cell
 from autotune.core.errors import plural
 from autotune.core.measurement import Measurement
 from autotune.core.units import format_time_us
-from autotune.health.diagnosis.curves import default_timings
-from autotune.health.diagnosis.machine import Machine
+from autotune.health.diagnosis.curves import Machine, default_timings
 from autotune.health.findings import Finding, first_lines, first_names
 
 # With fewer, a percentile would be little more than the slowest call.

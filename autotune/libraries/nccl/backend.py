@@ -15,14 +15,13 @@ from autotune.backends.live import LiveBackend
 from autotune.backends.probe import Facts
 from autotune.backends.runner import LiveRunner
 from autotune.core.cell import Cell, Scale
-from autotune.core.conditions import DTYPE_BYTES, as_conditions
 from autotune.core.config import Config
 from autotune.core.errors import AutotuneError, InputError, plural
 from autotune.core.files import write_atomically
 from autotune.core.programs import ask
 from autotune.core.space import LaunchKnob, SpaceEntry
 from autotune.core.spec import Spec
-from autotune.core.system import System, version_tuple
+from autotune.core.system import DTYPE_BYTES, System, as_conditions, version_tuple
 from autotune.launchers.base import Job, Launcher
 from autotune.libraries.nccl.rules import ALGORITHMS, MIN_VERSION, PROTOCOLS, RULED_COLLECTIVES
 from autotune.libraries.nccl.shared_gpu import LOOPBACK_ENV, private_mps

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 from autotune.core.errors import InputError
 from autotune.core.library import LIBRARIES
-from autotune.profile.exporters import bundle, kubernetes, modulefile, shell
+from autotune.profile.exporters import kubernetes, modulefile, shell
 from autotune.profile.exporters.base import Export, Exporter, ExportRequest, fragments_of
 from autotune.profile.model import evidence_warnings, origin_warnings
 from autotune.profile.target import target_of
 
 _GENERIC = {
-    "bundle": Exporter(bundle.bundle, is_text=False),
+    "bundle": Exporter(shell.bundle, is_text=False),
     "env": Exporter(shell.env),
     "modulefile": Exporter(modulefile.modulefile),
     "kubernetes": Exporter(kubernetes.kubernetes),

@@ -1,14 +1,45 @@
-"""Apply a profile to a launch command."""
+"""Apply a profile to a launch command, with a check in front of each remote rank."""
 
-from collections.abc import Sequence
+import os
+import re
+import shutil
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from autotune.profile.deployment import Deployment, deploy, mismatches
 from autotune.profile.launch import deepspeed
 from autotune.profile.launch.command import forwarding, nodes_of, reassigning, settings_in
-from autotune.profile.launch.guard import guarding
+from autotune.profile.launch.command_line import Program, read_launch
 from autotune.profile.model import Profile
 from autotune.profile.precedence import Environment
+
+# A new option that takes no value would be read as taking the program's name. So the program's
+# place is sure only behind options that are known to take the next word.
+_TAKE_A_VALUE = {
+    "srun": re.compile(
+        r"[AcCdDeFGiJLmMnNopqrStTwWx]|account|chdir|comment|constraint|cpu-bind|cpus-per-\w+"
+        r"|distribution|error|exclude|export|gpus|gpus-per-\w+|gpu-bind|gres|hint|input|job-name"
+        r"|jobid|mem|mem-(bind|per-\w+)|mpi|network|node(s|list|file)|ntasks|ntasks-per-\w+|output"
+        r"|partition|qos|reservation|signal|threads-per-core|time|wait"
+        r"|container-(image|mounts|name|workdir|env|save)"
+    ),
+    "mpiexec": re.compile(
+        r"[cfnNHx]|np|hosts?|(host|machine|rank)file|default-hostfile|(map|rank)-by|bind-to|ppn"
+        r"|npernode|npersocket|perhost|(g|o|prte|pmix|gpmix)?mca|g?env|g?envlist|wd|wdir|prefix"
+        r"|timeout|tune|output|output-filename|stdin|iface|launcher|launcher-exec|bootstrap"
+    ),
+}
+# With these the launcher itself does something with the program, or finds it elsewhere.
+_USE_THE_PROGRAM = re.compile(
+    r"multi-prog|bcast|send-libs|app|configfile|path|s|preload-binary|set-cwd-to-session-dir"
+    r"|index-argv-by-rank|debug|stop-on-exec|container-entrypoint"
+)
+_MESSAGE = (
+    "error: $(uname -n) cannot read $f, so this rank was not started. "
+    "Set AUTOTUNE_CACHE to a folder that every node and container can read."
+)
+# srun would let the other ranks wait for this one.
+_END_STEP = "scancel --signal=TERM $SLURM_JOB_ID.$SLURM_STEP_ID 2>/dev/null; "
 
 
 @dataclass(kw_only=True)
@@ -31,3 +62,52 @@ def wrap(
         command=words if nodes == 1 else guarding(words, deployment.paths, site),
         mismatches=mismatches(profile, command, site),
     )
+
+
+def guarding(command: Sequence[str], files: Sequence[str], site: Mapping[str, str]) -> list[str]:
+    """Put the check in front of each program, unless a program's place is uncertain.
+
+    Libraries silently ignore a rules file or plugin that a node cannot read, and ranks that then
+    choose different algorithms deadlock.
+    """
+    words, launch = list(command), read_launch(command)
+    if not files or launch.launcher not in _TAKE_A_VALUE:
+        return words
+    places = [_place(words, launch.launcher, program, site) for program in launch.programs]
+    if None in places:
+        return words
+    each = " ".join(f'"${number}"' for number in range(1, len(files) + 1))
+    end_step = _END_STEP if launch.launcher == "srun" else ""
+    script = (
+        f'for f in {each}; do test -r "$f" || {{ echo "{_MESSAGE}" >&2; {end_step}exit 1; }}; '
+        f'done; shift {len(files)}; exec "$@"'
+    )
+    for place in reversed(places):
+        words[place:place] = ["/bin/sh", "-c", script, "autotune", *files]
+    return words
+
+
+def _place(
+    words: list[str], launcher: str, program: Program, site: Mapping[str, str]
+) -> int | None:
+    for option in program.options:
+        took_words = option.end - option.start > 1
+        if _USE_THE_PROGRAM.fullmatch(option.name) or (
+            took_words and not _TAKE_A_VALUE[launcher].fullmatch(option.name)
+        ):
+            return None
+    place = program.options[-1].end if program.options else program.start
+    if words[place : place + 1] == ["--"]:
+        place += 1
+    return place if place < len(words) and _shell_finds(words[place], program, site) else None
+
+
+def _shell_finds(name: str, program: Program, site: Mapping[str, str]) -> bool:
+    """Whether sh would find the program. Launchers also search the working folder."""
+    if "/" in name:
+        return True
+    exported = (program.value("export") or site.get("SLURM_EXPORT_ENV") or "ALL").upper()
+    if os.path.isfile(name) or name == ":" or "ALL" not in exported.split(","):
+        return False
+    in_image = program.value("container-image", "container-name")
+    return bool(in_image or shutil.which(name, path=site.get("PATH")))

@@ -11,8 +11,17 @@ from autotune.core.dtypes import dtype_name
 from autotune.core.errors import InputError, plural
 from autotune.workloads.chakra import schema
 from autotune.workloads.chakra.schema import NodeType, Value
-from autotune.workloads.model import RECEIVE, SEND, Call, Kind, RankTrace, TracedOp, usage_of
-from autotune.workloads.process_groups import INIT_NODE, ProcessGroups
+from autotune.workloads.model import (
+    INIT_NODE,
+    RECEIVE,
+    SEND,
+    Call,
+    Kind,
+    ProcessGroups,
+    RankTrace,
+    TracedOp,
+    usage_of,
+)
 from autotune.workloads.unpacking import NoWorkloadError, WorkloadFile
 
 FORMAT = "chakra"

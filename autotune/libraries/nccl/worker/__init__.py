@@ -13,8 +13,7 @@ from typing import Any, NamedTuple, TypedDict
 import torch
 import torch.distributed as dist
 
-from autotune.libraries.nccl.worker.devices import Cpu, Gpu
-from autotune.libraries.nccl.worker.torch_transport import TorchTransport, exchange
+from autotune.libraries.nccl.worker.devices import Cpu, Gpu, TorchTransport, exchange
 from autotune.worker import data
 from autotune.worker.library import Times, UnavailableError
 from autotune.worker.protocol import Arm

@@ -5,7 +5,7 @@ from autotune.core.config import DEFAULT, Config
 from autotune.core.measurement import Measurement, Status
 from autotune.runs import journal
 from autotune.tui.heatmap import tile
-from autotune.tui.live_results import LiveResults
+from autotune.tui.watching import LiveResults
 
 CELL = Cell(collective="allreduce", nodes=1, ranks=4, bytes=64)
 RING, TREE = Config({"algorithm": "ring"}), Config({"algorithm": "tree"})

@@ -1,5 +1,6 @@
-"""One Optuna study for each cell."""
+"""Strategies to compare the model with: sweeps, and one Optuna study for each cell."""
 
+import random
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import count
@@ -15,6 +16,21 @@ from autotune.search.strategy import Round, Strategy, fill_round
 
 _STARTUP_TRIALS = 3
 _ASKS_PER_CELL = 4
+
+
+class Exhaustive(Strategy):
+    """Cell by cell from the smallest size, so that a short budget still finishes some."""
+
+    def propose(self, state: SearchState, seconds: float, spare_s: float) -> Round:
+        pairs = sorted(state.untried(), key=lambda pair: (pair[0].bytes, pair[0]))
+        return fill_round(pairs, state, seconds, spare_s)
+
+
+class Random(Strategy):
+    def propose(self, state: SearchState, seconds: float, spare_s: float) -> Round:
+        pairs = list(state.untried())
+        random.Random(self.seed + len(state.tried)).shuffle(pairs)
+        return fill_round(pairs, state, seconds, spare_s)
 
 
 class TpePerCell(Strategy):
