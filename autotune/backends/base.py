@@ -111,6 +111,10 @@ class Runner(ABC):
         """The cell of about another size, if any size can be measured."""
         return None
 
+    def probe_cell(self, cell: Cell, size: int) -> Cell | None:
+        """Like `resize`, but with an awkward count of elements, as real programs have."""
+        return self.resize(cell, size)
+
     def why_no_rule(self, cell: Cell) -> str | None:
         """Why a cell is measured but may not get a rule, if that is so."""
         return None

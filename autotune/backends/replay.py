@@ -67,6 +67,11 @@ class Replay(SimulatedBackend):
     def candidates(self, cell: Cell) -> list[Config]:
         return sorted((config for config in self._landscape.times[cell] if config), key=str)
 
+    def probe_cell(self, cell: Cell, size: int) -> Cell | None:
+        """The nearest recorded size, also among those that the spec leaves out."""
+        recorded = (c for c in self._landscape.times if c.series == cell.series)
+        return min(recorded, key=lambda other: abs(math.log(other.bytes / size)))
+
     def cost_s(self, size: int, call_us: float, thorough: bool) -> float:
         return max(_LEAST_COST_S, _CALLS * call_us / 1e6)
 

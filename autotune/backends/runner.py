@@ -1,15 +1,18 @@
 """A live library after the probe: what it offers, and the worker's answers as measurements."""
 
+import itertools
 import logging
 import socket
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 from autotune.backends.base import Batch, Runner, Trial
 from autotune.backends.dispatch import Dispatcher
+from autotune.backends.grid import MAX_LIVE_BYTES
 from autotune.backends.live import LiveBackend
 from autotune.backends.probe import Facts
 from autotune.core.cell import Cell, Scale, nearest_cell
@@ -158,6 +161,13 @@ class LiveRunner(Runner):
 
     def resize(self, cell: Cell, size: int) -> Cell | None:
         return nearest_cell(cell.collective, cell.scale, size, _ALIGNMENT_BYTES)
+
+    def probe_cell(self, cell: Cell, size: int) -> Cell | None:
+        grain = nearest_cell(cell.collective, cell.scale, 0, self.backend.element_bytes).bytes
+        count = max(round(size / grain), 1)
+        # An odd count that the ranks do not divide gives uneven blocks and unaligned segments.
+        count = next(n for n in itertools.count(count) if n % 2 and n % cell.ranks)
+        return replace(cell, bytes=count * grain) if count * grain <= MAX_LIVE_BYTES else None
 
     def launch_cost_s(self, scale: Scale) -> float:
         return self.dispatcher.overhead_s(scale)
