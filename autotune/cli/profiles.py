@@ -33,9 +33,13 @@ def show(path: ProfileArgument) -> None:
         print("No rules: the library's own choice is kept for every call.")
         return
     print()
-    rules = in_order(profile.rules)
-    rows = ((*rule.row(), str(rule.gain or rule.predicted or "unconfirmed")) for rule in rules)
+    rows = ((*rule.row(), _speedup(rule)) for rule in in_order(profile.rules))
     print_table((*RULE_COLUMNS, "speedup (95%)"), rows, right=("nodes", "ranks"))
+
+
+def _speedup(rule: Rule) -> str:
+    only = f", only in {rule.gains_only_in}" if rule.gains_only_in else ""
+    return f"{rule.gain or rule.predicted or 'unconfirmed'}{only}"
 
 
 def _conditions_in_words(conditions: Mapping[str, Any]) -> str:
@@ -97,12 +101,16 @@ def _evidence(rule: Rule) -> list[str]:
         return [*lines, "Evidence: none. This rule has not been confirmed by measurement."]
     sizes = ", ".join(map(format_size, rule.measured_bytes))
     launches = plural(rule.gain.launches, "fresh launch")
-    return [
-        *lines,
+    lines.append(
         f"Evidence: {rule.gain.speedup:.2f}x as fast as the default (95% interval "
         f"{rule.gain.low:.2f} to {rule.gain.high:.2f}) in {launches}"
-        f"{f', measured at {sizes}' if sizes else ''}.",
-    ]
+        f"{f', measured at {sizes}' if sizes else ''}."
+    )
+    if rule.checked_bytes:
+        lines.append(f"It was no slower at {', '.join(map(format_size, rule.checked_bytes))}.")
+    if rule.gains_only_in:
+        lines.append(f"It gains only in {rule.gains_only_in}, and is no slower in the other.")
+    return lines
 
 
 def _why_no_rule(profile: Profile, cell: Cell) -> list[str]:

@@ -198,5 +198,5 @@ def _rule(forecast: PredictedChoice) -> Rule:
         for edge in (start, min(end, MAX_BYTES))
     )
     return replace(
-        rule, min_bytes=start, max_bytes=end, measured_bytes=(), predicted=forecast.gain
+        rule.without_evidence(), min_bytes=start, max_bytes=end, predicted=forecast.gain
     )

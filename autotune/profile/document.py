@@ -20,7 +20,7 @@ from autotune.core.measurement import Gain
 from autotune.core.system import CAVEATS, CONDITIONS, DTYPE_BYTES, as_conditions
 from autotune.core.text import printable
 from autotune.core.units import MAX_BYTES
-from autotune.profile.model import RULE_KEYS, Cost, PredictedGain, Profile, Rule
+from autotune.profile.model import HEAPS, RULE_KEYS, Cost, PredictedGain, Profile, Rule
 from autotune.profile.target import target_of
 
 FORMAT = 1
@@ -30,6 +30,7 @@ _OPTIONAL_KEYS = (
     *("env", "rules", "evidence", "uniform"),
     *("fingerprint", "conditions", "labels", "cost"),
 )
+_RULE_EVIDENCE_KEYS = ("measured_bytes", "checked_bytes", "gains_only_in")
 _NOTE_KEYS = ("$schema", "comment")
 _TYPE_NAMES = {str: "text", list: "a list", dict: "an object", bool: "true or false"}
 _Numbers = TypeVar("_Numbers", Gain, PredictedGain, Cost)
@@ -87,6 +88,10 @@ def _rule_document(rule: Rule) -> dict[str, Any]:
     document = rule.document()
     if rule.gain:
         document["evidence"] = asdict(rule.gain) | {"measured_bytes": list(rule.measured_bytes)}
+        if rule.checked_bytes:
+            document["evidence"]["checked_bytes"] = list(rule.checked_bytes)
+        if rule.gains_only_in:
+            document["evidence"]["gains_only_in"] = rule.gains_only_in
     if rule.predicted:
         document["predicted"] = asdict(rule.predicted)
     return document
@@ -181,7 +186,8 @@ def _rule(document: Any) -> Rule:
     predicted = _numbers(document, "predicted", PredictedGain)
     if gain and predicted:
         raise InputError('a rule has "evidence" or is "predicted", never both. Remove one.')
-    sizes = _typed(_typed(document, "evidence", dict), "measured_bytes", list)
+    evidence = _typed(document, "evidence", dict)
+    heap = evidence.get("gains_only_in")
     nodes = _whole(document, "nodes", 1, MAX_RANKS)
     min_bytes = _whole(document, "min_bytes", 0, MAX_BYTES)
     return Rule(
@@ -193,9 +199,16 @@ def _rule(document: Any) -> Rule:
         max_bytes=min(_whole(document, "max_bytes", min_bytes, 2**64), MAX_BYTES),
         config=_config(_typed(document, "config", dict)),
         gain=gain,
-        measured_bytes=tuple(_whole({"size": size}, "size", 0, MAX_BYTES) for size in sizes),
+        measured_bytes=_sizes(evidence, "measured_bytes"),
+        checked_bytes=_sizes(evidence, "checked_bytes"),
+        gains_only_in=None if heap is None else _known('"gains_only_in"', heap, HEAPS),
         predicted=predicted,
     )
+
+
+def _sizes(document: dict[str, Any], key: str) -> tuple[int, ...]:
+    sizes = _typed(document, key, list)
+    return tuple(_whole({"size": size}, "size", 0, MAX_BYTES) for size in sizes)
 
 
 def _config(document: dict[str, Any]) -> Config:
@@ -232,7 +245,7 @@ def _numbers(document: dict[str, Any], key: str, kind: type[_Numbers]) -> _Numbe
     if document.get(key) is None:
         return None
     given, types = _typed(document, key, dict), {field.name: field.type for field in fields(kind)}
-    _check_keys(given, types, ("measured_bytes",) if kind is Gain else ())
+    _check_keys(given, types, _RULE_EVIDENCE_KEYS if kind is Gain else ())
     values: dict[str, Any] = {
         name: _whole(given, name, 0, MAX_BYTES) if types[name] is int else _number(given, name)
         for name in types

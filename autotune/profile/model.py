@@ -1,7 +1,7 @@
 """A profile: launch-wide settings, and rules that choose a configuration by cell."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from autotune.core.units import format_size_range, parse_size
 
 RULE_KEYS = ("collective", "nodes", "ranks", "min_bytes", "max_bytes", "config")
 RULE_COLUMNS = ("collective", "nodes", "ranks", "sizes", "configuration")
+WARM_HEAP, FRESH_HEAP = HEAPS = ("a warm heap", "a fresh heap")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +43,10 @@ class Rule:
     """From confirmation launches. A rule written by hand has none."""
     measured_bytes: tuple[int, ...] = ()
     """The sizes that `gain` pools."""
+    checked_bytes: tuple[int, ...] = ()
+    """Further sizes, at which it was shown not to lose."""
+    gains_only_in: str | None = None
+    """One of `HEAPS`, if it gains in that state and only draws level in the other."""
     predicted: PredictedGain | None = None
     """Marks a rule that the cost model chose, for sizes that were never measured."""
 
@@ -58,6 +63,9 @@ class Rule:
             Cell(collective=self.collective, nodes=self.nodes, ranks=self.ranks, bytes=size)
             for size in self.measured_bytes
         ]
+
+    def without_evidence(self) -> "Rule":
+        return replace(self, gain=None, measured_bytes=(), checked_bytes=(), gains_only_in=None)
 
     def covers(self, cell: Cell) -> bool:
         return cell.series == self.series and self.min_bytes <= cell.bytes <= self.max_bytes

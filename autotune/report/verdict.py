@@ -260,6 +260,8 @@ def _how_sure(summary: Summary) -> str:
             f"{plural(min(launches), launch)}. Figures and their 95% intervals come "
             "from those launches alone."
         )
+    heaps = Counter(rule.gains_only_in for rule in rules if rule.gains_only_in)
+    sentences += [f"Faster only in {heap}: {plural(n, 'rule')}." for heap, n in heaps.items()]
     if env_gain := summary.profile.env_gain:
         sentences.append(
             "The launch settings beat the untouched default in "

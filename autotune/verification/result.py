@@ -116,7 +116,7 @@ def _renewed(rule: Rule, verdict: Judgement, is_same: bool) -> Rule:
         )
     if is_same and not _is_settled(verdict):
         return rule
-    return replace(rule, gain=None, measured_bytes=())
+    return rule.without_evidence()
 
 
 def _document(verdict: Judgement) -> dict[str, Any]:

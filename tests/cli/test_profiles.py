@@ -42,6 +42,14 @@ def test_explain(path, call, verdict, reason):
     assert result.stdout.splitlines()[0].endswith(f": {verdict}") and reason in result.stdout
 
 
+def test_the_reach_of_a_rules_evidence_is_shown(tmp_path):
+    reach = {"checked_bytes": [2048], "gains_only_in": "a warm heap"}
+    path = write(tmp_path, document(rule(evidence=EVIDENCE | reach)))
+    explained = invoke("explain", path, "allreduce", "1K", "--ranks", 4).stdout
+    assert "no slower at 2 KiB" in explained and "gains only in a warm heap" in explained
+    assert "(1.25 to 1.75), only in a warm heap" in invoke("show", path).stdout
+
+
 def test_two_layouts_need_nodes(tmp_path):
     path = write(tmp_path, document(rule(), rule(nodes=2)))
     assert_refused(invoke("explain", path, "allreduce", "1K", "--ranks", 4), "--nodes")

@@ -9,7 +9,7 @@ from autotune.core.config import Config
 from autotune.core.measurement import Gain
 from autotune.core.units import MAX_BYTES
 from autotune.libraries.openmpi.rules import TUNED
-from autotune.profile.model import Cost, Profile, Rule
+from autotune.profile.model import HEAPS, Cost, Profile, Rule
 
 EVIDENCE = {"speedup": 1.5, "low": 1.25, "high": 1.75, "launches": 3}
 
@@ -57,6 +57,8 @@ def profiles(draw):
                         config=Config(draw(knobs)),
                         gain=gain,
                         measured_bytes=(low,) if gain else (),
+                        checked_bytes=draw(st.sampled_from([(), (high - 1,)])) if gain else (),
+                        gains_only_in=gain and draw(st.sampled_from([None, *HEAPS])),
                     )
                 )
     return Profile(

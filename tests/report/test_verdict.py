@@ -63,3 +63,10 @@ def test_noise_in_unaffected_cells_is_no_part_of_the_gain():
     found = verdict(summary(result(64, Outcome.UNAFFECTED, gain=gain(1.5)), faster(4096, 4)))
     assert "all 2 measured cells is 2.00x" in found.facts["How much"]
     assert "every measured size up to 64 B" in found.facts["Where"]
+
+
+def test_a_gain_in_only_one_heap_is_qualified():
+    run = summary(faster())
+    rule = replace(run.profile.rules[0], gains_only_in="a fresh heap")
+    found = verdict(with_profile(run, rules=(rule,)))
+    assert "Faster only in a fresh heap: 1 rule." in found.facts["How sure"]
