@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from autotune.core.cell import Cell, Scale
 from autotune.core.config import DEFAULT, Config
-from autotune.core.measurement import Measurement, Status
+from autotune.core.measurement import CallVariant, Measurement, Status
 from autotune.core.space import LaunchKnob
 from autotune.core.system import System
 from autotune.profile.model import Profile
@@ -21,10 +21,16 @@ class Trial:
 
     cell: Cell
     candidates: tuple[Config, ...] = ()
+    variant: CallVariant = CallVariant.USUAL
     control: bool = False
     expected_s: float = 0.0
     careful: bool = False
     """Give up some precision to know which candidate is running at every moment."""
+
+    @property
+    def key(self) -> tuple[Cell, CallVariant]:
+        """What tells the trials of one launch apart."""
+        return self.cell, self.variant
 
     def arms(self) -> list[tuple[Config, bool]]:
         """Each configuration to time, and whether it is the control."""
@@ -72,11 +78,16 @@ class BrokenLaunchError(Exception):
     """A launch crashed or hung. Its ranks have been ended."""
 
     def __init__(
-        self, status: Status, detail: str, cell: Cell | None = None, config: Config | None = None
+        self,
+        status: Status,
+        detail: str,
+        cell: Cell | None = None,
+        config: Config | None = None,
+        variant: CallVariant = CallVariant.USUAL,
     ) -> None:
         super().__init__(detail)
         self.status, self.detail = status, detail
-        self.cell, self.config = cell, config
+        self.cell, self.config, self.variant = cell, config, variant
         """What was running, as far as is known."""
 
 
@@ -94,6 +105,10 @@ class Runner(ABC):
     @abstractmethod
     def launch(self, batch: Batch) -> Iterator[list[Measurement]]:
         """Yield each trial's measurements as it ends. May raise `BrokenLaunchError`."""
+
+    def variants(self, cell: Cell) -> Sequence[CallVariant]:
+        """The variants that can be timed in a cell, besides `USUAL` and `OFF_GRID`."""
+        return ()
 
     def launch_cost_s(self, scale: Scale) -> float:
         """Estimate how long a launch takes that measures nothing."""

@@ -109,7 +109,7 @@ class Dispatcher:
                 yield event
         except BrokenLaunchError as broken:
             if trial and watchdog.paused_s < _LONG_PAUSE_S:
-                broken.cell = trial.cell
+                broken.cell, broken.variant = trial.key
                 broken.config = None if arm is None else trial.arms()[arm][0]
             raise
         finally:

@@ -81,7 +81,11 @@ class Replay(SimulatedBackend):
             results = []
             for config, control in trial.arms():
                 if (left_s := batch.seconds_left()) > 0:
-                    results.append(Measurement(cell=trial.cell, config=config, control=control))
+                    results.append(
+                        Measurement(
+                            cell=trial.cell, config=config, variant=trial.variant, control=control
+                        )
+                    )
                     self._measure(results[-1], left_s, noise)
             if results:
                 yield results

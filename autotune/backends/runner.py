@@ -208,6 +208,7 @@ class LiveRunner(Runner):
                     Measurement(
                         cell=trial.cell,
                         config=config,
+                        variant=trial.variant,
                         control=control,
                         status=Status(result["status"]),
                         cost_s=result["cost_s"],

@@ -23,6 +23,16 @@ class Phase(StrEnum):
         return self in (Phase.CONFIRM, Phase.PAIRED)
 
 
+class CallVariant(StrEnum):
+    """A way in which a job's calls may differ from those that the search times."""
+
+    USUAL = ""
+    OFF_GRID = "off grid"  # Usual calls, at a size that the search never saw.
+    FRESH_HEAP = "fresh heap"  # With the page faults that glibc's defaults give a new process.
+    IN_PLACE = "in place"
+    OTHER_TYPE = "other type"  # As many bytes, in elements of another size.
+
+
 class Status(StrEnum):
     OK = "ok"
     UNAVAILABLE = "unavailable"  # The library refused it, or would have run something else.
@@ -42,6 +52,7 @@ class Measurement:
 
     cell: Cell
     config: Config
+    variant: CallVariant = CallVariant.USUAL
     status: Status = Status.OK
     time_us: float | None = None
     p25_us: float | None = None
@@ -67,8 +78,8 @@ class Measurement:
 
     @property
     def is_untouched(self) -> bool:
-        """Whether it is of the site's default, with no launch knob set."""
-        return not self.config and not self.env
+        """Whether it is of usual calls to the site's default, with no launch knob set."""
+        return not (self.config or self.env or self.variant)
 
 
 @dataclass(frozen=True, kw_only=True)

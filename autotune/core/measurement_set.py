@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from autotune.core.cell import Cell
 from autotune.core.config import DEFAULT, Config
-from autotune.core.measurement import Measurement, Phase, Status
+from autotune.core.measurement import CallVariant, Measurement, Phase, Status
 
 
 class PairedRatio(NamedTuple):
@@ -28,11 +28,13 @@ class Comparisons:
     across_launches: bool = False
     """Each ratio is between two launches, so all cells share those launches' noise."""
 
-    def add(self, measurements: Iterable[Measurement]) -> "Comparisons":
-        """Add whole trials. Where there is a control, both defaults make the baseline."""
+    def add(
+        self, measurements: Iterable[Measurement], variant: CallVariant = CallVariant.USUAL
+    ) -> "Comparisons":
+        """Add one variant's trials. Where there is a control, both defaults make the baseline."""
         trials: dict[tuple[int, Cell], list[tuple[Config, float]]] = defaultdict(list)
         for m in measurements:
-            if m.time_us and m.status is Status.OK:
+            if m.time_us and m.status is Status.OK and m.variant is variant:
                 trials[m.launch, m.cell].append((m.config, math.log(m.time_us)))
         for (launch, cell), times in trials.items():
             defaults = [log_time for config, log_time in times if not config]
@@ -49,10 +51,15 @@ class Comparisons:
 
 
 class Measurements:
-    """Measurements in the order that they were made."""
+    """Measurements in the order that they were made.
+
+    Only those of usual calls are read, unless a variant is asked for. A fault counts under any.
+    """
 
     def __init__(self, measurements: Iterable[Measurement] = ()) -> None:
-        self._all: list[Measurement] = []
+        self._usual: list[Measurement] = []
+        self.varied: list[Measurement] = []
+        """Those of the other call variants."""
         self.faults: list[Measurement] = []
         """Those that crashed, hung or gave wrong data."""
         self._banned: set[tuple[str, Config]] = set()
@@ -60,15 +67,16 @@ class Measurements:
         self.extend(measurements)
 
     def __iter__(self) -> Iterator[Measurement]:
-        return iter(self._all)
+        return iter(self._usual)
 
     def __len__(self) -> int:
-        return len(self._all)
+        """How many were stored, under any variant."""
+        return len(self._usual) + len(self.varied)
 
     def extend(self, measurements: Iterable[Measurement]) -> None:
         for m in measurements:
-            self._all.append(m)
-            if m.status not in (Status.OK, Status.UNFINISHED):
+            (self.varied if m.variant else self._usual).append(m)
+            if m.status not in (Status.OK, Status.UNFINISHED) and not m.variant:
                 self._cannot_run.add((m.env, m.cell, m.config))
             if m.status.is_fault:
                 self.faults.append(m)
@@ -101,12 +109,21 @@ class Measurements:
                 return m
         return None
 
-    def under(self, env: Config, phase: Phase | None = None) -> list[Measurement]:
-        return [m for m in self._all if m.env == env and phase in (None, m.phase)]
+    def up_to(self, launch: int) -> "Measurements":
+        """Those that had been made when a launch ended."""
+        return Measurements(m for m in (*self._usual, *self.varied) if m.launch <= launch)
+
+    def under(
+        self, env: Config, phase: Phase | None = None, variant: CallVariant = CallVariant.USUAL
+    ) -> list[Measurement]:
+        own = (m for m in self.varied if m.variant is variant) if variant else self._usual
+        return [m for m in own if m.env == env and phase in (None, m.phase)]
 
     def untouched(self) -> list[Measurement]:
         """The valid times of the default, with no launch knob set."""
-        return [m for m in self._all if m.is_untouched and m.status is Status.OK]
+        return [m for m in self._usual if m.is_untouched and m.status is Status.OK]
 
-    def comparisons(self, env: Config, phase: Phase | None = None) -> Comparisons:
-        return Comparisons().add(self.under(env, phase))
+    def comparisons(
+        self, env: Config, phase: Phase | None = None, variant: CallVariant = CallVariant.USUAL
+    ) -> Comparisons:
+        return Comparisons().add(self.under(env, phase, variant), variant)

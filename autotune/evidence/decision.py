@@ -58,7 +58,7 @@ def restore_profile(folder: RunFolder) -> None:
     record = folder.read_record()
     had_one = record.kind.has_profile and (record.finished or record.stopped)
     if had_one and not folder.profile_path.exists():
-        measurements = Measurements(folder.read_measurements())
+        measurements = Measurements(folder.read_journal())
         if folder.lost_measurements(record, len(measurements)):
             raise InputError(
                 f"{folder.profile_path} is lost, and cannot be rebuilt from a part of the "
@@ -95,7 +95,7 @@ def _as_it_had_finished(record: Record, measurements: Measurements) -> Profile |
         return None
     before = decide_winners(
         replace(record, tune=earlier.stages, edge_cells=earlier.edge_cells),
-        Measurements(m for m in measurements if m.launch <= earlier.launches),
+        measurements.up_to(earlier.launches),
     )
     if measurements.fault_under(Config(before.env)):
         return None

@@ -51,6 +51,8 @@ class CostEstimator:
 
     def add(self, measurements: Iterable[Measurement]) -> None:
         for m in measurements:
+            if m.variant:
+                continue
             if m.time_us:
                 self._paid_s[_kind(m.cell)] += m.cost_s
                 thorough = m.phase.is_thorough

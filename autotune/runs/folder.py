@@ -77,7 +77,13 @@ class RunFolder:
         write_atomically(self.record_path, _RECORD.dump_json(record) + b"\n")
 
     def read_measurements(self, *, with_raw: bool = False) -> list[Measurement]:
-        """Read the journal, and warn if it is shorter than the record says.
+        """Read the measurements of usual calls, and the faults of any."""
+        return [
+            m for m in self.read_journal(with_raw=with_raw) if not m.variant or m.status.is_fault
+        ]
+
+    def read_journal(self, *, with_raw: bool = False) -> list[Measurement]:
+        """Read every call variant, and warn if it is shorter than the record says.
 
         `with_raw` keeps the samples of the untouched default. All samples would not fit in memory.
         """

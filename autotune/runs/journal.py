@@ -16,7 +16,7 @@ import msgspec
 from autotune.core.cell import Cell, parse_collective
 from autotune.core.config import DEFAULT, Config, Value
 from autotune.core.errors import InputError
-from autotune.core.measurement import Measurement, Phase, Status
+from autotune.core.measurement import CallVariant, Measurement, Phase, Status
 
 FILE_NAME = "measurements.jsonl"
 _REPEATS_KEPT = 2
@@ -36,6 +36,7 @@ class _Line(msgspec.Struct, gc=False):
     config: str
     status: Status
     env: dict[str, Value] | None = None
+    variant: CallVariant = CallVariant.USUAL
     control: bool = False
     time_us: _Time | None = None
     p25_us: _Time | None = None
@@ -52,7 +53,7 @@ class _Line(msgspec.Struct, gc=False):
 # Fields that a line and a measurement hold alike.
 _PLAIN = (
     *("launch", "phase", "status", "control", "time_us", "p25_us", "p75_us", "n_samples"),
-    *("cost_s", "at_s", "detail", "source"),
+    *("cost_s", "at_s", "detail", "source", "variant"),
 )
 _plain_values = attrgetter(*_PLAIN)
 _decode = msgspec.json.Decoder(_Line).decode

@@ -11,7 +11,7 @@ from autotune.core.cell import Cell, Scale
 from autotune.core.config import DEFAULT, Config
 from autotune.core.errors import AutotuneError
 from autotune.core.grouping import grouped
-from autotune.core.measurement import Measurement, Phase, Status
+from autotune.core.measurement import CallVariant, Measurement, Phase, Status
 from autotune.core.measurement_set import Measurements
 from autotune.profile.model import Profile
 from autotune.runs import journal
@@ -131,13 +131,13 @@ class Session:
 
     def _run_batch(self, phase: Phase, batch: Batch) -> list[Measurement]:
         """Launch until the batch is done, leaving out each candidate that breaks a launch."""
-        pending, failed_starts = {trial.cell: trial for trial in batch.trials}, 0
+        pending, failed_starts = {trial.key: trial for trial in batch.trials}, 0
         stored: list[Measurement] = []
         while pending and batch.seconds_left() > self.budget.launch_s(batch.scale):
             try:
                 for results in self._launch(phase, replace(batch, trials=[*pending.values()])):
                     stored += self._store(phase, batch.env, results)
-                    del pending[results[0].cell]
+                    del pending[results[0].cell, results[0].variant]
                     failed_starts = 0
                 break
             except BrokenLaunchError as broken:
@@ -147,10 +147,10 @@ class Session:
                 _LOG.warning("a launch of %s %s: %s", batch.scale, broken.status, broken.detail)
                 if batch.env and (phase is Phase.SURVEY or failed_starts + 1 == _FAILED_STARTS):
                     # The launch knobs are the suspects, and the run goes on without them.
-                    fault = _fault(broken.cell or next(iter(pending)), broken)
+                    fault = _fault(broken.cell or next(iter(pending.values())).cell, broken)
                     stored += self._store(phase, batch.env, [fault])
                     break
-                if broken.cell and broken.cell in pending:
+                if broken.cell and (broken.cell, broken.variant) in pending:
                     faults = _set_aside(pending, broken.cell, broken, bool(batch.deployed))
                     stored += self._store(phase, batch.env, faults)
                 elif not broken.cell:  # Otherwise it broke between two trials, so it can start.
@@ -179,7 +179,7 @@ class Session:
         journal.append(self.folder.journal_path, results)
         for m in results:
             m.raw = None
-            if m.status is Status.UNAVAILABLE and m.detail and not m.config:
+            if m.status is Status.UNAVAILABLE and m.detail and not (m.config or m.variant):
                 self.record.note(NoteKind.SETUP, f"{m.cell} was not measured: {m.detail}.")
         self.record.measurements += len(results)
         self.measurements.extend(results)
@@ -199,22 +199,25 @@ class Session:
 
 
 def _set_aside(
-    pending: dict[Cell, Trial], cell: Cell, broken: BrokenLaunchError, is_deployed: bool
+    pending: dict[tuple[Cell, CallVariant], Trial],
+    cell: Cell,
+    broken: BrokenLaunchError,
+    is_deployed: bool,
 ) -> list[Measurement]:
     """Take the cause of a fault out of the pending trials, and return the fault if it is known."""
-    trial = pending[cell]
+    trial = pending[cell, broken.variant]
     if is_deployed and broken.config is None and len(trial.candidates) == 1:
         # A rule that hangs only now and then would pass a second try, and ship.
         broken.config = trial.candidates[0]
         broken.detail += ", while it took turns with the default"
     if not broken.config and not trial.careful:
         # The cause is unknown, or it is the default, which gets a second try.
-        pending[cell] = replace(trial, careful=True)
+        pending[trial.key] = replace(trial, careful=True)
         return []
     if not broken.config:
-        del pending[cell]
+        del pending[trial.key]
     for other, waiting in pending.items():
-        if other.collective == cell.collective:
+        if waiting.cell.collective == cell.collective:
             rest = tuple(config for config in waiting.candidates if config != broken.config)
             pending[other] = replace(waiting, candidates=rest)
     return [_fault(cell, broken)]
@@ -222,4 +225,10 @@ def _set_aside(
 
 def _fault(cell: Cell, broken: BrokenLaunchError) -> Measurement:
     config = broken.config or DEFAULT
-    return Measurement(cell=cell, config=config, status=broken.status, detail=broken.detail)
+    return Measurement(
+        cell=cell,
+        config=config,
+        variant=broken.variant,
+        status=broken.status,
+        detail=broken.detail,
+    )

@@ -35,7 +35,7 @@ class SearchState:
 
     def add(self, measurements: Sequence[Measurement]) -> None:
         self._measurements.extend(measurements)
-        own = [m for m in measurements if m.env == self.env]
+        own = [m for m in measurements if m.env == self.env and not m.variant]
         self.comparisons.add(m for m in own if m.phase is Phase.SEARCH)
         for m in own:
             self.tried.add((m.cell, m.config))

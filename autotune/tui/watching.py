@@ -83,7 +83,7 @@ class LiveResults:
     def _add(self, launch: list[Measurement]) -> None:
         self.last = launch[-1]
         self._faults.extend(m for m in launch if m.status.is_fault)
-        valid = [m for m in launch if m.status is Status.OK]
+        valid = [m for m in launch if m.status is Status.OK and not m.variant]
         self._default_us |= {m.cell: m.time_us for m in valid if m.time_us and not m.config}
         search = Comparisons().add(m for m in valid if m.phase is Phase.SEARCH)
         for cell, config, _, log_ratio in search.candidates:

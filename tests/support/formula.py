@@ -57,12 +57,15 @@ class Formula(SimulatedBackend):
                 return
             self.elapsed_s += 0.02 * len(trial.arms())
             yield [
-                self._time(trial.cell, *arm, batch.env, luck + rng.gauss(0, 0.01))
+                self._time(trial, *arm, batch.env, luck + rng.gauss(0, 0.01))
                 for arm in trial.arms()
             ]
 
-    def _time(self, cell, config, control, env, noise):
-        result = Measurement(cell=cell, config=config, control=control, cost_s=0.02)
+    def _time(self, trial, config, control, env, noise):
+        cell = trial.cell
+        result = Measurement(
+            cell=cell, config=config, variant=trial.variant, control=control, cost_s=0.02
+        )
         if (factor := self._factor(cell, config.get("algorithm"), env)) is None:
             result.status = Status.UNAVAILABLE
         else:

@@ -13,7 +13,7 @@ from autotune.backends.probe import Facts
 from autotune.core.cell import Cell, Scale
 from autotune.core.config import Config
 from autotune.core.errors import InputError
-from autotune.core.measurement import Measurement, Status
+from autotune.core.measurement import CallVariant, Measurement, Status
 from autotune.core.programs import ask
 from autotune.core.spec import Spec
 from autotune.launchers.base import Job, Launcher
@@ -120,18 +120,23 @@ class MpichRunner(MpiRunner):
         with_files = self._launch_with_files(batch)
         env = Config({**batch.env, **batch.deployed.env})
         for results in super().launch(replace(batch, deployed=None, env=env)):
-            yield [_rescaled(m, with_files.get(m.cell, [])) if m.config else m for m in results]
+            carried = with_files.get((results[0].cell, results[0].variant), [])
+            yield [_rescaled(m, carried) if m.config else m for m in results]
 
-    def _launch_with_files(self, batch: Batch) -> dict[Cell, list[Measurement]]:
+    def _launch_with_files(
+        self, batch: Batch
+    ) -> dict[tuple[Cell, CallVariant], list[Measurement]]:
         left_s = batch.seconds_left()
         kept_s = left_s / 2 if math.isfinite(left_s) else 0.0
         trials = [replace(trial, control=False) for trial in batch.trials if trial.candidates]
         half = replace(batch, trials=trials, seconds_left=lambda: batch.seconds_left() - kept_s)
         try:
-            return {results[0].cell: results for results in super().launch(half)}
+            return {(found[0].cell, found[0].variant): found for found in super().launch(half)}
         except BrokenLaunchError as broken:
             if broken.config is not None:  # No default ran in this launch.
-                broken.config = next(t.candidates[0] for t in trials if t.cell == broken.cell)
+                broken.config = next(
+                    t.candidates[0] for t in trials if t.key == (broken.cell, broken.variant)
+                )
             raise
 
     def arms(self, batch: Batch, trial: Trial) -> list[Arm]:
@@ -163,6 +168,7 @@ def _rescaled(forced: Measurement, with_files: list[Measurement]) -> Measurement
     return Measurement(
         cell=forced.cell,
         config=forced.config,
+        variant=forced.variant,
         status=failed.status if failed else Status.UNFINISHED,
         detail=failed.detail if failed else "",
         cost_s=cost_s,

@@ -133,7 +133,13 @@ class OpenMpiRunner(MpiRunner):
         for results in super().launch(replace(batch, trials=trials)):
             cell, detail = results[0].cell, "han serves this collective"
             yield results + [
-                Measurement(cell=cell, config=config, status=Status.UNAVAILABLE, detail=detail)
+                Measurement(
+                    cell=cell,
+                    config=config,
+                    variant=results[0].variant,
+                    status=Status.UNAVAILABLE,
+                    detail=detail,
+                )
                 for config in (self.candidates(cell) if cell in closed else ())
             ]
 

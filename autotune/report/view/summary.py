@@ -72,7 +72,7 @@ class Summary:
 
 def summarise(folder: RunFolder) -> Summary:
     record = folder.read_record()
-    measurements = Measurements(folder.read_measurements(with_raw=True))
+    measurements = Measurements(folder.read_journal(with_raw=True))
     profile = profile_of(folder, record, measurements)
     verification = read_verification(folder, profile)
     profile = verification.profile if verification else profile
