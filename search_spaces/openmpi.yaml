@@ -50,6 +50,8 @@ per_call:
     - algorithm: recursive_halving
     - algorithm: butterfly
 
+  # Segments, split_binary_tree and the scatter_allgather pair get rules only with
+  # --assume-matching-types, whatever this file says. So do gather's segments.
   broadcast:
     - algorithm: basic_linear
     - algorithm: chain

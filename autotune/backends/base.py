@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -118,8 +118,8 @@ class Runner(ABC):
         """The variables that can matter here and that the site has left open."""
         return []
 
-    def advice(self, env: Config) -> list[str]:
-        """What to tell the user about the launch knobs that were kept, or not."""
+    def advice(self, env: Config, judged: Collection[str]) -> list[str]:
+        """What to tell the user about the launch knobs that were kept, or `judged` and not."""
         return []
 
     def resize(self, cell: Cell, size: int) -> Cell | None:
@@ -130,8 +130,8 @@ class Runner(ABC):
         """Like `resize`, but with an awkward count of elements, as real programs have."""
         return self.resize(cell, size)
 
-    def why_no_rule(self, cell: Cell) -> str | None:
-        """Why a cell is measured but may not get a rule, if that is so."""
+    def why_no_rule(self, cell: Cell, config: Config) -> str | None:
+        """Why a candidate may be measured but may not get a rule, if that is so."""
         return None
 
 

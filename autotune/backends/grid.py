@@ -7,7 +7,7 @@ from autotune.core.errors import InputError, plural
 from autotune.core.spec import Spec
 from autotune.core.units import Sizes, format_size
 
-DEFAULT_SIZES = "64B:16MiB"
+DEFAULT_SIZES = "8B,64B:16MiB"
 MAX_CELLS = 50_000
 MAX_LIVE_BYTES = 8 * 2**30 - 1  # MPI counts elements in an int.
 

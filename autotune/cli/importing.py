@@ -12,6 +12,7 @@ from autotune.cli.output import print_table
 from autotune.core.cell import MAX_RANKS, parse_collective
 from autotune.core.errors import plural
 from autotune.core.library import OTHER
+from autotune.core.spec import Spec
 from autotune.core.units import format_size_range
 from autotune.health.importing import Imported, import_files
 from autotune.importers.model import BenchmarkRun, Hints
@@ -47,12 +48,16 @@ def import_logs(
     library: Annotated[
         str | None, typer.Option(metavar="NAME", help="What they timed, such as openmpi-5.0.7.")
     ] = None,
+    assume_matching_types: Annotated[
+        bool, flag("--assume-matching-types", "Allow rules that cut up broadcasts.")
+    ] = False,
     no_report: Annotated[bool, flag("--no-report", "Skip report.html.")] = False,
 ) -> None:
     named = parse_collective(collective) if collective is not None else None
     hints = Hints(collective=named, ranks=ranks, nodes=nodes)
     hints = hints if config is None else with_label(hints, config)
-    imported = import_files(labelled_files(files, hints), out, library)
+    spec = Spec(assume_matching_types=assume_matching_types)
+    imported = import_files(labelled_files(files, hints), out, library, spec)
     for warning in imported.warnings:
         print(f"warning: {warning}", file=sys.stderr)
     _print_runs(imported)

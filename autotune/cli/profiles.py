@@ -1,5 +1,6 @@
 """Commands that need only profiles: `show`, `explain` and `merge`."""
 
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,11 +12,13 @@ from autotune.cli.output import print_table
 from autotune.core.cell import Cell, parse_collective
 from autotune.core.errors import InputError, plural
 from autotune.core.files import write_new
+from autotune.core.library import LIBRARIES
 from autotune.core.system import CAVEATS, group_counts
 from autotune.core.units import format_duration, format_size, format_size_range, parse_size
 from autotune.profile import merging
 from autotune.profile.document import load_profile, to_json
 from autotune.profile.model import RULE_COLUMNS, Profile, Rule, in_order
+from autotune.profile.target import target_for
 
 
 def show(path: ProfileArgument) -> None:
@@ -35,6 +38,9 @@ def show(path: ProfileArgument) -> None:
     print()
     rows = ((*rule.row(), _speedup(rule)) for rule in in_order(profile.rules))
     print_table((*RULE_COLUMNS, "speedup (95%)"), rows, right=("nodes", "ranks"))
+    if profile.backend in LIBRARIES:
+        for hazard in target_for(profile.backend).hazards(profile.rules, profile.assumptions):
+            print(f"warning: {hazard}", file=sys.stderr)
 
 
 def _speedup(rule: Rule) -> str:

@@ -39,6 +39,9 @@ def tune(
     assume_matching_counts: Annotated[
         bool, flag("--assume-matching-counts", "Allow gather and scatter rules.", WHAT)
     ] = False,
+    assume_matching_types: Annotated[
+        bool, flag("--assume-matching-types", "Allow rules that cut up broadcasts.", WHAT)
+    ] = False,
     keep_reductions: Annotated[
         bool, flag("--keep-reductions", "Leave reducing collectives alone.", WHAT)
     ] = False,

@@ -75,6 +75,8 @@ class Spec(UserModel):
     """Allow algorithms that are wrong for non-commutative operations."""
     assume_matching_counts: bool = False
     """Allow rules for gather and scatter that need the true send count on all ranks."""
+    assume_matching_types: bool = False
+    """Allow rules for broadcast and gather that need the same datatype on all ranks."""
     keep_reductions: bool = False
     """Leave reducing collectives alone, since another algorithm changes floating-point sums."""
     dtype: Annotated[str, BeforeValidator(one_of("dtype", list(DTYPE_BYTES)))] = "float32"

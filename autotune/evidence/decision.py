@@ -14,7 +14,7 @@ from autotune.evidence.imported_rules import suggest_rules
 from autotune.evidence.launch_knobs import EnvEvidence
 from autotune.evidence.ranges import SizeGrid
 from autotune.profile.document import load_profile, save_profile
-from autotune.profile.model import Profile, Rule
+from autotune.profile.model import ASSUMPTIONS, Profile, Rule
 from autotune.runs.folder import RunFolder
 from autotune.runs.record import Record, RunKind
 
@@ -86,7 +86,12 @@ def decide_winners(record: Record, measurements: Measurements) -> Profile:
 
 def _empty_profile(record: Record) -> Profile:
     system = record.system
-    return Profile(backend=system.backend, fingerprint=system.fingerprint, labels=system.labels)
+    return Profile(
+        backend=system.backend,
+        fingerprint=system.fingerprint,
+        labels=system.labels,
+        assumptions=tuple(key for key in ASSUMPTIONS if getattr(record.settings, key)),
+    )
 
 
 def _as_it_had_finished(record: Record, measurements: Measurements) -> Profile | None:

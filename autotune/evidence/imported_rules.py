@@ -5,12 +5,14 @@ import statistics
 from collections import defaultdict
 from typing import NamedTuple
 
+from autotune.backends.registry import backend_class
 from autotune.core.cell import Cell
 from autotune.core.config import DEFAULT, Config
 from autotune.core.errors import InputError, plural
 from autotune.core.library import LIBRARIES
 from autotune.core.measurement import Pair
 from autotune.core.measurement_set import Measurements
+from autotune.core.spec import Spec
 from autotune.evidence.ranges import SizeGrid
 from autotune.profile.model import Rule
 from autotune.profile.target import target_for
@@ -27,6 +29,9 @@ def suggest_rules(record: Record, measurements: Measurements) -> Suggestion:
     if not any(m.config for m in measurements):
         return Suggestion((), [])
     backend, margin = record.system.backend, record.settings.margin
+    # `import` has no options for these two. It suggests such rules, and deployment warns of them.
+    assumed = {"assume_commutative": True, "assume_matching_counts": True}
+    spec = record.settings.model_copy(update=assumed)
     for source in record.sources:
         if source.failure and source.collective:
             measurements.ban(source.collective, Config.parse(source.config))
@@ -42,7 +47,7 @@ def suggest_rules(record: Record, measurements: Measurements) -> Suggestion:
             continue
         if measurements.is_banned(cell.collective, config):
             refused[cell.collective, config] = "a run of it failed or gave wrong data."
-        elif obstacle := _obstacle(grid.rule([cell], config), backend):
+        elif obstacle := _obstacle(cell, grid.rule([cell], config), backend, spec):
             refused[cell.collective, config] = obstacle
         else:
             choices[cell] = config
@@ -55,13 +60,14 @@ def suggest_rules(record: Record, measurements: Measurements) -> Suggestion:
     return Suggestion(grid.rules(choices), notes)
 
 
-def _obstacle(rule: Rule, backend: str) -> str:
+def _obstacle(cell: Cell, rule: Rule, backend: str, spec: Spec) -> str | None:
+    if backend not in LIBRARIES:
+        return None
     try:
-        if backend in LIBRARIES:
-            target_for(backend).check(rule)
+        target_for(backend).check(rule)
     except InputError as error:
         return error.cause
-    return ""
+    return backend_class(backend).rule_hazard(cell, rule.config, spec)
 
 
 def _refusals_note(refused: dict[tuple[str, Config], str]) -> str:

@@ -36,10 +36,12 @@ class Imported:
     warnings: Sequence[str]
 
 
-def import_files(files: Mapping[Path, Hints], out: Path, library: str | None = None) -> Imported:
+def import_files(
+    files: Mapping[Path, Hints], out: Path, library: str | None, spec: Spec
+) -> Imported:
     """Write what can be read to a new run folder. It is an error only if that is nothing."""
     folder = RunFolder(out)
-    with open_run(folder, RunKind.IMPORT, Spec()) as run:
+    with open_run(folder, RunKind.IMPORT, spec) as run:
         found, refusals = _read_all(files)
         if not found:
             heading = ["nothing could be imported."] if len(refusals) != 1 else []

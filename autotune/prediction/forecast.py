@@ -26,7 +26,7 @@ from autotune.model.cache import fitted_model
 from autotune.profile.document import save_profile
 from autotune.profile.model import PredictedGain, Profile, Rule, in_order
 from autotune.runs.folder import RunFolder
-from autotune.runs.record import Record
+from autotune.runs.record import Record, RunKind
 
 # Beyond these factors from what was measured, a prediction is said to be far out.
 _FAR_SIZE, _FAR_SCALE = 4, 2
@@ -48,7 +48,7 @@ class PredictedChoice:
 
     @property
     def gain(self) -> PredictedGain | None:
-        return self.ranking[0][1] if self.config else None
+        return dict(self.ranking).get(self.config)
 
     @property
     def rule(self) -> Rule | None:
@@ -83,9 +83,13 @@ def predict(
         for (_, config), (mean, low, high) in sorted(predictions.items(), key=lambda p: p[1])
     )
     margin = record.settings.margin
+    gaining = [config for config, gain in ranking if gain.speedup >= 1 + margin]
+    if record.kind is RunKind.TUNE and not record.settings.replay:
+        # As in the run itself, what may get no rule gives way to the best that may.
+        gaining.sort(key=lambda config: bool(_hazard(record, cell, config)))
     return PredictedChoice(
         cell=cell,
-        config=ranking[0][0] if ranking and ranking[0][1].speedup >= 1 + margin else DEFAULT,
+        config=next(iter(gaining), DEFAULT),
         ranking=ranking,
         was_measured=cell in seen,
         extrapolations=tuple(_extrapolations(cell, seen)),
@@ -166,12 +170,13 @@ def save_with_rule(forecast: PredictedChoice, out: Path) -> Rule:
 
 def hazard(forecast: PredictedChoice) -> str | None:
     """Why a rule for the predicted choice is unsafe, unless the run was told that it is not."""
-    library = forecast.profile.backend
-    if library not in LIBRARIES or not forecast.config:
+    return _hazard(forecast.record, forecast.cell, forecast.config) if forecast.config else None
+
+
+def _hazard(record: Record, cell: Cell, config: Config) -> str | None:
+    if record.system.backend not in LIBRARIES:
         return None
-    return backend_class(library).rule_hazard(
-        forecast.cell, forecast.config, forecast.record.settings
-    )
+    return backend_class(record.system.backend).rule_hazard(cell, config, record.settings)
 
 
 def _objection(forecast: PredictedChoice) -> str | None:

@@ -90,7 +90,8 @@ def deploy(
     deployment.env |= settings
     deployment.rules = rules
     deployment.paths = [value for value in settings.values() if Path(value).parent == folder]
-    deployment.warnings += target.hazards(rules) + target.folder_hazards(folder, nodes)
+    deployment.warnings += target.hazards(rules, profile.assumptions)
+    deployment.warnings += target.folder_hazards(folder, nodes)
     deployment.warnings += evidence_warnings(profile, rules)
     return deployment
 

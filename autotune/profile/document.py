@@ -20,7 +20,15 @@ from autotune.core.measurement import Gain
 from autotune.core.system import CAVEATS, CONDITIONS, DTYPE_BYTES, as_conditions
 from autotune.core.text import printable
 from autotune.core.units import MAX_BYTES
-from autotune.profile.model import HEAPS, RULE_KEYS, Cost, PredictedGain, Profile, Rule
+from autotune.profile.model import (
+    ASSUMPTIONS,
+    HEAPS,
+    RULE_KEYS,
+    Cost,
+    PredictedGain,
+    Profile,
+    Rule,
+)
 from autotune.profile.target import target_of
 
 FORMAT = 1
@@ -28,7 +36,7 @@ FILE_NAME = "profile.json"
 _MAX_FILE_BYTES = 16 * 2**20
 _OPTIONAL_KEYS = (
     *("env", "rules", "evidence", "uniform"),
-    *("fingerprint", "conditions", "labels", "cost"),
+    *("fingerprint", "conditions", "assumptions", "labels", "cost"),
 )
 _RULE_EVIDENCE_KEYS = ("measured_bytes", "checked_bytes", "gains_only_in")
 _NOTE_KEYS = ("$schema", "comment")
@@ -75,6 +83,7 @@ def to_json(profile: Profile) -> str:
         "labels": list(profile.labels),
         "fingerprint": dict(profile.fingerprint),
         "conditions": dict(profile.conditions) or None,
+        "assumptions": list(profile.assumptions) or None,
         "cost": profile.cost and asdict(profile.cost),
         "env": dict(profile.env),
         "evidence": profile.env_gain and asdict(profile.env_gain),
@@ -130,6 +139,9 @@ def _profile(document: Any) -> Profile:
         fingerprint={printable(key): printable(value) for key, value in fingerprint.items()},
         uniform={parse_collective(name): _config(_typed(uniform, name, dict)) for name in uniform},
         conditions=_conditions(_typed(document, "conditions", dict)),
+        assumptions=tuple(
+            _known("assumption", key, ASSUMPTIONS) for key in _typed(document, "assumptions", list)
+        ),
         labels=tuple(_known("label", name, CAVEATS) for name in _typed(document, "labels", list)),
         cost=_numbers(document, "cost", Cost),
     )

@@ -36,6 +36,9 @@ def merge(profiles: Sequence[Profile]) -> Profile:
         uniform=_common([p.uniform for p in distinct]),
         conditions=_conditions(distinct),
         fingerprint={key: value for p in distinct for key, value in p.fingerprint.items()},
+        assumptions=tuple(
+            a for a in first.assumptions if all(a in p.assumptions for p in distinct)
+        ),
         labels=tuple(dict.fromkeys(label for p in distinct for label in p.labels)),
         cost=total if costs else None,
     )

@@ -15,6 +15,7 @@ from autotune.core.units import format_size_range, parse_size
 RULE_KEYS = ("collective", "nodes", "ranks", "min_bytes", "max_bytes", "config")
 RULE_COLUMNS = ("collective", "nodes", "ranks", "sizes", "configuration")
 WARM_HEAP, FRESH_HEAP = HEAPS = ("a warm heap", "a fresh heap")
+ASSUMPTIONS = ("assume_commutative", "assume_matching_counts", "assume_matching_types")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,6 +109,8 @@ class Profile:
     fingerprint: Mapping[str, str] = field(default_factory=dict)
     conditions: Mapping[str, Any] = field(default_factory=dict)
     """How the calls were timed: `dtype`, `under_load` and `concurrent_groups`."""
+    assumptions: tuple[str, ...] = ()
+    """Those of `ASSUMPTIONS` that the user made about their programs when tuning."""
     labels: tuple[str, ...] = ()
     cost: Cost | None = None
     path: Path | None = field(default=None, compare=False)

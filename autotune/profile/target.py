@@ -94,8 +94,8 @@ class Target(ABC):
         """The names in a hand-written `env` that may fail a call or corrupt data, and why."""
         return {}
 
-    def hazards(self, rules: Sequence[Rule]) -> list[str]:
-        """Warnings for whoever deploys these rules."""
+    def hazards(self, rules: Sequence[Rule], assumptions: Sequence[str] = ()) -> list[str]:
+        """Warnings for whoever deploys these rules, of a profile with those `assumptions`."""
         return []
 
     def folder_hazards(self, folder: Path, nodes: int | None) -> list[str]:

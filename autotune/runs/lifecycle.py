@@ -85,7 +85,7 @@ class OpenRun:
         self, scope: Scope, control: Control | None, stages: Callable[[Session], None]
     ) -> Session | None:
         """Run the stages to their end or to a stop. A run that is already done gives None."""
-        if self.record and self.record.cells != scope.cells:
+        if self.record and not self._are_same(self.record.cells, scope.cells):
             raise InputError(
                 f"{self.folder.path} holds a run of other sizes or scales than this workload and "
                 "cluster give. Go back to those, or choose another --out."
@@ -123,6 +123,12 @@ class OpenRun:
                 record.stopped = True
             record.spent_s = budget.spent_s()
         return session
+
+    def _are_same(self, recorded: list[Cell], asked: list[Cell]) -> bool:
+        if self.spec.sizes or self.spec.workload or self.spec.replay:
+            return recorded == asked
+        # A run keeps the default sizes of the release that began it.
+        return {cell.series for cell in recorded} == {cell.series for cell in asked}
 
     def _resume(self, record: Record, scope: Scope, notes: list[str]) -> Measurements:
         """Bring the record up to date with this start, and read what is already measured."""

@@ -46,6 +46,7 @@ class NoteKind(StrEnum):
     SETUP = "setup"  # What was left out or assumed, and why.
     BUDGET = "budget"  # What there was no time for. A larger budget drops these notes.
     LAUNCH_KNOBS = "launch knobs"  # Dropped when launch knobs are searched again.
+    WITHHELD = "withheld"  # A gain that may get no rule. A larger budget estimates it anew.
 
 
 @dataclass(frozen=True)
@@ -146,7 +147,7 @@ class Record:
                 stages=deepcopy(self.tune), edge_cells=[*self.edge_cells], launches=self.launches
             )
         before, self.tune, self.bench = self.tune, self.tune.reopened(), BenchStage()
-        outdated = {NoteKind.BUDGET}
+        outdated = {NoteKind.BUDGET, NoteKind.WITHHELD}
         if self.tune.launch_knobs is not before.launch_knobs:
             outdated.add(NoteKind.LAUNCH_KNOBS)
         self.notes = [note for note in self.notes if note.kind not in outdated]

@@ -71,6 +71,8 @@ class SearchStage:
     """The part of that which launch overhead leaves."""
     rounds: int = 0
     choices: list[Choice] = field(default_factory=list)
+    withheld_gain: bool = False
+    """A candidate that may get no rule looked better than all that may."""
 
 
 @dataclass(kw_only=True)
@@ -92,6 +94,7 @@ class TuneStages:
         return (
             self.launch_knobs.status in (StageStatus.DECIDED, StageStatus.NOTHING_TO_TRY)
             and not self.launch_knobs.was_refused
+            and not self.search.withheld_gain
             and self.search.status is self.confirmation.status is StageStatus.DECIDED
         )
 

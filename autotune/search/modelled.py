@@ -20,6 +20,8 @@ _LEAST_VALUE = 3e-4
 _SHORTLIST = 700
 # What confirming a choice costs, in launches of it and the default.
 _CONFIRMATIONS = 2.5
+# A candidate that may get no rule is measured only to tell the user what it would gain.
+_WITHHELD_WEIGHT = 0.2
 
 
 class Modelled(Strategy):
@@ -115,7 +117,10 @@ class _Part:
             [state.cost_s(pair, ratio) for pair, ratio in zip(self.pairs, ratios, strict=True)]
         )
         self._default_s = np.array([state.costs.seconds(cell) for cell in self._cells])
-        best = np.exp(expand(np.minimum(np.minimum.reduceat(mean, self._starts), 0))).tolist()
+        is_withheld = np.array([bool(state.why_no_rule(*pair)) for pair in self.pairs])
+        self._rule_mean = np.where(is_withheld, np.inf, mean)
+        best_mean = np.minimum.reduceat(self._rule_mean, self._starts)
+        best = np.exp(expand(np.minimum(best_mean, 0))).tolist()
         self.confirming_s = _CONFIRMATIONS * np.array(
             [
                 state.costs.confirmation_s(cell, ratio)
@@ -123,22 +128,24 @@ class _Part:
             ]
         )
         self._weights = np.array([state.weight(cell) for cell in self._cells])
-        self._tie_breaks = 1 + 1e-3 * rng.random(len(self.pairs))
+        tie_breaks = 1 + 1e-3 * rng.random(len(self.pairs))
+        self._priority = np.where(is_withheld, _WITHHELD_WEIGHT, 1) * tie_breaks
 
     def expected_improvement(self) -> Array:
         expected = _expected_excess(self.posterior.mean, np.sqrt(self.posterior.variance))
+        expected[np.isinf(self._rule_mean)] = 0
         result: Array = self._weights * np.maximum.reduceat(expected, self._starts)
         return result
 
     def _distance_to_rival(self, price: float) -> Array:
         """How far each pair's mean is from changing its cell's decision."""
-        mean = self.posterior.mean
+        mean = self._rule_mean
         # A gain too small to pay for its confirmation is as good as none.
         bar = -price * self.confirming_s / np.maximum(self._weights, 1e-9)
         best = np.minimum.reduceat(mean, self._starts)[self._cell_of]
         second = np.minimum.reduceat(np.where(mean == best, np.inf, mean), self._starts)
         rival = np.minimum(np.where(mean == best, second[self._cell_of], best), bar[self._cell_of])
-        result: Array = np.abs(mean - rival)
+        result: Array = np.abs(self.posterior.mean - rival)
         return result
 
     def _value(self, distance: Array, variance: Array, cells: NDArray[np.intp]) -> Array:
@@ -152,7 +159,7 @@ class _Part:
     ) -> Iterator[tuple[float, Pair, float, float]]:
         """Pairs by value per second, each valued as if those before it had been measured."""
         distance, default_s = self._distance_to_rival(price), self._default_s[self._cell_of]
-        value = self._value(distance, self.posterior.variance, self._cell_of) * self._tie_breaks
+        value = self._value(distance, self.posterior.variance, self._cell_of) * self._priority
         usable = np.flatnonzero((value > _LEAST_VALUE) & (self.cost_s + default_s <= spare_s))
         listed = usable[np.argsort(-(value / (self.cost_s + default_s / 2))[usable])[:_SHORTLIST]]
         if not len(listed):
@@ -163,7 +170,7 @@ class _Part:
         price_s = self.cost_s[listed] + default_s[listed] / 2
         factors = np.zeros((len(listed), len(listed)))
         for count in range(len(listed)):
-            value = self._value(distance[listed], variance, cells) * self._tie_breaks[listed]
+            value = self._value(distance[listed], variance, cells) * self._priority[listed]
             score = np.where(value > _LEAST_VALUE, value / price_s, 0)
             pick = int(np.argmax(score))
             if score[pick] <= 0:

@@ -1,6 +1,7 @@
 """All that a strategy may know: the candidates, and the measurements that it paid for."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
 
 from autotune.core.cell import Cell
 from autotune.core.config import DEFAULT, Config
@@ -18,6 +19,7 @@ class SearchState:
         env: Config = DEFAULT,
         weight: Callable[[Cell], float] = lambda cell: 1.0,
         earlier: Iterable[Measurement] = (),
+        why_no_rule: Callable[[Cell, Config], str | None] = lambda cell, config: None,
     ) -> None:
         self._candidates = dict(candidates)
         self.costs = costs
@@ -30,6 +32,7 @@ class SearchState:
         self.env = env
         """The launch knobs under which this search runs."""
         self.weight = weight
+        self.why_no_rule = cache(why_no_rule)
         self._cut_off_s: dict[Pair, float] = {}
         self._measurements = Measurements()
 

@@ -110,6 +110,7 @@ class Stages:
             env=env,
             weight=lambda cell: weights.get(cell, EDGE_WEIGHT),
             earlier=self._earlier,
+            why_no_rule=self._session.runner.why_no_rule,
         )
         state.add(list(self._session.measurements))
         return state
@@ -165,5 +166,7 @@ class Stages:
             text = f"The budget left {' and '.join(left)}. A larger --budget reaches more."
             record.note(NoteKind.BUDGET, text)
         kept = Config(decide_winners(record, self._session.measurements).env)
-        for advice in self._session.runner.advice(kept):
+        is_decided = record.tune.launch_knobs.status is StageStatus.DECIDED
+        judged = {name for m in self._session.measurements if is_decided for name in m.env}
+        for advice in self._session.runner.advice(kept, judged):
             record.note(NoteKind.LAUNCH_KNOBS, advice)

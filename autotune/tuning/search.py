@@ -16,6 +16,7 @@ from autotune.search.state import SearchState
 from autotune.search.strategy import Round
 from autotune.tuning import proposal
 from autotune.tuning.proposal import edge_cells
+from autotune.tuning.withheld import withheld_gains
 
 CandidatesOf = Callable[[Iterable[Cell]], dict[Cell, list[Config]]]
 # Two launches for every choice, and a third for some.
@@ -67,7 +68,11 @@ class Search:
             ):
                 break
             stage.rounds = number + 1
-        return self.choices(explain=True)
+        beliefs = self._strategy.beliefs(self._state)
+        for text in withheld_gains(self._state, beliefs, self._settings.margin):
+            self._session.record.note(NoteKind.WITHHELD, text)
+            stage.withheld_gain = True
+        return self.choices()
 
     def run_round(self, spare_s: float, rounds_left: int = 1, reserve_s: float = 0.0) -> bool:
         """Spend one round's share of the spare time, and say whether the search goes on."""
@@ -87,16 +92,13 @@ class Search:
         state.add_cells(self._candidates(session.record.all_cells()))
         return True
 
-    def choices(self, explain: bool = False) -> list[Choice]:
-        choices = []
-        for choice in proposal.propose(
-            self._state, self._strategy.beliefs(self._state), self._settings.margin
-        ):
-            if (reason := self._session.runner.why_no_rule(choice.cell)) is None:
-                choices.append(choice)
-            elif explain:
-                self._session.record.note(NoteKind.SETUP, reason)
-        return choices
+    def choices(self) -> list[Choice]:
+        state = self._state
+        beliefs = self._strategy.beliefs(state)
+        allowed = {
+            pair: belief for pair, belief in beliefs.items() if not state.why_no_rule(*pair)
+        }
+        return proposal.propose(state, allowed, self._settings.margin)
 
     def _add_edges(self, choices: list[Choice]) -> bool:
         session, record = self._session, self._session.record

@@ -77,6 +77,7 @@ class Verification:
             uniform={c: u for c, u in old.uniform.items() if is_same and c not in doubted},
             fingerprint=system.fingerprint,
             conditions=old.conditions,
+            assumptions=old.assumptions,
             labels=system.labels,
             cost=Cost(
                 measured_s=round(before.measured_s + self.cost.measured_s, 3),

@@ -55,4 +55,6 @@ def test_han_ignores_a_rule_that_runs_once_it_is_off(found):
 
 def test_turning_han_off_is_searched_and_explained(found):
     assert "OMPI_MCA_coll_han_priority" in found["knobs"]
-    assert any("default was measured with han" in note for note in found["notes"])
+    [untried], [lost], [won] = found["advice"]
+    assert untried.startswith("This run does not show whether to turn han off")
+    assert lost.startswith("Keep han on") and won.startswith("Turn han off")

@@ -81,7 +81,7 @@ class MpichTarget(Target):
         ours = FILE_VARIABLES.values()
         return {name: ("", "0", "auto") for name in spellings(*forcing, *ours) if name not in ours}
 
-    def hazards(self, rules: Sequence[Rule]) -> list[str]:
+    def hazards(self, rules: Sequence[Rule], assumptions: Sequence[str] = ()) -> list[str]:
         return [
             f"MPICH takes no size bound of 2 GiB or more, so the rule for {rule} ends there."
             for rule in rules

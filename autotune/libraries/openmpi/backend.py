@@ -1,7 +1,7 @@
 """Live Open MPI, through mpi4py."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, ClassVar
 
@@ -16,12 +16,7 @@ from autotune.core.measurement import Measurement, Status
 from autotune.core.space import SpaceEntry
 from autotune.core.spec import Spec
 from autotune.launchers.mpiexec import INSTALL_MPI
-from autotune.libraries.openmpi.rules import (
-    NEED_COMMUTATIVE,
-    TUNED,
-    choice_for,
-    needs_matching_counts,
-)
+from autotune.libraries.openmpi.rules import HAZARDS, NEED_COMMUTATIVE, TUNED, choice_for
 
 if TYPE_CHECKING:  # Importing it starts MPI.
     from autotune.libraries.openmpi.worker import OpenMpiFacts, OpenMpiOptions
@@ -39,18 +34,18 @@ class OpenMpiBackend(MpiBackend):
 
     @classmethod
     def rule_hazard(cls, cell: Cell, config: Config, spec: Spec) -> str | None:
-        name, algorithm = cell.collective, config.get("algorithm")
-        if needs_matching_counts(name, cell.ranks) and not spec.assume_matching_counts:
-            return (
-                f"Open MPI's rules for {name} can hang a correct program. "
-                "They need a run that was tuned with --assume-matching-counts."
-            )
-        if algorithm in NEED_COMMUTATIVE.get(name, ()) and not spec.assume_commutative:
-            return (
-                f"{algorithm} gives wrong results with a non-commutative MPI_Op. "
-                "A rule for it needs a run that was tuned with --assume-commutative."
-            )
-        return None
+        hazards = [
+            hazard
+            for hazard in HAZARDS
+            if hazard.applies(cell.collective, cell.ranks, config)
+            and not getattr(spec, hazard.spec_key)
+        ]
+        if not hazards:
+            return None
+        return (
+            f"Such rules need {' and '.join(hazard.option for hazard in hazards)}: they "
+            f"{', and '.join(hazard.harm for hazard in hazards)}."
+        )
 
     def options(self, scale: Scale) -> "OpenMpiOptions":
         return {"names": {c: tuned.name for c, tuned in TUNED.items()}, "site_uses_rules": None}
@@ -143,25 +138,23 @@ class OpenMpiRunner(MpiRunner):
                 for config in (self.candidates(cell) if cell in closed else ())
             ]
 
-    def advice(self, env: Config) -> list[str]:
+    def advice(self, env: Config, judged: Collection[str]) -> list[str]:
         served = [c for c in self.spec.collectives or TUNED if c in _SERVED_BY_HAN]
         if not served or not self.features()["han"]:
             return []
-        verdict = "Turn han off: the profile does" if _HAN_PRIORITY in env else "Keep han on"
+        if _HAN_PRIORITY in env:
+            verdict = "Turn han off: the profile does"
+        elif _HAN_PRIORITY in judged:
+            verdict = "Keep han on"
+        else:
+            verdict = "This run does not show whether to turn han off"
         return [
             f"{verdict}. The default was measured with han, which serves {', '.join(served)} on "
             "several nodes and follows no rules."
         ]
 
-    def why_no_rule(self, cell: Cell) -> str | None:
-        is_risky = needs_matching_counts(cell.collective, cell.ranks)
-        if self.spec.assume_matching_counts or not is_risky:
-            return None
-        return (
-            "The search saw possible gains in gather or scatter. They get no rule, because Open "
-            "MPI's rules for these can hang a correct program: see --assume-matching-counts in "
-            "the manual."
-        )
+    def why_no_rule(self, cell: Cell, config: Config) -> str | None:
+        return self.backend.rule_hazard(cell, config, self.spec)
 
 
 def _priority(setting: object, otherwise: int) -> int:

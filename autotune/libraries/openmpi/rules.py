@@ -1,11 +1,11 @@
 """Rules as a dynamic rules file for Open MPI's `tuned` component."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
-from autotune.core.config import Config
+from autotune.core.config import DEFAULT, Config
 from autotune.core.errors import InputError
 from autotune.core.programs import ask
 from autotune.core.units import MAX_BYTES
@@ -68,9 +68,14 @@ NEED_COMMUTATIVE = {
     "reduce_scatter": {"recursive_halving", "ring"},
     "reduce": {"chain", "pipeline", "binary", "binomial"},
 }
+_SPLITTING_BROADCASTS = ("split_binary_tree", "scatter_allgather", "scatter_allgather_ring")
 
 
-def needs_matching_counts(collective: str, ranks: int) -> bool:
+def needs_commutative(collective: str, ranks: int, config: Config) -> bool:
+    return config.get("algorithm") in NEED_COMMUTATIVE.get(collective, ())
+
+
+def needs_matching_counts(collective: str, ranks: int, config: Config = DEFAULT) -> bool:
     """Whether a rule is safe only if every rank passes the true send count and type.
 
     Open MPI looks a rule up by those (open-mpi/ompi#7758, in 4.1 and 5.0), although MPI lets a
@@ -78,6 +83,49 @@ def needs_matching_counts(collective: str, ranks: int) -> bool:
     different algorithms hang or get wrong data. Between two ranks all scatters are alike.
     """
     return collective == "gather" or (collective == "scatter" and ranks > 2)
+
+
+def needs_matching_types(collective: str, ranks: int, config: Config) -> bool:
+    """Whether a rule is safe only if all ranks pass datatypes of one size.
+
+    MPI asks only for equal type signatures, but these algorithms cut the message by each rank's
+    own count of elements (open-mpi/ompi#199, #1763 and #134, in 4.1 and 5.0).
+    """
+    algorithm, is_segmented = config.get("algorithm"), bool(config.get("segment_bytes"))
+    if collective == "broadcast":
+        return algorithm in _SPLITTING_BROADCASTS or (is_segmented and algorithm != "basic_linear")
+    return collective == "gather" and algorithm == "linear_sync" and is_segmented
+
+
+class Hazard(NamedTuple):
+    """A way in which some rules break a correct program."""
+
+    applies: Callable[[str, int, Config], bool]
+    spec_key: str
+    """By which the user says that their programs are not affected."""
+    harm: str
+
+    @property
+    def option(self) -> str:
+        return f"--{self.spec_key.replace('_', '-')}"
+
+
+HAZARDS = (
+    Hazard(
+        needs_commutative, "assume_commutative", "give wrong results with a non-commutative MPI_Op"
+    ),
+    Hazard(
+        needs_matching_counts,
+        "assume_matching_counts",
+        "can hang or give wrong data unless every rank passes the true send count, which "
+        "mpi4py's Scatter and an in-place gather do not",
+    ),
+    Hazard(
+        needs_matching_types,
+        "assume_matching_types",
+        "can abort, hang or give wrong data unless all ranks of a call pass the same datatype",
+    ),
+)
 
 
 class TunedChoice(NamedTuple):
@@ -149,20 +197,18 @@ class OpenMpiTarget(Target):
         # On 4.1 a rules file would beat the user's forced algorithm.
         return {f"OMPI_MCA_coll_tuned_{TUNED[collective].name}_algorithm": ("", "0", "ignore")}
 
-    def hazards(self, rules: Sequence[Rule]) -> list[str]:
-        risky = {
-            rule.collective
-            for rule in rules
-            if rule.config["algorithm"] in NEED_COMMUTATIVE.get(rule.collective, ())
-        }
-        counted = {r.collective for r in rules if needs_matching_counts(r.collective, r.ranks)}
-        return hazard_for(
-            risky, "give wrong results with a non-commutative MPI_Op. The built-in ones are safe."
-        ) + hazard_for(
-            counted,
-            "can hang or give wrong data unless every rank passes the true send count, which "
-            "mpi4py's Scatter and an in-place gather do not.",
-        )
+    def hazards(self, rules: Sequence[Rule], assumptions: Sequence[str] = ()) -> list[str]:
+        warnings = []
+        for hazard in HAZARDS:
+            risky = {
+                r.collective for r in rules if hazard.applies(r.collective, r.ranks, r.config)
+            }
+            if hazard.spec_key in assumptions:
+                remedy = f"Tuning with {hazard.option} assumed that the job is not affected."
+            else:
+                remedy = "If that may affect the job, tune again to get safe rules."
+            warnings += hazard_for(risky, f"{hazard.harm}. {remedy}")
+        return warnings
 
     def installed(self, command: Sequence[str], site: Environment) -> dict[str, str]:
         launcher = find_open_mpi_launcher(command, site)

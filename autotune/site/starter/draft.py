@@ -17,7 +17,7 @@ _WIDTH = 97
 _SPEC_HINTS = {
     "backend": "nccl",
     "collectives": ["allreduce", "allgather", "reduce_scatter"],
-    "sizes": "64B:16MiB",
+    "sizes": "8B,64B:16MiB",
     "nodes": [1, 2],
     "ranks": [2, 4],
     "budget": "10m",

@@ -29,7 +29,10 @@ with started(Path(sys.argv[1]), cluster, backend="openmpi", nodes=[2]) as runner
     cells = [Cell(collective=name, bytes=64, **place) for name in runner.backend.collectives]
     each = [Trial(cell=cell, candidates=(runner.candidates(cell)[0],)) for cell in cells]
     found = {
-        "notes": runner.advice(DEFAULT),
+        "advice": [
+            runner.advice(*case)
+            for case in ((DEFAULT, ()), (DEFAULT, HAN_OFF), (HAN_OFF, HAN_OFF))
+        ],
         "knobs": [knob.name for knob in runner.launch_knobs()],
         "on": rows(runner, each),
         "on, deployed": rows(runner, [broadcast], deployed=profile),
