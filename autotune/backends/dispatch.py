@@ -80,6 +80,7 @@ class Dispatcher:
                 {
                     "collective": trial.cell.collective,
                     "bytes": trial.cell.bytes,
+                    "variant": trial.variant.value,
                     "arms": own_arms,
                     "careful": trial.careful,
                     "hang_s": hang_s,

@@ -68,7 +68,11 @@ class LiveBackend(Backend):
     """What is tuned unless the spec says otherwise."""
     other_collectives: ClassVar[tuple[str, ...]] = ("sendrecv",)
     default_sizes = grid.DEFAULT_SIZES
+    in_place_collectives: ClassVar[tuple[str, ...]] = ()
+    """Those that have an in-place form besides the usual one, and follow rules in it."""
     element_bytes = 4
+    other_element_bytes: int | None = None
+    """The element size of the worker's other type, if it has one."""
     in_host_memory = True
 
     def __init__(

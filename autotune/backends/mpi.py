@@ -7,9 +7,10 @@ from typing import ClassVar
 from autotune.backends.live import LiveBackend
 from autotune.backends.probe import Facts
 from autotune.backends.runner import LiveRunner
-from autotune.core.cell import Scale
+from autotune.core.cell import COLLECTIVES, Cell, Scale
 from autotune.core.errors import AutotuneError, InputError
 from autotune.core.library import traits_of
+from autotune.core.measurement import CallVariant
 from autotune.core.space import SpaceEntry
 from autotune.profile.target import check_name
 
@@ -18,6 +19,8 @@ class MpiBackend(LiveBackend):
     algorithms: ClassVar[Mapping[str, Collection[str]]]
     """By collective, the names that any version of the library has."""
     how_to_install: ClassVar[str]
+    in_place_collectives = tuple(c for c in COLLECTIVES if c not in ("broadcast", "sendrecv"))
+    other_element_bytes = 8
 
     def check_space(self) -> None:
         for collective, entries in self.space.per_call.items():
@@ -50,6 +53,10 @@ class MpiRunner(LiveRunner):
 
     def can_run(self, collective: str, entry: SpaceEntry) -> bool:
         return self._has(collective, entry) and not self.is_forced(collective)
+
+    def variants(self, cell: Cell) -> list[CallVariant]:
+        fresh = [CallVariant.FRESH_HEAP] if self.facts.machine["glibc_malloc"] else []
+        return [*fresh, *super().variants(cell)]
 
     def library_notes(self) -> Iterator[str]:
         for name in self.spec.collectives or self.backend.collectives:

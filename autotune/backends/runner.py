@@ -18,7 +18,7 @@ from autotune.backends.probe import Facts
 from autotune.core.cell import Cell, Scale, nearest_cell
 from autotune.core.config import Config
 from autotune.core.errors import InputError
-from autotune.core.measurement import Measurement, Status
+from autotune.core.measurement import CallVariant, Measurement, Status
 from autotune.core.screen import screen_warnings
 from autotune.core.secrets import for_the_record
 from autotune.core.space import LaunchKnob, SpaceEntry
@@ -168,6 +168,18 @@ class LiveRunner(Runner):
         # An odd count that the ranks do not divide gives uneven blocks and unaligned segments.
         count = next(n for n in itertools.count(count) if n % 2 and n % cell.ranks)
         return replace(cell, bytes=count * grain) if count * grain <= MAX_LIVE_BYTES else None
+
+    def variants(self, cell: Cell) -> list[CallVariant]:
+        found = []
+        if cell.collective in self.backend.in_place_collectives:
+            found.append(CallVariant.IN_PLACE)
+        other_bytes = self.backend.other_element_bytes
+        if (
+            other_bytes
+            and nearest_cell(cell.collective, cell.scale, cell.bytes, other_bytes) == cell
+        ):
+            found.append(CallVariant.OTHER_TYPE)
+        return found
 
     def launch_cost_s(self, scale: Scale) -> float:
         return self.dispatcher.overhead_s(scale)

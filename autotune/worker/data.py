@@ -14,6 +14,8 @@ PERIODS = (251, 257, 263, 269, 271)
 _EXACT_UP_TO = 120
 _LARGEST_TERM = 7
 POISON = -1
+_MOST_SETS = 8
+_ROTATED_BYTES = 16 * 2**20
 
 
 class Stretch(NamedTuple):
@@ -60,6 +62,11 @@ def buffers(collective: str, elements: int, rank: int, ranks: int) -> Buffers:
     if collective == "sendrecv":
         return Buffers(of(rank, elements), elements, [of((rank - 1) % ranks, elements)])
     raise ValueError(f"no buffers for {collective}")
+
+
+def buffer_sets(size: int) -> int:
+    """How many sets of buffers the timed calls rotate through, as a job's calls do."""
+    return max(1, min(_ROTATED_BYTES // size, _MOST_SETS))
 
 
 def _pattern(rank: int, period: int) -> NDArray[np.int64]:

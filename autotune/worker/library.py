@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autotune.worker.data import Stretch
-from autotune.worker.protocol import Arm
+from autotune.worker.protocol import Arm, Variant
 
 Times = NDArray[np.float64]
 
@@ -71,7 +71,7 @@ class Library(Protocol):
     def facts(self) -> Mapping[str, Any]:
         """What the tuner needs to know of this build and site. Asked once in a run."""
 
-    def prepare(self, collective: str, size: int) -> TimedCollective: ...
+    def prepare(self, collective: str, size: int, variant: Variant = "") -> TimedCollective: ...
 
     def transport(self) -> Transport: ...
 

@@ -7,6 +7,7 @@ import platform
 import re
 from pathlib import Path
 
+from autotune.worker import heap
 from autotune.worker.protocol import MachineFacts
 
 
@@ -15,6 +16,7 @@ def describe() -> MachineFacts:
         "cpu": cpu_model(),
         "cpus": os.cpu_count(),
         "kernel": platform.release(),
+        "glibc_malloc": heap.has_glibc_defaults(),
         "python": platform.python_version(),
         "rdma": _names("/sys/class/infiniband"),
         "fabric": fabric(),

@@ -37,10 +37,14 @@ class ReferenceArm(TypedDict):
 
 Arm = Union[PlainArm, ForcedArm, ReferenceArm]  # noqa: UP007
 
+# The values of `CallVariant`, which the worker cannot import.
+Variant = Literal["", "off grid", "fresh heap", "in place", "other type"]
+
 
 class PlannedTrial(TypedDict):
     collective: str
     bytes: int
+    variant: Variant
     arms: list[Arm]  # The default comes first.
     careful: bool
     hang_s: float  # The tuner takes a longer silence for a hang.
@@ -80,6 +84,7 @@ class MachineFacts(TypedDict):
     cpus: int | None
     kernel: str
     python: str
+    glibc_malloc: bool  # With its default settings.
     rdma: list[str]
     fabric: str
     link_gbps: float | None

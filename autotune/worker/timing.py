@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from autotune.worker.data import buffer_sets
 from autotune.worker.library import Library, TimedCollective, Times, UnavailableError
 from autotune.worker.protocol import (
     Arm,
@@ -95,15 +96,16 @@ class CellTimer:
 
     def _prepare(self, collective: str, size: int) -> TimedCollective | None:
         """Allocate the buffers. Gives None on all ranks if any of them lacks the memory."""
+        variant = self._trial["variant"]
         if size <= _ALWAYS_FITS_BYTES:
-            return self._library.prepare(collective, size)
+            return self._library.prepare(collective, size, variant)
         # The kernel would grant too much, and later kill some process on the node for it.
-        on_node = _COPIES * size * self._plan["ranks"] // self._plan["nodes"]
+        on_node = _COPIES * size * buffer_sets(size) * self._plan["ranks"] // self._plan["nodes"]
         if self._plan["in_host_memory"] and self._anywhere(on_node > _available_bytes()):
             return None
         operation = None
         with suppress(MemoryError):
-            operation = self._library.prepare(collective, size)
+            operation = self._library.prepare(collective, size, variant)
         return None if self._anywhere(operation is None) else operation
 
     def _check(self, operation: TimedCollective, arm: _Arm) -> None:

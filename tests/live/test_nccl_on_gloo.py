@@ -56,11 +56,16 @@ def test_every_collective_is_timed_and_checked_under_mpiexec(tmp_path):
     with backend.start() as runner:
         system = runner.system
         tree = Config({"algorithm": "tree", "protocol": "ll"})
-        results = measure(runner, [Trial(cell=c, candidates=(tree,)) for c in backend.cells()])
+        trials = [Trial(cell=c, candidates=(tree,)) for c in backend.cells()]
+        trials += [Trial(cell=c, variant=v) for c in backend.cells() for v in runner.variants(c)]
+        large = [cell for cell in backend.cells() if cell.bytes == 3000]
+        trials += [Trial(cell=runner.probe_cell(cell, 2000)) for cell in large]
+        results = measure(runner, trials)
 
     assert system.fingerprint["library"].startswith("gloo-")
     assert system.labels == ("loopback",)
     assert len({m.cell.collective for m in results}) == 7
+    assert {m.variant for m in results} == {"", "in place", "other type"}
     assert all(m.time_us > 0 for m in results if not m.config)
     # gloo never asks the plugin, so nothing may be recorded as if the choice had run.
     assert {m.status for m in results if m.config} == {Status.UNAVAILABLE}

@@ -37,6 +37,8 @@ class MpichBackend(MpiBackend):
     name = "mpich"
     collectives = tuple(SELECTIONS)
     other_collectives = ("gather", "scatter", "sendrecv")
+    # An in-place alltoall keeps the built-in choice.
+    in_place_collectives = tuple(c for c in MpiBackend.in_place_collectives if c != "alltoall")
     algorithms: ClassVar = {name: selection.algorithms for name, selection in SELECTIONS.items()}
     how_to_install = "Load your cluster's MPICH module, or set MPI4PY_LIBMPI to its libmpi.so.12."
 

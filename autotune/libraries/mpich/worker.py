@@ -19,7 +19,7 @@ from mpi4py import MPI
 from autotune.worker import machine
 from autotune.worker.library import Times
 from autotune.worker.mpi import MpiCollective, MpiWorker
-from autotune.worker.protocol import Arm
+from autotune.worker.protocol import Arm, Variant
 
 _LIBRARY = ctypes.CDLL(MPI.__file__)  # Resolves to the libmpi that mpi4py loaded.
 _TEXT_BYTES = 8192
@@ -83,8 +83,8 @@ class _Variables(dict[str, _Variable]):
 
 
 class _ForcedCollective(MpiCollective):
-    def __init__(self, library: MpichWorker, collective: str, size: int) -> None:
-        super().__init__(library, collective, size)
+    def __init__(self, library: MpichWorker, collective: str, size: int, variant: Variant) -> None:
+        super().__init__(library, collective, size, variant)
         self._variables = library.variables
 
     def select(self, arm: Arm) -> None:
@@ -107,8 +107,8 @@ class MpichWorker(MpiWorker):
         _LIBRARY.MPI_T_init_thread(MPI.THREAD_SINGLE, byref(c_int()))
         self.variables = _Variables()
 
-    def prepare(self, collective: str, size: int) -> MpiCollective:
-        return _ForcedCollective(self, collective, size)
+    def prepare(self, collective: str, size: int, variant: Variant = "") -> MpiCollective:
+        return _ForcedCollective(self, collective, size, variant)
 
     def version(self) -> str:
         text = MPI.Get_library_version().strip("\0")

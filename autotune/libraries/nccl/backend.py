@@ -49,6 +49,8 @@ class NcclBackend(LiveBackend):
         *("alltoall", "sendrecv"),
     )
     other_collectives = ()
+    # torch always reduces and broadcasts in place, so those are the usual calls.
+    in_place_collectives = ("allgather", "reduce_scatter")
 
     def __init__(
         self,
@@ -62,6 +64,8 @@ class NcclBackend(LiveBackend):
         if "dtype" not in spec.model_fields_set and (costliest := next(dtypes, None)):
             spec = spec.model_copy(update={"dtype": costliest})
         self.element_bytes, self.in_host_memory = DTYPE_BYTES[spec.dtype], spec.device == "cpu"
+        self._other_dtype = "bfloat16" if self.element_bytes == 4 else "float32"
+        self.other_element_bytes = DTYPE_BYTES[self._other_dtype]
         self.is_loopback = spec.share_gpu or spec.device == "cpu"
         if not self.is_loopback:
             self.default_sizes = "1KiB:256MiB"
@@ -138,8 +142,12 @@ class NcclBackend(LiveBackend):
         return super().obstacle_to(scale)
 
     def options(self, scale: Scale) -> "NcclOptions":
-        groups = self.group_count(scale)
-        return {"dtype": self.spec.dtype, "groups": groups, "probed": list(RULED_COLLECTIVES)}
+        return {
+            "dtype": self.spec.dtype,
+            "other_dtype": self._other_dtype,
+            "groups": self.group_count(scale),
+            "probed": list(RULED_COLLECTIVES),
+        }
 
     def job(self, scale: Scale, env: Mapping[str, str], *, is_probe: bool = False) -> Job:
         loopback = LOOPBACK_ENV if self.spec.share_gpu else {}

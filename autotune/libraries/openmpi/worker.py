@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import ctypes
 import re
-from collections.abc import Callable
 from ctypes import byref, c_bool, c_char_p, c_int, c_void_p
 from typing import Any, TypedDict
 
@@ -16,8 +15,8 @@ from mpi4py import MPI
 
 from autotune.worker import machine
 from autotune.worker.library import UnavailableError
-from autotune.worker.mpi import ELEMENT_BYTES, MpiCollective, MpiWorker
-from autotune.worker.protocol import Arm
+from autotune.worker.mpi import ELEMENT_BYTES, Call, MpiCollective, MpiWorker
+from autotune.worker.protocol import Arm, Variant
 
 _LIBRARY = ctypes.CDLL(MPI.__file__)  # Resolves to the libmpi that mpi4py loaded.
 _PROCESS = ctypes.CDLL(None)
@@ -86,26 +85,26 @@ class _Direct(MpiCollective):
     scatter also gives only the root the send count, by which Open MPI looks up a rule.
     """
 
-    def _bind(self, comm: MPI.Intracomm) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+    def _bind(self, comm: MPI.Intracomm, sent: Any, received: Any) -> Call:
         if self._collective == "sendrecv":
-            return super()._bind(comm)
+            return super()._bind(comm, sent, received)
         pointer: Any = c_void_p.from_param  # Converted once, and not in every call.
-        send, receive = pointer(self._send.ctypes.data), pointer(self._receive.ctypes.data)
-        sent, received = len(self._send), len(self._receive)
-        block = sent // comm.size
+        addresses = self._placed(sent.ctypes.data, received.ctypes.data, int(MPI.IN_PLACE))
+        send, receive = map(pointer, addresses)
+        whole, block = self._elements, self._elements // comm.size
         is_uneven = self._collective == "reduce_scatter"  # It takes a count for each rank.
         blocks = (c_int * comm.size)(*[block] * comm.size) if is_uneven else None
-        kind, add, root = pointer(MPI.FLOAT.handle), pointer(MPI.SUM.handle), 0
+        kind, add, root = pointer(self._type.handle), pointer(MPI.SUM.handle), 0
         name, *arguments = {
-            "allreduce": ("Allreduce", send, receive, sent, kind, add),
-            "reduce": ("Reduce", send, receive, sent, kind, add, root),
+            "allreduce": ("Allreduce", send, receive, whole, kind, add),
+            "reduce": ("Reduce", send, receive, whole, kind, add, root),
             "reduce_scatter_block": ("Reduce_scatter_block", send, receive, block, kind, add),
             "reduce_scatter": ("Reduce_scatter", send, receive, blocks, kind, add),
-            "allgather": ("Allgather", send, sent, kind, receive, sent, kind),
-            "gather": ("Gather", send, sent, kind, receive, sent, kind, root),
-            "scatter": ("Scatter", send, received, kind, receive, received, kind, root),
+            "allgather": ("Allgather", send, block, kind, receive, block, kind),
+            "gather": ("Gather", send, block, kind, receive, block, kind, root),
+            "scatter": ("Scatter", send, block, kind, receive, block, kind, root),
             "alltoall": ("Alltoall", send, block, kind, receive, block, kind),
-            "broadcast": ("Bcast", receive if comm.rank else send, received, kind, root),
+            "broadcast": ("Bcast", receive if comm.rank else send, whole, kind, root),
         }[self._collective]
         # The process's own symbols come first, so that a preloaded profiling layer sees the call.
         function = getattr(_PROCESS, f"MPI_{name}", None) or getattr(_LIBRARY, f"MPI_{name}")
@@ -118,8 +117,8 @@ class OpenMpiWorker(MpiWorker):
         self._communicators: dict[str, MPI.Intracomm] = {}
         self._tuned_serves: dict[str, bool] = {}
 
-    def prepare(self, collective: str, size: int) -> MpiCollective:
-        return _Direct(self, collective, size)
+    def prepare(self, collective: str, size: int, variant: Variant = "") -> MpiCollective:
+        return _Direct(self, collective, size, variant)
 
     def version(self) -> str:
         text = MPI.Get_library_version()

@@ -27,8 +27,8 @@ class ToyCollective(MpiCollective):
         self._delay_s = DELAY_S / choice.get("lanes", 1)
         super().select(arm)
 
-    def _bind(self, comm):
-        call, arguments = super()._bind(comm)
+    def _bind(self, comm, send, receive):
+        call, arguments = super()._bind(comm, send, receive)
         return lambda *given: time.sleep(self._delay_s) or call(*given), arguments
 
 
@@ -42,8 +42,8 @@ class ToyWorker(MpiWorker):
     def facts(self):
         return {"worker": Path(__file__).parents[3].name}
 
-    def prepare(self, collective, size):
-        return ToyCollective(self, collective, size)
+    def prepare(self, collective, size, variant=""):
+        return ToyCollective(self, collective, size, variant)
 
 
 def connect():

@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Callable
 from datetime import timedelta
+from itertools import cycle
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
@@ -16,7 +17,7 @@ import torch.distributed as dist
 from autotune.libraries.nccl.worker.devices import Cpu, Gpu, TorchTransport, exchange
 from autotune.worker import data
 from autotune.worker.library import Times, UnavailableError
-from autotune.worker.protocol import Arm
+from autotune.worker.protocol import Arm, Variant
 
 # The names of (rank, ranks, rank on the node) under torchrun, Open MPI, MPICH and Slurm. An inner
 # launcher inherits the outer one's, so the order matters.
@@ -33,6 +34,7 @@ _TIMEOUT = timedelta(hours=1)
 
 class NcclOptions(TypedDict):
     dtype: str
+    other_dtype: str
     groups: int
     probed: list[str]
 
@@ -95,6 +97,7 @@ class NcclWorker:
 
     def configure(self, options: NcclOptions) -> None:
         self.dtype: torch.dtype = getattr(torch, options["dtype"])
+        self.other_dtype: torch.dtype = getattr(torch, options["other_dtype"])
         self._probed = options["probed"]
         self.members, self.group = list(range(self.size)), dist.group.WORLD
         if (count := options["groups"]) > 1:
@@ -129,14 +132,16 @@ class NcclWorker:
             "network": network[1].strip() if network else None,
         }
 
-    def prepare(self, collective: str, size: int) -> TorchCollective:
+    def prepare(self, collective: str, size: int, variant: Variant = "") -> TorchCollective:
         try:
-            return TorchCollective(self, collective, size)
+            return TorchCollective(self, collective, size, variant)
         except torch.cuda.OutOfMemoryError:
             raise MemoryError from None
 
-    def transport(self) -> TorchTransport:
-        return TorchTransport(self.device, self.dtype, self.members, self.group, self.side)
+    def transport(self, dtype: torch.dtype | None = None) -> TorchTransport:
+        return TorchTransport(
+            self.device, dtype or self.dtype, self.members, self.group, self.side
+        )
 
     def exchange_us(self, peer: int, size: int, calls: int) -> list[float]:
         send, receive = torch.ones((2, size), dtype=torch.uint8, device=self.device.device)
@@ -165,20 +170,34 @@ class NcclWorker:
 
 
 class TorchCollective:
-    def __init__(self, library: NcclWorker, collective: str, size: int) -> None:
+    def __init__(self, library: NcclWorker, collective: str, size: int, variant: Variant) -> None:
         self._library, self._collective = library, collective
-        self._transport = library.transport()
+        self._in_place = variant == "in place"
+        self._transport = library.transport(
+            library.other_dtype if variant == "other type" else None
+        )
         self._rank = self._transport.rank
-        elements = size // library.dtype.itemsize
+        elements = size // self._transport.element_bytes
         buffers = data.buffers(collective, elements, self._rank, len(library.members))
-        self._send = self._transport.array([buffers.send])
+        self._input = self._transport.array([buffers.send])
         self._expected = self._transport.array(buffers.expected)
-        self._receive = self._send.new_empty(buffers.receive_length)
-        self._call = self._timed = self._bind()
+        sets = [self._buffers(buffers.receive_length, n) for n in range(data.buffer_sets(size))]
+        (self._send, self._receive), calls = sets[0], [self._bind(*pair) for pair in sets]
+        self._call, turns = calls[0], cycle(calls)
+        self._next_call: Callable[[], object] = lambda: next(turns)()
+        self._timed = self._next_call
         self._seen: _LastCall | None = None
 
-    def _bind(self) -> Callable[[], object]:
-        send, receive = self._send, self._receive
+    def _buffers(self, receive_length: int, number: int) -> tuple[torch.Tensor, torch.Tensor]:
+        """Make a send and a receive buffer. In place, the smaller is a block of the larger."""
+        if not self._in_place:
+            send = self._input.clone() if number else self._input
+            return send, self._transport.empty(receive_length)
+        whole = self._transport.empty(max(len(self._input), receive_length))
+        block = whole.chunk(self._transport.size)[self._rank]
+        return (block, whole) if self._collective == "allgather" else (whole, block)
+
+    def _bind(self, send: torch.Tensor, receive: torch.Tensor) -> Callable[[], object]:
         group, members = self._library.group, self._library.members
         # torch 2.13 renamed these two.
         gather: Any = getattr(dist, "all_gather_single", None) or dist.all_gather_into_tensor
@@ -207,6 +226,8 @@ class TorchCollective:
             self._receive.copy_(self._send)
         else:
             self._receive.fill_(data.POISON)
+        if self._in_place:
+            self._send.copy_(self._input)
         before = self._library.plugin.last_call().calls
         self._call()
         self._library.device.wait()
@@ -220,7 +241,7 @@ class TorchCollective:
         return self._seen._asdict() if self._seen else {}
 
     def add_load(self, call_us: float) -> None:
-        self._timed = self._library.device.load(call_us, self._library.slowest)(self._call)
+        self._timed = self._library.device.load(call_us, self._library.slowest)(self._next_call)
 
     def time_us(self, calls: int, warm_up: bool) -> Times:
         return self._transport.time_us(self._timed, calls, warm_up)
