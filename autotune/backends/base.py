@@ -118,6 +118,10 @@ class Runner(ABC):
         """The variables that can matter here and that the site has left open."""
         return []
 
+    def coarse_grid(self, scale: Scale) -> list[Cell]:
+        """A few sizes of every collective that a job might call, whatever the spec asks for."""
+        return []
+
     def advice(self, env: Config, judged: Collection[str]) -> list[str]:
         """What to tell the user about the launch knobs that were kept, or `judged` and not."""
         return []

@@ -23,6 +23,7 @@ from autotune.core.screen import screen_warnings
 from autotune.core.secrets import for_the_record
 from autotune.core.space import LaunchKnob, SpaceEntry
 from autotune.core.system import System
+from autotune.core.units import Sizes
 from autotune.core.version import VERSION
 from autotune.profile.deployment import deploy
 from autotune.profile.model import Rule
@@ -139,6 +140,14 @@ class LiveRunner(Runner):
             for knob in self.backend.searchable.launch_knobs()
             if knob.is_in(self.facts.library) and all(map(features.get, knob.when))
         ]
+
+    def coarse_grid(self, scale: Scale) -> list[Cell]:
+        backend = self.backend
+        sizes = Sizes(backend.default_sizes).points[::2]
+        names = (*backend.collectives, *backend.other_collectives)
+        return sorted(
+            {nearest_cell(name, scale, n, backend.element_bytes) for name in names for n in sizes}
+        )
 
     def _search_notes(self) -> Iterator[str]:
         cells = self.backend.cells()

@@ -32,6 +32,10 @@ def show(path: ProfileArgument) -> None:
         counts = f"{plural(cost.launches, 'launch')}, {plural(cost.measurements, 'measurement')}"
         print(f"Cost: {format_duration(cost.measured_s)}, {counts}")
     _print_context(profile)
+    if losses := profile.side_effects and profile.side_effects.worst_first():
+        print()
+        print_table(("slower cell", "speedup (95%)"), (tuple(map(str, loss)) for loss in losses))
+        print(end="" if profile.rules else "\n")
     if not profile.rules:
         print("No rules: the library's own choice is kept for every call.")
         return
@@ -60,6 +64,8 @@ def _print_context(profile: Profile) -> None:
         print(f"For the whole job: {name}={value}")
     if profile.env_gain:
         print(f"In the cells expected to gain, against the untouched default: {profile.env_gain}")
+    if profile.side_effects:
+        print(f"Side effects: {profile.side_effects}")
     for label in profile.labels:
         print(CAVEATS[label])
 

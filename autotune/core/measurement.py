@@ -16,6 +16,7 @@ class Phase(StrEnum):
     SEARCH = "search"  # Trying per-call configurations.
     CONFIRM = "confirm"  # Exported rules against the default, inside fresh launches.
     PAIRED = "paired"  # Fresh launches with the launch knobs against fresh launches without.
+    SIDE_EFFECTS = "side effects"  # Likewise, in cells that were not asked for.
     IMPORTED = "imported"  # Read from another benchmark's output.
 
     @property

@@ -13,6 +13,7 @@ from autotune.evidence.confirmation import Evidence, confirmed_rules
 from autotune.evidence.imported_rules import suggest_rules
 from autotune.evidence.launch_knobs import EnvEvidence
 from autotune.evidence.ranges import SizeGrid
+from autotune.evidence.side_effects import side_effects
 from autotune.profile.document import load_profile, save_profile
 from autotune.profile.model import ASSUMPTIONS, Profile, Rule
 from autotune.runs.folder import RunFolder
@@ -79,7 +80,11 @@ def decide_winners(record: Record, measurements: Measurements) -> Profile:
         if not evidence.objection(proven):
             variables = {name: str(value) for name, value in env.items()}
             return replace(
-                profile, env=variables, env_gain=evidence.gain(proven), rules=tuple(proven)
+                profile,
+                env=variables,
+                env_gain=evidence.gain(proven),
+                side_effects=side_effects(record.tune.side_effects, measurements, env, proven),
+                rules=tuple(proven),
             )
     return profile
 

@@ -9,7 +9,13 @@ from pathlib import Path
 
 from autotune.core.errors import InputError, plural
 from autotune.core.files import user_cache, write_atomically
-from autotune.profile.model import Profile, Rule, evidence_warnings, origin_warnings
+from autotune.profile.model import (
+    Profile,
+    Rule,
+    evidence_warnings,
+    origin_warnings,
+    side_effect_warnings,
+)
 from autotune.profile.precedence import Environment, first_conflict
 from autotune.profile.target import target_for, target_of
 
@@ -77,6 +83,8 @@ def deploy(
         for name, why in target.unsafe_variables(profile).items()
         if name in deployment.env
     ]
+    if deployment.env:
+        deployment.warnings += side_effect_warnings(profile)
     if not rules:
         return deployment
     folder = _store(target.files(rules), shared_places(profile, folder))

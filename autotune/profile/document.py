@@ -11,7 +11,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeVar
 
-from autotune.core.cell import MAX_RANKS, Scale, parse_collective
+from autotune.core.cell import MAX_RANKS, Cell, Scale, parse_collective
 from autotune.core.config import Config, Value
 from autotune.core.errors import InputError, not_known
 from autotune.core.files import read_text, write_atomically
@@ -29,13 +29,14 @@ from autotune.profile.model import (
     Profile,
     Rule,
 )
+from autotune.profile.side_effects import SideEffects
 from autotune.profile.target import target_of
 
 FORMAT = 1
 FILE_NAME = "profile.json"
 _MAX_FILE_BYTES = 16 * 2**20
 _OPTIONAL_KEYS = (
-    *("env", "rules", "evidence", "uniform"),
+    *("env", "rules", "evidence", "side_effects", "uniform"),
     *("fingerprint", "conditions", "assumptions", "labels", "cost"),
 )
 _RULE_EVIDENCE_KEYS = ("measured_bytes", "checked_bytes", "gains_only_in")
@@ -87,10 +88,20 @@ def to_json(profile: Profile) -> str:
         "cost": profile.cost and asdict(profile.cost),
         "env": dict(profile.env),
         "evidence": profile.env_gain and asdict(profile.env_gain),
+        "side_effects": profile.side_effects and _side_effects_document(profile.side_effects),
         "uniform": {name: dict(config) for name, config in profile.uniform.items()} or None,
         "rules": [_rule_document(rule) for rule in profile.rules],
     }
     return json.dumps({k: v for k, v in document.items() if v is not None}, indent=2) + "\n"
+
+
+def _side_effects_document(found: SideEffects) -> dict[str, Any]:
+    return {
+        "screened": found.screened,
+        "unscreened": found.unscreened,
+        **({"mean": asdict(found.mean)} if found.mean else {}),
+        "slower": [asdict(cell) | {"evidence": asdict(gain)} for cell, gain in found.slower],
+    }
 
 
 def _rule_document(rule: Rule) -> dict[str, Any]:
@@ -136,6 +147,7 @@ def _profile(document: Any) -> Profile:
         rules=_rules(_typed(document, "rules", list)),
         env=_env(_typed(document, "env", dict)),
         env_gain=_numbers(document, "evidence", Gain),
+        side_effects=_side_effects(document.get("side_effects")),
         fingerprint={printable(key): printable(value) for key, value in fingerprint.items()},
         uniform={parse_collective(name): _config(_typed(uniform, name, dict)) for name in uniform},
         conditions=_conditions(_typed(document, "conditions", dict)),
@@ -145,6 +157,34 @@ def _profile(document: Any) -> Profile:
         labels=tuple(_known("label", name, CAVEATS) for name in _typed(document, "labels", list)),
         cost=_numbers(document, "cost", Cost),
     )
+
+
+def _side_effects(document: Any) -> SideEffects | None:
+    if document is None:
+        return None
+    with _at('"side_effects"'):
+        _check_keys(document, ("screened", "unscreened"), ("mean", "slower"))
+        slower = tuple(map(_loss, _typed(document, "slower", list)))
+        return SideEffects(
+            screened=_whole(document, "screened", len(slower), MAX_BYTES),
+            unscreened=_whole(document, "unscreened", 0, MAX_BYTES),
+            mean=_numbers(document, "mean", Gain),
+            slower=slower,
+        )
+
+
+def _loss(document: Any) -> tuple[Cell, Gain]:
+    _check_keys(document, ("collective", "nodes", "ranks", "bytes", "evidence"), ())
+    gain, nodes = _numbers(document, "evidence", Gain), _whole(document, "nodes", 1, MAX_RANKS)
+    if not (gain and gain.speedup):
+        raise InputError('"speedup" must be above 0.')
+    cell = Cell(
+        collective=parse_collective(_typed(document, "collective", str)),
+        nodes=nodes,
+        ranks=_whole(document, "ranks", nodes, MAX_RANKS),
+        bytes=_whole(document, "bytes", 0, MAX_BYTES),
+    )
+    return cell, gain
 
 
 def _conditions(document: dict[str, Any]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from autotune.core.cell import Scale
 from autotune.core.errors import InputError
 from autotune.core.system import SPEC_CONDITIONS, as_conditions, group_counts
 from autotune.profile.model import Cost, Profile, Rule, in_order
+from autotune.profile.side_effects import SideEffects
 
 _LOG = logging.getLogger(__name__)
 
@@ -33,6 +34,7 @@ def merge(profiles: Sequence[Profile]) -> Profile:
         env=first.env,
         # The same variables were confirmed at each scale. Keep the smallest gain.
         env_gain=min(gains, key=lambda gain: gain.low) if len(gains) == len(distinct) else None,
+        side_effects=_side_effects([p.side_effects for p in distinct if p.side_effects]),
         uniform=_common([p.uniform for p in distinct]),
         conditions=_conditions(distinct),
         fingerprint={key: value for p in distinct for key, value in p.fingerprint.items()},
@@ -41,6 +43,18 @@ def merge(profiles: Sequence[Profile]) -> Profile:
         ),
         labels=tuple(dict.fromkeys(label for p in distinct for label in p.labels)),
         cost=total if costs else None,
+    )
+
+
+def _side_effects(each: Sequence[SideEffects]) -> SideEffects | None:
+    """Add the screenings up, and keep the worst mean."""
+    if not each:
+        return None
+    return SideEffects(
+        screened=sum(found.screened for found in each),
+        unscreened=sum(found.unscreened for found in each),
+        mean=min((f.mean for f in each if f.mean), key=lambda gain: gain.high, default=None),
+        slower=tuple(loss for found in each for loss in found.slower),
     )
 
 

@@ -11,6 +11,7 @@ from autotune.core.errors import plural
 from autotune.core.measurement import Gain
 from autotune.core.system import CAVEATS
 from autotune.core.units import format_size_range, parse_size
+from autotune.profile.side_effects import SideEffects
 
 RULE_KEYS = ("collective", "nodes", "ranks", "min_bytes", "max_bytes", "config")
 RULE_COLUMNS = ("collective", "nodes", "ranks", "sizes", "configuration")
@@ -101,6 +102,8 @@ class Profile:
     env: Mapping[str, str] = field(default_factory=dict)
     env_gain: Gain | None = None
     """Against the untouched default, over the cells where `env` and the rules were to gain."""
+    side_effects: SideEffects | None = None
+    """What `env` costs in cells that were not asked for."""
     uniform: Mapping[str, Config] = field(default_factory=dict)
     """By collective, a choice that is no worse than the default at any measured size or scale.
 
@@ -159,6 +162,17 @@ def evidence_warnings(profile: Profile, rules: Sequence[Rule]) -> list[str]:
             f"{_how_to_verify(profile)}"
         )
     return warnings
+
+
+def side_effect_warnings(profile: Profile) -> list[str]:
+    """Warn of launch knobs that slow other calls than those tuned, or may do so."""
+    if not (profile.env and profile.side_effects and profile.side_effects.needs_warning):
+        return []
+    settings = " ".join(f"{name}={value}" for name, value in profile.env.items())
+    return [
+        f"the profile sets {settings} for the whole job. {profile.side_effects} "
+        "If the job makes such calls, time it with `autotune compare`."
+    ]
 
 
 def prediction_warnings(rules: Iterable[Rule]) -> list[str]:

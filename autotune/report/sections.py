@@ -144,6 +144,11 @@ def _knobs(summary: Summary, all_grids: list[Grid]) -> Variables | None:
     return {"effects": effects, "swatch": effect_swatch} if effects else None
 
 
+def _side_effects(summary: Summary, all_grids: list[Grid]) -> Variables | None:
+    found = summary.profile.side_effects
+    return {"losses": found.worst_first()} if found and found.slower else None
+
+
 def _timeline(summary: Summary, all_grids: list[Grid]) -> Variables | None:
     return {"chart": timeline_chart(summary)} if summary.timeline else None
 
@@ -191,6 +196,7 @@ SECTIONS = (
     Section("findings", "Findings", _findings),
     Section("rules", "Rules", _rules),
     Section("knobs", "Launch knobs", _knobs),
+    Section("side_effects", "Side effects", _side_effects),
     Section("timeline", "Gain over time", _timeline),
     Section("phases", "Phases", _phases),
     Section("traffic", "Traffic", _traffic),

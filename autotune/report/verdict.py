@@ -10,8 +10,9 @@ from autotune.core.errors import plural
 from autotune.core.library import traits_of
 from autotune.core.measurement import Gain
 from autotune.core.system import CAVEATS
-from autotune.core.units import format_duration, format_size, format_time_us
+from autotune.core.units import format_duration, format_size, format_size_range, format_time_us
 from autotune.evidence.cell_results import Basis, CellResult, Outcome
+from autotune.health.findings import first_names
 from autotune.report.grid import any_oversubscribed, collective_order
 from autotune.report.health import curve_ends
 from autotune.report.view.summary import Summary
@@ -154,9 +155,11 @@ def _tuning(summary: Summary) -> Verdict:
     facts = {
         "How much": _how_much(summary, measured, faster),
         "Where": _where(summary, faster),
+        "Not searched": _not_searched(summary) if measured else "",
         "How sure": _how_sure(summary) if measured else "",
         "Cost": _cost(summary),
         "Launch settings": _launch_settings(summary),
+        "Side effects": _side_effects(summary),
     }
     return Verdict(
         headline=_headline(summary, measured, faster),
@@ -177,14 +180,20 @@ def _headline(summary: Summary, measured: list[CellResult], faster: list[CellRes
         if not speedups:
             return f"Faster {share}"
         average = " on average" if len(speedups) > 1 else ""
-        return f"{geometric_mean(speedups):.2f}x faster{average} {share}"
+        overall = f", {overall_speedup(summary):.2f}x over all" if faster != measured else ""
+        return f"{geometric_mean(speedups):.2f}x faster{average} {share}{overall}"
     if profile.env_gain:
-        return f"{profile.env_gain.speedup:.2f}x faster from launch settings, where they matter"
+        # No cell is confirmed by itself, so none is selected, and each counts as it was measured.
+        mean = geometric_mean(r.gain.speedup if r.gain else 1 for r in measured)
+        return (
+            f"{profile.env_gain.speedup:.2f}x faster where launch settings matter, "
+            f"{mean:.2f}x over all"
+        )
     if profile.rules or profile.env:
         return "No gain was confirmed in any single cell"
     if not summary.is_conclusive:
         return "No gain is confirmed yet"
-    return "The default is already best"
+    return "The default is already best of what was searched"
 
 
 def overall_speedup(summary: Summary) -> float:
@@ -210,10 +219,10 @@ def _how_much(summary: Summary, measured: list[CellResult], faster: list[CellRes
     return " ".join(sentences)
 
 
-def _places(faster: list[CellResult]) -> str:
-    wins = Counter(result.cell.collective for result in faster)
-    names = sorted(wins, key=lambda name: (-wins[name], collective_order(name)))
-    places = ", ".join(f"{name} ({plural(wins[name], 'cell')})" for name in names[:_MAX_PLACES])
+def _places(results: list[CellResult]) -> str:
+    counts = Counter(result.cell.collective for result in results)
+    names = sorted(counts, key=lambda name: (-counts[name], collective_order(name)))
+    places = ", ".join(f"{name} ({plural(counts[name], 'cell')})" for name in names[:_MAX_PLACES])
     if names[_MAX_PLACES:]:
         places += f" and {plural(len(names) - _MAX_PLACES, 'more collective')}"
     return places
@@ -235,6 +244,29 @@ def _where(summary: Summary, faster: list[CellResult]) -> str:
         if counts[outcome]
     ]
     return " ".join([f"Faster in {_places(faster)}.", *rest] if faster else rest)
+
+
+def _not_searched(summary: Summary) -> str:
+    """What the headline says nothing about."""
+    gaps = []
+    if unmeasured := [r for r in summary.cells if r.outcome is Outcome.NOT_MEASURED]:
+        sizes = [result.cell.bytes for result in unmeasured]
+        span = format_size_range(min(sizes), max(sizes))
+        gaps.append(f"Never measured, at {span}: {_places(unmeasured)}.")
+    if (untried := summary.candidates - summary.candidates_tried) > 0:
+        gaps.append(f"{untried:,} of {plural(summary.candidates, 'candidate')}.")
+    if summary.untried_knobs:
+        gaps.append(f"Launch knobs: {first_names(summary.untried_knobs)}.")
+    if summary.only_knobs:
+        gaps.append(f"Any knob but {', '.join(summary.only_knobs)}.")
+    return " ".join(gaps)
+
+
+def _side_effects(summary: Summary) -> str:
+    found = summary.profile.side_effects
+    if not found:
+        return ""
+    return f"{found} A larger --budget screens them." if found.unscreened else str(found)
 
 
 def _unaffected_sizes(summary: Summary) -> str:

@@ -21,6 +21,7 @@ _OVERHEAD_SHARE, _MOST_OVERHEAD_SHARE = 0.55, 0.9
 # Shares for launch knobs, where there are per-call knobs too and where not.
 _KNOB_SHARE, _KNOB_SHARE_ALONE = 0.65, 0.95
 _PAIRS_SHARE = 0.5
+_SIDE_EFFECTS_SHARE = 0.35
 _QUICK_SEARCH_SHARE = 0.2
 # Shares of the measuring time that the search leaves to confirmation: at first, and at most.
 _FIRST_RESERVE, _LARGEST_RESERVE = 0.35, 0.5
@@ -186,6 +187,19 @@ class Budget:
     def pairs_for_each(self, comparisons: int, cells: Collection[Cell], until_s: float) -> int:
         pairs = int(self.affordable_pairs(cells, until_s) / comparisons)
         return min(max(pairs, LEAST_PAIRS), _MOST_PAIRS)
+
+    def side_effects_s(self, cells: Collection[Cell], available_s: float) -> float:
+        """Time to keep for screening launch knobs in other cells, unless it would be in vain."""
+        share_s = _SIDE_EFFECTS_SHARE * available_s
+        if share_s <= 2 * LEAST_PAIRS * self.overhead_s(cells):
+            return 0.0
+        return min(share_s, 2 * _MOST_PAIRS * self.round_s(cells))
+
+    def side_effect_pairs(self, cells: Collection[Cell]) -> int:
+        """How many pairs of launches that screening gets, in all the time that is left."""
+        if not cells or self.left_s() <= 2 * LEAST_PAIRS * self.overhead_s(cells):
+            return 0
+        return min(max(int(self.left_s() / (2 * self.round_s(cells))), LEAST_PAIRS), _MOST_PAIRS)
 
     def quick_search_s(self, cells: Iterable[Cell]) -> float:
         """Measuring time for the rules that a launch knob is judged with."""

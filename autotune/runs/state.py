@@ -51,6 +51,7 @@ class LaunchKnobStage:
     """An environment that looked better in the survey was not kept."""
     lacked_time: bool = False
     """Some knob was not tried, or some environment not confirmed, for lack of time."""
+    untried: list[str] = field(default_factory=list)
 
     @property
     def unlocks_rules(self) -> bool:
@@ -70,6 +71,9 @@ class SearchStage:
     measuring_s: float | None = None
     """The part of that which launch overhead leaves."""
     rounds: int = 0
+    candidates: int = 0
+    """How many pairs of cell and configuration were on offer at the end."""
+    tried: int = 0
     choices: list[Choice] = field(default_factory=list)
     withheld_gain: bool = False
     """A candidate that may get no rule looked better than all that may."""
@@ -83,10 +87,26 @@ class ConfirmationStage:
 
 
 @dataclass(kw_only=True)
+class SideEffectStage:
+    """The screening of the kept launch knobs in cells that were not asked for."""
+
+    status: StageStatus = StageStatus.PENDING
+    cells: list[Cell] = field(default_factory=list)
+    reserved_s: float | None = None
+    """The time that earlier stages leave for it. None until `cells` is chosen."""
+    env: StoredConfig = DEFAULT
+    after_launch: int = 0
+    """The run's last launch before those of `env`. Earlier ones screened something else."""
+    pairs: int = 0
+    launches: int = 0
+
+
+@dataclass(kw_only=True)
 class TuneStages:
     launch_knobs: LaunchKnobStage = field(default_factory=LaunchKnobStage)
     search: SearchStage = field(default_factory=SearchStage)
     confirmation: ConfirmationStage = field(default_factory=ConfirmationStage)
+    side_effects: SideEffectStage = field(default_factory=SideEffectStage)
 
     @property
     def is_conclusive(self) -> bool:
@@ -103,7 +123,10 @@ class TuneStages:
         knobs = self.launch_knobs
         if knobs.status is StageStatus.OUT_OF_TIME:
             knobs = LaunchKnobStage()
-        return TuneStages(launch_knobs=knobs, search=SearchStage(choices=self.search.choices))
+        stages = TuneStages(launch_knobs=knobs, search=SearchStage(choices=self.search.choices))
+        if self.side_effects.status is StageStatus.DECIDED:
+            stages.side_effects = self.side_effects
+        return stages
 
 
 @dataclass(kw_only=True)

@@ -148,11 +148,11 @@ class Stages:
         timed = {m.cell for m in self._session.measurements if m.time_us}
         unmeasured = (set(record.cells) & set(candidates)) - timed
         tried = len({(c.cell, c.config) for c in state.comparisons.candidates})
+        record.tune.search.candidates = sum(map(len, candidates.values()))
+        record.tune.search.tried = tried
         # A search that ends with time to spare has found nothing else worth trying.
         was_cut_short = budget.left_s() < budget.total_s / 2
-        is_sparse = was_cut_short and tried < _LEAST_SHARE_TRIED * sum(
-            map(len, candidates.values())
-        )
+        is_sparse = was_cut_short and tried < _LEAST_SHARE_TRIED * record.tune.search.candidates
         if not tried and not candidates:
             record.tune.search.status = StageStatus.NOTHING_TO_TRY
         elif not tried or is_sparse or unmeasured or self._dropped:

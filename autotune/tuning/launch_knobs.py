@@ -19,6 +19,7 @@ from autotune.runs.record import NoteKind
 from autotune.runs.session import Session
 from autotune.runs.state import StageStatus
 from autotune.search.launch_study import LaunchStudy
+from autotune.tuning.side_effects import SideEffectScreen
 
 RuleSearch = Callable[[Config], Sequence[Rule]]
 # Cells with a rule are timed twice, so a pair with rules takes this much longer.
@@ -34,6 +35,7 @@ class LaunchKnobs:
         self._session, self._has_per_call = session, has_per_call
         self._record, self._budget = session.record, session.budget
         self._stage, self._cells = session.record.tune.launch_knobs, session.record.cells
+        self._side_effects = SideEffectScreen(session)
 
     def choose(self, quick_search: RuleSearch) -> None:
         """Decide on an environment that beat the default in fresh launches, or the empty one.
@@ -46,12 +48,13 @@ class LaunchKnobs:
         if not knobs:
             stage.status = StageStatus.NOTHING_TO_TRY
         elif stage.pairs is None and not self._is_affordable():
-            stage.status = StageStatus.OUT_OF_TIME
+            stage.status, stage.untried = StageStatus.OUT_OF_TIME, [knob.name for knob in knobs]
         else:
             stage.env = self._search(quick_search)
             tried = {name for m in self._session.measurements for name in m.env}
-            if untried := [knob.name for knob in knobs if knob.name not in tried]:
-                self._lacked_time(f"The budget left no time to try {', '.join(untried)}.")
+            stage.untried = [knob.name for knob in knobs if knob.name not in tried]
+            if stage.untried:
+                self._lacked_time(f"The budget left no time to try {', '.join(stage.untried)}.")
             if not stage.env and not stage.contenders and tried:
                 names = ", ".join(knob.name for knob in knobs if knob.name in tried)
                 text = f"No launch knob beat the default: tried {names}."
@@ -61,22 +64,32 @@ class LaunchKnobs:
 
     def reserve_s(self) -> float:
         """Time to keep for `prove`."""
-        pairs = self._stage.pairs if self._stage.env else 0
-        return _WITH_RULES * (pairs or 0) * self._budget.pair_s(self._cells)
+        if not self._stage.env:
+            return 0.0
+        pairs_s = _WITH_RULES * (self._stage.pairs or 0) * self._budget.pair_s(self._cells)
+        return pairs_s + self._side_effects.reserve_s(self._budget.left_s() - pairs_s)
 
     def prove(self, rules: Sequence[Rule]) -> None:
-        """Run the environment with its rules against the untouched default."""
+        """Run the environment with its rules against the untouched default, then elsewhere."""
         stage, progress = self._stage, self._record.tune.confirmation
         if not stage.env:
             return
         while rules and progress.paired_launches < 2 * (stage.pairs or 0):
             self._run_paired(progress.paired_launches, stage.env, rules)
             progress.paired_launches += 1
-        if not self._holds(stage.env, self._evidence(stage.env).proven(rules)):
+        proven = self._evidence(stage.env).proven(rules)
+        if not (self._holds(stage.env, proven) and self._works_elsewhere(stage.env, proven)):
             # The rules go with it, but a part of it may still hold.
-            self._first_to_pass(stage.parts_of_env())
+            for part in stage.parts_of_env():
+                if self._passes(part, ()) and self._works_elsewhere(part, ()):
+                    break
         if stage.lacked_time:
             stage.status = StageStatus.OUT_OF_TIME
+
+    def _works_elsewhere(self, env: Config, rules: Sequence[Rule]) -> bool:
+        """A cost in cells that were not asked for is only reported. A fault there is fatal."""
+        self._side_effects.run(env, rules)
+        return self._holds(env, rules)
 
     def _is_affordable(self) -> bool:
         budget = self._budget
@@ -104,10 +117,12 @@ class LaunchKnobs:
             comparisons = 1 + self._has_per_call + bool(unlocking)
             stage.pairs = budget.pairs_for_each(comparisons, self._cells, until_s)
             pairs_s = comparisons * stage.pairs * budget.pair_s(self._cells)
+            until_s -= pairs_s
+            until_s -= self._side_effects.reserve_s(budget.left_s(until_s))
             # Alone, a knob that unlocks rules may lose. What counts is where the rules take it.
             found = (
                 Config({name: value for name, value in env.items() if name not in unlocking})
-                for env in survey(self._session, until_s - pairs_s)
+                for env in survey(self._session, until_s)
             )
             stage.contenders = list(dict.fromkeys(filter(None, found)))
         if unlocking:

@@ -73,6 +73,7 @@ class Verification:
             rules=rules,
             env=old.env if keeps_env else {},
             env_gain=env_gain,
+            side_effects=old.side_effects if keeps_env else None,
             # These rest on the default's own choices at sizes that were not measured again.
             uniform={c: u for c, u in old.uniform.items() if is_same and c not in doubted},
             fingerprint=system.fingerprint,

@@ -11,6 +11,9 @@ from autotune.core.units import MAX_BYTES
 from autotune.libraries.openmpi.rules import TUNED
 from autotune.profile.model import HEAPS, Cost, Profile, Rule
 
+_LOSS = {"speedup": 0.5, "low": 0.4, "high": 0.6, "launches": 5}
+SLOWER = {"collective": "gather", "nodes": 1, "ranks": 4, "bytes": 4096, "evidence": _LOSS}
+SIDE_EFFECTS = {"screened": 9, "unscreened": 0, "mean": _LOSS, "slower": [SLOWER]}
 EVIDENCE = {"speedup": 1.5, "low": 1.25, "high": 1.75, "launches": 3}
 
 

@@ -12,7 +12,7 @@ from autotune.core.library import LIBRARIES, OTHER
 from autotune.core.system import CAVEATS, CONDITIONS, DTYPE_BYTES
 from autotune.libraries.openmpi.rules import TUNED
 from autotune.profile.document import load_profile, save_profile
-from tests.profile.samples import EVIDENCE, document, profiles, rule, write
+from tests.profile.samples import EVIDENCE, SIDE_EFFECTS, SLOWER, document, profiles, rule, write
 from tests.support.cli import ROOT
 
 RAILS = {"nodes": 2, "ranks": 2, "count": 8}
@@ -31,6 +31,7 @@ NCCL = document(
 )
 GOOD = [
     NCCL,
+    document(env={"A": 1}, side_effects=SIDE_EFFECTS),
     {"format": 1, "backend": "mpich", "$schema": "profile.schema.json", "comment": "none yet"},
     document(rule(collective="sendrecv", config={"any": "thing"}), backend="other"),
     document(rule(config={"algorithm": "unheard_of"}), labels=["replayed"]),
@@ -55,6 +56,15 @@ BAD = [
     (document(backend="opnmpi"), 'Did you mean "openmpi"'),
     (document() | {"rule": []}, 'Did you mean "rules"'),
     (document(rules={}), "must be a list"),
+    (document(side_effects={"screened": 1}), '"side_effects": "unscreened" is missing'),
+    (document(side_effects=SIDE_EFFECTS | {"slower": [3]}), "expected an object"),
+    (
+        document(
+            side_effects=SIDE_EFFECTS
+            | {"slower": [SLOWER | {"evidence": SLOWER["evidence"] | {"speedup": 0}}]}
+        ),
+        "must be above 0",
+    ),
     (document(labels=["fast"]), 'label "fast"'),
     (document(fingerprint="x"), "must be an object"),
     (document(conditions={"dtype": "bfloat"}), 'Did you mean "bfloat16"'),

@@ -21,7 +21,10 @@ LAUNCH_S = 2.0
 class Formula(SimulatedBackend):
     """`factor(cell, algorithm, env)` scales a cell's time. None means that it is unavailable."""
 
-    def __init__(self, factor, *, algorithms=(), knobs=(), launch_sigma=0.02, sizes=None):
+    def __init__(
+        self, factor, *, algorithms=(), knobs=(), launch_sigma=0.02, sizes=None, others=()
+    ):
+        self._others = others
         self._factor, self._algorithms, self._sigma = factor, algorithms, launch_sigma
         self._knobs = [LaunchKnob(**knob) for knob in knobs]
         self._sizes = sizes or [4**power for power in range(4, 12)]
@@ -36,6 +39,10 @@ class Formula(SimulatedBackend):
 
     def launch_knobs(self):
         return self._knobs
+
+    def coarse_grid(self, scale):
+        sizes = [16**power for power in range(1, 7)]
+        return [nearest_cell(name, scale, size, 4) for name in self._others for size in sizes]
 
     def resize(self, cell, size):
         return nearest_cell(cell.collective, cell.scale, size, 16)

@@ -119,6 +119,7 @@ def test_the_budget_that_a_short_run_advises_finds_the_knob(tmp_path):
 
     assert tune(tmp_path, backend(), budget="25s").env == {}
     assert headline(tmp_path) == "No gain is confirmed yet"
+    assert "Launch knobs: RAILS." in verdict(summarise(RunFolder(tmp_path))).facts["Not searched"]
     advised = re.search(r"which need (.*) or more", notes(tmp_path))[1]
 
     assert tune(tmp_path, backend(), budget=advised).env == {"RAILS": "4"}
@@ -160,7 +161,7 @@ def test_knobs_that_were_decided_are_not_searched_again(tmp_path):
         return sum(m.phase is Phase.SURVEY for m in RunFolder(tmp_path).read_measurements())
 
     assert 0 < surveyed("5m") == surveyed("20m")
-    assert headline(tmp_path) == "The default is already best"
+    assert headline(tmp_path) == "The default is already best of what was searched"
 
 
 def test_a_stop_while_skipped_knobs_are_searched_keeps_the_earlier_rules(tmp_path):

@@ -6,7 +6,7 @@ from autotune.core.errors import InputError
 from autotune.core.library import LIBRARIES
 from autotune.profile.exporters import kubernetes, modulefile, shell
 from autotune.profile.exporters.base import Export, Exporter, ExportRequest, fragments_of
-from autotune.profile.model import evidence_warnings, origin_warnings
+from autotune.profile.model import evidence_warnings, origin_warnings, side_effect_warnings
 from autotune.profile.target import target_of
 
 _GENERIC = {
@@ -38,4 +38,5 @@ def export(format_name: str, request: ExportRequest) -> Export:
     target_of(profile)  # A replayed profile's rules have not been checked yet.
     exported = fitting[format_name].render(request)
     warnings = evidence_warnings(profile, profile.rules) + origin_warnings(profile)
+    warnings += side_effect_warnings(profile)
     return replace(exported, warnings=list(dict.fromkeys(exported.warnings + warnings)))

@@ -38,6 +38,13 @@ class Summary:
     notes: tuple[str, ...] = ()
     is_conclusive: bool = True
     """False if the run stopped early, tried little, or left possible gains unconfirmed."""
+    untried_knobs: tuple[str, ...] = ()
+    """The launch knobs that there was no time for."""
+    only_knobs: tuple[str, ...] = ()
+    """The knobs that the spec limits the search to, if it does."""
+    candidates: int = 0
+    """Pairs of cell and configuration that the search could have tried."""
+    candidates_tried: int = 0
     knob_effects: KnobEffects | None = None
     """From the survey of launch knobs. Unconfirmed."""
     timeline: tuple[Moment, ...] = ()
@@ -91,6 +98,10 @@ def summarise(folder: RunFolder) -> Summary:
         faults=tuple(measurements.faults),
         noise=math.expm1(statistics.median(controls)) if controls and is_tune else None,
         is_conclusive=record.finished and record.tune.is_conclusive,
+        untried_knobs=tuple(record.tune.launch_knobs.untried),
+        only_knobs=tuple(record.settings.knobs),
+        candidates=record.tune.search.candidates,
+        candidates_tried=record.tune.search.tried,
         is_whole=not lost,
         notes=(*filter(None, notes), *(note.text for note in record.notes)),
         knob_effects=knob_effects(Survey(measurements)),

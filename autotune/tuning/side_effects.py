@@ -1,0 +1,81 @@
+"""Screen the launch knobs that are kept on the collectives and sizes that were not asked for."""
+
+from collections.abc import Sequence
+
+from autotune.backends.base import Trial
+from autotune.core.cell import Cell
+from autotune.core.config import DEFAULT, Config
+from autotune.core.measurement import CallVariant, Phase
+from autotune.evidence.launch_knobs import is_baseline_turn
+from autotune.evidence.side_effects import cells_to_screen, screening_of, side_effects
+from autotune.profile.model import Rule
+from autotune.runs.session import Session
+from autotune.runs.state import StageStatus
+
+# A size within this factor of one that was asked for tells nothing new.
+_NEAR = 2
+# The first launch settles which cells fit. It gets less time, since the knobs may slow them.
+_FIRST_SHARE = 0.7
+
+
+class SideEffectScreen:
+    def __init__(self, session: Session) -> None:
+        self._session, self._budget = session, session.budget
+        self._stage = session.record.tune.side_effects
+
+    def reserve_s(self, available_s: float) -> float:
+        """Choose the grid and the part of `available_s` to keep for it, once."""
+        stage = self._stage
+        if stage.reserved_s is None:
+            stage.cells = self._grid()
+            stage.reserved_s = self._budget.side_effects_s(stage.cells, available_s)
+        return stage.reserved_s if stage.status is StageStatus.PENDING else 0.0
+
+    def run(self, env: Config, rules: Sequence[Rule]) -> None:
+        """Launch with and without `env` in turn, in the time that is left."""
+        stage, session = self._stage, self._session
+        if stage.env != env:
+            stage.status, stage.env = StageStatus.PENDING, env
+            stage.after_launch, stage.launches = session.record.launches, 0
+            stage.pairs = self._budget.side_effect_pairs(stage.cells)
+        if stage.status is not StageStatus.PENDING:
+            return
+        while stage.launches < 2 * stage.pairs and not session.measurements.fault_under(env):
+            self._launch(DEFAULT if is_baseline_turn(stage.launches) else env, rules)
+            stage.launches += 1
+        if found := side_effects(stage, session.measurements, env, rules):
+            stage.status = StageStatus.OUT_OF_TIME if found.unscreened else StageStatus.DECIDED
+        else:
+            stage.status = StageStatus.NOTHING_TO_TRY
+
+    def _grid(self) -> list[Cell]:
+        """One scale must do, since launches are what costs. The largest uses every transport."""
+        asked = self._session.record.cells
+        grid = self._session.runner.coarse_grid(max(cell.scale for cell in asked))
+        return [
+            cell
+            for cell in grid
+            if not any(
+                cell.series == own.series and 1 / _NEAR <= cell.bytes / own.bytes <= _NEAR
+                for own in asked
+            )
+        ]
+
+    def _launch(self, env: Config, rules: Sequence[Rule]) -> None:
+        stage, budget = self._stage, self._budget
+        screening = screening_of(stage, self._session.measurements)
+        cells = cells_to_screen(stage, screening, rules)
+        allowed_s = budget.left_s() / (2 * stage.pairs - stage.launches)
+        if stage.launches:
+            # Only where the default is known to work can a fault be blamed on the knobs.
+            timed = {m.cell for m in screening if m.time_us and not m.env}
+            cells = [cell for cell in cells if cell in timed]
+        else:
+            allowed_s -= (1 - _FIRST_SHARE) * (allowed_s - budget.overhead_s(cells))
+        # As a variant, these times stay out of everything that reads the run's own cells.
+        trials = [
+            Trial(cell=cell, variant=CallVariant.OFF_GRID, expected_s=budget.costs.seconds(cell))
+            for cell in sorted(cells, key=lambda cell: cell.bytes)
+        ]
+        until_s = budget.spent_s() + allowed_s
+        self._session.run_round(Phase.SIDE_EFFECTS, trials, until_s=until_s, env=env)
