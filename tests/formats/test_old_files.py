@@ -72,7 +72,7 @@ def test_a_record_keeps_every_value(run, tmp_path):
 
 def as_format_1(new, old):
     """The way back from the migration, for the keys that the old record has."""
-    knobs, search, confirmation = new["tune"].values()
+    knobs, search, confirmation = map(new["tune"].get, ("launch_knobs", "search", "confirmation"))
     cells = new["cells"] + new["edge_cells"]
     with_rules = {"with rules": n} if (n := confirmation["paired_launches"]) else {}
     checkpoint = knobs | {

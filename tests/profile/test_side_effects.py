@@ -12,7 +12,6 @@ COST = "up to 2.00 times as long, for gather of 4 KiB"
 
 
 def profile(path, found):
-    path.mkdir(exist_ok=True)
     return write(path, document(env=ENV, side_effects=found))
 
 

@@ -115,7 +115,7 @@ def test_users_text_stays_text(open_report):
 @pytest.mark.parametrize(
     ("cells", "headline"),
     [
-        ([summaries.result()], "The default is already best"),
+        ([summaries.result()], "The default is already best of what was searched"),
         ([summaries.result(outcome=Outcome.FAILED)], "No cell was measured"),
         ([], "No cell was measured"),
     ],

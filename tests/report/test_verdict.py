@@ -41,10 +41,8 @@ def test_what_was_not_searched_is_named():
 
 def test_no_gain_is_a_normal_result_with_nothing_to_run():
     found = verdict(summary(result()))
-    assert (found.headline, found.command) == (
-        "The default is already best of what was searched",
-        None,
-    )
+    assert found.headline == "The default is already best of what was searched"
+    assert found.command is None
 
 
 @pytest.mark.parametrize("outcomes", [[], [Outcome.NOT_MEASURED], [Outcome.FAILED]])
