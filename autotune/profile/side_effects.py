@@ -8,6 +8,8 @@ from autotune.core.measurement import Gain
 
 # A mean is worth a warning if its whole interval lies below this speedup.
 _COSTLY_MEAN = 0.98
+# An interval that reaches below this is no reassurance.
+_UNINFORMATIVE = 0.8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +48,8 @@ class SideEffects:
             ]
         elif self.is_costly:
             sentences = [f"Slower on average in {cells}."]
+        elif self.mean and self.mean.low < _UNINFORMATIVE:
+            sentences = [f"Launches were too noisy to show or rule out a cost in {cells}."]
         else:
             sentences = [f"No cost was shown in {cells}."]
         if self.mean:

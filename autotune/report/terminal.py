@@ -150,8 +150,8 @@ def _print_verdict(summary: Summary, result: Verdict, console: Console) -> None:
 
 
 def _knob_lines(summary: Summary) -> Iterator[str]:
-    """The launch knob with the largest clear gain. The report has them all."""
-    rows = summary.knob_effects.rows if summary.knob_effects else ()
+    """The launch knob with the largest clear gain, unless some are confirmed and kept."""
+    rows = summary.knob_effects.rows if summary.knob_effects and not summary.profile.env else ()
     clear = [
         (effect.ratio, size, row.settings.label())
         for row in rows

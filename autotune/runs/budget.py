@@ -22,6 +22,7 @@ _OVERHEAD_SHARE, _MOST_OVERHEAD_SHARE = 0.55, 0.9
 _KNOB_SHARE, _KNOB_SHARE_ALONE = 0.65, 0.95
 _PAIRS_SHARE = 0.5
 _SIDE_EFFECTS_SHARE = 0.35
+_LAUNCHES_VARY = 1.2
 _QUICK_SEARCH_SHARE = 0.2
 # Shares of the measuring time that the search leaves to confirmation: at first, and at most.
 _FIRST_RESERVE, _LARGEST_RESERVE = 0.35, 0.5
@@ -195,11 +196,10 @@ class Budget:
             return 0.0
         return min(share_s, 2 * _MOST_PAIRS * self.round_s(cells))
 
-    def side_effect_pairs(self, cells: Collection[Cell]) -> int:
-        """How many pairs of launches that screening gets, in all the time that is left."""
-        if not cells or self.left_s() <= 2 * LEAST_PAIRS * self.overhead_s(cells):
-            return 0
-        return min(max(int(self.left_s() / (2 * self.round_s(cells))), LEAST_PAIRS), _MOST_PAIRS)
+    def side_effect_pairs(self, first_s: float) -> int:
+        """How many pairs of launches that screening gets, now that its first took this long."""
+        pairs = (self.left_s() + first_s) / (2 * _LAUNCHES_VARY * first_s) if first_s else math.inf
+        return int(min(max(pairs, LEAST_PAIRS), _MOST_PAIRS))
 
     def quick_search_s(self, cells: Iterable[Cell]) -> float:
         """Measuring time for the rules that a launch knob is judged with."""

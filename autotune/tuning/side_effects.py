@@ -9,6 +9,7 @@ from autotune.core.measurement import CallVariant, Phase
 from autotune.evidence.launch_knobs import is_baseline_turn
 from autotune.evidence.side_effects import cells_to_screen, screening_of, side_effects
 from autotune.profile.model import Rule
+from autotune.runs.budget import LEAST_PAIRS
 from autotune.runs.session import Session
 from autotune.runs.state import StageStatus
 
@@ -33,15 +34,19 @@ class SideEffectScreen:
 
     def run(self, env: Config, rules: Sequence[Rule]) -> None:
         """Launch with and without `env` in turn, in the time that is left."""
-        stage, session = self._stage, self._session
+        stage, session, budget = self._stage, self._session, self._budget
         if stage.env != env:
             stage.status, stage.env = StageStatus.PENDING, env
             stage.after_launch, stage.launches = session.record.launches, 0
-            stage.pairs = self._budget.side_effect_pairs(stage.cells)
+            has_time = budget.left_s() > 2 * LEAST_PAIRS * budget.overhead_s(stage.cells)
+            stage.pairs = LEAST_PAIRS if has_time else 0
         if stage.status is not StageStatus.PENDING:
             return
         while stage.launches < 2 * stage.pairs and not session.measurements.fault_under(env):
+            began_s = budget.spent_s()
             self._launch(DEFAULT if is_baseline_turn(stage.launches) else env, rules)
+            if not stage.launches:  # Until now, the cost of these cells was a guess.
+                stage.pairs = budget.side_effect_pairs(budget.spent_s() - began_s)
             stage.launches += 1
         if found := side_effects(stage, session.measurements, env, rules):
             stage.status = StageStatus.OUT_OF_TIME if found.unscreened else StageStatus.DECIDED

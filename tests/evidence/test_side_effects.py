@@ -54,6 +54,11 @@ def test_noise_is_seldom_called_a_cost(pairs, shared, own):
     assert alarms <= 7
 
 
+@pytest.mark.parametrize(("shared", "start"), [(0.02, "No cost"), (1, "Launches were too noisy")])
+def test_finding_nothing_reassures_only_on_a_quiet_machine(shared, start):
+    assert str(screened(1, 3, shared, normal(0.01))).startswith(start)
+
+
 def test_one_slow_cell_is_found_and_no_other():
     found = screened(0, 5, 0.03, normal(0.04), lambda cell: 1.4 if cell == CELLS[3] else 1)
     ((cell, gain),) = found.slower
