@@ -4,13 +4,16 @@ BIN := $(VENV)/bin
 PLUGIN := autotune/libraries/nccl/plugin/libnccl-tuner-autotune.so
 # Where Python may not write bytecode, every start of the command would compile it again.
 COMPILE := $(BIN)/python -m compileall -q autotune
+# Likewise, every pytest process would rewrite the asserts of all tests again.
+unexport PYTHONDONTWRITEBYTECODE
 # The versions of NCCL whose host code the tests run, 400 MB each. See docs/plugin.md.
 NCCL := $(if $(findstring Linux x86_64,$(shell uname -sm)),2.31.2)
 EVERY_NCCL := 2.22.3 2.23.4 2.24.3 2.26.5 2.27.3 2.27.7 2.28.9 2.29.7 2.30.7 2.31.2 2.32.7
 NCCL_FOLDERS := $(NCCL:%=$(VENV)/nccl/%)
 PYTEST := $(BIN)/pytest $(NCCL_FOLDERS:%=--nccl=%)
 # Tests that start no ranks may run two at once. Live ones get the machine to themselves.
-QUICK_TESTS := $(PYTEST) -m "not live" --numprocesses=2 --dist=worksteal
+# Two processes fill two cores, so BLAS threads would only spin.
+TWO_AT_ONCE := OPENBLAS_NUM_THREADS=1 $(PYTEST) --numprocesses=2 --dist=worksteal
 
 .PHONY: quickstart check test test-nccl lint clean
 
@@ -20,14 +23,14 @@ quickstart: $(VENV)/.installed
 
 check: lint $(PLUGIN)
 	@$(COMPILE)
-	$(QUICK_TESTS)
+	$(TWO_AT_ONCE) -m "not live and not heavy"
 
 test: $(VENV)/.installed-dev $(VENV)/.installed-mpich $(PLUGIN) $(NCCL_FOLDERS)
 	@$(COMPILE)
 ifdef ARGS
 	$(PYTEST) $(ARGS)
 else
-	$(QUICK_TESTS)
+	$(TWO_AT_ONCE) -m "not live"
 	$(PYTEST) -m "live and not rehearsal"
 endif
 

@@ -1,3 +1,5 @@
+import gc
+import os
 import re
 import subprocess
 from pathlib import Path
@@ -20,6 +22,18 @@ STARTS_RANKS = re.compile(r"^\S*mpiexec\S* (.* )?-n \d| -m torch\.distributed\.r
 def pytest_configure(config):
     meaning = "starts ranks, Slurm or libnccl: left out of `make check`, and never run two at once"
     config.addinivalue_line("markers", f"live: {meaning}")
+    meaning = "starts a browser, or builds a wheel or sanitized code: left out of `make check`"
+    config.addinivalue_line("markers", f"heavy: {meaning}")
+
+
+def pytest_collection():
+    gc.disable()
+
+
+def pytest_collection_finish():
+    """What was imported lives to the end, so the garbage collector need never visit it."""
+    gc.freeze()
+    gc.enable()
 
 
 def pytest_itemcollected(item):
@@ -30,6 +44,8 @@ def pytest_itemcollected(item):
         or item.get_closest_marker("gpu")
     ):
         item.add_marker("live")
+    if "open_report" in item.fixturenames:
+        item.add_marker("heavy")
 
 
 def pytest_addoption(parser):
@@ -72,6 +88,12 @@ def no_ranks_unless_live(request, monkeypatch):
 
     if not request.node.get_closest_marker("live"):
         monkeypatch.setattr(subprocess.Popen, "__init__", checked)
+
+
+@pytest.fixture(autouse=True)
+def no_waiting_for_the_disk(monkeypatch):
+    """Only a power cut could tell, and a simulated run syncs three times for each launch."""
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
 
 
 @pytest.fixture(autouse=True)

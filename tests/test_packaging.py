@@ -7,8 +7,12 @@ import sys
 import sysconfig
 import zipfile
 
+import pytest
+
 from tests.support.cli import ROOT, assert_refused
 from tests.support.landscapes import write_landscape
+
+pytestmark = pytest.mark.heavy
 
 NCCL_PROFILE = """{"format": 1, "backend": "nccl", "rules": [{"collective": "allreduce",
     "nodes": 2, "ranks": 8, "min_bytes": 0, "max_bytes": 64, "config": {"algorithm": "tree"}}]}"""

@@ -80,6 +80,9 @@ class Survey:
             if m.phase is Phase.SURVEY and m.time_us:
                 self._logs[m.env][m.cell].append(math.log(m.time_us))
         self._defaults = self._logs.pop(Config(), {})
+        self._variances = {
+            cell: statistics.variance(logs) for cell, logs in self._defaults.items() if logs[1:]
+        }
 
     @property
     def envs(self) -> list[Config]:
@@ -95,11 +98,9 @@ class Survey:
     def spread(self, cell: Cell) -> float:
         """How much the default's log time varies between launches, at about this size."""
         variances = [
-            statistics.variance(logs)
-            for other, logs in self._defaults.items()
-            if len(logs) > 1
-            and other.scale == cell.scale
-            and 1 / 4 <= other.bytes / cell.bytes <= 4
+            variance
+            for other, variance in self._variances.items()
+            if other.scale == cell.scale and 1 / 4 <= other.bytes / cell.bytes <= 4
         ]
         return math.sqrt(statistics.fmean(variances)) if variances else _TOLERABLE_SPREAD
 

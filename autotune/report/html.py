@@ -1,5 +1,6 @@
 """The report: one HTML file that works offline."""
 
+from functools import cache
 from pathlib import Path
 
 import jinja2
@@ -34,6 +35,7 @@ def report_page(summary: Summary) -> str:
     )
 
 
+@cache
 def page_environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("autotune.report"),

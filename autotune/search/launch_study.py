@@ -1,13 +1,13 @@
 """An Optuna study over launch knobs, kept in a journal file that is safe on NFS."""
 
 from collections.abc import Iterator, Sequence
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from pathlib import Path
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.storages.journal import JournalFileBackend, JournalFileSymlinkLock
-from optuna.trial import TrialState
+from optuna.trial import FrozenTrial, TrialState
 
 from autotune.core.config import DEFAULT, Config
 from autotune.core.space import LaunchKnob
@@ -38,18 +38,18 @@ class LaunchStudy:
         self._study = optuna.create_study(
             study_name=STUDY_NAME, storage=storage, load_if_exists=True
         )
-        if not self._study.trials:
+        if not self._trials():
             self.tell(DEFAULT, 0.0)
 
     def results(self) -> dict[Config, float | None]:
         """Each environment that was tried, and its value unless it failed."""
-        return {_env(trial.params): trial.value for trial in self._study.trials}
+        return {_env(trial.params): trial.value for trial in self._trials()}
 
     def ask(self, planned_trials: int) -> Config | None:
         """An environment that has not been tried, if one can be found."""
         results = self.results()
         singles = list(self._one_at_a_time())[: max(round(_ONE_AT_A_TIME * planned_trials), 1)]
-        for env in (*singles, self._best_of_each(results), *self._sampled()):
+        for env in chain(singles, [self._best_of_each(results)], self._sampled()):
             if env not in results and self._is_consistent(env):
                 return env
         return next((env for env in self._one_at_a_time() if env not in results), None)
@@ -60,6 +60,9 @@ class LaunchStudy:
         self._study.add_trial(
             optuna.create_trial(params=params, distributions=self._space, value=value, state=state)
         )
+
+    def _trials(self) -> list[FrozenTrial]:
+        return self._study.get_trials(deepcopy=False)
 
     def _one_at_a_time(self) -> Iterator[Config]:
         """Every knob's last value first, then every knob's first, then those between."""
@@ -78,12 +81,13 @@ class LaunchStudy:
 
     def _sampled(self) -> Iterator[Config]:
         # Asking a copy keeps repeats and impossible combinations out of the stored study.
-        seed = (self._seed + len(self._study.trials)) % 2**32
+        seed = (self._seed + len(self._trials())) % 2**32
         copy = optuna.create_study(
             sampler=optuna.samplers.TPESampler(n_startup_trials=2, seed=seed)
         )
-        copy.add_trials(self._study.trials)
-        return (_env(copy.ask(self._space).params) for _ in range(_ASKS))
+        copy.add_trials(self._trials())
+        for _ in range(_ASKS):
+            yield _env(copy.ask(self._space).params)
 
     def _is_consistent(self, env: Config) -> bool:
         return all(

@@ -20,6 +20,7 @@ def test_the_plugin_loads_on_old_systems_and_exports_only_its_interface():
     }
 
 
+@pytest.mark.heavy
 def test_under_the_address_and_undefined_behaviour_sanitizers(tmp_path):
     runtime = subprocess.check_output(["cc", "-print-file-name=libasan.so"], text=True).strip()
     if not os.path.isabs(runtime):
