@@ -22,6 +22,7 @@ from autotune.launchers.cluster import load_cluster
 from autotune.profile.document import load_profile, to_json
 from autotune.profile.model import RULE_COLUMNS
 from autotune.verification import job
+from autotune.verification.judge import Judgement
 from autotune.verification.plan import tuned_settings
 from autotune.verification.result import Verification, counts_in_words
 
@@ -70,13 +71,18 @@ def verify(
     raise typer.Exit(0 if result.passed else 1)
 
 
+def _detail(verdict: Judgement) -> str:
+    heap = verdict.gains_only_in and f"it gains only in {verdict.gains_only_in}"
+    return "; ".join(filter(None, [verdict.detail, heap]))
+
+
 def _print(result: Verification) -> None:
     if not result.counts():
         print("This profile has no rules and no variables, so it cannot lose to the default.")
         return
     for key, (then, now) in result.changes().items():
         print(printable(f"Changed since tuning: {key} {then} is now {now}."))
-    details = [shorten(printable(v.detail), _MAX_DETAIL_CHARS) for v in result.rules.values()]
+    details = [shorten(printable(_detail(v)), _MAX_DETAIL_CHARS) for v in result.rules.values()]
     marks = {text: f"[{n}]" for n, text in enumerate(dict.fromkeys(filter(None, details)), 1)}
     if result.rules:
         rows = (

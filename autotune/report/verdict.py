@@ -69,6 +69,7 @@ def _verification(summary: Summary) -> Verdict:
         facts = {
             "Verdicts": f"{counts_in_words(stored.counts)}.",
             "Where": _where(summary, faster),
+            "Loses": " ".join(f"The rule for {loss}." for loss in stored.losses),
         }
     facts |= {"Cost": _cost(summary), "Launch settings": _launch_settings(summary)}
     return Verdict(

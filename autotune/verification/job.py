@@ -4,8 +4,7 @@ import json
 import os
 import shutil
 import tempfile
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
@@ -31,10 +30,13 @@ from autotune.runs.scope import Scope
 from autotune.runs.session import Control, Session
 from autotune.verification.judge import Judge, Judgement, Standing
 from autotune.verification.plan import Checks, plan_live, plan_simulated
+from autotune.verification.reach import Call, further_calls
 from autotune.verification.result import Verification
 
 # Looks after the third to the seventh are the five that the intervals allow for.
 _FIRST_LOOK, _MOST_ROUNDS = 3, 7
+# Only calls that look slower get the launches after the seventh, so those are short.
+_MOST_LOSS_ROUNDS = 15
 # Intervals across launches need a number of pairs that does not depend on their results.
 _MOST_PAIRS = 6
 _FIRST_PASS = 0.9
@@ -43,25 +45,35 @@ _FIRST_PASS = 0.9
 class Rounds:
     def __init__(self, plan: Checks, margin: float) -> None:
         self._plan, self._margin = plan, margin
+        self._reach: dict[Rule, list[Call]] = {rule: [] for rule in plan.rules}
         self._unstarted: dict[Scale, Judgement] = {}
 
     def run(self, session: Session) -> None:
+        for rule, pairs in self._plan.rules.items():
+            self._reach[rule] = further_calls(rule, pairs, session.runner)
         if self._plan.env:
             self._run_pairs(session)
         else:
             self._run_alone(session)
 
     def _run_alone(self, session: Session) -> None:
-        for number in range(_MOST_ROUNDS):
-            due = [
-                rule
-                for rule, verdict in self.verdicts(session)[0].items()
+        for number in range(_MOST_LOSS_ROUNDS):
+            judge = self._judge(session)
+            due = {
+                rule: self._calls(judge, rule, DEFAULT, self._is_due(verdict, number))
+                for rule, verdict in self._verdicts(judge)[0].items()
                 if verdict.standing is not Standing.FAILED
-                and (number < _FIRST_LOOK or self._is_in_doubt(verdict))
-            ]
+            }
             self._launch(session, Phase.CONFIRM, due, DEFAULT, owed=LEAST_CONFIRM_ROUNDS - number)
 
-    def _is_in_doubt(self, verdict: Judgement) -> bool:
+    def _calls(self, judge: Judge, rule: Rule, env: Config, with_usual: bool) -> list[Call]:
+        usual = [Call(*pair) for pair in self._plan.rules[rule]] if with_usual else []
+        return usual + judge.open_calls(rule, env, _FIRST_LOOK)
+
+    def _is_due(self, verdict: Judgement, launches: int) -> bool:
+        """Whether a rule's usual calls get another launch."""
+        if not _FIRST_LOOK <= launches < _MOST_ROUNDS:
+            return launches < _FIRST_LOOK
         if verdict.gain is None or not verdict.is_whole:
             return True
         can_tip = verdict.gain.high > 1 + self._margin or verdict.gain.low < 1 / (1 + self._margin)
@@ -70,24 +82,36 @@ class Rounds:
     def _run_pairs(self, session: Session) -> None:
         """Both sides run the rules too, so that they can still be judged if the variables fail."""
         for number in range(2 * _MOST_PAIRS):
-            rules, variables = self.verdicts(session)
-            due = [rule for rule in rules if rules[rule].standing is not Standing.FAILED]
+            judge = self._judge(session)
+            rules, variables = self._verdicts(judge)
             env = DEFAULT if is_baseline_turn(number) else self._plan.env
+            due = {
+                rule: self._calls(judge, rule, env, with_usual=True)
+                for rule, verdict in rules.items()
+                if verdict.standing is not Standing.FAILED
+            }
             if not (env and variables and variables.standing is Standing.FAILED):
                 self._launch(session, Phase.PAIRED, due, env, owed=2 * LEAST_PAIRS - number)
 
     def _launch(
-        self, session: Session, phase: Phase, rules: Sequence[Rule], env: Config, owed: int
+        self,
+        session: Session,
+        phase: Phase,
+        due: Mapping[Rule, Sequence[Call]],
+        env: Config,
+        owed: int,
     ) -> None:
         """One launch at each scale. It leaves time for the others that any verdict needs."""
-        trials = [t for t in self._trials(session, rules) if t.cell.scale not in self._unstarted]
+        trials = [
+            t for t in self._trials(session, due.values()) if t.cell.scale not in self._unstarted
+        ]
         seconds = session.budget.left_s() * (_FIRST_PASS / owed if owed > 1 else 1)
         if 3 * sum(trial.expected_s for trial in trials) < seconds:
             trials = [replace(t, control=bool(t.candidates)) for t in trials]
         for scale, here, own_s in session.turns(trials, session.budget.spent_s() + seconds):
             deployed = Profile(
                 backend=session.record.system.backend,
-                rules=tuple(rule for rule in rules if rule.scale == scale),
+                rules=tuple(rule for rule in due if due[rule] and rule.scale == scale),
             )
             try:
                 session.run_round(phase, here, until_s=own_s, env=env, deployed=deployed)
@@ -96,33 +120,51 @@ class Rounds:
             except AutotuneError as error:
                 self._unstarted[scale] = _failed_start(session, here[0].cell, error)
 
-    def _trials(self, session: Session, rules: Iterable[Rule]) -> list[Trial]:
-        """When time is short, cells that were begun come first, then one size of every rule."""
-        costs = session.budget.costs
-        begun = Counter(m.cell for m in session.measurements if m.time_us)
+    def _trials(self, session: Session, due: Iterable[Sequence[Call]]) -> list[Trial]:
+        """When time is short, what was begun comes first, then one usual call of every rule."""
+        costs, measurements = session.budget.costs, session.measurements
+        begun = {(m.cell, m.variant) for m in (*measurements, *measurements.varied) if m.time_us}
         placed = [
-            (place, Trial(cell=cell, candidates=(config,), expected_s=costs.confirmation_s(cell)))
-            for rule in rules
-            for place, (cell, config) in enumerate(self._plan.rules[rule])
+            (
+                place,
+                Trial(
+                    cell=cell,
+                    candidates=(config,),
+                    variant=variant,
+                    expected_s=costs.confirmation_s(cell),
+                ),
+            )
+            for calls in due
+            for place, (cell, config, variant) in enumerate(calls)
         ] + [
             (1, Trial(cell=cell, expected_s=costs.seconds(cell, thorough=True)))
             for cell in self._plan.others
         ]
-        placed.sort(key=lambda entry: (not begun[entry[1].cell], entry[0], entry[1].expected_s))
-        return [trial for _, trial in placed]
 
-    def verdicts(self, session: Session) -> tuple[dict[Rule, Judgement], Judgement | None]:
-        plan = self._plan
-        system = session.record.system
-        rules, variables = Judge(
+        def urgency(entry: tuple[int, Trial]) -> tuple[bool, bool, int, float]:
+            place, trial = entry
+            return trial.key not in begun, bool(trial.variant), place, trial.expected_s
+
+        return [trial for _, trial in sorted(placed, key=urgency)]
+
+    def _judge(self, session: Session) -> Judge:
+        plan, system = self._plan, session.record.system
+        return Judge(
             session.measurements,
             plan.rules,
             plan.others,
+            reach=self._reach,
             env=plan.env,
             margin=self._margin,
             refusal_is_fatal=not traits_of(system.backend).falls_back
             and "replayed" not in system.labels,
-        ).verdicts()
+        )
+
+    def verdicts(self, session: Session) -> tuple[dict[Rule, Judgement], Judgement | None]:
+        return self._verdicts(self._judge(session))
+
+    def _verdicts(self, judge: Judge) -> tuple[dict[Rule, Judgement], Judgement | None]:
+        rules, variables = judge.verdicts()
         return {
             rule: verdict if verdict.standing.is_bad else self._unstarted.get(rule.scale, verdict)
             for rule, verdict in rules.items()

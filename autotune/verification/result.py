@@ -57,9 +57,11 @@ class Verification:
         keeps_env = not (self.env and self.env.standing.is_bad)
         is_same = keeps_env and not self.changes() and set(system.labels) == set(old.labels)
         rules = tuple(
-            _renewed(rule, verdict, is_same)
+            kept
             for rule, verdict in self.rules.items()
-            if not verdict.standing.is_bad
+            for kept in (
+                verdict.parts if verdict.standing.is_bad else [_renewed(rule, verdict, is_same)]
+            )
         )
         env_gain = old.env_gain if is_same else None
         if self.env and _is_settled(self.env):
@@ -97,7 +99,7 @@ class Verification:
             "env": self.env and {"variables": dict(self.profile.env), **_document(self.env)},
             "rules": [
                 {key: getattr(rule, key) for key in keys}
-                | {"config": dict(rule.config), **_document(verdict)}
+                | {"config": dict(rule.config), **_document(verdict), **_reach(verdict)}
                 for rule, verdict in self.rules.items()
             ],
             "cost": self.cost and asdict(self.cost),
@@ -113,9 +115,7 @@ def _is_settled(verdict: Judgement) -> bool:
 
 def _renewed(rule: Rule, verdict: Judgement, is_same: bool) -> Rule:
     if verdict.standing is Standing.HOLDS and verdict.is_whole:
-        return replace(
-            rule, gain=verdict.gain, measured_bytes=verdict.measured_bytes, predicted=None
-        )
+        return verdict.renew(rule)
     if is_same and not _is_settled(verdict):
         return rule
     return rule.without_evidence()
@@ -130,11 +130,25 @@ def _document(verdict: Judgement) -> dict[str, Any]:
     }
 
 
+def _reach(verdict: Judgement) -> dict[str, Any]:
+    return {
+        "checked_bytes": list(verdict.checked_bytes),
+        "gains_only_in": verdict.gains_only_in,
+        "losses": [
+            {"bytes": call.cell.bytes, "variant": call.variant or "usual", "gain": asdict(gain)}
+            for call, gain in verdict.losses.items()
+        ],
+        "cut_back_to": [[part.min_bytes, part.max_bytes] for part in verdict.parts],
+    }
+
+
 class StoredVerification(NamedTuple):
     profile: Profile
     """The rules that were checked, each with the gain that it showed there."""
     passed: bool
     counts: Counter[Standing]
+    losses: tuple[str, ...] = ()
+    """Each rule that loses, and where."""
 
 
 def read_verification(folder: RunFolder, empty: Profile) -> StoredVerification | None:
@@ -151,6 +165,11 @@ def read_verification(folder: RunFolder, empty: Profile) -> StoredVerification |
             replace(empty, rules=rules, env=dict(env["variables"]) if env else {}),
             bool(document["passed"]),
             Counter(Standing[verdict.upper()] for verdict in verdicts),
+            tuple(
+                f"{rule}: {entry['detail'] or rule.gain}"
+                for rule, entry in zip(rules, entries, strict=True)
+                if entry["verdict"] == "loses"
+            ),
         )
     except (ValueError, LookupError, TypeError, AttributeError):
         raise InputError(f"{path} is damaged. Restore it from a copy.") from None

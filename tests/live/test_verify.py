@@ -17,17 +17,17 @@ def test_a_hand_written_profile_is_confirmed_and_loses_its_faulty_rules(tmp_path
     source, shim = ROOT / "tests/support/faulty_rules.c", str(tmp_path / "shim.so")
     subprocess.run(["cc", "-Wall", "-shared", "-fPIC", "-o", shim, source, "-ldl"], check=True)
     faults = {"SHIM_WRONG_COUNT": "512", "SHIM_CRASH_COUNT": "1024"}  # Floats on each of 2 ranks.
-    cluster = open_mpi().cluster(LD_PRELOAD=shim, SHIM_DEFAULT_US="100000", **faults)
+    cluster = open_mpi().cluster(LD_PRELOAD=shim, SHIM_DEFAULT_US="50000", **faults)
     (tmp_path / "cluster.yaml").write_text(yaml.safe_dump(cluster))
     rules = [
-        ("allgather", 2, 1000, 3000, "recursive_doubling"),
-        ("allgather", 2, 4000, 5000, "ring"),
-        ("allgather", 2, 8000, 9000, "linear"),
+        ("allgather", 2, 1024, 1024, "recursive_doubling"),
+        ("allgather", 2, 4096, 4096, "ring"),
+        ("allgather", 2, 8192, 8192, "linear"),
     ]
     profile = write_profile(tmp_path / "profile.json", rules)
 
     places = ("--cluster", tmp_path / "cluster.yaml", "--prune", tmp_path / "pruned.json")
-    result = invoke("verify", profile, "--json", *places)
+    result = invoke("verify", profile, "--json", "--budget", "10m", *places)
 
     assert result.returncode == 1, result.stderr
     good, wrong, crashed = json.loads(result.stdout)["rules"]
@@ -35,6 +35,24 @@ def test_a_hand_written_profile_is_confirmed_and_loses_its_faulty_rules(tmp_path
     assert "wrong data" in wrong["detail"] and "crashed" in crashed["detail"]
     pruned = load_profile(tmp_path / "pruned.json")
     (kept,) = pruned.rules
-    assert kept.gain.low > 1 and kept.gain.launches >= 3 and kept.measured_bytes == (1024, 2048)
+    assert kept.gain.low > 1 and kept.gain.launches >= 3 and kept.measured_bytes == (1024,)
     assert pruned.fingerprint["library"].startswith("openmpi-")
     assert not processes_naming(tmp_path)
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="no C compiler")
+def test_a_rule_that_has_more_page_faults_in_a_fresh_heap_loses(tmp_path):
+    """The shim makes each fault cost far more than the call, so their count alone decides."""
+    source, shim = ROOT / "tests/support/costly_faults.c", str(tmp_path / "shim.so")
+    subprocess.run(["cc", "-Wall", "-shared", "-fPIC", "-o", shim, source, "-ldl"], check=True)
+    (tmp_path / "cluster.yaml").write_text(yaml.safe_dump(open_mpi().cluster(LD_PRELOAD=shim)))
+    rules = [("reduce_scatter_block", 2, 2**18, 2**18, "butterfly")]
+    profile = write_profile(tmp_path / "profile.json", rules)
+
+    result = invoke(
+        "verify", profile, "--json", "--cluster", tmp_path / "cluster.yaml", "--budget", "10m"
+    )
+
+    (entry,) = json.loads(result.stdout)["rules"]
+    assert result.returncode == 1 and entry["verdict"] == "loses"
+    assert "fresh heap" in [loss["variant"] for loss in entry["losses"]]

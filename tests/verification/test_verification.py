@@ -1,6 +1,7 @@
 """Verification against backends whose truth is known by construction."""
 
 import json
+import random
 from dataclasses import replace
 
 import pytest
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 from autotune.backends.base import BrokenLaunchError
 from autotune.core.cell import BLOCKED, Cell
 from autotune.core.config import Config
-from autotune.core.measurement import Gain, Status
+from autotune.core.measurement import CallVariant, Gain, Status
 from autotune.core.spec import Spec
 from autotune.core.units import MAX_BYTES
 from autotune.launchers.cluster import Cluster
@@ -159,6 +160,89 @@ def test_variables_are_judged_by_paired_launches_and_rules_outlive_them(env, fac
     assert (pruned.env, bool(pruned.env_gain)) == (env if holds else {}, holds)
     truth = 1 / 0.7 / (factor if holds else 1)
     assert pruned.rules[0].gain.speedup == pytest.approx(truth, rel=0.05)
+
+
+def test_a_rule_that_is_slower_between_its_sizes_loses_and_is_cut_back(tmp_path):
+    """It gains at its four sizes and at 2 KiB, and takes three times as long at the others."""
+    measured, sizes = (2**10, 2**12, 2**14, 2**16), [2**power for power in range(9, 18)]
+    ratios = {"ring": lambda cell: 0.7 if cell.bytes in (*measured, 2**11) else 3.0}
+    landscape = write_landscape(tmp_path / "l.csv", ratios, sizes=sizes)
+    found = rule("ring", 2**9, 2**17 - 1, gain=OLD_GAIN, measured_bytes=measured)
+    path = save_profile(Profile(backend="openmpi", rules=(found,)), tmp_path / "p.json").path
+    new, run = tmp_path / "new.json", tmp_path / "run"
+    result = invoke("verify", path, "--replay", landscape, "--json", "--prune", new, "--out", run)
+
+    (entry,) = json.loads(result.stdout)["rules"]
+    assert result.returncode == 1 and entry["verdict"] == "loses" and entry["gain"]["low"] > 1
+    losses = {(loss["bytes"], loss["variant"]) for loss in entry["losses"]}
+    assert losses == {(size, "off grid") for size in (2**9, 2**13, 2**15)}
+    parts = load_profile(new).rules
+    assert [[part.min_bytes, part.max_bytes] for part in parts] == entry["cut_back_to"]
+    assert entry["cut_back_to"] == [[2**10, 2**12], [2**14, 2**14], [2**16, 2**17 - 1]]
+    assert (parts[0].measured_bytes, parts[0].checked_bytes) == ((2**10, 2**12), (2**11,))
+    assert all(part.gain.speedup == pytest.approx(1 / 0.7, rel=0.1) for part in parts)
+    assert invoke("verify", new, "--replay", landscape).returncode == 0
+    invoke("report", run)
+    assert "at 8 KiB, off the grid" in (run / "report.html").read_text()
+
+
+class Varied(Formula):
+    """A rule's calls take `ratios[variant]` of the default's time, or end with that status."""
+
+    def __init__(self, ratios, sigma=0.0):
+        super().__init__(lambda *_: 1.0, algorithms=["ring"])
+        self._ratios, self._call_sigma, self._rng = ratios, sigma, random.Random(0)
+
+    def variants(self, cell):
+        return [CallVariant.FRESH_HEAP, CallVariant.IN_PLACE, CallVariant.OTHER_TYPE]
+
+    def _time(self, trial, config, control, env, noise):
+        noise += self._rng.gauss(0, self._call_sigma)
+        result = super()._time(trial, config, control, env, noise)
+        ratio = self._ratios.get(trial.variant, 0.7) if config else 1
+        if isinstance(ratio, Status):
+            return replace(result, status=ratio, time_us=None)
+        return replace(result, time_us=result.time_us * ratio * (0.6 if env else 1))
+
+
+def with_variants(backend, env=None, **settings):
+    wide = rule("ring", 512, 8191, nodes=2, measured_bytes=(1024, 4096))
+    profile = Profile(backend="other", rules=(wide,), env=env or {})
+    result = verify(profile, Spec(**{"budget": "5m"} | settings), Cluster(), backend=backend)
+    return result, result.rules[wide]
+
+
+@pytest.mark.parametrize(
+    ("variant", "env", "words"),
+    [
+        (CallVariant.FRESH_HEAP, {}, "in a fresh heap"),
+        (CallVariant.FRESH_HEAP, {"RAILS": "4"}, "in a fresh heap"),
+        (CallVariant.IN_PLACE, {}, "KiB in place"),
+        (CallVariant.OTHER_TYPE, {}, "KiB with another element type"),
+    ],
+)
+def test_a_rule_that_loses_in_one_variant_is_dropped(variant, env, words):
+    result, verdict = with_variants(Varied({variant: 1.5}), env)
+
+    assert not result.passed and verdict.standing is Standing.LOSES and words in verdict.detail
+    assert {call.variant for call in verdict.losses} == {variant}
+    assert not result.pruned().rules
+
+
+def test_wrong_data_in_one_variant_fails_a_rule():
+    _, verdict = with_variants(Varied({CallVariant.IN_PLACE: Status.WRONG}))
+    assert verdict.standing is Standing.FAILED and "wrong data at 1 KiB in place" in verdict.detail
+
+
+@pytest.mark.parametrize(("ratio", "heap"), [(0.7, None), (1.0, "a warm heap")])
+def test_renewed_evidence_says_where_a_rule_was_checked_and_which_heap_it_needs(ratio, heap):
+    (kept,) = with_variants(Varied({CallVariant.FRESH_HEAP: ratio}))[0].pruned().rules
+    assert (kept.checked_bytes, kept.gains_only_in) == ((528, 2048, 7792), heap)
+
+
+def test_noise_seldom_fails_a_rule_that_draws_level_in_every_variant():
+    backend = Varied(dict.fromkeys(CallVariant, 1.0), sigma=0.1)
+    assert sum(not with_variants(backend, seed=seed)[0].passed for seed in range(10)) <= 1
 
 
 def test_launches_that_differ_widely_seldom_fail_harmless_variables():

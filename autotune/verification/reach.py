@@ -1,0 +1,60 @@
+"""The calls that a rule reaches besides those that show its gain, and what a loss leaves of it."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+from typing import NamedTuple
+
+from autotune.backends.base import Runner
+from autotune.core.cell import Cell
+from autotune.core.config import Config
+from autotune.core.measurement import CallVariant, Pair
+from autotune.core.units import format_size
+from autotune.evidence.reach import probe_cells
+from autotune.profile.model import Rule
+
+_MANNERS = {
+    CallVariant.USUAL: "",
+    CallVariant.OFF_GRID: ", off the grid",
+    CallVariant.FRESH_HEAP: " in a fresh heap",
+    CallVariant.IN_PLACE: " in place",
+    CallVariant.OTHER_TYPE: " with another element type",
+}
+
+
+class Call(NamedTuple):
+    cell: Cell
+    config: Config
+    variant: CallVariant = CallVariant.USUAL
+
+    @property
+    def pair(self) -> Pair:
+        return self.cell, self.config
+
+    def __str__(self) -> str:
+        return format_size(self.cell.bytes) + _MANNERS[self.variant]
+
+
+def further_calls(rule: Rule, pairs: Sequence[Pair], runner: Runner) -> list[Call]:
+    """List every variant of the planned pairs, and the rule's probes in both heaps."""
+    planned, config = [cell.bytes for cell, _ in pairs], pairs[0][1]
+    sizes = {*planned, *(s for s in rule.measured_bytes if planned[0] <= s <= planned[-1])}
+    calls = [Call(*pair, variant) for pair in pairs for variant in runner.variants(pair[0])]
+    for cell in probe_cells(replace(rule, measured_bytes=tuple(sorted(sizes))), runner.probe_cell):
+        calls.append(Call(cell, config, CallVariant.OFF_GRID))
+        if CallVariant.FRESH_HEAP in runner.variants(cell):
+            calls.append(Call(cell, config, CallVariant.FRESH_HEAP))
+    return calls
+
+
+def cut_back(rule: Rule, tried: Collection[int], bad: Collection[int]) -> Iterator[Rule]:
+    """Split a rule at the bad sizes. Each part ends at the last good size before a bad one."""
+    sizes = sorted(tried)
+    for is_bad, stretch in groupby(sizes, bad.__contains__):
+        if not is_bad:
+            good = list(stretch)
+            yield replace(
+                rule.without_evidence(),
+                min_bytes=rule.min_bytes if good[0] == sizes[0] else good[0],
+                max_bytes=rule.max_bytes if good[-1] == sizes[-1] else good[-1],
+            )
