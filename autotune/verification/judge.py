@@ -165,13 +165,8 @@ class Judge:
             return self._described(replace(verdict, standing=Standing.LOSES), gains)
         suspects = _worst_first({c: gain for c, gain in gains.items() if _looks_slower(gain)})
         if suspects and verdict.standing is not Standing.LOSES:
-            is_likely = any(map(is_clearly_slower, suspects.values()))
-            verdict = replace(
-                verdict,
-                standing=Standing.NOT_SHOWN if is_likely else verdict.standing,
-                detail=f"it may be slower, but not beyond doubt: {_where(suspects)}",
-                is_whole=False,
-            )
+            detail = f"it may be slower, but not beyond doubt: {_where(suspects)}"
+            verdict = replace(verdict, standing=Standing.NOT_SHOWN, detail=detail)
         elif len(gains) < len(calls):
             detail = f"only {len(gains)} of {len(calls)} other sizes and variants were measured"
             verdict = replace(verdict, detail=verdict.detail or detail, is_whole=False)
