@@ -9,21 +9,22 @@ static double now_us(void) {
     return now.tv_sec * 1e6 + now.tv_nsec / 1e3;
 }
 
-#define TIME(name, call)                   \
-    if (strcmp(collective, name) == 0) {   \
-        for (int i = 0; i < calls; i++) {  \
-            MPI_Barrier(side);             \
-            double start = now_us();       \
-            int status = call;             \
-            times_us[i] = now_us() - start; \
-            if (status) return status;     \
-        }                                  \
-        return 0;                          \
+#define TIME(name, call)                                                  \
+    if (strcmp(collective, name) == 0) {                                  \
+        for (int i = 0; i < calls; i++) {                                 \
+            float *send = sends[i % sets], *receive = receives[i % sets]; \
+            MPI_Barrier(side);                                            \
+            double start = now_us();                                      \
+            int status = call;                                            \
+            times_us[i] = now_us() - start;                               \
+            if (status) return status;                                    \
+        }                                                                 \
+        return 0;                                                         \
     }
 
 /* `elements` is the whole buffer. Gives 0, or else the times mean nothing. */
-int time_calls(const char *collective, float *send, float *receive, int elements, MPI_Comm comm,
-               MPI_Comm side, int calls, double *times_us) {
+int time_calls(const char *collective, float **sends, float **receives, int sets, int elements,
+               MPI_Comm comm, MPI_Comm side, int calls, double *times_us) {
     int rank, ranks;
     MPI_Comm_rank(comm, &rank);
     MPI_Comm_size(comm, &ranks);

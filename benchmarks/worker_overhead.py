@@ -53,10 +53,15 @@ def launch(options):
 
 def time_in_c(loop, library, operation, cell, comm):
     times_us = np.empty(1 + CALLS)
+    sends, receives = (
+        np.array([buffer.ctypes.data for buffer in buffers], np.uintp)
+        for buffers in zip(*operation._sets, strict=True)
+    )
     status = loop.time_calls(
         cell.collective.encode(),
-        operation._send.ctypes,
-        operation._receive.ctypes,
+        sends.ctypes,
+        receives.ctypes,
+        len(sends),
         cell.bytes // 4,
         ctypes.c_void_p(comm.handle),
         ctypes.c_void_p(library.side.handle),
