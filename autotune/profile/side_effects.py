@@ -53,7 +53,7 @@ class SideEffects:
         else:
             sentences = [f"No cost was shown in {cells}."]
         if self.mean:
-            sentences.append(f"The mean speedup there is {self.mean}.")
+            sentences.append(f"The mean speedup of all {self.screened:,} is {self.mean}.")
         if self.unscreened:
             sentences.append(f"There was no time to screen {self.unscreened:,} more.")
         return " ".join(sentences)

@@ -132,7 +132,10 @@ def _legend_lines(summary: Summary, all_grids: list[Grid], width: int) -> Iterat
 
 def _print_verdict(summary: Summary, result: Verdict, console: Console) -> None:
     console.print(Text(result.headline, style="bold blue" if result.is_gain else "bold"))
-    lines = [(heading, answer, "") for heading, answer in result.facts.items()]
+    lines = [
+        (heading, answer, "yellow" if heading in result.warns_of else "")
+        for heading, answer in result.facts.items()
+    ]
     lines = [line for line in lines if line[0] != "Health"]  # The alarms follow in full.
     lines += [("Knobs tried", line, "") for line in _knob_lines(summary)]
     lines += [("Caveat", caveat, "yellow") for caveat in result.caveats.values()]

@@ -13,6 +13,7 @@ from autotune.core.system import CAVEATS
 from autotune.core.units import format_duration, format_size, format_size_range, format_time_us
 from autotune.evidence.cell_results import Basis, CellResult, Outcome
 from autotune.health.findings import first_names
+from autotune.profile.model import side_effect_warnings
 from autotune.report.grid import any_oversubscribed, collective_order
 from autotune.report.health import curve_ends
 from autotune.report.view.summary import Summary
@@ -39,6 +40,8 @@ class Verdict:
     is_gain: bool
     purpose: str = "Use it"
     """What the command is for."""
+    warns_of: tuple[str, ...] = ()
+    """The headings of the facts that speak against the profile."""
 
 
 def verdict(summary: Summary) -> Verdict:
@@ -168,6 +171,7 @@ def _tuning(summary: Summary) -> Verdict:
         command=_command(summary) if deploys else None,
         caveats=_caveats(summary),
         is_gain=bool(faster or (measured and summary.profile.env_gain)),
+        warns_of=("Side effects",) if side_effect_warnings(summary.profile) else (),
     )
 
 
@@ -175,20 +179,22 @@ def _headline(summary: Summary, measured: list[CellResult], faster: list[CellRes
     profile = summary.profile
     if not measured:
         return "No cell was measured"
+    is_partial = len(measured) < len(summary.cells)
+    scope = f"over the {len(measured):,} measured" if is_partial else "overall"
     if faster:
-        share = f"in {len(faster):,} of {plural(len(measured), 'cell')}"
+        share = f"in {len(faster):,} of {plural(len(summary.cells), 'cell')}"
         speedups = [result.gain.speedup for result in faster if result.gain]
         if not speedups:
             return f"Faster {share}"
         average = " on average" if len(speedups) > 1 else ""
-        overall = f", {overall_speedup(summary):.2f}x over all" if faster != measured else ""
+        overall = f", {overall_speedup(summary):.2f}x {scope}" if faster != measured else ""
         return f"{geometric_mean(speedups):.2f}x faster{average} {share}{overall}"
     if profile.env_gain:
         # No cell is confirmed by itself, so none is selected, and each counts as it was measured.
         mean = geometric_mean(r.gain.speedup if r.gain else 1 for r in measured)
         return (
             f"{profile.env_gain.speedup:.2f}x faster where launch settings matter, "
-            f"{mean:.2f}x over all"
+            f"{mean:.2f}x {scope}"
         )
     if profile.rules or profile.env:
         return "No gain was confirmed in any single cell"
@@ -253,14 +259,14 @@ def _not_searched(summary: Summary) -> str:
     if unmeasured := [r for r in summary.cells if r.outcome is Outcome.NOT_MEASURED]:
         sizes = [result.cell.bytes for result in unmeasured]
         span = format_size_range(min(sizes), max(sizes))
-        gaps.append(f"Never measured, at {span}: {_places(unmeasured)}.")
+        gaps.append(f"{_places(unmeasured)}, at {span}")
     if (untried := summary.candidates - summary.candidates_tried) > 0:
-        gaps.append(f"{untried:,} of {plural(summary.candidates, 'candidate')}.")
+        gaps.append(f"{untried:,} of {plural(summary.candidates, 'candidate')}")
     if summary.untried_knobs:
-        gaps.append(f"Launch knobs: {first_names(summary.untried_knobs)}.")
+        gaps.append(first_names(summary.untried_knobs))
     if summary.only_knobs:
-        gaps.append(f"Any knob but {', '.join(summary.only_knobs)}.")
-    return " ".join(gaps)
+        gaps.append(f"any knob but {', '.join(summary.only_knobs)}")
+    return f"{'; '.join(gaps)}." if gaps else ""
 
 
 def _side_effects(summary: Summary) -> str:

@@ -147,6 +147,8 @@ class RunScreen(Screen[None]):
     def _show_rules(self, summary: Summary) -> None:
         self._rules = in_order(summary.profile.rules)
         notes = [f"For the whole job: {k}={v}" for k, v in summary.profile.env.items()]
+        if summary.profile.side_effects:
+            notes.append(f"Side effects: {summary.profile.side_effects}")
         notes += [] if self._rules else ["No rules: the library's own choice is kept."]
         self._write("rules-note", Text("\n").join(map(plain, notes)))
         self.query_one("#rules-note").display = bool(notes)

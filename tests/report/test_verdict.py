@@ -16,7 +16,7 @@ def with_profile(run, **changes):
 
 def test_gains_are_averaged_over_their_cells_and_over_all():
     found = verdict(summary(faster(64, 2), faster(256, 8), result(1024), result(4096)))
-    assert found.headline == "4.00x faster on average in 2 of 4 cells, 2.00x over all"
+    assert found.headline == "4.00x faster on average in 2 of 4 cells, 2.00x overall"
     assert "8.00x (7.68 to 8.40), for allreduce of 256 B" in found.facts["How much"]
     assert "all 4 measured cells is 2.00x" in found.facts["How much"]
 
@@ -26,14 +26,19 @@ def test_a_gain_in_every_cell_has_one_mean():
     assert found.headline == "4.00x faster on average in 2 of 2 cells"
 
 
+def test_a_mean_does_not_speak_for_unmeasured_cells():
+    found = verdict(summary(faster(64, 4), result(256), result(1024, Outcome.NOT_MEASURED)))
+    assert found.headline == "4.00x faster in 1 of 3 cells, 2.00x over the 2 measured"
+
+
 def test_what_was_not_searched_is_named():
     gaps = {"untried_knobs": ("A", "B"), "only_knobs": ("algorithm", "A", "B")}
     cells = result(64), result(1024, Outcome.NOT_MEASURED), result(4096, Outcome.NOT_MEASURED)
     found = verdict(summary(*cells, candidates=40, candidates_tried=10, **gaps))
 
     assert found.facts["Not searched"] == (
-        "Never measured, at 1 KiB to 4 KiB: allreduce (2 cells). 30 of 40 candidates. "
-        "Launch knobs: A and B. Any knob but algorithm, A, B."
+        "allreduce (2 cells), at 1 KiB to 4 KiB; 30 of 40 candidates; A and B; "
+        "any knob but algorithm, A, B."
     )
     whole = verdict(summary(result(), candidates=4, candidates_tried=4))
     assert "Not searched" not in whole.facts
@@ -54,7 +59,7 @@ def test_the_default_is_not_called_best_without_a_measurement(outcomes):
 def test_launch_settings_alone_are_a_gain():
     run = summary(result(64, Outcome.UNAFFECTED, gain=gain(1.21)), result(256, Outcome.UNAFFECTED))
     found = verdict(with_profile(run, env={"UCX_TLS": "sm"}, env_gain=gain(1.2)))
-    assert found.headline == "1.20x faster where launch settings matter, 1.10x over all"
+    assert found.headline == "1.20x faster where launch settings matter, 1.10x overall"
     assert "UCX_TLS=sm" in found.facts["Launch settings"]
     assert found.command
 

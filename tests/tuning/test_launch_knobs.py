@@ -119,7 +119,7 @@ def test_the_budget_that_a_short_run_advises_finds_the_knob(tmp_path):
 
     assert tune(tmp_path, backend(), budget="25s").env == {}
     assert headline(tmp_path) == "No gain is confirmed yet"
-    assert "Launch knobs: RAILS." in verdict(summarise(RunFolder(tmp_path))).facts["Not searched"]
+    assert "RAILS" in verdict(summarise(RunFolder(tmp_path))).facts["Not searched"]
     advised = re.search(r"which need (.*) or more", notes(tmp_path))[1]
 
     assert tune(tmp_path, backend(), budget=advised).env == {"RAILS": "4"}

@@ -59,6 +59,7 @@ def test_the_verdict_the_report_and_show_name_the_cost(out):
 
     assert COST in verdict(summary).facts["Side effects"]
     assert '<section id="side_effects">' in report_page(summary)
+    assert '<div class="warning"><dt>Side effects' in report_page(summary)
     assert COST in shown
     assert "slower cell" in shown
 
