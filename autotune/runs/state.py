@@ -124,7 +124,7 @@ class TuneStages:
         if knobs.status is StageStatus.OUT_OF_TIME:
             knobs = LaunchKnobStage()
         stages = TuneStages(launch_knobs=knobs, search=SearchStage(choices=self.search.choices))
-        if self.side_effects.status is StageStatus.DECIDED:
+        if knobs is self.launch_knobs and self.side_effects.status is StageStatus.DECIDED:
             stages.side_effects = self.side_effects
         return stages
 
