@@ -131,7 +131,9 @@ def _rules(summary: Summary, all_grids: list[Grid]) -> Variables | None:
     if not rules and not summary.kind.tests_profile:
         return None
     top = max([1.1, *(rule.gain.speedup * 1.15 for rule in rules if rule.gain)])
-    return {"rules": rules, "percent": partial(_percent, top=top)}
+    stored = summary.verification
+    standings = dict(zip(stored.profile.rules, stored.standings, strict=True)) if stored else {}
+    return {"rules": rules, "percent": partial(_percent, top=top), "standings": standings}
 
 
 def _percent(ratio: float, top: float) -> float:

@@ -76,7 +76,12 @@ def _verification(summary: Summary) -> Verdict:
         }
     facts |= {"Cost": _cost(summary), "Launch settings": _launch_settings(summary)}
     return Verdict(
-        headline=headline, facts=facts, command=None, caveats=_caveats(summary), is_gain=False
+        headline=headline,
+        facts=facts,
+        command=None,
+        caveats=_caveats(summary),
+        is_gain=False,
+        warns_of=("Loses",),
     )
 
 

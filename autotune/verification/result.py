@@ -149,6 +149,8 @@ class StoredVerification(NamedTuple):
     counts: Counter[Standing]
     losses: tuple[str, ...] = ()
     """Each rule that loses, and where."""
+    standings: tuple[Standing, ...] = ()
+    """One for each of the profile's rules."""
 
 
 def read_verification(folder: RunFolder, empty: Profile) -> StoredVerification | None:
@@ -170,6 +172,7 @@ def read_verification(folder: RunFolder, empty: Profile) -> StoredVerification |
                 for rule, entry in zip(rules, entries, strict=True)
                 if entry["verdict"] == "loses"
             ),
+            tuple(Standing[entry["verdict"].upper()] for entry in entries),
         )
     except (ValueError, LookupError, TypeError, AttributeError):
         raise InputError(f"{path} is damaged. Restore it from a copy.") from None

@@ -184,6 +184,7 @@ def test_a_rule_that_is_slower_between_its_sizes_loses_and_is_cut_back(tmp_path)
     assert invoke("verify", new, "--replay", landscape).returncode == 0
     invoke("report", run)
     assert "at 8 KiB, off the grid" in (run / "report.html").read_text()
+    assert "<td><strong>loses</strong></td>" in (run / "report.html").read_text()
 
 
 class Varied(Formula):
