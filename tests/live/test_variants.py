@@ -63,3 +63,14 @@ def test_every_variant_gives_right_data_through_the_deployed_rules(backend, find
     asked = [(*trial.key, config) for trial in trials for config, _ in trial.arms()]
     assert [(m.cell, m.variant, m.config) for m in measured] == asked
     assert {m.variant for m in measured if m.config} == set(CallVariant)
+
+
+def test_every_collective_of_the_coarse_grid_can_be_timed_whatever_was_asked(tmp_path):
+    asked = {"backend": "openmpi", "ranks": 2, "collectives": "allreduce", "sizes": "1KiB"}
+    with started(tmp_path, open_mpi().cluster(), **asked) as runner:
+        grid = runner.coarse_grid(Scale(nodes=1, ranks=2))
+        smallest = {cell.collective: cell for cell in reversed(grid)}.values()
+        found = measure(runner, [Trial(cell=c, variant=CallVariant.OFF_GRID) for c in smallest])
+
+    assert {m.cell.collective for m in found if m.time_us} == set(COLLECTIVES)
+    assert max(cell.bytes for cell in grid) >= 2**22
