@@ -33,6 +33,7 @@ def pytest_collection():
 def pytest_collection_finish():
     """What was imported lives to the end, so the garbage collector need never visit it."""
     gc.freeze()
+    gc.set_threshold(50_000)
     gc.enable()
 
 

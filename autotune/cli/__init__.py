@@ -1,5 +1,7 @@
 """Parse, call one library function, print."""
 
+import atexit
+import gc
 import io
 import os
 import signal
@@ -10,6 +12,7 @@ from contextlib import contextmanager
 
 from autotune.core.errors import AutotuneError
 
+_ALLOCATIONS_PER_COLLECTION = 50_000
 started_at = 0.0
 """When the command began. A live budget covers the imports too."""
 
@@ -17,6 +20,9 @@ started_at = 0.0
 def main() -> None:
     global started_at
     arguments, started_at = sys.argv[1:], time.monotonic()
+    # Scanning SciPy and scikit-learn for garbage, amid imports and at exit, takes half a second.
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    atexit.register(gc.freeze)
     # Python leaves a stream unset if the shell closed it.
     sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115
     sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115
