@@ -1,6 +1,7 @@
 # MPICH's algorithms, under the names that MPIR_CVAR_<COLLECTIVE>_INTRA_ALGORITHM takes.
 # A fanout is the algorithm's radix k, and 0 is MPICH's default of 2.
 # The keys are described in docs/formats.md. To search another space, copy this and pass --space.
+# Some of these get rules only with an --assume-... option: see docs/method.md.
 library: mpich
 
 knobs:
@@ -37,19 +38,15 @@ per_call:
     - algorithm: recexch_halving
       fanout: [0, 4]
 
+  # Left out because they break correct programs: noncommutative, and reduce_scatter's pairwise.
   reduce_scatter:
-    - algorithm: pairwise
     - algorithm: recursive_doubling
     - algorithm: recursive_halving
-    - algorithm: noncommutative
-      needs: {ranks: power_of_two}
 
   reduce_scatter_block:
     - algorithm: pairwise
     - algorithm: recursive_doubling
     - algorithm: recursive_halving
-    - algorithm: noncommutative
-      needs: {ranks: power_of_two}
 
   broadcast:
     - algorithm: binomial

@@ -1,5 +1,6 @@
 # Open MPI's coll/tuned algorithms, under the names that ompi_info gives.
 # The keys are described in docs/formats.md. To search another space, copy this and pass --space.
+# Some of these get rules only with an --assume-... option: see docs/method.md.
 library: openmpi
 
 knobs:
@@ -50,8 +51,6 @@ per_call:
     - algorithm: recursive_halving
     - algorithm: butterfly
 
-  # Segments, split_binary_tree and the scatter_allgather pair get rules only with
-  # --assume-matching-types, whatever this file says. So do gather's segments.
   broadcast:
     - algorithm: basic_linear
     - algorithm: chain

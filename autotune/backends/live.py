@@ -112,11 +112,6 @@ class LiveBackend(Backend):
         """Whether this is the library to tune when the user names none."""
         return False
 
-    @classmethod
-    def rule_hazard(cls, cell: Cell, config: Config, spec: Spec) -> str | None:
-        """Why a rule would be unsafe, unless the spec assumes that it is not."""
-        return None
-
     def check_space(self) -> None:
         """Refuse names in the search space that no version of the library has."""
 

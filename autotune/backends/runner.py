@@ -26,6 +26,7 @@ from autotune.core.system import System
 from autotune.core.units import Sizes
 from autotune.core.version import VERSION
 from autotune.profile.deployment import deploy
+from autotune.profile.hazards import Use
 from autotune.profile.model import Rule
 from autotune.profile.target import target_for
 from autotune.worker.protocol import Arm
@@ -115,6 +116,10 @@ class LiveRunner(Runner):
     def candidates(self, cell: Cell) -> list[Config]:
         allowed = filter(self.backend.searchable.allow, self.offered(cell))
         return [config for config in allowed if not self._refusal(cell.series, config)]
+
+    def why_no_rule(self, cell: Cell, config: Config) -> str | None:
+        use = Use(cell.collective, cell.ranks, config, self.facts.library)
+        return target_for(self.backend.name).why_unsafe(use, self.spec.assumptions())
 
     def _ask_target(self, series: tuple[str, int, int], config: Config) -> str | None:
         """Why no rule could deploy a configuration. A user's own space can hold such ones."""

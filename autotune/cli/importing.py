@@ -49,7 +49,7 @@ def import_logs(
         str | None, typer.Option(metavar="NAME", help="What they timed, such as openmpi-5.0.7.")
     ] = None,
     assume_matching_types: Annotated[
-        bool, flag("--assume-matching-types", "Allow rules that cut up broadcasts.")
+        bool, flag("--assume-matching-types", "Allow rules that need one datatype.")
     ] = False,
     no_report: Annotated[bool, flag("--no-report", "Skip report.html.")] = False,
 ) -> None:

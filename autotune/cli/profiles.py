@@ -43,7 +43,7 @@ def show(path: ProfileArgument) -> None:
     rows = ((*rule.row(), _speedup(rule)) for rule in in_order(profile.rules))
     print_table((*RULE_COLUMNS, "speedup (95%)"), rows, right=("nodes", "ranks"))
     if profile.backend in LIBRARIES:
-        for hazard in target_for(profile.backend).hazards(profile.rules, profile.assumptions):
+        for hazard in target_for(profile.backend).safety_warnings(profile, profile.rules):
             print(f"warning: {hazard}", file=sys.stderr)
 
 

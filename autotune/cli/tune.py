@@ -40,7 +40,7 @@ def tune(
         bool, flag("--assume-matching-counts", "Allow gather and scatter rules.", WHAT)
     ] = False,
     assume_matching_types: Annotated[
-        bool, flag("--assume-matching-types", "Allow rules that cut up broadcasts.", WHAT)
+        bool, flag("--assume-matching-types", "Allow rules that need one datatype.", WHAT)
     ] = False,
     keep_reductions: Annotated[
         bool, flag("--keep-reductions", "Leave reducing collectives alone.", WHAT)

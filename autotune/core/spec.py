@@ -76,7 +76,7 @@ class Spec(UserModel):
     assume_matching_counts: bool = False
     """Allow rules for gather and scatter that need the true send count on all ranks."""
     assume_matching_types: bool = False
-    """Allow rules for broadcast and gather that need the same datatype on all ranks."""
+    """Allow rules that need one datatype on all sides of a call."""
     keep_reductions: bool = False
     """Leave reducing collectives alone, since another algorithm changes floating-point sums."""
     dtype: Annotated[str, BeforeValidator(one_of("dtype", list(DTYPE_BYTES)))] = "float32"
@@ -103,6 +103,10 @@ class Spec(UserModel):
             titles = " and ".join(t.title for t in map(traits_of, LIBRARIES) if t.on_gpus)
             option = f"--{keys[0].replace('_', '-')}"
             raise InputError(f"{option} is for {titles}.", f"Leave it out for {library}.")
+
+    def assumptions(self) -> tuple[str, ...]:
+        """The keys by which the user has vouched for their programs."""
+        return tuple(key for key, value in self if key.startswith("assume_") and value)
 
     def gpu_options(self) -> list[str]:
         """The keys in use that only a library on GPUs can follow."""

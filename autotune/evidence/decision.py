@@ -15,7 +15,7 @@ from autotune.evidence.launch_knobs import EnvEvidence
 from autotune.evidence.ranges import SizeGrid
 from autotune.evidence.side_effects import side_effects
 from autotune.profile.document import load_profile, save_profile
-from autotune.profile.model import ASSUMPTIONS, Profile, Rule
+from autotune.profile.model import Profile, Rule
 from autotune.runs.folder import RunFolder
 from autotune.runs.record import Record, RunKind
 
@@ -95,7 +95,7 @@ def _empty_profile(record: Record) -> Profile:
         backend=system.backend,
         fingerprint=system.fingerprint,
         labels=system.labels,
-        assumptions=tuple(key for key in ASSUMPTIONS if getattr(record.settings, key)),
+        assumptions=record.settings.assumptions(),
     )
 
 

@@ -5,15 +5,14 @@ import statistics
 from collections import defaultdict
 from typing import NamedTuple
 
-from autotune.backends.registry import backend_class
 from autotune.core.cell import Cell
 from autotune.core.config import DEFAULT, Config
 from autotune.core.errors import InputError, plural
 from autotune.core.library import LIBRARIES
 from autotune.core.measurement import Pair
 from autotune.core.measurement_set import Measurements
-from autotune.core.spec import Spec
 from autotune.evidence.ranges import SizeGrid
+from autotune.profile.hazards import Use
 from autotune.profile.model import Rule
 from autotune.profile.target import target_for
 from autotune.runs.record import Record
@@ -28,10 +27,7 @@ def suggest_rules(record: Record, measurements: Measurements) -> Suggestion:
     """Choose for each cell the configuration that beat the default in every repeat."""
     if not any(m.config for m in measurements):
         return Suggestion((), [])
-    backend, margin = record.system.backend, record.settings.margin
-    # `import` has no options for these two. It suggests such rules, and deployment warns of them.
-    assumed = {"assume_commutative": True, "assume_matching_counts": True}
-    spec = record.settings.model_copy(update=assumed)
+    margin = record.settings.margin
     for source in record.sources:
         if source.failure and source.collective:
             measurements.ban(source.collective, Config.parse(source.config))
@@ -47,7 +43,7 @@ def suggest_rules(record: Record, measurements: Measurements) -> Suggestion:
             continue
         if measurements.is_banned(cell.collective, config):
             refused[cell.collective, config] = "a run of it failed or gave wrong data."
-        elif obstacle := _obstacle(cell, grid.rule([cell], config), backend, spec):
+        elif obstacle := _obstacle(grid.rule([cell], config), record):
             refused[cell.collective, config] = obstacle
         else:
             choices[cell] = config
@@ -60,14 +56,20 @@ def suggest_rules(record: Record, measurements: Measurements) -> Suggestion:
     return Suggestion(grid.rules(choices), notes)
 
 
-def _obstacle(cell: Cell, rule: Rule, backend: str, spec: Spec) -> str | None:
-    if backend not in LIBRARIES:
+def _obstacle(rule: Rule, record: Record) -> str | None:
+    if record.system.backend not in LIBRARIES:
         return None
+    target, library = (
+        target_for(record.system.backend),
+        record.system.fingerprint.get("library", ""),
+    )
     try:
-        target_for(backend).check(rule)
+        target.check(rule)
     except InputError as error:
         return error.cause
-    return backend_class(backend).rule_hazard(cell, rule.config, spec)
+    # `import` has no options for these two. It suggests such rules, and deployment warns of them.
+    assumed = ("assume_commutative", "assume_matching_counts", *record.settings.assumptions())
+    return target.why_unsafe(Use(rule.collective, rule.ranks, rule.config, library), assumed)
 
 
 def _refusals_note(refused: dict[tuple[str, Config], str]) -> str:

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from autotune.backends.registry import backend_class
 from autotune.core.cell import Cell
 from autotune.core.config import DEFAULT, Config
 from autotune.core.errors import InputError, os_error_as
@@ -24,7 +23,9 @@ from autotune.evidence.decision import profile_of
 from autotune.evidence.ranges import SizeGrid
 from autotune.model.cache import fitted_model
 from autotune.profile.document import save_profile
+from autotune.profile.hazards import Use
 from autotune.profile.model import PredictedGain, Profile, Rule, in_order
+from autotune.profile.target import target_for
 from autotune.runs.folder import RunFolder
 from autotune.runs.record import Record, RunKind
 
@@ -176,7 +177,8 @@ def hazard(forecast: PredictedChoice) -> str | None:
 def _hazard(record: Record, cell: Cell, config: Config) -> str | None:
     if record.system.backend not in LIBRARIES:
         return None
-    return backend_class(record.system.backend).rule_hazard(cell, config, record.settings)
+    use = Use(cell.collective, cell.ranks, config, record.system.fingerprint.get("library", ""))
+    return target_for(record.system.backend).why_unsafe(use, record.settings.assumptions())
 
 
 def _objection(forecast: PredictedChoice) -> str | None:

@@ -98,7 +98,7 @@ def deploy(
     deployment.env |= settings
     deployment.rules = rules
     deployment.paths = [value for value in settings.values() if Path(value).parent == folder]
-    deployment.warnings += target.hazards(rules, profile.assumptions)
+    deployment.warnings += target.safety_warnings(profile, rules) + target.hazards(rules)
     deployment.warnings += target.folder_hazards(folder, nodes)
     deployment.warnings += evidence_warnings(profile, rules)
     return deployment

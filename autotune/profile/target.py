@@ -9,6 +9,7 @@ from types import ModuleType
 
 from autotune.core.errors import InputError, not_known
 from autotune.core.library import LIBRARIES, part_of
+from autotune.profile.hazards import Hazard, Use
 from autotune.profile.model import Profile, Rule
 from autotune.profile.precedence import (
     ConfigFiles,
@@ -35,6 +36,7 @@ class Target(ABC):
     audit_variable: str | None = None
     """Names a folder for each rank's record, which the library's `audit` module reads."""
     families: Sequence[Family] = ()
+    known_hazards: Sequence[Hazard] = ()
     config_files: ConfigFiles | None = None
     plugin: Plugin | None = None
     command: Sequence[str] = ()
@@ -94,9 +96,34 @@ class Target(ABC):
         """The names in a hand-written `env` that may fail a call or corrupt data, and why."""
         return {}
 
-    def hazards(self, rules: Sequence[Rule], assumptions: Sequence[str] = ()) -> list[str]:
-        """Warnings for whoever deploys these rules, of a profile with those `assumptions`."""
+    def hazards(self, rules: Sequence[Rule]) -> list[str]:
+        """Warnings for whoever deploys these rules."""
         return []
+
+    def why_unsafe(self, use: Use, assumptions: Collection[str]) -> str | None:
+        """How a rule could break a correct program that meets the assumptions."""
+        found = [
+            h for h in self.known_hazards if h.applies(use) and h.assumption not in assumptions
+        ]
+        if not found:
+            return None
+        options = [hazard.option for hazard in found if hazard.option]
+        need = f"need {' and '.join(options)}" if len(options) == len(found) else "are never made"
+        return f"Such rules {need}: they {', and '.join(hazard.harm for hazard in found)}."
+
+    def safety_warnings(self, profile: Profile, rules: Sequence[Rule]) -> list[str]:
+        """Warn of those of a profile's `rules` that could break a correct program."""
+        library = profile.fingerprint.get("library", "")
+        uses = [Use(rule.collective, rule.ranks, rule.config, library) for rule in rules]
+        warnings = []
+        for hazard in self.known_hazards:
+            if hazard.assumption in profile.assumptions:
+                remedy = f"Tuning with {hazard.option} assumed that the job is not affected."
+            else:
+                remedy = "If that may affect the job, tune again to get safe rules."
+            risky = {use.collective for use in uses if hazard.applies(use)}
+            warnings += hazard_for(risky, f"{hazard.harm}. {remedy}")
+        return warnings
 
     def folder_hazards(self, folder: Path, nodes: int | None) -> list[str]:
         """Why some ranks may not be able to use `files` from this folder."""

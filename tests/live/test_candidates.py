@@ -103,6 +103,31 @@ def test_algorithms_that_need_commutativity_stay_out_unless_it_is_assumed(runner
     assert _algorithms(runner) - _algorithms(cautious) == risky
 
 
+def test_what_needs_matching_types_is_measured_but_gets_a_rule_only_if_assumed(
+    mpi, runner, tmp_path
+):
+    def held_back(**assumed):
+        layout = backend_for(Spec(backend="openmpi", **assumed), runner.launcher.cluster, tmp_path)
+        own = layout.runner(runner.dispatcher, runner.facts)
+        return {
+            (config["algorithm"], bool(config.get("segment_bytes")))
+            for name in ("broadcast", "alltoall")
+            for cell in [nearest_cell(name, Scale(nodes=1, ranks=2), 2**20, 4)]
+            for config in own.candidates(cell)
+            if own.why_no_rule(cell, config)
+        }
+
+    expected = {
+        ("pipeline", True),
+        ("scatter_allgather", False),
+        ("scatter_allgather_ring", False),
+    }
+    if mpi.version.startswith("4."):
+        expected.add(("modified_bruck", False))
+    assert held_back() == expected
+    assert not held_back(assume_matching_types=True)
+
+
 def test_the_default_ignores_our_rules_where_the_site_has_dynamic_rules_on(mpi, shim, tmp_path):
     """The shim delays only the calls that no rule or forced algorithm can reach."""
     cluster = mpi.cluster(LD_PRELOAD=shim, SHIM_DEFAULT_US="10000", **{USE_RULES: "1"})

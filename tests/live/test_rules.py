@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from autotune.core.cell import BLOCKED
-from autotune.libraries.openmpi.rules import RULES_PATH, TUNED, USE_RULES, needs_matching_counts
+from autotune.libraries.openmpi.rules import RULES_PATH, TUNED, USE_RULES
 from tests.support.cli import autotune, invoke
 from tests.support.mpi import answer, write_profile
 
@@ -72,12 +72,10 @@ def test_a_guarded_rule_really_breaks_a_correct_program(mpi, tmp_path, collectiv
     assert "true counts: right" in result.stdout, result.stderr
     assert "ignored counts: right" not in result.stdout
     assert result.returncode != 0
-    assert needs_matching_counts(collective, 4)
     assert f"warning: the rules for {collective} can hang" in result.stderr
 
 
 def test_a_scatter_between_two_ranks_needs_no_guard(mpi, tmp_path):
     result = _run_with_ignored_counts(mpi, tmp_path, "scatter", 2)
     assert "ignored counts: right" in result.stdout, result.stderr
-    assert not needs_matching_counts("scatter", 2)
-    assert "warning" not in result.stderr
+    assert "can hang" not in result.stderr

@@ -19,7 +19,7 @@ SERIES = ("5.0", "4.1")
 # Naming the transport saves about a second in each launch.
 _QUICK = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,vader"}
 _AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
-_CROWDED = ["--oversubscribe", "--bind-to", "none", "--mca", "mpi_yield_when_idle", "1"]
+CROWDED = ["--oversubscribe", "--bind-to", "none", "--mca", "mpi_yield_when_idle", "1"]
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Installation:
         return {"mpiexec": str(self.mpiexec), "env": env}
 
     def command(self, ranks, *arguments):
-        words = [self.mpiexec, "-n", ranks, *_CROWDED, sys.executable, *arguments]
+        words = [self.mpiexec, "-n", ranks, *CROWDED, sys.executable, *arguments]
         return [str(word) for word in words]
 
     def run(self, ranks, *arguments, env=None):

@@ -5,13 +5,14 @@ library that is installed. A profile holds only the rules.
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from autotune.core.errors import InputError
 from autotune.libraries.mpich import tree
 from autotune.libraries.mpich.algorithms import SELECTIONS
 from autotune.libraries.mpich.installed import BuiltIn, find_library, read_built_in, version_of
+from autotune.profile.hazards import Hazard, Use, mixed_types
 from autotune.profile.launch.command import settings_in
 from autotune.profile.model import Rule
 from autotune.profile.precedence import Environment, Guards
@@ -36,7 +37,35 @@ def can_deploy(built_in: BuiltIn, collective: str, algorithm: str) -> bool:
     return built_in.leaves.issuperset(filter(None, [selection.leaf(algorithm), composition]))
 
 
+def _is_one_of(*pairs: tuple[str, str]) -> Callable[[Use], bool]:
+    return lambda use: (use.collective, use.config.get("algorithm")) in pairs
+
+
 class MpichTarget(Target):
+    # All are flaws of MPICH 5.0 for which a tree has no test.
+    known_hazards = (
+        # These use one of the send and receive types for both buffers.
+        mixed_types(
+            _is_one_of(
+                ("allgather", "recexch_doubling"),
+                ("allgather", "recexch_halving"),
+                ("alltoall", "k_brucks"),
+            )
+        ),
+        # It steps through its buffers by the true extent, not the extent.
+        Hazard(
+            _is_one_of(
+                ("reduce_scatter", "noncommutative"), ("reduce_scatter_block", "noncommutative")
+            ),
+            "corrupt memory with a datatype that has gaps, such as MPI_DOUBLE_INT",
+        ),
+        # It moves the result to the front with a copy whose two ends may overlap.
+        Hazard(
+            _is_one_of(("reduce_scatter", "pairwise")),
+            "can abort a call in place whose blocks differ in size",
+        ),
+    )
+
     def library(self) -> Path | None:
         return find_library(self.command, {**os.environ, **settings_in(self.command)})
 
@@ -81,7 +110,7 @@ class MpichTarget(Target):
         ours = FILE_VARIABLES.values()
         return {name: ("", "0", "auto") for name in spellings(*forcing, *ours) if name not in ours}
 
-    def hazards(self, rules: Sequence[Rule], assumptions: Sequence[str] = ()) -> list[str]:
+    def hazards(self, rules: Sequence[Rule]) -> list[str]:
         return [
             f"MPICH takes no size bound of 2 GiB or more, so the rule for {rule} ends there."
             for rule in rules

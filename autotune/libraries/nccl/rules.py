@@ -140,7 +140,7 @@ class NcclTarget(Target):
                 return name
         return None
 
-    def hazards(self, rules: Sequence[Rule], assumptions: Sequence[str] = ()) -> list[str]:
+    def hazards(self, rules: Sequence[Rule]) -> list[str]:
         risky = {
             rule.collective
             for rule in rules

@@ -14,9 +14,8 @@ from autotune.core.config import DEFAULT, Config
 from autotune.core.errors import AutotuneError, InputError
 from autotune.core.measurement import Measurement, Status
 from autotune.core.space import SpaceEntry
-from autotune.core.spec import Spec
 from autotune.launchers.mpiexec import INSTALL_MPI
-from autotune.libraries.openmpi.rules import HAZARDS, NEED_COMMUTATIVE, TUNED, choice_for
+from autotune.libraries.openmpi.rules import NEED_COMMUTATIVE, TUNED, choice_for
 
 if TYPE_CHECKING:  # Importing it starts MPI.
     from autotune.libraries.openmpi.worker import OpenMpiFacts, OpenMpiOptions
@@ -31,21 +30,6 @@ class OpenMpiBackend(MpiBackend):
     collectives = tuple(TUNED)
     algorithms: ClassVar = {collective: tuned.algorithms for collective, tuned in TUNED.items()}
     how_to_install = INSTALL_MPI
-
-    @classmethod
-    def rule_hazard(cls, cell: Cell, config: Config, spec: Spec) -> str | None:
-        hazards = [
-            hazard
-            for hazard in HAZARDS
-            if hazard.applies(cell.collective, cell.ranks, config)
-            and not getattr(spec, hazard.spec_key)
-        ]
-        if not hazards:
-            return None
-        return (
-            f"Such rules need {' and '.join(hazard.option for hazard in hazards)}: they "
-            f"{', and '.join(hazard.harm for hazard in hazards)}."
-        )
 
     def options(self, scale: Scale) -> "OpenMpiOptions":
         return {"names": {c: tuned.name for c, tuned in TUNED.items()}, "site_uses_rules": None}
@@ -152,9 +136,6 @@ class OpenMpiRunner(MpiRunner):
             f"{verdict}. The default was measured with han, which serves {', '.join(served)} on "
             "several nodes and follows no rules."
         ]
-
-    def why_no_rule(self, cell: Cell, config: Config) -> str | None:
-        return self.backend.rule_hazard(cell, config, self.spec)
 
 
 def _priority(setting: object, otherwise: int) -> int:

@@ -1,18 +1,20 @@
 """Rules as a dynamic rules file for Open MPI's `tuned` component."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
-from autotune.core.config import DEFAULT, Config
+from autotune.core.config import Config
 from autotune.core.errors import InputError
 from autotune.core.programs import ask
+from autotune.core.system import version_tuple
 from autotune.core.units import MAX_BYTES
+from autotune.profile.hazards import Hazard, Use, mixed_types
 from autotune.profile.launch.command import find_open_mpi_launcher
 from autotune.profile.model import Rule, in_order
 from autotune.profile.precedence import Environment, Guards
-from autotune.profile.target import Target, check_knobs, checked_algorithm, hazard_for
+from autotune.profile.target import Target, check_knobs, checked_algorithm
 
 RULES_FILE = "ompi-rules.conf"
 USE_RULES = "OMPI_MCA_coll_tuned_use_dynamic_rules"
@@ -71,61 +73,38 @@ NEED_COMMUTATIVE = {
 _SPLITTING_BROADCASTS = ("split_binary_tree", "scatter_allgather", "scatter_allgather_ring")
 
 
-def needs_commutative(collective: str, ranks: int, config: Config) -> bool:
-    return config.get("algorithm") in NEED_COMMUTATIVE.get(collective, ())
+def needs_commutative(use: Use) -> bool:
+    return use.config.get("algorithm") in NEED_COMMUTATIVE.get(use.collective, ())
 
 
-def needs_matching_counts(collective: str, ranks: int, config: Config = DEFAULT) -> bool:
+def needs_matching_counts(use: Use) -> bool:
     """Whether a rule is safe only if every rank passes the true send count and type.
 
     Open MPI looks a rule up by those (open-mpi/ompi#7758, in 4.1 and 5.0), although MPI lets a
     scatter's receivers and an in-place gather's root pass anything. Ranks that then choose
     different algorithms hang or get wrong data. Between two ranks all scatters are alike.
     """
-    return collective == "gather" or (collective == "scatter" and ranks > 2)
+    if use.collective == "allgather":  # It sends by that count even in place.
+        return use.config.get("algorithm") == "sparbit"
+    return use.collective == "gather" or (use.collective == "scatter" and use.ranks > 2)
 
 
-def needs_matching_types(collective: str, ranks: int, config: Config) -> bool:
-    """Whether a rule is safe only if all ranks pass datatypes of one size.
-
-    MPI asks only for equal type signatures, but these algorithms cut the message by each rank's
-    own count of elements (open-mpi/ompi#199, #1763 and #134, in 4.1 and 5.0).
-    """
-    algorithm, is_segmented = config.get("algorithm"), bool(config.get("segment_bytes"))
-    if collective == "broadcast":
+def needs_matching_types(use: Use) -> bool:
+    algorithm, is_segmented = use.config.get("algorithm"), bool(use.config.get("segment_bytes"))
+    # These cut the message by each rank's own count of elements (open-mpi/ompi#199, #1763 and
+    # #134, in 4.1 and 5.0).
+    if use.collective == "broadcast":
         return algorithm in _SPLITTING_BROADCASTS or (is_segmented and algorithm != "basic_linear")
-    return collective == "gather" and algorithm == "linear_sync" and is_segmented
-
-
-class Hazard(NamedTuple):
-    """A way in which some rules break a correct program."""
-
-    applies: Callable[[str, int, Config], bool]
-    spec_key: str
-    """By which the user says that their programs are not affected."""
-    harm: str
-
-    @property
-    def option(self) -> str:
-        return f"--{self.spec_key.replace('_', '-')}"
-
-
-HAZARDS = (
-    Hazard(
-        needs_commutative, "assume_commutative", "give wrong results with a non-commutative MPI_Op"
-    ),
-    Hazard(
-        needs_matching_counts,
-        "assume_matching_counts",
-        "can hang or give wrong data unless every rank passes the true send count, which "
-        "mpi4py's Scatter and an in-place gather do not",
-    ),
-    Hazard(
-        needs_matching_types,
-        "assume_matching_types",
-        "can abort, hang or give wrong data unless all ranks of a call pass the same datatype",
-    ),
-)
+    if use.collective == "gather":
+        return algorithm == "linear_sync" and is_segmented
+    if use.collective == "alltoall":  # It receives with the send type.
+        return algorithm == "modified_bruck" and version_tuple(use.library) < (5,)
+    if use.collective == "allgather":
+        # sparbit sends the send count of the receive type. linear ends in a broadcast, for which
+        # Open MPI itself may choose split_binary_tree, and an odd count of blocks splits unevenly.
+        is_split = 256 <= use.ranks < 1024 and use.ranks % 2 == 1
+        return algorithm == "sparbit" or (algorithm == "linear" and is_split)
+    return False
 
 
 class TunedChoice(NamedTuple):
@@ -178,6 +157,21 @@ def _steps(rules: Sequence[Rule]) -> dict[int, TunedChoice]:
 
 
 class OpenMpiTarget(Target):
+    known_hazards = (
+        Hazard(
+            needs_commutative,
+            "give wrong results with a non-commutative MPI_Op",
+            "assume_commutative",
+        ),
+        Hazard(
+            needs_matching_counts,
+            "can hang or give wrong data unless every rank passes the true send count, which "
+            "mpi4py's Scatter and calls in place do not",
+            "assume_matching_counts",
+        ),
+        mixed_types(needs_matching_types),
+    )
+
     def check(self, rule: Rule) -> None:
         if rule.collective not in TUNED:
             cause = f"Open MPI has no algorithms for {rule.collective}."
@@ -196,19 +190,6 @@ class OpenMpiTarget(Target):
     def collective_guards(self, collective: str) -> Guards:
         # On 4.1 a rules file would beat the user's forced algorithm.
         return {f"OMPI_MCA_coll_tuned_{TUNED[collective].name}_algorithm": ("", "0", "ignore")}
-
-    def hazards(self, rules: Sequence[Rule], assumptions: Sequence[str] = ()) -> list[str]:
-        warnings = []
-        for hazard in HAZARDS:
-            risky = {
-                r.collective for r in rules if hazard.applies(r.collective, r.ranks, r.config)
-            }
-            if hazard.spec_key in assumptions:
-                remedy = f"Tuning with {hazard.option} assumed that the job is not affected."
-            else:
-                remedy = "If that may affect the job, tune again to get safe rules."
-            warnings += hazard_for(risky, f"{hazard.harm}. {remedy}")
-        return warnings
 
     def installed(self, command: Sequence[str], site: Environment) -> dict[str, str]:
         launcher = find_open_mpi_launcher(command, site)

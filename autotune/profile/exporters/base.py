@@ -69,7 +69,8 @@ class ExportRequest:
 
     def warnings(self) -> list[str]:
         """For a format that carries `knobs` and `files`."""
-        warnings = self.knob_warnings() + self.target.hazards(self.rules, self.profile.assumptions)
+        warnings = self.knob_warnings() + self.target.hazards(self.rules)
+        warnings += self.target.safety_warnings(self.profile, self.rules)
         if self.rules:
             warnings += self.fragments.warnings(self)
         elif self.profile.rules and self.nodes:

@@ -36,10 +36,18 @@ def test_a_profile_with_such_a_rule_is_used_with_a_warning(tmp_path, command):
 
     segmented = broadcast(algorithm="pipeline", segment_bytes=1024)
     older = warnings("older", segmented)
-    assert "same datatype" in older and "tune again" in older
+    assert "one datatype" in older and "tune again" in older
     assumed = warnings("assumed", segmented, assumptions=["assume_matching_types"])
-    assert "same datatype" in assumed and FLAG in assumed and "tune again" not in assumed
-    assert "same datatype" not in warnings("whole", broadcast(algorithm="pipeline"))
+    assert "one datatype" in assumed and FLAG in assumed and "tune again" not in assumed
+    assert "one datatype" not in warnings("whole", broadcast(algorithm="pipeline"))
+
+
+@pytest.mark.parametrize(("version", "warns"), [("4.1.4", True), ("5.0.7", False), (None, True)])
+def test_a_flaw_of_one_series_is_warned_of_unless_another_was_tuned(tmp_path, version, warns):
+    bruck = rule(collective="alltoall", config={"algorithm": "modified_bruck"})
+    fingerprint = {"library": f"openmpi-{version}"} if version else {}
+    result = invoke("show", write(tmp_path, document(bruck, fingerprint=fingerprint)))
+    assert ("one datatype" in result.stderr) == warns
 
 
 def test_a_merged_profile_keeps_only_what_all_assumed(tmp_path):
