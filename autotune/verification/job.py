@@ -35,7 +35,7 @@ from autotune.verification.result import Verification
 
 # Looks after the third to the seventh are the five that the intervals allow for.
 _FIRST_LOOK, _MOST_ROUNDS = 3, 7
-# Only calls that look slower get the launches after the seventh, so those are short.
+# Only calls that may lose get the launches after the seventh, so those are short.
 _MOST_LOSS_ROUNDS = 15
 # Intervals across launches need a number of pairs that does not depend on their results.
 _MOST_PAIRS = 6

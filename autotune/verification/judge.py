@@ -19,6 +19,7 @@ from autotune.verification.reach import Call, cut_back
 
 # The chance that noise alone fails a profile, shared out among all that is tested in it.
 _FALSE_ALARM = 0.01
+_LARGE_LOSS = 1.25
 _LOSSES_NAMED = 3
 _FAULTS = {Status.CRASHED: "crashed", Status.HUNG: "hung", Status.WRONG: "gave wrong data"}
 
@@ -115,13 +116,13 @@ class Judge:
         }, env
 
     def open_calls(self, rule: Rule, env: Config, least: int) -> list[Call]:
-        """The further calls that have too few launches, or look slower but not beyond doubt."""
+        """The further calls that have too few launches, or that may lose but not beyond doubt."""
         calls = self._runnable(rule, env)
         gains = self._gains(calls, env, least)
         return [
             call
             for call in calls
-            if call not in gains or (_looks_slower(gains[call]) and not self._loses(call, env))
+            if call not in gains or (_may_lose(gains[call]) and not self._loses(call, env))
         ]
 
     def _within_launches(self, rule: Rule, env: Config) -> Judgement:
@@ -161,8 +162,16 @@ class Judge:
         if losses := {**verdict.losses, **{c: gains[c] for c in gains if self._loses(c, env)}}:
             losses = _worst_first(losses)
             parts = self._parts(rule, env, evidence, least)
-            verdict = replace(verdict, losses=losses, parts=parts, detail=_where(losses))
-            return self._described(replace(verdict, standing=Standing.LOSES), gains)
+            verdict = replace(
+                verdict,
+                standing=Standing.LOSES,
+                detail=_where(losses),
+                losses=losses,
+                parts=tuple(v.renew(p) for p, v in parts.items() if v.standing is Standing.HOLDS),
+                # A part that is in doubt keeps the rule's usual calls going.
+                is_whole=all(v.standing is not Standing.NOT_SHOWN for v in parts.values()),
+            )
+            return self._described(verdict, gains)
         suspects = _worst_first({c: gain for c, gain in gains.items() if _looks_slower(gain)})
         if suspects and verdict.standing is not Standing.LOSES:
             detail = f"it may be slower, but not beyond doubt: {_where(suspects)}"
@@ -172,21 +181,22 @@ class Judge:
             verdict = replace(verdict, detail=verdict.detail or detail, is_whole=False)
         return self._described(verdict, gains)
 
-    def _parts(self, rule: Rule, env: Config, evidence: Evidence, least: int) -> tuple[Rule, ...]:
-        """Cut a losing rule back to the parts that hold by themselves, with their evidence."""
+    def _parts(
+        self, rule: Rule, env: Config, evidence: Evidence, least: int
+    ) -> dict[Rule, Judgement]:
+        """Cut a losing rule back, and judge each part by itself."""
         pairs, calls = self._plan[rule], self._runnable(rule, env)
         usual = {Call(*p): evidence.gain([p]) for p in pairs if evidence.launches(p) >= least}
         further = self._gains(calls, env, LEAST_CONFIRM_ROUNDS)
         gains, tried = usual | further, [*(Call(*pair) for pair in pairs), *calls]
         # Once a rule is known to lose, what may lose too is not kept either.
         bad = {c.cell.bytes for c in tried if c not in gains or _looks_slower(gains[c])}
-        parts = []
+        parts = {}
         for part in cut_back(rule, {call.cell.bytes for call in tried}, bad):
             verdict = self._weigh(evidence, [p for p in pairs if part.covers(p[0])], least)
-            if verdict.standing is Standing.HOLDS:
-                own = {call: gain for call, gain in further.items() if part.covers(call.cell)}
-                parts.append(self._described(verdict, own).renew(part))
-        return tuple(parts)
+            own = {call: gain for call, gain in further.items() if part.covers(call.cell)}
+            parts[part] = self._described(verdict, own)
+        return parts
 
     def _described(self, verdict: Judgement, gains: Mapping[Call, Gain]) -> Judgement:
         """Add the further sizes that do not lose, and whether a fresh heap takes the gain away."""
@@ -285,6 +295,11 @@ class Judge:
 
 def _looks_slower(gain: Gain) -> bool:
     return gain.speedup < 1 / CLEARLY_SLOWER
+
+
+def _may_lose(gain: Gain) -> bool:
+    """On a noisy machine a large loss can hide in a wide interval, whatever the estimate."""
+    return _looks_slower(gain) or gain.low < 1 / _LARGE_LOSS
 
 
 def _worst_first(gains: Mapping[Call, Gain]) -> dict[Call, Gain]:
