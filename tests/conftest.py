@@ -2,6 +2,7 @@ import gc
 import os
 import re
 import subprocess
+import uuid
 from pathlib import Path
 
 import pytest
@@ -98,8 +99,13 @@ def no_waiting_for_the_disk(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def private_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+def private_cache(request, tmp_path_factory, monkeypatch):
+    """Most tests never write a file, and making a `tmp_path` would take longer than they do."""
+    if "tmp_path" in request.fixturenames:
+        home = request.getfixturevalue("tmp_path")
+    else:
+        home = tmp_path_factory.getbasetemp() / "homes" / uuid.uuid4().hex
+    monkeypatch.setenv("XDG_CACHE_HOME", str(home / "cache"))
 
 
 @pytest.fixture(autouse=True)

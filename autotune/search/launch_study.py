@@ -1,5 +1,6 @@
 """An Optuna study over launch knobs, kept in a journal file that is safe on NFS."""
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import chain, zip_longest
 from pathlib import Path
@@ -48,6 +49,8 @@ class LaunchStudy:
     def ask(self, planned_trials: int) -> Config | None:
         """An environment that has not been tried, if one can be found."""
         results = self.results()
+        if len(results) >= math.prod(len(knob.values) + 1 for knob in self._knobs):
+            return None
         singles = list(self._one_at_a_time())[: max(round(_ONE_AT_A_TIME * planned_trials), 1)]
         for env in chain(singles, [self._best_of_each(results)], self._sampled()):
             if env not in results and self._is_consistent(env):
