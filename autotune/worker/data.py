@@ -15,6 +15,7 @@ _EXACT_UP_TO = 120
 _LARGEST_TERM = 7
 POISON = -1
 _MOST_SETS = 8
+_PAGE_BYTES, _MALLOC_OFFSET = 4096, 16
 _ROTATED_BYTES = 16 * 2**20
 
 
@@ -67,6 +68,21 @@ def buffers(collective: str, elements: int, rank: int, ranks: int) -> Buffers:
 def buffer_sets(size: int) -> int:
     """How many sets of buffers the timed calls rotate through, as a job's calls do."""
     return max(1, min(_ROTATED_BYTES // size, _MOST_SETS))
+
+
+def placed(values: NDArray[np.generic], number: int) -> NDArray[np.generic]:
+    """Copy values to the offset within a page at which the buffers of a numbered set start.
+
+    A copy between buffers that lie a few bytes apart modulo a page takes several times as long on
+    some CPUs, and the heap would lay out every power of two that way. A program's large buffers
+    share one offset. Each set has its own, so that the library's temporaries can trouble only one.
+    """
+    memory = np.empty(values.nbytes + _PAGE_BYTES, np.uint8)
+    offset = _MALLOC_OFFSET + number * _PAGE_BYTES // _MOST_SETS
+    start = (offset - memory.ctypes.data) % _PAGE_BYTES
+    copy = memory[start : start + values.nbytes].view(values.dtype)
+    copy[:] = values
+    return copy
 
 
 def _pattern(rank: int, period: int) -> NDArray[np.int64]:

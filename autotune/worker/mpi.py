@@ -77,14 +77,15 @@ class MpiCollective:
         self._type, dtype = (MPI.DOUBLE, np.float64) if is_double else (MPI.FLOAT, np.float32)
         self._elements = size // self._type.size
         buffers = data.buffers(collective, self._elements, library.rank, library.size)
-        self._send = data.fill([buffers.send], dtype)
+        self._send = data.placed(data.fill([buffers.send], dtype), 0)
         self._expected = data.fill(buffers.expected, dtype)
         self._in_place = variant == "in place" and (library.rank == 0 or collective not in _ROOTED)
         if self._in_place and collective == "scatter":
             self._expected = self._expected[:0]  # The root's block stays where it is.
         length = self._elements if self._in_place else buffers.receive_length
+        ones = np.broadcast_to(dtype(1), length)
         self._sets = [
-            (self._send.copy() if number else self._send, np.ones(length, dtype))
+            (data.placed(self._send, number) if number else self._send, data.placed(ones, number))
             for number in range(data.buffer_sets(size))
         ]
         self._turns = cycle(range(len(self._sets)))
@@ -102,7 +103,7 @@ class MpiCollective:
 
     def _bind(self, comm: MPI.Intracomm, sent: Any, received: Any) -> Call:
         # Naming the type spares mpi4py a look at the buffer's format in every call.
-        send, receive = self._placed([sent, self._type], [received, self._type], MPI.IN_PLACE)
+        send, receive = self._arguments([sent, self._type], [received, self._type], MPI.IN_PLACE)
         rank, size = comm.rank, comm.size
         if self._collective == "broadcast":
             return comm.Bcast, (receive if rank else send,)
@@ -112,7 +113,7 @@ class MpiCollective:
             return comm.Sendrecv, (send, (rank + 1) % size, 0, receive, (rank - 1) % size)
         return getattr(comm, self._collective.capitalize()), (send, receive)
 
-    def _placed(self, send: Any, receive: Any, in_place: Any) -> tuple[Any, Any]:
+    def _arguments(self, send: Any, receive: Any, in_place: Any) -> tuple[Any, Any]:
         """The two buffer arguments, with MPI_IN_PLACE for one of them if the variant asks."""
         if not self._in_place:
             return send, receive

@@ -78,6 +78,14 @@ def test_sums_fit_the_smallest_element_type(ranks):
     assert 0 < total.pattern.min() <= total.pattern.max() <= np.iinfo(np.int8).max
 
 
+def test_the_buffers_of_a_set_share_an_offset_in_the_page_and_sets_differ():
+    values = np.arange(2**13, dtype=np.float32)
+    sets = [[data.placed(values, n) for _ in range(2)] for n in range(data.buffer_sets(2**15))]
+    offsets = [{buffer.ctypes.data % 4096 for buffer in pair} for pair in sets]
+    assert all(len(own) == 1 for own in offsets) and len(set().union(*offsets)) == 8
+    assert all(np.array_equal(buffer, values) for pair in sets for buffer in pair)
+
+
 def test_an_unknown_collective_is_refused():
     with pytest.raises(ValueError, match="scan"):
         data.buffers("scan", 8, 0, 2)

@@ -89,7 +89,7 @@ class _Direct(MpiCollective):
         if self._collective == "sendrecv":
             return super()._bind(comm, sent, received)
         pointer: Any = c_void_p.from_param  # Converted once, and not in every call.
-        addresses = self._placed(sent.ctypes.data, received.ctypes.data, int(MPI.IN_PLACE))
+        addresses = self._arguments(sent.ctypes.data, received.ctypes.data, int(MPI.IN_PLACE))
         send, receive = map(pointer, addresses)
         whole, block = self._elements, self._elements // comm.size
         is_uneven = self._collective == "reduce_scatter"  # It takes a count for each rank.
