@@ -4,13 +4,14 @@ import math
 import random
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 
 from autotune.backends.base import Batch, Demand, SimulatedBackend
 from autotune.core.cell import Cell
 from autotune.core.config import DEFAULT, Config
 from autotune.core.errors import InputError, plural
-from autotune.core.landscape import load_landscape
+from autotune.core.landscape import Times, load_landscape
 from autotune.core.library import library_in
 from autotune.core.measurement import Measurement, Status
 from autotune.core.spec import Spec
@@ -27,6 +28,7 @@ class Replay(SimulatedBackend):
 
     def __init__(self, spec: Spec, path: Path, demands: Sequence[Demand] | None = None) -> None:
         self._landscape = load_landscape(path)
+        self._launches = cache(self._landscape.launches)
         self.system = System(
             name=self._landscape.system,
             backend=library_in(self._landscape.library),
@@ -76,7 +78,8 @@ class Replay(SimulatedBackend):
         return max(_LEAST_COST_S, _CALLS * call_us / 1e6)
 
     def launch(self, batch: Batch) -> Iterator[list[Measurement]]:
-        noise = random.Random(batch.seed)
+        noise, launches = random.Random(batch.seed), self._launches(batch.scale)
+        drawn = (noise.choice(launches) if launches[1:] else launches[0]).times
         for trial in batch.trials:
             results = []
             for config, control in trial.arms():
@@ -86,14 +89,18 @@ class Replay(SimulatedBackend):
                             cell=trial.cell, config=config, variant=trial.variant, control=control
                         )
                     )
-                    self._measure(results[-1], left_s, noise)
+                    self._measure(results[-1], drawn, left_s, noise)
             if results:
                 yield results
 
-    def _measure(self, result: Measurement, seconds_left: float, noise: random.Random) -> None:
-        recorded = self._landscape.times[result.cell].get(result.config)
+    def _measure(
+        self, result: Measurement, drawn: Times, seconds_left: float, noise: random.Random
+    ) -> None:
+        recorded = drawn.get(result.cell, {}).get(result.config)
         if recorded is None:
-            result.status = Status.UNAVAILABLE
+            # What only this launch lacks may be had from another.
+            is_elsewhere = result.config in self._landscape.times[result.cell]
+            result.status = Status.UNFINISHED if is_elsewhere else Status.UNAVAILABLE
             return
         cost_s = self.cost_s(result.cell.bytes, recorded.time_us, False)
         # Like a real launch at its deadline, this pays for the time and learns nothing.

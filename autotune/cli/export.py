@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from autotune.cli.options import count_option, option
+from autotune.cli.options import count_option, flag, option
 from autotune.core.errors import InputError, not_known
 from autotune.profile import exporters
 from autotune.profile.document import FILE_NAME, load_profile
@@ -40,10 +40,15 @@ def export(
     container: Annotated[
         str, typer.Option(metavar="NAME", help="kubernetes: the container to patch.")
     ] = DEFAULT_CONTAINER,
+    by_launch: Annotated[
+        bool, flag("--by-launch", "landscape: keep each launch's times, in a launch column.")
+    ] = False,
 ) -> None:
     name = format_name.lower()
     if name not in _formats():
         raise InputError(not_known("--format", format_name, _formats()))
+    if by_launch and name != "landscape":
+        raise InputError("--by-launch is for --format landscape. Leave it out.")
     if name in ("chakra", "workload"):
         from autotune.workloads.exporting import export_workload
         from autotune.workloads.reading import read_workload
@@ -56,7 +61,7 @@ def export(
         raise InputError("--ranks and --ranks-per-node describe a workload. Leave them out.")
     else:
         text, warnings = _export_tuning(
-            paths[0], name, Path(out) if out else None, nodes, container
+            paths[0], name, Path(out) if out else None, nodes, container, by_launch
         )
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Scripts read this, so a file's text and a path must keep their bytes in any locale.
@@ -67,7 +72,7 @@ def export(
 
 
 def _export_tuning(
-    path: Path, name: str, out: Path | None, nodes: int | None, container: str
+    path: Path, name: str, out: Path | None, nodes: int | None, container: str, by_launch: bool
 ) -> tuple[str, list[str]]:
     if name == "landscape":
         from autotune.runs.folder import RunFolder
@@ -77,7 +82,7 @@ def _export_tuning(
             raise InputError(
                 f"{path} has no measurements beside it. For --format {name}, give a run folder."
             )
-        table = folder.landscape().to_csv()
+        table = folder.landscape(by_launch=by_launch).to_csv()
         exported = Export(files={"landscape.csv": table.encode()})
     else:
         profile = load_profile(path)

@@ -4,10 +4,10 @@ import statistics
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
-from autotune.core.cell import MAX_RANKS, Cell, parse_collective
+from autotune.core.cell import MAX_RANKS, Cell, Scale, parse_collective
 from autotune.core.config import DEFAULT, Config
 from autotune.core.errors import InputError
 from autotune.core.files import read_text
@@ -28,6 +28,9 @@ class Timing:
     p75_us: float | None = None
 
 
+Times = Mapping[Cell, Mapping[Config, Timing]]
+
+
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Recorded:
     """One row of a landscape."""
@@ -36,6 +39,8 @@ class Recorded:
     config: Config
     timing: Timing
     repeat: int = 1
+    launch: str = ""
+    """Rows with one value were recorded in one launch."""
     is_wrong: bool = False
     place: str = field(default="", compare=False)
 
@@ -44,7 +49,7 @@ class Recorded:
 class Landscape:
     system: str
     library: str
-    times: Mapping[Cell, Mapping[Config, Timing]]
+    times: Times
     rows: Sequence[Recorded] = field(default=(), compare=False)
     """What `times` was made from, if that was a file or an import."""
 
@@ -58,8 +63,22 @@ class Landscape:
                 times[cell][config] = _median([row.timing for row in group])
         return cls(system=system, library=library, times=dict(times), rows=rows)
 
+    def launches(self, scale: Scale) -> list["Landscape"]:
+        """Each recorded launch that has rows at a scale, or the whole if none is named."""
+        groups: dict[str, list[Recorded]] = defaultdict(list)
+        for row in self.rows:
+            if (
+                row.launch
+                and row.cell.scale == scale
+                and row.config in self.times.get(row.cell, ())
+            ):
+                groups[row.launch].append(row)
+        return [
+            self.of_rows(groups[name], self.system, self.library) for name in sorted(groups)
+        ] or [self]
+
     def to_csv(self) -> str:
-        """Write the table, with a `repeat` or a `status` column only where a row needs it."""
+        """Write the table. `repeat`, `launch` and `status` appear only if a row needs them."""
         rows = self.rows or [
             Recorded(cell=cell, config=config, timing=timing)
             for cell, by_config in self.times.items()
@@ -67,6 +86,7 @@ class Landscape:
         ]
         needed = {
             "repeat": any(r.repeat > 1 for r in rows),
+            "launch": any(r.launch for r in rows),
             "status": any(r.is_wrong for r in rows),
         }
         columns = [*COLUMNS, *filter(needed.get, needed)]
@@ -84,6 +104,7 @@ def _fields(row: Recorded) -> dict[str, object]:
         "config": str(row.config),
         "n_samples": timing.n_samples,
         "repeat": row.repeat,
+        "launch": row.launch,
         "status": Status.WRONG if row.is_wrong else Status.OK,
     }
 
@@ -104,15 +125,15 @@ def _median(timings: Sequence[Timing]) -> Timing:
 
 
 def load_landscape(path: Path) -> Landscape:
-    """Read a landscape to replay, refusing repeated rows unless `repeat` numbers them."""
+    """Read a landscape, refusing repeated rows unless `repeat` or `launch` tells them apart."""
     landscape = read_landscape(read_text(path, "landscape", _MAX_FILE_BYTES), path)
     seen = set()
     for row in landscape.rows:
-        if (row.cell, row.config, row.repeat) in seen:
+        if (row.cell, row.config, row.repeat, row.launch) in seen:
             raise InputError(
                 f"{row.place} repeats {row.config} for {row.cell}. Keep one of the rows."
             )
-        seen.add((row.cell, row.config, row.repeat))
+        seen.add((row.cell, row.config, row.repeat, row.launch))
     return landscape
 
 
@@ -139,6 +160,7 @@ def read_landscape(text: str, path: Path) -> Landscape:
                 config=config,
                 timing=timing,
                 repeat=row.whole("repeat", 0) if _is_given(row, "repeat") else 1,
+                launch=row.text("launch").lower(),
                 is_wrong=row.text("status").lower() == Status.WRONG,
                 place=row.place,
             )
@@ -185,6 +207,16 @@ def landscape_of(measurements: Iterable[Measurement], system: str, library: str)
             for config, group in by_config.items()
         }
     return Landscape(system=system, library=library, times=times)
+
+
+def launches_of(measurements: Iterable[Measurement], system: str, library: str) -> Landscape:
+    """Keep each launch's own times, so that a replay has the run's real noise."""
+    rows = [
+        replace(_row(m), repeat=1, launch=str(m.launch))
+        for m in measurements
+        if m.time_us and not m.control
+    ]
+    return Landscape.of_rows(rows, system, library)
 
 
 def _row(m: Measurement) -> Recorded:

@@ -18,7 +18,7 @@ from pydantic import TypeAdapter
 
 from autotune.core.errors import InputError, not_known, os_error_as
 from autotune.core.files import read_text, write_atomically
-from autotune.core.landscape import Landscape, landscape_of
+from autotune.core.landscape import Landscape, landscape_of, launches_of
 from autotune.core.measurement import Measurement
 from autotune.core.system import CAVEATS
 from autotune.profile.document import FILE_NAME, load_profile
@@ -111,14 +111,15 @@ class RunFolder:
             "measurements that the run stored. Restore it from a copy."
         )
 
-    def landscape(self) -> Landscape:
+    def landscape(self, *, by_launch: bool = False) -> Landscape:
         """The run's times for a replay. It has no launch knobs, so only those that were kept."""
         record = self.read_record()
         has_profile, system = self.profile_path.exists(), record.system
         env = load_profile(self.profile_path).env if has_profile else record.tune.launch_knobs.env
         name = f"{system.name} (replayed)" if "replayed" in system.labels else system.name
         kept = [m for m in self.read_measurements() if m.env == env]
-        return landscape_of(kept, name, system.fingerprint["library"])
+        convert = launches_of if by_launch else landscape_of
+        return convert(kept, name, system.fingerprint["library"])
 
     def timed_nothing(self) -> bool:
         """Whether every measurement failed, or none was made. Discarded ones count as timed."""

@@ -1,10 +1,12 @@
 """Landscapes whose truth is known by construction, and how a profile does on one."""
 
 import math
+import random
+from itertools import product
 
-from autotune.core.cell import Cell
+from autotune.core.cell import COLLECTIVES, Cell
 from autotune.core.config import DEFAULT, Config
-from autotune.core.landscape import Landscape, Timing
+from autotune.core.landscape import Landscape, Recorded, Timing
 
 SIZES = tuple(4**power for power in range(3, 12))
 
@@ -52,3 +54,27 @@ def gain_captured(profile, landscape):
         for times in landscape.times.values()
     )
     return -sum(map(math.log, chosen_ratios(profile, landscape).values())) / possible
+
+
+def write_biased_landscape(path, ratio, *, bias, seed=0, launches=400, shape=(4, 1, 8)):
+    """Cells of 6 algorithms, in which each launch favours each configuration by its own factor.
+
+    `ratio(cell, number)` is an algorithm's true time over the default's, `bias` the sigma of the
+    factors, and `shape` counts collectives, scales and sizes. The factors come in opposite pairs,
+    so that the median over launches is the truth.
+    """
+    rng, rows = random.Random(seed), []
+    cells = [
+        Cell(collective=collective, nodes=1, ranks=2 << scale, bytes=64 * 2 ** (2 * size))
+        for collective, scale, size in product(COLLECTIVES[: shape[0]], *map(range, shape[1:]))
+    ]
+    configs = [DEFAULT, *(Config({"algorithm": f"a{number}"}) for number in range(6))]
+    for launch in range(launches if bias else 1):
+        if launch % 2 == 0:
+            logs = [rng.gauss(0, bias) for _ in configs]
+        for cell, (number, config) in product(cells, enumerate(configs)):
+            time_us = 100 * (ratio(cell, number - 1) if config else 1)
+            timing = Timing(time_us=time_us * math.exp(logs[number] * (-1) ** launch))
+            rows.append(Recorded(cell=cell, config=config, timing=timing, launch=str(launch)))
+    path.write_text(Landscape.of_rows(rows, "made up", "made up").to_csv())
+    return path
