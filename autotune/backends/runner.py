@@ -178,9 +178,10 @@ class LiveRunner(Runner):
 
     def probe_cell(self, cell: Cell, size: int) -> Cell | None:
         grain = nearest_cell(cell.collective, cell.scale, 0, self.backend.element_bytes).bytes
-        count = max(round(size / grain), 1)
+        # Rounding towards the cell keeps the probe inside the cell's rule.
+        count, step = (max(size // grain, 1), -1) if size > cell.bytes else (-(-size // grain), 1)
         # An odd count that the ranks do not divide gives uneven blocks and unaligned segments.
-        count = next(n for n in itertools.count(count) if n % 2 and n % cell.ranks)
+        count = next(n for n in itertools.count(count, step) if n % 2 and n % cell.ranks)
         return replace(cell, bytes=count * grain) if count * grain <= MAX_LIVE_BYTES else None
 
     def variants(self, cell: Cell) -> list[CallVariant]:

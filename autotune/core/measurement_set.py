@@ -25,6 +25,8 @@ class Comparisons:
     controls: list[PairedRatio] = field(default_factory=list)
     defaults_us: dict[Cell, list[float]] = field(default_factory=lambda: defaultdict(list))
 
+    baselines: dict[Cell, dict[int, float]] = field(default_factory=lambda: defaultdict(dict))
+    """The default's log time, by launch."""
     across_launches: bool = False
     """Each ratio is between two launches, so all cells share those launches' noise."""
 
@@ -42,6 +44,7 @@ class Comparisons:
                 continue
             baseline = sum(defaults) / len(defaults)
             self.defaults_us[cell].append(math.exp(baseline))
+            self.baselines[cell][launch] = baseline
             if len(defaults) > 1:
                 self.controls.append(
                     PairedRatio(cell, Config(), launch, defaults[1] - defaults[0])

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import cache
 
 from autotune.core.cell import Cell
 from autotune.core.config import DEFAULT, Config
@@ -112,11 +113,22 @@ def _tuned(record: Record, measurements: Measurements, profile: Profile) -> Iter
     may_lose = bool(env) or record.kind is RunKind.VERIFY
     evidence, tried, rule_for = Evidence(confirmation), _tried(search), _rule_finder(profile)
 
+    @cache
+    def correction(rule: Rule) -> float:
+        """The factor by which a rule's gain was corrected for selection. Its cells share it."""
+        pairs = [(cell, rule.config) for cell in rule.measured_cells()]
+        if record.kind is RunKind.TUNE and rule.gain and all(map(evidence.launches, pairs)):
+            return rule.gain.speedup / evidence.gain(pairs).speedup
+        return 1.0
+
     def result(cell: Cell) -> CellResult:
         defaults_us = confirmation.defaults_us.get(cell) or untouched.defaults_us.get(cell)
         rule = rule_for(cell)
         config = rule.config if rule else DEFAULT
         gain = evidence.gain([(cell, config)]) if evidence.launches((cell, config)) else None
+        if gain and rule:
+            is_whole = rule.measured_bytes == (cell.bytes,) and record.kind is RunKind.TUNE
+            gain = rule.gain if is_whole else _scaled(gain, correction(rule))
         if rule and rule.predicted and not gain:
             return CellResult(
                 cell=cell, outcome=Outcome.PREDICTED, config=config, predicted=rule.predicted
@@ -133,6 +145,11 @@ def _tuned(record: Record, measurements: Measurements, profile: Profile) -> Iter
         )
 
     return map(result, record.cells)
+
+
+def _scaled(gain: Gain, factor: float) -> Gain:
+    speedup, low, high = (round(x * factor, 4) for x in (gain.speedup, gain.low, gain.high))
+    return replace(gain, speedup=speedup, low=low, high=high)
 
 
 def _observed(

@@ -9,10 +9,10 @@ from autotune.core.config import Config
 from autotune.core.errors import InputError
 from autotune.core.measurement import Measurement, Phase
 from autotune.core.measurement_set import Measurements
-from autotune.evidence.confirmation import Evidence, confirmed_rules
+from autotune.evidence.confirmation import Confirmed, Evidence, confirm
 from autotune.evidence.imported_rules import suggest_rules
 from autotune.evidence.launch_knobs import EnvEvidence
-from autotune.evidence.ranges import SizeGrid
+from autotune.evidence.reach import CheckResult, Reach
 from autotune.evidence.side_effects import side_effects
 from autotune.profile.document import load_profile, save_profile
 from autotune.profile.model import Profile, Rule
@@ -20,16 +20,33 @@ from autotune.runs.folder import RunFolder
 from autotune.runs.record import Record, RunKind
 
 
+class RuleEvidence:
+    """What the confirmation launches show of the search's choices."""
+
+    def __init__(self, record: Record, measurements: Measurements) -> None:
+        self._record, env = record, record.tune.launch_knobs.env
+        self.choices = {
+            choice.cell: choice
+            for choice in record.tune.search.choices
+            if measurements.allows(choice.cell, choice.config, env)
+        }
+        self.usual = Evidence(measurements.comparisons(env, Phase.CONFIRM))
+        self.reach = Reach(measurements, env, self.usual)
+
+    def confirmed(self, *bad: CheckResult) -> Confirmed:
+        """Test the choices, as far as they reach without a check that has a bad result."""
+        kept, grid = self.reach.cut_back(self.choices.values(), self._record.all_cells(), *bad)
+        return confirm(self.usual, kept, grid, self._record.settings.margin)
+
+
 def rules_confirmed(record: Record, measurements: Measurements) -> list[Rule]:
-    """The search's choices that beat the default inside the confirmation launches."""
-    env = record.tune.launch_knobs.env
-    allowed = {
-        choice.cell: choice.config
-        for choice in record.tune.search.choices
-        if measurements.allows(choice.cell, choice.config, env)
-    }
-    evidence = Evidence(measurements.comparisons(env, Phase.CONFIRM))
-    return confirmed_rules(evidence, allowed, SizeGrid(record.all_cells()), record.settings.margin)
+    evidence = RuleEvidence(record, measurements)
+    return [
+        evidence.reach.described(
+            rule, (evidence.choices[c] for c in rule.measured_cells()), record.settings.margin
+        )
+        for rule in evidence.confirmed(CheckResult.FAILS, CheckResult.OPEN).rules
+    ]
 
 
 def derive_profile(record: Record, measurements: Measurements) -> Profile:

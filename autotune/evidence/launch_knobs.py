@@ -13,7 +13,6 @@ from autotune.core.errors import plural
 from autotune.core.measurement import Gain, Measurement, Pair, Phase, Status
 from autotune.core.measurement_set import Comparisons, Measurements, PairedRatio
 from autotune.evidence.confirmation import Evidence
-from autotune.evidence.noise import QUANTILE
 from autotune.profile.model import Rule
 from autotune.runs.budget import LEAST_PAIRS
 from autotune.runs.record import Record
@@ -58,11 +57,9 @@ def paired(measurements: Iterable[Measurement], env: Config) -> Comparisons:
 
 def clearly_slower(evidence: Evidence, pairs: Sequence[Pair]) -> list[Pair]:
     """Find the cells that lose. Pooled noise finds more of them, which favours the default."""
-    quantile = max(QUANTILE, 1 - _FALSE_ALARM / max(len(pairs), 1))
+    tail = min(0.01, _FALSE_ALARM / max(len(pairs), 1))
     gains = {
-        pair: evidence.noise(pair[0].scale).gain([evidence.ratios[pair]], quantile)
-        for pair in pairs
-        if evidence.launches(pair) > 1
+        pair: evidence.pooled([pair]).gain(tail) for pair in pairs if evidence.launches(pair) > 1
     }
     return [pair for pair, gain in gains.items() if is_clearly_slower(gain)]
 
@@ -143,19 +140,32 @@ class EnvEvidence:
         """The rules that hold under the environment, with their gains in the paired launches."""
         # Where the environment is there to let rules work, a rule that only draws level stays.
         keeps_all = self._record.tune.launch_knobs.unlocks_rules
-        proven = []
+        evidence, margin, proven = self._evidence, self._settings.margin, []
         for rule in rules:
             pairs = [(cell, rule.config) for cell in rule.measured_cells()]
-            if all(self._evidence.launches(pair) >= LEAST_PAIRS for pair in pairs) and (
-                keeps_all or self._evidence.is_confirmed(pairs, self._settings.margin)
-            ):
-                proven.append(replace(rule, gain=self._evidence.gain(pairs)))
+            if any(evidence.launches(pair) < LEAST_PAIRS for pair in pairs):
+                continue
+            if keeps_all:
+                proven.append(replace(rule, gain=evidence.gain(pairs)))
+            elif evidence.is_confirmed(pairs, margin):
+                proven.append(replace(rule, gain=evidence.gain_if_confirmed(pairs, margin)))
         return proven
 
     def gain(self, rules: Sequence[Rule]) -> Gain | None:
         """The gain in the cells where one was expected, if any has enough launches."""
         expected = self._expected_to_gain(self._measured(rules))
-        return self._evidence.gain(expected) if expected else None
+        if not expected:
+            return None
+        return self._evidence.gain_if_confirmed(expected, self._settings.margin)
+
+    def is_in_doubt(self, rules: Sequence[Rule]) -> bool:
+        """Whether it looks well worth having, and only noise keeps it from being confirmed."""
+        expected, margin = self._expected_to_gain(self._measured(rules)), self._settings.margin
+        return bool(
+            expected
+            and self._evidence.gain(expected).speedup >= 1 + 2 * margin
+            and not self._evidence.is_confirmed(expected, margin)
+        )
 
     def objection(self, rules: Sequence[Rule]) -> Objection | None:
         """Why the environment must not be kept, if anything speaks against it."""

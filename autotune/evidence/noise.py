@@ -1,130 +1,231 @@
-"""How much a comparison varies from launch to launch, learned from all of a run's cells.
+"""How a comparison varies from launch to launch: a Student t, fitted to all of a run's cells.
 
-Two or three launches say little about one cell's variance, so each cell borrows from the others,
-to the degree that they prove alike (an empirical-Bayes moderated t, as in limma).
+docs/method.md has the derivation.
 """
 
 import math
 import statistics
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 from itertools import pairwise
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import special
 
-from autotune.core.measurement import Gain
+from autotune.core.cell import Scale
+from autotune.core.config import Config
+from autotune.core.measurement import Pair
+from autotune.core.measurement_set import PairedRatio
+from autotune.evidence.estimate import Estimate
 
-# Evidence is looked at after each of up to five launches. Intervals of 98% at each look keep
-# about 95% over all of them (Pocock's boundary).
-QUANTILE = 0.99
-_LEAST_VARIANCE = 0.005**2
-_PRIOR_WEIGHTS = (1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0)
+Array = NDArray[np.float64]
+Ratios = Mapping[int, float]
+"""One pair's log time over the default's, by launch."""
+
+_LEAST_SPREAD, _GUESSED_SPREAD = 0.005, 0.1
+_SPREADS = np.geomspace(_LEAST_SPREAD, 5, 140)
+_TAIL_DOFS = np.array([1, 1.5, 2, 3, 4, 6, 10, 20, 50])
+# Until the data say otherwise, tails are taken to be about as heavy as those of real launches.
+_USUAL_TAIL_DOF = 4
+# The run's spread counts as this many of a rule's own differences.
+_PRIOR_WEIGHT = 6
 _ENOUGH_CONTROLS = 6
-_MAD_TO_SIGMA = 1.4826
-_WIDEST_LOG = 5.0
+# Points and weights for averaging over a standard normal variable.
+_NODES = np.linspace(-5, 5, 21)
+_NODE_WEIGHTS = special.softmax(-(_NODES**2) / 2)
+# A scale gets a fit of its own if that gains this much log likelihood: p < 0.01 for 2 parameters.
+_DIFFERS = 4.6
 
 
 @dataclass(frozen=True, kw_only=True)
 class Noise:
-    variance: float
-    """A typical cell's variance of the log ratio between launches."""
-    weight: float
-    """How many degrees of freedom that is worth for any one cell."""
-    total_dof: float
-    correlation: float = 0.0
-    """Correlation of launch noise between adjacent sizes."""
+    spread: float
+    """The scale parameter of one log ratio."""
+    tail_dof: float
+    """The t's degrees of freedom. 1 is a Cauchy distribution, and 50 is nearly normal."""
+    correlation: float
+    """Between adjacent sizes in one launch."""
+    dof: float
+    """How many independent repeats the fit rests on."""
+    is_fitted: bool = True
+    """False while no pair has two launches, and the spread is a guess."""
 
-    def moderated(self, values: Sequence[float], prior: float) -> float:
-        dof = len(values) - 1
-        own = dof * float(np.var(values, ddof=1)) if dof else 0.0
-        return (self.weight * prior + own) / (self.weight + dof)
+    def log_gain(self, ratios: Ratios) -> float:
+        """Estimate one pair's gain by maximum likelihood, which sets outliers aside."""
+        gains = -np.array(list(ratios.values()))
+        # Of two launches that disagree, the one nearer to no gain is believed.
+        centre = min(statistics.median_low(gains), statistics.median_high(gains), key=abs)
+        for _ in range(20):
+            weights = 1 / (self.tail_dof + ((gains - centre) / self.spread) ** 2)
+            centre = weights @ gains / weights.sum()
+        return float(centre)
 
-    def gain(self, cells: Sequence[dict[int, float]], quantile: float = QUANTILE) -> Gain:
-        """The pooled gain of some cells, each given as its log ratio by launch."""
-        by_launch = launch_means(cells)
-        launches = len(by_launch)
-        # A launch can favour a configuration at all its sizes at once, which pooling cannot undo.
-        design_effect = 1 + (len(cells) - 1) * self.correlation
-        shares = [design_effect / len(cell) / len(cells) ** 2 for cell in cells]
-        from_cells = sum(
-            share * self.moderated(list(cell.values()), self.variance)
-            for share, cell in zip(shares, cells, strict=True)
+    def estimate(self, cells: Sequence[Ratios]) -> Estimate:
+        """Estimate the mean gain of some pairs."""
+        tails = (self.tail_dof + 3) / (self.tail_dof + 1)  # The inverse of a t's information.
+        weights = [1 / len(cell) / len(cells) for cell in cells]
+        variance = tails * self._local_spread(cells) ** 2 * self._sum_variance(cells, weights)
+        return Estimate(
+            log_gain=statistics.fmean(map(self.log_gain, cells)),
+            error=math.sqrt(variance),
+            dof=self.dof,
+            launches=len(set().union(*cells)),
         )
-        from_launches = (
-            self.moderated(by_launch, self.variance * sum(shares) * launches) / launches
+
+    def p_value(self, cells: Sequence[Ratios], log_gain: float = 0.0) -> float:
+        """The chance of data this good if the pairs gain no more than `log_gain`.
+
+        Normal scores bound what one outlier can add, and by more where outliers are common. The
+        result is averaged over what the spread may be, which for normal noise is a t test.
+        """
+        gains = -np.array([ratio for cell in cells for ratio in cell.values()])
+        spreads = self._local_spread(cells) * _spread_factors(self.dof)
+        totals = self.scores((gains - log_gain) / spreads[:, None]).sum(axis=1)
+        deviation = math.sqrt(self._sum_variance(cells, [1] * len(cells)))
+        return float(_NODE_WEIGHTS @ special.ndtr(-totals / deviation))
+
+    def launches_needed(self, ratios: Ratios, log_gain: float, level: float) -> float:
+        """Estimate how many more launches a pair takes to pass at a level, if it has this gain."""
+        quantiles = special.stdtrit(self.tail_dof, np.linspace(0.05, 0.95, 10))
+        drift = max(float(self.scores(log_gain / self.spread + quantiles).mean()), 1e-3)
+        so_far = float(self.scores(-np.array(list(ratios.values())) / self.spread).sum())
+        critical = -float(special.stdtrit(max(self.dof, 10), level))
+        # The root of: so_far + drift * (n - done) = critical * sqrt(n).
+        lag = drift * len(ratios) - so_far
+        root = (critical + math.sqrt(max(critical**2 + 4 * drift * lag, 0))) / (2 * drift)
+        return root**2 - len(ratios)
+
+    def scores(self, standardised: Array) -> Array:
+        """Map values of the t to those of a standard normal with the same tail probability."""
+        tail = np.maximum(special.stdtr(self.tail_dof, -np.abs(standardised)), 1e-300)
+        scores: Array = -np.sign(standardised) * special.ndtri(tail)
+        return scores
+
+    def _sum_variance(self, cells: Sequence[Ratios], weights: Sequence[float]) -> float:
+        """The variance of a weighted sum of unit values, which are correlated within a launch."""
+        by_launch: dict[int, float] = defaultdict(float)
+        for cell, weight in zip(cells, weights, strict=True):
+            for launch in cell:
+                by_launch[launch] += weight
+        alone = sum(len(cell) * weight**2 for cell, weight in zip(cells, weights, strict=True))
+        together = sum(total**2 for total in by_launch.values())
+        return (1 - self.correlation) * alone + self.correlation * together
+
+    def _local_spread(self, cells: Sequence[Ratios]) -> float:
+        """Widen the run's spread for pairs whose own launches disagree more than that."""
+        squares = (_differences(cells) / _widening(self.tail_dof)) ** 2
+        variance = prior = self.spread**2
+        for _ in range(5):
+            own = ((self.tail_dof + 1) * squares / (self.tail_dof + squares / variance)).sum()
+            variance = (_PRIOR_WEIGHT * prior + own) / (_PRIOR_WEIGHT + len(squares))
+        return math.sqrt(max(variance, prior))
+
+
+def fit_noise(
+    ratios: Mapping[Pair, Ratios], controls: Sequence[PairedRatio] = ()
+) -> dict[Scale, Noise]:
+    """Fit each scale. Scales that do not prove to differ share one fit."""
+    by_scale: dict[Scale, dict[Pair, Ratios]] = defaultdict(dict)
+    for pair, by_launch in ratios.items():
+        by_scale[pair[0].scale][pair] = by_launch
+    likelihoods = {scale: _log_likelihoods(pairs) for scale, pairs in by_scale.items()}
+    alike, groups = list(by_scale), []
+    while len(alike) > 1:
+        total = np.sum([likelihoods[scale] for scale in alike], axis=0)
+        gains = {s: likelihoods[s].max() + (total - likelihoods[s]).max() for s in alike}
+        odd = max(gains, key=gains.__getitem__)
+        if gains[odd] - total.max() < _DIFFERS:
+            break
+        alike.remove(odd)
+        groups.append([odd])
+    fits: dict[Scale, Noise] = {}
+    for scales in filter(None, (alike, *groups)):
+        noise = _fit(
+            {pair: each for scale in scales for pair, each in by_scale[scale].items()},
+            np.sum([likelihoods[scale] for scale in scales], axis=0),
+            [control.log_ratio for control in controls if control.cell.scale in scales],
         )
-        dof = min(self.weight + launches - 1, self.total_dof)
-        return _interval(cells, max(from_cells, from_launches), max(dof, launches - 1), quantile)
+        fits |= dict.fromkeys(scales, noise)
+    return fits
 
 
-def unpooled_gain(cells: Sequence[dict[int, float]]) -> Gain:
-    """A plain t interval over launches, at 97% so that it may be looked at twice."""
-    by_launch = launch_means(cells)
-    spread = float(np.var(by_launch, ddof=1)) if len(by_launch) > 1 else math.inf
-    return _interval(
-        cells, max(spread, _LEAST_VARIANCE) / len(by_launch), len(by_launch) - 1, 0.985
+def _fit(ratios: Mapping[Pair, Ratios], likelihoods: Array, controls: Sequence[float]) -> Noise:
+    dof = _independent_repeats(ratios)
+    prior = -0.5 * np.log(_TAIL_DOFS / _USUAL_TAIL_DOF) ** 2
+    row, column = np.unravel_index(np.argmax(likelihoods + prior), likelihoods.shape)
+    spread, tail_dof = _SPREADS[row] if dof else _GUESSED_SPREAD, float(_TAIL_DOFS[column])
+    if len(controls) >= _ENOUGH_CONTROLS:
+        # Controls miss what differs between launches, so they only set a floor. Against the mean
+        # of two defaults, a ratio has 3/4 of the variance between those two.
+        typical = float(np.median(np.abs(controls)))
+        spread = max(spread, math.sqrt(0.75) * typical / special.stdtrit(tail_dof, 0.75))
+    noise = Noise(
+        spread=float(spread),
+        tail_dof=tail_dof,
+        correlation=1.0,
+        dof=max(dof, 1),
+        is_fitted=dof > 0,
     )
+    return replace(noise, correlation=_adjacent_correlation(noise, ratios))
 
 
-def _interval(
-    cells: Sequence[dict[int, float]], variance: float, dof: float, quantile: float
-) -> Gain:
-    centre = -statistics.fmean(statistics.fmean(cell.values()) for cell in cells)
-    half_width = min(special.stdtrit(max(dof, 1), quantile) * math.sqrt(variance), _WIDEST_LOG)
-    speedup, low, high = (round(math.exp(centre + side * half_width), 4) for side in (0, -1, 1))
-    return Gain(speedup=speedup, low=low, high=high, launches=len(set().union(*cells)))
+def _independent_repeats(ratios: Mapping[Pair, Ratios]) -> int:
+    """A launch can favour a configuration in all its cells at once, so those count as one."""
+    launches: dict[tuple[Scale, Config], set[int]] = defaultdict(set)
+    for (cell, config), by_launch in ratios.items():
+        launches[cell.scale, config].update(by_launch if len(by_launch) > 1 else ())
+    return sum(len(each) - 1 for each in launches.values() if each)
 
 
-def adjacent_correlation(neighbours: Sequence[tuple[dict[int, float], dict[int, float]]]) -> float:
-    """Estimate the correlation of adjacent sizes from how often they move together."""
-    agreements = [
-        (first[earlier] < first[later]) == (second[earlier] < second[later])
-        for first, second in neighbours
+@cache
+def _spread_factors(dof: float) -> Array:
+    """The true spread over its estimate, at the quantiles of `_NODES`."""
+    factors: Array = np.sqrt(dof / special.chdtri(dof, special.ndtr(_NODES)))
+    return factors
+
+
+def _differences(cells: Sequence[Ratios]) -> Array:
+    """Differences between a pair's launches, in which its true gain cancels.
+
+    They span half of its launches, since a slow drift hardly shows between successive ones.
+    """
+    differences = []
+    for cell in cells:
+        values, half = list(cell.values()), (len(cell) + 1) // 2
+        values[::2], values[1::2] = values[:half], values[half:]
+        differences += [b - a for a, b in pairwise(values)]
+    return np.array(differences)
+
+
+def _widening(tail_dof: float | Array) -> float | Array:
+    """About how much wider the difference of two t's is than one: 2 for Cauchy, √2 for normal."""
+    return math.sqrt(2) * (1 + 0.4 / tail_dof)
+
+
+def _log_likelihoods(ratios: Mapping[Pair, Ratios]) -> Array:
+    """A row for each of `_SPREADS`, and a column for each of `_TAIL_DOFS`."""
+    differences = _differences(list(ratios.values()))
+    widths = _SPREADS[:, None] * _widening(_TAIL_DOFS)
+    constant = -np.log(widths) - np.log(_TAIL_DOFS) / 2 - special.betaln(0.5, _TAIL_DOFS / 2)
+    misfit = np.log1p((differences[:, None, None] / widths) ** 2 / _TAIL_DOFS).sum(axis=0)
+    result: Array = len(differences) * constant - (_TAIL_DOFS + 1) / 2 * misfit
+    return result * (_independent_repeats(ratios) / max(len(differences), 1))
+
+
+def _adjacent_correlation(noise: Noise, ratios: Mapping[Pair, Ratios]) -> float:
+    """Estimate how adjacent sizes move together. One standard error is added, for safety."""
+    moves = [
+        (first[later] - first[earlier], second[later] - second[earlier])
+        for a, b in pairwise(sorted(ratios, key=lambda pair: (str(pair[1]), pair[0])))
+        if (a[0].series, a[1]) == (b[0].series, b[1])
+        for first, second in [(ratios[a], ratios[b])]
         for earlier, later in pairwise(sorted(first.keys() & second.keys()))
     ]
-    if not agreements:
-        return 0.0
-    # One standard error is taken off, so that independent noise is seldom mistaken for it.
-    concordance = 2 * statistics.fmean(agreements) - 1 - 1 / math.sqrt(len(agreements))
-    return math.sin(math.pi / 2 * max(concordance, 0))
-
-
-def launch_means(cells: Sequence[dict[int, float]]) -> list[float]:
-    """Each launch's mean log ratio, allowing for cells that some launches lack."""
-    means = [statistics.fmean(cell.values()) for cell in cells]
-    overall = statistics.fmean(means)
-    return [
-        overall
-        + statistics.fmean(c[launch] - m for c, m in zip(cells, means, strict=True) if launch in c)
-        for launch in sorted({launch for cell in cells for launch in cell})
-    ]
-
-
-def fit_noise(repeats: Sequence[Sequence[float]], controls: Sequence[float] = ()) -> Noise:
-    """Fit to each cell's log ratios. The controls show the least that the noise can be."""
-    usable = [values for values in repeats if len(values) > 1]
-    floor = _LEAST_VARIANCE
-    if len(controls) >= _ENOUGH_CONTROLS:
-        # Against the mean of two defaults, a ratio has 3/4 of the variance between those two.
-        floor = max(floor, 0.75 * (_MAD_TO_SIGMA * float(np.median(np.abs(controls)))) ** 2)
-    if not usable:
-        return Noise(variance=max(floor, 0.1**2), weight=1.0, total_dof=1)
-    dof = np.array([len(values) - 1 for values in usable], dtype=float)
-    variances = np.array([np.var(values, ddof=1) for values in usable]) + 1e-9
-    pooled = float(np.average(variances, weights=dof))
-    # Sample variances follow a scaled F distribution. Find its likeliest scale and weight.
-    scales = pooled * np.geomspace(1e-3, 1.5, 80)[:, None, None]
-    weights = np.array(_PRIOR_WEIGHTS)[None, :, None]
-    spread = dof / (weights * scales)
-    likelihood = (
-        dof / 2 * np.log(spread)
-        - (dof + weights) / 2 * np.log1p(spread * variances)
-        - special.betaln(dof / 2, weights / 2)
-    ).sum(axis=2)
-    scale, weight = np.unravel_index(np.argmax(likelihood), likelihood.shape)
-    return Noise(
-        variance=max(float(scales[scale, 0, 0]), floor),
-        weight=_PRIOR_WEIGHTS[weight],
-        total_dof=int(dof.sum()),
-    )
+    if not moves:
+        return 1.0
+    scores = noise.scores(np.array(moves) / noise.spread / _widening(noise.tail_dof))
+    seen = 2 * scores.prod(axis=1).sum() / ((scores**2).sum() or 1)
+    return float(np.clip(seen + 1 / math.sqrt(min(len(moves), noise.dof)), 0, 1))

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 from autotune.core.cell import Cell
 from autotune.core.config import Config
@@ -17,9 +17,15 @@ _WIDEST_GAP = 16
 
 
 class SizeGrid:
-    """The sizes of a run, by collective and scale."""
+    """The sizes of a run, by collective and scale, and those at which a rule must stop."""
 
-    def __init__(self, cells: Iterable[Cell]) -> None:
+    def __init__(
+        self,
+        cells: Iterable[Cell],
+        cut_below: Container[Cell] = (),
+        cut_above: Container[Cell] = (),
+    ) -> None:
+        self._cut_below, self._cut_above = cut_below, cut_above
         self.series = grouped(sorted(set(cells)), lambda cell: cell.series)
 
     def runs(self, choices: Mapping[Cell, Config]) -> list[list[Cell]]:
@@ -33,6 +39,7 @@ class SizeGrid:
                     before
                     and choices.get(before) == choices[cell]
                     and are_neighbours(before, cell)
+                    and not (before in self._cut_above or cell in self._cut_below)
                 ):
                     runs[-1].append(cell)
                 else:
@@ -53,8 +60,8 @@ class SizeGrid:
             collective=first.collective,
             nodes=first.nodes,
             ranks=first.ranks,
-            min_bytes=start,
-            max_bytes=end - 1,
+            min_bytes=first.bytes if first in self._cut_below else start,
+            max_bytes=last.bytes if last in self._cut_above else end - 1,
             config=config,
             gain=gain,
             measured_bytes=tuple(cell.bytes for cell in run),

@@ -16,6 +16,7 @@ from autotune.core.grouping import grouped
 from autotune.core.measurement import Pair
 from autotune.core.measurement_set import Comparisons, PairedRatio
 from autotune.model.kernel import Array, config_terms, distinct_cells, features, learn_kernel
+from autotune.model.outliers import RepeatNoise
 
 T = TypeVar("T")
 # Exact inference is cubic, so a large run is fitted in parts, each on the nearest measurements.
@@ -88,7 +89,11 @@ class CostModel:
         self._numbers = {config: number for number, config in enumerate(known)}
         self._cells = [comparison.cell for comparison in seen]
         is_earlier = np.arange(len(seen)) >= len(comparisons.candidates)
-        self._extra_noise = np.where(is_earlier, _EARLIER_VARIANCE, 1e-8)
+        self._repeats = RepeatNoise(comparisons)
+        noise = _noise_of(comparisons)
+        self._extra_noise = np.array(
+            [*self._repeats.outlier_variances, *[_EARLIER_VARIANCE] * len(earlier)]
+        ) + [self._scale_variance(cell, noise) for cell in self._cells]
         self._rows = np.array(
             [
                 features(cell, self._numbers[config], -launch - 1 if old else launch)
@@ -99,8 +104,19 @@ class CostModel:
         # Most alternatives lose, and the few first measurements should not say otherwise.
         self._offset = (float(values.sum()) + 10 * 0.1) / (len(values) + 10)
         self._targets = values - self._offset
-        blocks = [(self._rows[block], self._targets[block]) for block in self._learning_blocks()]
-        self.kernel = learn_kernel(blocks, config_terms(known), _noise_of(comparisons))
+        blocks = [
+            (self._rows[block], self._targets[block], self._extra_noise[block])
+            for block in self._learning_blocks()
+        ]
+        self.kernel = learn_kernel(blocks, config_terms(known), noise)
+
+    def _scale_variance(self, cell: Cell, usual: float) -> float:
+        """What a ratio at a noisy scale has beyond the usual variance of its two times."""
+        return 2 * max(self._repeats.variances.get(cell.scale, 0.0) - usual, 1e-8)
+
+    def noise_variance(self, cell: Cell) -> float:
+        """The variance of a ratio that is yet to be measured."""
+        return 2 * self.kernel.noise + self._scale_variance(cell, self.kernel.noise)
 
     def _learning_blocks(self) -> list[list[int]]:
         """Choose a few blocks of adjacent measurements to fit the kernel's weights on."""

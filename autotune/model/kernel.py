@@ -129,13 +129,15 @@ class PairKernel(Kernel):  # type: ignore[misc]
         return False
 
 
-def learn_kernel(blocks: list[tuple[Array, Array]], configs: Array, noise: float) -> PairKernel:
-    """`blocks` are independent sets of features and targets. `noise` is a first guess."""
+def learn_kernel(
+    blocks: list[tuple[Array, Array, Array]], configs: Array, noise: float
+) -> PairKernel:
+    """`blocks` are independent sets of features, targets and known extra variances."""
     shape = len(CONFIG_TERMS), len(CELL_TERMS)
     in_use = sum(bool(term.any()) for term in configs) * len(CELL_TERMS)
     centre = np.log(np.append(np.full(shape, _PRIOR_VARIANCE / in_use), noise))
     spread = np.append(np.full(shape, _LOG_SPREAD), _NOISE_LOG_SPREAD)
-    prepared = [_Block(rows, targets, configs) for rows, targets in blocks]
+    prepared = [_Block(*block, configs) for block in blocks]
 
     def loss(standardised: Array) -> tuple[float, Array]:
         values = np.exp(centre + spread * standardised)
@@ -155,10 +157,10 @@ def learn_kernel(blocks: list[tuple[Array, Array]], configs: Array, noise: float
 
 
 class _Block:
-    def __init__(self, rows: Array, targets: Array, configs: Array) -> None:
+    def __init__(self, rows: Array, targets: Array, extra: Array, configs: Array) -> None:
         cells, self._index = distinct_cells(rows)
         numbers = config_numbers(rows)
-        self._targets = targets
+        self._targets, self._extra = targets, np.diag(extra)
         self._cells = cell_terms(cells, cells)
         self._configs = configs[:, numbers][:, :, numbers]
         self._noise = np.eye(len(rows)) + same_trial(rows)
@@ -168,7 +170,7 @@ class _Block:
         """The negative log likelihood, and its gradient in each weight and in the noise."""
         by_cells = np.tensordot(weights, self._cells, 1)[:, self._index][:, :, self._index]
         factor = linalg.cho_factor(
-            np.einsum("gij,gij->ij", by_cells, self._configs) + noise * self._noise
+            np.einsum("gij,gij->ij", by_cells, self._configs) + noise * self._noise + self._extra
         )
         inverse = linalg.cho_solve(factor, np.eye(len(self._targets)))
         solved = inverse @ self._targets

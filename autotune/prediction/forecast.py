@@ -60,7 +60,7 @@ class PredictedChoice:
 def predict(
     folder: RunFolder, collective: str, size: int, *, ranks: int, nodes: int | None = None
 ) -> PredictedChoice:
-    record, measurements = folder.read_record(), Measurements(folder.read_measurements())
+    record, measurements = folder.read_record(), Measurements(folder.read_journal())
     profile = profile_of(folder, record, measurements)
     comparisons = measurements.comparisons(Config(profile.env))
     own = [c for c in comparisons.candidates if c.cell.collective == collective]

@@ -8,6 +8,7 @@ from pydantic import PlainSerializer, PlainValidator, TypeAdapter
 
 from autotune.core.cell import Cell
 from autotune.core.config import DEFAULT, Config, Value
+from autotune.core.measurement import CallVariant
 
 _KNOBS = TypeAdapter(dict[str, Value])
 StoredConfig = Annotated[
@@ -24,6 +25,13 @@ class StageStatus(StrEnum):
     NOTHING_TO_TRY = "nothing to try"
 
 
+class ReachCheck(NamedTuple):
+    """Calls that a rule would reach, and that the search never timed."""
+
+    cell: Cell
+    variant: CallVariant
+
+
 class Choice(NamedTuple):
     """The configuration that the search proposes for a cell."""
 
@@ -31,6 +39,7 @@ class Choice(NamedTuple):
     config: StoredConfig
     log_gain: float
     """The search's estimate. It is never reported."""
+    checks: tuple[ReachCheck, ...] = ()
 
 
 @dataclass(kw_only=True)

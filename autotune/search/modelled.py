@@ -2,13 +2,14 @@
 
 import heapq
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 from threadpoolctl import threadpool_limits
 
+from autotune.core.cell import Cell
 from autotune.core.measurement import Pair
 from autotune.model.cost_model import CostModel, Posterior, expand
 from autotune.model.kernel import Array
@@ -18,8 +19,8 @@ from autotune.search.strategy import Belief, Round, Strategy
 # A measurement must promise this much log gain, or the search is over.
 _LEAST_VALUE = 3e-4
 _SHORTLIST = 700
-# What confirming a choice costs, in launches of it and the default.
-_CONFIRMATIONS = 2.5
+# Confirming a choice takes launches until its gain is this many standard errors, within limits.
+_CONFIRMING_Z, _CONFIRMATIONS = 3, (2.5, 30)
 # A candidate that may get no rule is measured only to tell the user what it would gain.
 _WITHHELD_WEIGHT = 0.2
 
@@ -41,7 +42,7 @@ class Modelled(Strategy):
                 with threadpool_limits(1):
                     model = CostModel(state.comparisons, {c for _, c in pairs}, state.earlier)
                     self._parts = [
-                        _Part(*part, model.kernel.noise) for part in model.posteriors(pairs)
+                        _Part(*part, model.noise_variance) for part in model.posteriors(pairs)
                     ]
         return self._parts
 
@@ -102,9 +103,12 @@ def _expected_excess(distance: Array, deviation: Array) -> Array:
 class _Part:
     """Pairs that the model judges together, grouped by cell."""
 
-    def __init__(self, pairs: list[Pair], posterior: Posterior, noise: float) -> None:
-        self.pairs, self.posterior, self._noise = pairs, posterior, noise
+    def __init__(
+        self, pairs: list[Pair], posterior: Posterior, noise_of: Callable[[Cell], float]
+    ) -> None:
+        self.pairs, self.posterior = pairs, posterior
         self._cells = list(dict.fromkeys(cell for cell, _ in pairs))
+        self._noise = np.array([noise_of(cell) for cell in self._cells])
         numbers = {cell: number for number, cell in enumerate(self._cells)}
         self._cell_of = np.array([numbers[cell] for cell, _ in pairs])
         self._starts = np.searchsorted(self._cell_of, np.arange(len(self._cells)))
@@ -121,7 +125,9 @@ class _Part:
         self._rule_mean = np.where(is_withheld, np.inf, mean)
         best_mean = np.minimum.reduceat(self._rule_mean, self._starts)
         best = np.exp(expand(np.minimum(best_mean, 0))).tolist()
-        self.confirming_s = _CONFIRMATIONS * np.array(
+        hoped = np.maximum.reduceat(deviation - self._rule_mean, self._starts)
+        launches = _CONFIRMING_Z**2 * self._noise / np.maximum(hoped, 1e-3) ** 2
+        self.confirming_s = np.clip(launches, *_CONFIRMATIONS) * np.array(
             [
                 state.costs.confirmation_s(cell, ratio)
                 for cell, ratio in zip(self._cells, best, strict=True)
@@ -150,7 +156,7 @@ class _Part:
 
     def _value(self, distance: Array, variance: Array, cells: NDArray[np.intp]) -> Array:
         """The knowledge gradient: how much better the cell's decision should get."""
-        moved = variance / np.sqrt(variance + 2 * self._noise)
+        moved = variance / np.sqrt(variance + self._noise[cells])
         result: Array = self._weights[cells] * _expected_excess(distance, moved)
         return result
 
@@ -178,7 +184,7 @@ class _Part:
             index = listed[pick]
             yield float(score[pick]), self.pairs[index], self.cost_s[index], default_s[index]
             left = covariance[pick] - factors[:count, pick] @ factors[:count]
-            factors[count] = left / math.sqrt(variance[pick] + 2 * self._noise)
+            factors[count] = left / math.sqrt(variance[pick] + self._noise[cells[pick]])
             variance = np.maximum(variance - factors[count] ** 2, 1e-8)
             opened = (cells == cells[pick]) & np.isfinite(price_s)
             price_s[opened] = self.cost_s[listed][opened]

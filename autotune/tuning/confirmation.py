@@ -1,112 +1,182 @@
 """Confirmation: fresh launches through the exported files, which alone give rules and figures."""
 
 import math
+from collections.abc import Callable, Collection
 from dataclasses import replace
+from typing import NamedTuple
 
 from autotune.backends.base import Trial
-from autotune.core.measurement import Phase
-from autotune.evidence.confirmation import Evidence
-from autotune.evidence.decision import rules_confirmed
+from autotune.core.cell import Cell
+from autotune.core.measurement import Pair, Phase
+from autotune.evidence.decision import RuleEvidence
 from autotune.evidence.ranges import SizeGrid
+from autotune.evidence.reach import CheckResult, with_checks
 from autotune.profile.model import Profile
 from autotune.runs.budget import LEAST_CONFIRM_ROUNDS
 from autotune.runs.session import Session
-from autotune.runs.state import Choice
+from autotune.runs.state import ReachCheck, Choice
 from autotune.search.state import SearchState
 from autotune.tuning import proposal
 
+# A gain that this many launches cannot tell from noise is given up.
+MOST_LAUNCHES = 30
 # When time is short, one cell in this many gets a second default.
 _SPARSE_CONTROLS = 16
-# Share of the time that the first two launches may take. The rest settles the close calls.
-_FIRST_PASS = 0.95
+# Launches are cheap while the time left pays for this many.
+_CHEAP_ROUNDS = 8
+# Then the first two rounds take only these shares, until the noise shows what is needed.
+_FIRST_SHARES = (0.4, 0.3)
+# Checks wait until their choice is within this many launches of being confirmed.
+_NEARLY_CONFIRMED = 2
+# A rule is a close call until its selection changes its gain by less than this.
+_LEAST_CORRECTION = 0.005
+
+
+class _Need(NamedTuple):
+    choice: Choice
+    done: int
+    launches: int
+    """How many more it is expected to take to confirm it. 0 if it is confirmed."""
+    log_gain: float
+    checks: list[ReachCheck]
+    """Those that are still open."""
+    is_close: bool = True
 
 
 class Confirmation:
-    def __init__(self, session: Session, state: SearchState) -> None:
-        self._session, self._state, self._budget = session, state, session.budget
-        self._choices = session.record.tune.search.choices
-        self._margin, self._env = session.record.settings.margin, state.env
-        self._grid = SizeGrid(session.record.all_cells())
+    """`propose` gives the search's choices, without some pairs."""
 
-    def run(self, rounds: int) -> None:
-        session = self._session
-        for number in range(1, rounds + 1):
-            evidence = self._evidence()
-            alive = [choice for choice in self._choices if self._is_alive(choice, evidence)]
-            trials = self._trials(self._due(alive, evidence, number), number, rounds)
-            if not trials:
-                continue
-            rules = self._grid.rules({choice.cell: choice.config for choice in alive})
-            deployed = Profile(backend=session.record.system.backend, rules=rules)
-            # The first launch must leave time for the second, or neither counts.
-            until_s = self._budget.spent_s() + self._budget.left_s() * (0.55 if number == 1 else 1)
-            self._state.add(
-                session.run_round(
-                    Phase.CONFIRM, trials, until_s=until_s, env=self._env, deployed=deployed
+    def __init__(
+        self,
+        session: Session,
+        state: SearchState,
+        propose: Callable[[Collection[Pair]], list[Choice]],
+    ) -> None:
+        self._session, self._state, self._propose = session, state, propose
+        self._record, self._budget = session.record, session.budget
+        self._margin, self._grid = self._record.settings.margin, SizeGrid(self._record.all_cells())
+
+    def run(self, planned_rounds: int) -> None:
+        """Measure every choice for the planned rounds, and close calls while there is time."""
+        for number in range(1, 2 * MOST_LAUNCHES):
+            needs = self._needs()
+            if self._replace_refuted(needs):
+                needs = self._needs()
+            if trials := self._trials(needs, number, planned_rounds):
+                # The first launch must leave time for the second, or neither counts.
+                share = 0.55 if number == 1 else 1
+                results = self._session.run_round(
+                    Phase.CONFIRM,
+                    trials,
+                    until_s=self._budget.spent_s() + share * self._budget.left_s(),
+                    env=self._state.env,
+                    deployed=self._deployed(needs),
                 )
-            )
+                self._state.add(results)
+            elif all(need.done < number for need in needs):  # A resumed run skips what is done.
+                break
 
     def unsettled(self) -> int:
-        """How many choices never got the launches that a rule needs, and were not seen to lose."""
-        evidence = self._evidence()
+        """Count the choices that still look like gains, and were not confirmed."""
         return sum(
-            self._is_alive(c, evidence)
-            and evidence.launches((c.cell, c.config)) < LEAST_CONFIRM_ROUNDS
-            for c in self._choices
+            bool(need.launches or any(check.cell == need.choice.cell for check in need.checks))
+            for need in self._needs()
+            if need.log_gain > 2 * self._margin
         )
 
-    def _evidence(self) -> Evidence:
-        return Evidence(self._session.measurements.comparisons(self._env, Phase.CONFIRM))
-
-    def _is_alive(self, choice: Choice, evidence: Evidence) -> bool:
-        """Whether more launches could still show a gain worth having."""
-        pair = choice.cell, choice.config
-        if not self._state.allows(*pair):
-            return False
-        if evidence.launches(pair) < LEAST_CONFIRM_ROUNDS:
-            # One bad launch counts against a choice only as far as the search was unsure of it.
-            return not evidence.launches(pair) or evidence.log_gain(pair) > -choice.log_gain
-        return evidence.log_gain(pair) > 0 and evidence.gain([pair]).high > 1 + self._margin
-
-    def _due(self, alive: list[Choice], evidence: Evidence, number: int) -> list[Choice]:
-        """The choices that this round should measure: open questions first, then the rest."""
-        counts = {c: evidence.launches((c.cell, c.config)) for c in alive}
-        due = [c for c in alive if counts[c] < number]
-        if number <= LEAST_CONFIRM_ROUNDS:
-            return sorted(due, key=lambda choice: -counts[choice])
-        rules = rules_confirmed(self._session.record, self._session.measurements)
-        settled = {(r.series, size) for r in rules for size in r.measured_bytes}
-
-        def urgency(choice: Choice) -> tuple[bool, float]:
-            seen = (
-                evidence.log_gain((choice.cell, choice.config))
-                if counts[choice] > 1
-                else choice.log_gain / 2
-            )
-            worth = self._state.weight(choice.cell) * seen / proposal.cost_s(self._state, choice)
-            return (choice.cell.series, choice.cell.bytes) in settled, -worth
-
-        return sorted(due, key=urgency)
-
-    def _trials(self, due: list[Choice], number: int, rounds: int) -> list[Trial]:
-        evidence = self._evidence()
-        overhead_s = self._budget.overhead_s(choice.cell for choice in due)
-        owed = max(LEAST_CONFIRM_ROUNDS + 1 - number, 1)
-        spare_s = (self._budget.left_s() - owed * overhead_s) * (_FIRST_PASS if number == 1 else 1)
-        everything_s = sum(proposal.cost_s(self._state, choice) for choice in due)
-        is_ample = 1.5 * everything_s * min(rounds + 1 - number, 3) <= spare_s
-        trials: list[Trial] = []
-        for choice in due:
-            needed = max(LEAST_CONFIRM_ROUNDS - evidence.launches((choice.cell, choice.config)), 1)
-            cost_s = proposal.cost_s(self._state, choice)
-            if needed > rounds + 1 - number or needed * cost_s > spare_s:
+    def _needs(self) -> list[_Need]:
+        """What each choice still needs, for those that could yet show a gain worth having."""
+        evidence = RuleEvidence(self._record, self._session.measurements)
+        usual, (rules, level) = evidence.usual, evidence.confirmed(CheckResult.FAILS)
+        corrections: dict[Cell, float] = {}
+        for rule in rules:
+            assert rule.gain
+            raw = usual.estimate([(cell, rule.config) for cell in rule.measured_cells()])
+            correction = raw.log_gain - math.log(rule.gain.speedup)
+            corrections |= dict.fromkeys(rule.measured_cells(), correction)
+        needs = []
+        for cell, choice in evidence.choices.items():
+            if cell in (check.cell for check in evidence.reach.checks(choice, CheckResult.FAILS)):
                 continue
-            spare_s -= needed * cost_s
-            trials.append(Trial(cell=choice.cell, candidates=(choice.config,), expected_s=cost_s))
-        cheapest = sorted(trials, key=lambda trial: trial.expected_s)
-        count = len(trials) if is_ample else math.ceil(len(trials) / _SPARSE_CONTROLS)
+            pair, checks = (cell, choice.config), evidence.reach.checks(choice, CheckResult.OPEN)
+            done = usual.launches(pair)
+            # The search's estimate counts as one launch, in planning only.
+            log_gain = (choice.log_gain + (done and done * usual.log_gain(pair))) / (1 + done)
+            if cell in corrections:
+                is_close = corrections[cell] > _LEAST_CORRECTION and done < MOST_LAUNCHES
+                needs.append(_Need(choice, done, 0, log_gain, checks, is_close))
+            elif log_gain > (self._margin / 2 if done > 1 else 0):
+                more = max(LEAST_CONFIRM_ROUNDS - done, 1)
+                if (noise := usual.noise.get(cell.scale)) and noise.is_fitted:
+                    ratios = usual.ratios.get(pair, {})
+                    more = max(more, round(noise.launches_needed(ratios, log_gain, level)))
+                # The estimate is rough, and ignores the help of adjacent sizes.
+                if done < MOST_LAUNCHES and done + more / 4 <= MOST_LAUNCHES:
+                    needs.append(_Need(choice, done, more, log_gain, checks))
+        return needs
+
+    def _replace_refuted(self, needs: list[_Need]) -> bool:
+        """Give the cell of each choice that has failed to the search's next best, if any."""
+        stage, alive = self._record.tune.search, {need.choice[:2] for need in needs}
+        own = self._session.measurements.under(self._state.env, Phase.CONFIRM)
+        refuted = {(m.cell, m.config) for m in own if m.config} - alive
+        vacant = {choice.cell for choice in stage.choices if choice[:2] in refuted}
+        if not vacant:
+            return False
+        new = {choice.cell: choice for choice in self._propose(refuted) if choice.cell in vacant}
+        if new:
+            choices = [new.get(choice.cell, choice) for choice in stage.choices]
+            stage.choices = with_checks(choices, self._grid, self._session.runner)
+            self._session.save()
+        return bool(new)
+
+    def _deployed(self, needs: list[_Need]) -> Profile:
+        """The rules of the choices that are left. Whole ones, as neighbours share a probe."""
+        allowed = (c for c in self._record.tune.search.choices if self._state.allows(*c[:2]))
+        config_of, alive = {c.cell: c.config for c in allowed}, {n.choice.cell for n in needs}
+        runs = (run for run in self._grid.runs(config_of) if alive.intersection(run))
+        rules = tuple(self._grid.rule(run, config_of[run[0]]) for run in runs)
+        return Profile(backend=self._record.system.backend, rules=rules)
+
+    def _trials(self, needs: list[_Need], number: int, planned_rounds: int) -> list[Trial]:
+        """Take the choices with the most gain for the time that they still need."""
+        is_planned = number <= planned_rounds
+        due = [n for n in needs if n.checks or (n.done < number and (n.is_close or is_planned))]
+        overhead_s = self._budget.overhead_s(need.choice.cell for need in due)
+        spare_s = self._budget.left_s() - max(LEAST_CONFIRM_ROUNDS + 1 - number, 1) * overhead_s
+        are_cheap = _CHEAP_ROUNDS * overhead_s < spare_s
+        if number <= len(_FIRST_SHARES):
+            spare_s *= _FIRST_SHARES[number - 1] if are_cheap else 0.95
+        costs_s = {n.choice: proposal.cost_s(self._state, n.choice) for n in due}
+        is_ample = is_planned and 4.5 * sum(costs_s.values()) <= spare_s
+
+        def needed_s(need: _Need) -> float:
+            return max(need.launches + len(need.checks), 1) * costs_s[need.choice]
+
+        def urgency(need: _Need) -> tuple[bool, bool, float]:
+            worth = self._state.weight(need.choice.cell) * need.log_gain / needed_s(need)
+            return not (need.launches or need.checks), not need.is_close, -worth
+
+        usual: list[Trial] = []
+        checks: dict[ReachCheck, Trial] = {}
+        for need in sorted(due, key=urgency):
+            # While launches are cheap, time for checks is taken only when they are run.
+            runs_checks = number > 1 and (need.launches <= _NEARLY_CONFIRMED or not are_cheap)
+            if number == 1 and are_cheap:
+                need = need._replace(checks=[])
+            if needed_s(need) > spare_s:
+                continue
+            spare_s -= needed_s(need)
+            cell, config = need.choice[:2]
+            trial = Trial(cell=cell, candidates=(config,), expected_s=costs_s[need.choice])
+            if need.done < number and (need.is_close or is_planned):
+                usual.append(trial)
+            for check in need.checks if runs_checks else ():
+                checks[check] = replace(trial, cell=check.cell, variant=check.variant)
+        cheapest = sorted(usual, key=lambda trial: trial.expected_s)
+        count = len(usual) if is_ample else len(usual) // _SPARSE_CONTROLS
         controlled = {trial.cell for trial in cheapest[:count]}
         return [
             replace(t, control=True, expected_s=1.5 * t.expected_s) if t.cell in controlled else t
-            for t in trials
-        ]
+            for t in usual
+        ] + list(checks.values())

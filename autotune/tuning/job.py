@@ -16,6 +16,7 @@ from autotune.evidence.decision import (
     rules_confirmed,
 )
 from autotune.evidence.ranges import SizeGrid
+from autotune.evidence.reach import with_checks
 from autotune.launchers.cluster import Cluster
 from autotune.profile.document import load_profile, save_profile
 from autotune.profile.model import Profile, Rule
@@ -89,9 +90,10 @@ class Stages:
         schedule = budget.schedule(
             record.tune.search.available_s, state.candidates(), other_rounds
         )
-        self._search(state, schedule)
+        search = Search(session, state, self._candidates)
+        self._search(search, schedule)
 
-        confirmation = Confirmation(session, state)
+        confirmation = Confirmation(session, state, search.choices)
         confirmation.run(schedule.confirm_rounds)
         self._measure_untunable(state)
         budget.reserved_s = 0.0
@@ -123,16 +125,18 @@ class Stages:
         choices = {choice.cell: choice.config for choice in search.choices()}
         return SizeGrid(self._record.all_cells()).rules(choices)
 
-    def _search(self, state: SearchState, schedule: Schedule) -> None:
+    def _search(self, search: Search, schedule: Schedule) -> None:
         stage = self._record.tune.search
         if stage.status is not StageStatus.PENDING:
             return
-        found = Search(self._session, state, self._candidates).run(schedule)
+        found = search.run(schedule)
         # When a finished run is given more time, what it confirmed stays.
         rules = rules_confirmed(self._record, self._session.measurements)
         settled = {cell for rule in rules for cell in rule.measured_cells()}
-        stage.choices = [choice for choice in stage.choices if choice.cell in settled]
-        stage.choices += [choice for choice in found if choice.cell not in settled]
+        choices = [choice for choice in stage.choices if choice.cell in settled]
+        choices += [choice for choice in found if choice.cell not in settled]
+        grid = SizeGrid(self._record.all_cells())
+        stage.choices = with_checks(choices, grid, self._session.runner)
         stage.status = StageStatus.DECIDED
         self._session.save()
 

@@ -136,9 +136,8 @@ class LaunchKnobs:
 
     def _passes(self, env: Config, rules: Sequence[Rule]) -> bool:
         self._screen(f"screen {env}", env, rules)
-        gain = self._evidence(env).gain(rules)
         # A gain that only noise keeps in doubt gets as many pairs again, if there is time.
-        is_in_doubt = gain and gain.low <= 1 <= gain.speedup - 2 * self._record.settings.margin
+        is_in_doubt = self._evidence(env).is_in_doubt(rules)
         if is_in_doubt and (self._stage.pairs or 0) <= self._budget.affordable_pairs(self._cells):
             self._screen(f"screen {env} again", env, rules)
         return self._holds(env, rules)

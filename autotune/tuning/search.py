@@ -1,12 +1,14 @@
 """The search for per-call configurations: rounds, until confirmation needs the rest."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from itertools import accumulate
 
 from autotune.backends.base import Trial
 from autotune.core.cell import Cell
 from autotune.core.config import Config
-from autotune.core.measurement import Phase
+from autotune.core.measurement import Pair, Phase
+from autotune.evidence.ranges import SizeGrid
+from autotune.evidence.reach import with_checks
 from autotune.runs.budget import Schedule
 from autotune.runs.record import NoteKind
 from autotune.runs.session import Session
@@ -19,8 +21,8 @@ from autotune.tuning.proposal import edge_cells
 from autotune.tuning.withheld import withheld_gains
 
 CandidatesOf = Callable[[Iterable[Cell]], dict[Cell, list[Config]]]
-# Two launches for every choice, and a third for some.
-_EXPECTED_LAUNCHES = 2.5
+# What an average choice takes to confirm, with the close calls.
+_EXPECTED_LAUNCHES = 4
 # The most extra sizes, in relation to those that were asked for.
 _EDGES_PER_CELL, _LEAST_EDGES = 0.3, 6
 # After one round most apparent changes of winner are noise.
@@ -51,7 +53,7 @@ class Search:
             if number >= max(schedule.search_rounds / 2, _ROUNDS_BEFORE_EDGES):
                 self._add_edges(choices)
             reserve_s = budget.confirmation_reserve_s(
-                (launches * proposal.cost_s(self._state, choice) for choice in choices),
+                ((launches + len(c.checks)) * proposal.cost_s(self._state, c) for c in choices),
                 stage.measuring_s,
                 (rounds_left - 1) / schedule.search_rounds if choices else 1,
             )
@@ -92,13 +94,15 @@ class Search:
         state.add_cells(self._candidates(session.record.all_cells()))
         return True
 
-    def choices(self) -> list[Choice]:
-        state = self._state
-        beliefs = self._strategy.beliefs(state)
+    def choices(self, refuted: Collection[Pair] = ()) -> list[Choice]:
+        state, session = self._state, self._session
         allowed = {
-            pair: belief for pair, belief in beliefs.items() if not state.why_no_rule(*pair)
+            pair: belief
+            for pair, belief in self._strategy.beliefs(state).items()
+            if not (state.why_no_rule(*pair) or pair in refuted)
         }
-        return proposal.propose(state, allowed, self._settings.margin)
+        choices = proposal.propose(state, allowed, self._settings.margin)
+        return with_checks(choices, SizeGrid(session.record.all_cells()), session.runner)
 
     def _add_edges(self, choices: list[Choice]) -> bool:
         session, record = self._session, self._session.record

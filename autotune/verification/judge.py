@@ -12,7 +12,6 @@ from autotune.core.measurement import CallVariant, Gain, Measurement, Pair, Stat
 from autotune.core.measurement_set import Measurements
 from autotune.evidence.confirmation import Evidence
 from autotune.evidence.launch_knobs import CLEARLY_SLOWER, is_clearly_slower, paired
-from autotune.evidence.noise import QUANTILE
 from autotune.profile.model import WARM_HEAP, Rule
 from autotune.runs.budget import LEAST_CONFIRM_ROUNDS, LEAST_PAIRS
 from autotune.verification.reach import Call, cut_back
@@ -21,6 +20,8 @@ from autotune.verification.reach import Call, cut_back
 _FALSE_ALARM = 0.01
 _LARGE_LOSS = 1.25
 _LOSSES_NAMED = 3
+# A rule holds at the level of the 95% interval that is shown beside it.
+_INTERVAL_TAIL = 0.025
 _FAULTS = {Status.CRASHED: "crashed", Status.HUNG: "hung", Status.WRONG: "gave wrong data"}
 
 
@@ -98,7 +99,7 @@ class Judge:
             if m.status.is_fault or m.status is Status.UNAVAILABLE
         }
         tests = len(plan) + sum(map(len, (*plan.values(), *reach.values()))) + len(others)
-        self._strict = max(QUANTILE, 1 - _FALSE_ALARM / max(tests, 1))
+        self._strict = _FALSE_ALARM / max(tests, 1)
 
     def verdicts(self) -> tuple[dict[Rule, Judgement], Judgement | None]:
         """For each rule, and for the variables. If those are bad, rules stand without them."""
@@ -247,7 +248,7 @@ class Judge:
         detail = "" if is_whole else f"only {len(pairs)} of {len(planned)} sizes were measured"
         if losses or (is_clearly_slower(self._corrected_gain(evidence, pairs)) and gain.high < 1):
             standing = Standing.LOSES
-        elif evidence.is_confirmed(pairs, self._margin):
+        elif evidence.is_confirmed(pairs, self._margin, _INTERVAL_TAIL):
             standing = Standing.HOLDS
         else:
             standing = Standing.NOT_SHOWN
@@ -258,8 +259,7 @@ class Judge:
 
     def _corrected_gain(self, evidence: Evidence, pairs: Sequence[Pair]) -> Gain:
         """The gain, with its interval widened for the number of tests (Bonferroni)."""
-        noise = evidence.noise(pairs[0][0].scale)
-        return noise.gain([evidence.ratios[pair] for pair in pairs], self._strict)
+        return evidence.pooled(pairs).gain(self._strict)
 
     def _variables(self, within: Mapping[Rule, Judgement]) -> Judgement:
         """The job as it would be deployed, less the bad rules, against the untouched default."""
@@ -282,7 +282,9 @@ class Judge:
         slower = sum(map(is_clearly_slower, cells))
         faster = sum(cell.is_worth_shipping(self._margin) for cell in cells)
         # A knob often acts on a few sizes only, which the mean over all cells hides.
-        gains = evidence.is_confirmed(pairs, self._margin) or (faster and gain.speedup > 1)
+        gains = evidence.is_confirmed(pairs, self._margin, _INTERVAL_TAIL) or (
+            faster and gain.speedup > 1
+        )
         if gains:
             standing = Standing.HOLDS
         elif slower or is_clearly_slower(self._corrected_gain(evidence, pairs)):

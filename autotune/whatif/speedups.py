@@ -97,7 +97,7 @@ def load_speedups(path: Path) -> Speedups:
     has_times = folder.has_run() and folder.journal_path.exists()  # Not after `--keep none`.
     if not has_times or not (path.is_dir() or _needs_run(profile, folder)):
         return Speedups(profile)
-    measurements = Measurements(folder.read_measurements())
+    measurements = Measurements(folder.read_journal())
     return Speedups(profile, tuple(cell_results(folder.read_record(), measurements, profile)))
 
 

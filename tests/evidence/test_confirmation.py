@@ -1,11 +1,14 @@
 import math
 import random
 
+import pytest
+
 from autotune.core.cell import Cell
 from autotune.core.config import DEFAULT, Config
 from autotune.core.measurement import Measurement
-from autotune.core.measurement_set import Comparisons
-from autotune.evidence.confirmation import Evidence, confirmed_rules
+from autotune.core.measurement_set import Comparisons, PairedRatio
+from autotune.evidence.confirmation import Evidence, confirm
+from autotune.evidence.noise import Noise
 from autotune.evidence.ranges import SizeGrid
 
 RING = Config({"algorithm": "ring"})
@@ -22,7 +25,7 @@ def confirmed(ratios_by_size):
         for launch, ratio in enumerate(ratios)
         for config, factor in ((DEFAULT, 1), (RING, ratio))
     ]
-    rules = confirmed_rules(
+    rules, _ = confirm(
         Evidence(Comparisons().add(measurements)),
         dict.fromkeys(cells, RING),
         SizeGrid(cells),
@@ -57,4 +60,21 @@ def test_luck_that_a_launch_gives_to_all_sizes_alike_earns_few_rules():
         luck = [rng.gauss(0, 0.15) for _ in range(3)]
         ratios = [[math.exp(shared + rng.gauss(0, 0.01)) for shared in luck] for _ in range(10)]
         shipped += bool(confirmed(ratios))
-    assert shipped <= 6
+    assert shipped <= 10, "5% are allowed, and 100 trials can show twice that"
+
+
+def test_the_worked_example_of_the_manual():
+    cell = Cell(collective="reduce", nodes=1, ranks=4, bytes=64)
+    speedups = [1.16, 1.12, 0.70, 1.19, 1.14, 1.11, 1.21, 1.15, 1.13, 1.17]
+
+    def evidence(launches):
+        ratios = [PairedRatio(cell, RING, n, -math.log(s)) for n, s in enumerate(speedups)]
+        found = Evidence(Comparisons(candidates=ratios[:launches]))
+        found.noise = {cell.scale: Noise(spread=0.06, tail_dof=3, correlation=0, dof=60)}
+        return found
+
+    p_values = [evidence(launches).p_value([(cell, RING)]) for launches in (4, 6, 8, 10)]
+    gain = evidence(10).gain_if_confirmed([(cell, RING)], 0.03, 0.05 / 32)
+
+    assert p_values == pytest.approx([0.22, 0.037, 0.0014, 0.0001], rel=0.04)
+    assert str(gain) == "1.15x (1.07 to 1.20)"

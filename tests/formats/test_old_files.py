@@ -83,7 +83,7 @@ def as_format_1(new, old):
         "per_call_s": search["available_s"],
         "search": {key: search[key] for key in old["checkpoint"].get("search", ())},
         "searched": search["status"] != "pending",
-        "choices": [[cells.index(c), str(Config(k)), gain] for c, k, gain in search["choices"]],
+        "choices": [[cells.index(c), str(Config(k)), gain] for c, k, gain, _ in search["choices"]],
     }
     back = new | {
         "format": 1,
@@ -105,8 +105,17 @@ def as_format_1(new, old):
 )
 def test_its_profile_can_be_derived_again(run):
     folder = RunFolder(run)
-    derived = derive_profile(folder.read_record(), Measurements(folder.read_measurements()))
-    assert document.to_json(derived) == document.to_json(document.load_profile(run))
+    derived = derive_profile(folder.read_record(), Measurements(folder.read_journal()))
+    saved = document.load_profile(run)
+    if run.parent.name != "v1":
+        assert document.to_json(derived) == document.to_json(saved)
+    # That release had other statistics, which give the same rules with slightly other figures.
+    assert derived.env == saved.env
+    assert [r.without_evidence() for r in derived.rules] == [
+        r.without_evidence() for r in saved.rules
+    ]
+    for new, old in zip(derived.rules, saved.rules, strict=True):
+        assert not old.gain or old.gain.low <= new.gain.speedup <= old.gain.high
 
 
 @pytest.mark.parametrize("run", WHOLE_RUNS, ids=lambda run: f"{run.parent.name}-{run.name}")

@@ -1,17 +1,24 @@
 """Whole tuning jobs, judged against landscapes whose truth is known."""
 
+import math
 from collections import Counter
 
 import pytest
 
 import autotune
-from autotune.core.cell import COLLECTIVES
+from autotune.core.config import DEFAULT
 from autotune.core.landscape import load_landscape
 from autotune.core.measurement import Phase
 from autotune.runs.folder import RunFolder
 from autotune.search.registry import STRATEGIES
-from tests.support.cli import invoke
-from tests.support.landscapes import SIZES, chosen_ratios, gain_captured, write_landscape
+from tests.support.cli import assert_refused, invoke
+from tests.support.landscapes import (
+    SIZES,
+    chosen_ratios,
+    gain_captured,
+    write_biased_landscape,
+    write_landscape,
+)
 
 
 def tune(out, landscape, **settings):
@@ -47,19 +54,9 @@ def test_every_strategy_finds_clear_winners_and_keeps_the_default_between(
 
 
 @pytest.mark.parametrize("strategy", STRATEGIES)
-def test_noise_earns_almost_no_rules(tmp_path, strategy):
-    flat = write_landscape(
-        tmp_path / "flat.csv",
-        dict.fromkeys("abcd", 1),
-        collectives=COLLECTIVES[:4],
-        ranks=(2, 4, 8),
-    )
-    profiles = [
-        tune(tmp_path / f"run{seed}", flat, strategy=strategy, seed=seed, budget="10m")
-        for seed in range(3)
-    ]
-    ruled = sum(len(rule.measured_bytes) for profile in profiles for rule in profile.rules)
-    assert ruled <= 0.02 * 3 * (4 * 3 * len(SIZES))
+def test_noise_earns_no_rules(tmp_path, strategy):
+    flat = write_biased_landscape(tmp_path / "l.csv", lambda cell, n: 1, bias=0.1, launches=30)
+    assert not tune(tmp_path / "run", flat, strategy=strategy, budget="10s").rules
 
 
 def test_leonardo_gives_up_nine_tenths_of_its_gain(tmp_path, public_data):
@@ -123,6 +120,54 @@ def test_any_run_can_be_replayed(tmp_path, two_regimes):
 
     assert "(replayed)" in load_landscape(exported).system
     assert [(str(r), r.config) for r in second.rules] == [(str(r), r.config) for r in first.rules]
+
+
+def test_a_run_can_be_exported_with_the_noise_of_its_launches(tmp_path, two_regimes):
+    first = tune(tmp_path / "first", two_regimes, strategy="exhaustive")
+    exported = tmp_path / "exported.csv"
+    result = invoke("export", tmp_path / "first", "--format", "landscape", "--by-launch")
+    exported.write_text(result.stdout)
+    measured = RunFolder(tmp_path / "first").read_measurements()
+
+    rows = load_landscape(exported).rows
+    second = tune(tmp_path / "second", exported)
+
+    assert {(int(r.launch), r.cell, r.config): r.timing.time_us for r in rows} == pytest.approx(
+        {(m.launch, m.cell, m.config): m.time_us for m in measured if not m.control}
+    )
+    assert {rule.config for rule in second.rules} == {rule.config for rule in first.rules}
+    assert_refused(invoke("export", exported, "--format", "env", "--by-launch"), "landscape")
+
+
+def test_each_replayed_launch_answers_from_one_recorded_launch(tmp_path):
+    path, paces = tmp_path / "l.csv", {"a": 1, "b": 10, "c": 100}
+    path.write_text(
+        "collective,nodes,ranks,bytes,config,time_us,launch\n"
+        + "".join(
+            f"reduce,1,{ranks},{size},{config},{pace * time_us},{name}\n"
+            for name, pace in paces.items()
+            for ranks in (2, 4, 8)
+            for size in SIZES
+            for config, time_us in (("default", 1.5), ("algorithm=ring", 1))
+        )
+    )
+    tune(tmp_path / "run", path)
+    measurements = RunFolder(tmp_path / "run").read_measurements()
+    drawn = {(m.launch, round(math.log10(m.time_us))) for m in measurements}
+
+    assert len(drawn) == len({m.launch for m in measurements})
+    assert {power for _, power in drawn} == {0, 1, 2}
+    assert {times[DEFAULT].time_us for times in load_landscape(path).times.values()} == {15}
+
+
+def test_a_close_call_gets_more_launches_while_there_is_time(tmp_path):
+    path = write_biased_landscape(
+        tmp_path / "l.csv", lambda cell, n: 1.5 if n else 0.85, bias=0.12, shape=(1, 1, 2)
+    )
+    (rule,) = tune(tmp_path / "run", path, budget="1m").rules
+
+    assert rule.gain.launches > 5
+    assert rule.gain.low <= 1 / 0.85 <= rule.gain.high
 
 
 def test_the_command_ends_with_a_grid_and_says_that_it_replayed(tmp_path, two_regimes):

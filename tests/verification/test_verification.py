@@ -117,7 +117,8 @@ def test_a_small_budget_is_kept_and_one_launch_settles_nothing(tmp_path):
     none = replayed(tmp_path, rules, RATIOS, "--budget", "50ms", "--prune", tmp_path / "new.json")
 
     assert some["cost"]["measured_s"] <= 0.4
-    assert {entry["verdict"] for entry in some["rules"]} == {"holds", "not_checked"}
+    assert {entry["verdict"] for entry in some["rules"] if not entry["gain"]} == {"not_checked"}
+    assert all(entry["gain"]["speedup"] > 1 for entry in some["rules"] if entry["gain"])
     assert min(entry["gain"]["launches"] for entry in some["rules"] if entry["gain"]) >= 2
     assert none.returncode == 1 and "nothing could be checked" in none.stderr
     assert not (tmp_path / "new.json").exists()

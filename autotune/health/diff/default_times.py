@@ -13,7 +13,7 @@ from scipy import special
 from autotune.core.cell import Cell
 from autotune.core.measurement import Measurement
 from autotune.evidence.launch_knobs import CLEARLY_SLOWER
-from autotune.evidence.noise import adjacent_correlation, fit_noise
+from autotune.health.diff.variance import adjacent_correlation, fit_variance
 
 # The chance that noise alone shows a regression, split among the cells (Bonferroni).
 _FALSE_ALARM = 0.005
@@ -74,17 +74,17 @@ class _LaunchVariance:
     """How one run's cells of one scale vary between launches."""
 
     def __init__(self, cells: Sequence[LogTimes]) -> None:
-        self._noise = fit_noise([list(cell.values()) for cell in cells])
+        self._prior = fit_variance([list(cell.values()) for cell in cells])
         # Correlated cells add fewer degrees of freedom than independent ones.
         correlation = adjacent_correlation(list(pairwise(cells)))
-        self._dof = self._noise.total_dof / (1 + (len(cells) - 1) * correlation)
+        self._dof = self._prior.total_dof / (1 + (len(cells) - 1) * correlation)
 
     def variance_of_mean(self, cell: LogTimes) -> float:
-        return self._noise.moderated(list(cell.values()), self._noise.variance) / len(cell)
+        return self._prior.moderated(list(cell.values())) / len(cell)
 
     def dof(self, cell: LogTimes) -> float:
         own = len(cell) - 1
-        return max(min(self._noise.weight + own, self._dof), own)
+        return max(min(self._prior.weight + own, self._dof), own)
 
 
 def _change(

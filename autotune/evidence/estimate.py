@@ -1,0 +1,54 @@
+"""An estimated gain, its confidence interval, and its correction for having been selected."""
+
+import math
+from dataclasses import dataclass
+
+from scipy import optimize, special
+
+from autotune.core.measurement import Gain
+
+_WIDEST_LOG = 5.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Estimate:
+    log_gain: float
+    error: float
+    """The standard error."""
+    dof: float
+    launches: int
+
+    def half_width(self, tail: float) -> float:
+        """How far the truth may lie on one side, but for a chance of `tail`."""
+        return min(-float(special.stdtrit(self.dof, tail)) * self.error, _WIDEST_LOG)
+
+    def gain(self, tail: float = 0.025) -> Gain:
+        width = self.half_width(tail)
+        return self._gain(self.log_gain, self.log_gain - width, self.log_gain + width)
+
+    def gain_if_selected(self, threshold: float, least: float) -> Gain:
+        """The gain of something that is reported only because its estimate passed `threshold`.
+
+        The estimate is then a truncated normal. Its median gives the gain and its quantiles the
+        interval, which the selection has shown to start above 1. The gain is at least `least`.
+        """
+        error = self.half_width(0.025) / 1.96
+        threshold = min(threshold, self.log_gain)
+
+        def truth_at(share: float, floor: float) -> float:
+            def excess(truth: float) -> float:
+                beyond = special.log_ndtr(
+                    [(truth - x) / error for x in (self.log_gain, threshold)]
+                )
+                return float(beyond[0] - beyond[1]) - math.log(share)
+
+            top = self.log_gain + 3 * error
+            return floor if excess(floor) >= 0 else float(optimize.brentq(excess, floor, top))
+
+        centre = truth_at(0.5, least)
+        high = max(truth_at(0.975, least), centre + 1.96 * error)
+        return self._gain(centre, truth_at(0.025, 1e-4), high)
+
+    def _gain(self, *logs: float) -> Gain:
+        speedup, low, high = (round(math.exp(value), 4) for value in logs)
+        return Gain(speedup=speedup, low=low, high=high, launches=self.launches)
