@@ -16,7 +16,7 @@ from autotune.evidence.confirmation import Evidence, is_no_loss
 from autotune.evidence.noise import Ratios
 from autotune.evidence.ranges import SizeGrid
 from autotune.profile.model import WARM_HEAP, Rule
-from autotune.runs.state import ReachCheck, Choice
+from autotune.runs.state import Choice, ReachCheck
 
 ProbeCell = Callable[[Cell, int], Cell | None]
 # An end is probed this far inside, which leaves room to round to whole elements.

@@ -14,7 +14,7 @@ from autotune.evidence.reach import CheckResult, with_checks
 from autotune.profile.model import Profile
 from autotune.runs.budget import LEAST_CONFIRM_ROUNDS
 from autotune.runs.session import Session
-from autotune.runs.state import ReachCheck, Choice
+from autotune.runs.state import Choice, ReachCheck
 from autotune.search.state import SearchState
 from autotune.tuning import proposal
 
