@@ -14,6 +14,9 @@ from autotune.core.measurement import CallVariant
 from autotune.core.space import SpaceEntry
 from autotune.profile.target import check_name
 
+# glibc keeps 128 KiB at the top of any heap, which holds the temporaries of smaller calls.
+_LEAST_FAULTING_BYTES = 8 * 1024
+
 
 class MpiBackend(LiveBackend):
     algorithms: ClassVar[Mapping[str, Collection[str]]]
@@ -55,7 +58,8 @@ class MpiRunner(LiveRunner):
         return self._has(collective, entry) and not self.is_forced(collective)
 
     def variants(self, cell: Cell) -> list[CallVariant]:
-        fresh = [CallVariant.FRESH_HEAP] if self.facts.machine["glibc_malloc"] else []
+        can_fault = self.facts.machine["glibc_malloc"] and cell.bytes >= _LEAST_FAULTING_BYTES
+        fresh = [CallVariant.FRESH_HEAP] if can_fault else []
         return [*fresh, *super().variants(cell)]
 
     def library_notes(self) -> Iterator[str]:

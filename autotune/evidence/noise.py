@@ -87,12 +87,13 @@ class Noise:
         deviation = math.sqrt(self._sum_variance(cells, [1] * len(cells)))
         return float(_NODE_WEIGHTS @ special.ndtr(-totals / deviation))
 
-    def launches_needed(self, ratios: Ratios, log_gain: float, level: float) -> float:
-        """Estimate how many more launches a pair takes to pass at a level, if it has this gain."""
+    def launches_needed(self, ratios: Ratios, log_gain: float, level: float, sizes: int) -> float:
+        """Estimate how many more launches a pair takes, in a rule of `sizes` that all gain so."""
         quantiles = special.stdtrit(self.tail_dof, np.linspace(0.05, 0.95, 10))
         drift = max(float(self.scores(log_gain / self.spread + quantiles).mean()), 1e-3)
         so_far = float(self.scores(-np.array(list(ratios.values())) / self.spread).sum())
-        critical = -float(special.stdtrit(max(self.dof, 10), level))
+        pooling = math.sqrt((1 + (sizes - 1) * self.correlation) / sizes)
+        critical = -float(special.stdtrit(max(self.dof, 10), level * sizes)) * pooling
         # The root of: so_far + drift * (n - done) = critical * sqrt(n).
         lag = drift * len(ratios) - so_far
         root = (critical + math.sqrt(max(critical**2 + 4 * drift * lag, 0))) / (2 * drift)

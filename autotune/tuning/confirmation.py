@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from autotune.backends.base import Trial
 from autotune.core.cell import Cell
-from autotune.core.measurement import Pair, Phase
+from autotune.core.measurement import CallVariant, Pair, Phase
 from autotune.evidence.decision import RuleEvidence
 from autotune.evidence.ranges import SizeGrid
 from autotune.evidence.reach import CheckResult, with_checks
@@ -26,8 +26,9 @@ _SPARSE_CONTROLS = 16
 _CHEAP_ROUNDS = 8
 # Then the first two rounds take only these shares, until the noise shows what is needed.
 _FIRST_SHARES = (0.4, 0.3)
-# Checks wait until their choice is within this many launches of being confirmed.
-_NEARLY_CONFIRMED = 2
+# Checks wait until their choice is within this many launches of being confirmed, or until the
+# time left pays for only so many launches.
+_NEARLY_CONFIRMED, _CHECK_ROUNDS = 2, 4
 # A rule is a close call until its selection changes its gain by less than this.
 _LEAST_CORRECTION = 0.005
 
@@ -88,32 +89,47 @@ class Confirmation:
         """What each choice still needs, for those that could yet show a gain worth having."""
         evidence = RuleEvidence(self._record, self._session.measurements)
         usual, (rules, level) = evidence.usual, evidence.confirmed(CheckResult.FAILS)
-        corrections: dict[Cell, float] = {}
+        hopes = self._hopes(evidence)
+        needs = []
+
+        def add(cell: Cell, launches: int, is_close: bool = True) -> None:
+            choice = evidence.choices[cell]
+            done = usual.launches((cell, choice.config))
+            checks = evidence.reach.checks(choice, CheckResult.OPEN)
+            log_gain = hopes.pop(cell, self._margin)
+            # The estimate of launches is rough, so a choice is given up only far beyond the limit.
+            if not launches or done + max(launches / 4, 1) <= MOST_LAUNCHES:
+                is_close &= done < MOST_LAUNCHES
+                needs.append(_Need(choice, done, launches, log_gain, checks, is_close))
+
         for rule in rules:
             assert rule.gain
             raw = usual.estimate([(cell, rule.config) for cell in rule.measured_cells()])
-            correction = raw.log_gain - math.log(rule.gain.speedup)
-            corrections |= dict.fromkeys(rule.measured_cells(), correction)
-        needs = []
-        for cell, choice in evidence.choices.items():
-            if cell in (check.cell for check in evidence.reach.checks(choice, CheckResult.FAILS)):
-                continue
-            pair, checks = (cell, choice.config), evidence.reach.checks(choice, CheckResult.OPEN)
-            done = usual.launches(pair)
-            # The search's estimate counts as one launch, in planning only.
-            log_gain = (choice.log_gain + (done and done * usual.log_gain(pair))) / (1 + done)
-            if cell in corrections:
-                is_close = corrections[cell] > _LEAST_CORRECTION and done < MOST_LAUNCHES
-                needs.append(_Need(choice, done, 0, log_gain, checks, is_close))
-            elif log_gain > (self._margin / 2 if done > 1 else 0):
-                more = max(LEAST_CONFIRM_ROUNDS - done, 1)
+            for cell in rule.measured_cells():
+                add(cell, 0, raw.log_gain - math.log(rule.gain.speedup) > _LEAST_CORRECTION)
+        for run in self._grid.runs({cell: evidence.choices[cell].config for cell in hopes}):
+            for cell in run:
+                ratios = usual.ratios.get((cell, evidence.choices[cell].config), {})
+                more = max(LEAST_CONFIRM_ROUNDS - len(ratios), 1)
                 if (noise := usual.noise.get(cell.scale)) and noise.is_fitted:
-                    ratios = usual.ratios.get(pair, {})
-                    more = max(more, round(noise.launches_needed(ratios, log_gain, level)))
-                # The estimate is rough, and ignores the help of adjacent sizes.
-                if done < MOST_LAUNCHES and done + more / 4 <= MOST_LAUNCHES:
-                    needs.append(_Need(choice, done, more, log_gain, checks))
+                    needed = noise.launches_needed(ratios, hopes[cell], level, len(run))
+                    more = max(more, round(needed))
+                add(cell, more)
         return needs
+
+    def _hopes(self, evidence: RuleEvidence) -> dict[Cell, float]:
+        """The likely log gain of each choice that is not refuted. It serves planning only."""
+        hopes = {}
+        for cell, choice in evidence.choices.items():
+            pair, failed = (cell, choice.config), evidence.reach.checks(choice, CheckResult.FAILS)
+            done = evidence.usual.launches(pair)
+            seen = evidence.usual.log_gain(pair) if done else 0.0
+            # The search's estimate counts as one launch.
+            log_gain = (choice.log_gain + done * seen) / (1 + done)
+            least = self._margin / 2 if done > 1 else 0
+            if log_gain > least and cell not in (check.cell for check in failed):
+                hopes[cell] = log_gain
+        return hopes
 
     def _replace_refuted(self, needs: list[_Need]) -> bool:
         """Give the cell of each choice that has failed to the search's next best, if any."""
@@ -141,42 +157,52 @@ class Confirmation:
     def _trials(self, needs: list[_Need], number: int, planned_rounds: int) -> list[Trial]:
         """Take the choices with the most gain for the time that they still need."""
         is_planned = number <= planned_rounds
-        due = [n for n in needs if n.checks or (n.done < number and (n.is_close or is_planned))]
+        timed = {n.choice for n in needs if n.done < number and (n.is_close or is_planned)}
+        due = [need for need in needs if need.checks or need.choice in timed]
         overhead_s = self._budget.overhead_s(need.choice.cell for need in due)
-        spare_s = self._budget.left_s() - max(LEAST_CONFIRM_ROUNDS + 1 - number, 1) * overhead_s
+        spare_s = self._budget.left_s()
         are_cheap = _CHEAP_ROUNDS * overhead_s < spare_s
-        if number <= len(_FIRST_SHARES):
-            spare_s *= _FIRST_SHARES[number - 1] if are_cheap else 0.95
-        costs_s = {n.choice: proposal.cost_s(self._state, n.choice) for n in due}
-        is_ample = is_planned and 4.5 * sum(costs_s.values()) <= spare_s
+        # The checks may need a second try, so they start before the last affordable round.
+        are_checks_due = number > 1 and spare_s < _CHECK_ROUNDS * overhead_s
+        if number <= LEAST_CONFIRM_ROUNDS and are_cheap:
+            spare_s *= _FIRST_SHARES[number - 1]
+            due = [need._replace(checks=[]) for need in due]
+        elif number <= LEAST_CONFIRM_ROUNDS:
+            # No more are begun than can be seen through all the planned rounds.
+            due = [n._replace(launches=max(n.launches, planned_rounds + 1 - number)) for n in due]
+        costs_s = {need.choice: proposal.cost_s(self._state, need.choice) for need in due}
+        is_ample = is_planned and 4.5 * sum(costs_s.values()) <= spare_s - overhead_s
 
         def needed_s(need: _Need) -> float:
-            return max(need.launches + len(need.checks), 1) * costs_s[need.choice]
+            return max(need.launches + proposal.effort(need.checks), 1) * costs_s[need.choice]
 
         def urgency(need: _Need) -> tuple[bool, bool, float]:
             worth = self._state.weight(need.choice.cell) * need.log_gain / needed_s(need)
             return not (need.launches or need.checks), not need.is_close, -worth
 
-        usual: list[Trial] = []
-        checks: dict[ReachCheck, Trial] = {}
+        trials: dict[tuple[Cell, CallVariant], Trial] = {}
         for need in sorted(due, key=urgency):
-            # While launches are cheap, time for checks is taken only when they are run.
-            runs_checks = number > 1 and (need.launches <= _NEARLY_CONFIRMED or not are_cheap)
-            if number == 1 and are_cheap:
-                need = need._replace(checks=[])
-            if needed_s(need) > spare_s:
+            if needed_s(need) + max(min(need.launches, planned_rounds), 1) * overhead_s > spare_s:
                 continue
             spare_s -= needed_s(need)
             cell, config = need.choice[:2]
             trial = Trial(cell=cell, candidates=(config,), expected_s=costs_s[need.choice])
-            if need.done < number and (need.is_close or is_planned):
-                usual.append(trial)
-            for check in need.checks if runs_checks else ():
-                checks[check] = replace(trial, cell=check.cell, variant=check.variant)
-        cheapest = sorted(usual, key=lambda trial: trial.expected_s)
-        count = len(usual) if is_ample else len(usual) // _SPARSE_CONTROLS
-        controlled = {trial.cell for trial in cheapest[:count]}
-        return [
-            replace(t, control=True, expected_s=1.5 * t.expected_s) if t.cell in controlled else t
-            for t in usual
-        ] + list(checks.values())
+            if need.choice in timed:
+                trials[trial.key] = trial
+            if are_checks_due or (need.done > 1 and need.launches <= _NEARLY_CONFIRMED):
+                for check in need.checks:
+                    expected_s = proposal.effort([check]) * trial.expected_s
+                    trials[check] = replace(
+                        trial, cell=check.cell, variant=check.variant, expected_s=expected_s
+                    )
+        return _with_controls(list(trials.values()), 1 if is_ample else _SPARSE_CONTROLS)
+
+
+def _with_controls(trials: list[Trial], one_in: int) -> list[Trial]:
+    """Give a second default to the cheapest of the usual trials."""
+    usual = sorted((t for t in trials if not t.variant), key=lambda trial: trial.expected_s)
+    controlled = set(usual[: len(usual) // one_in])
+    return [
+        replace(t, control=True, expected_s=1.5 * t.expected_s) if t in controlled else t
+        for t in trials
+    ]

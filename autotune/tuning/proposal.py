@@ -2,14 +2,14 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import pairwise
 
 from autotune.core.cell import Cell
 from autotune.core.config import DEFAULT, Config
-from autotune.core.measurement import Pair
+from autotune.core.measurement import CallVariant, Pair
 from autotune.evidence.ranges import SizeGrid, are_neighbours
-from autotune.runs.state import Choice
+from autotune.runs.state import Choice, ReachCheck
 from autotune.search.state import SearchState
 from autotune.search.strategy import Belief
 
@@ -43,6 +43,11 @@ def propose(state: SearchState, beliefs: Mapping[Pair, Belief], margin: float) -
 def cost_s(state: SearchState, choice: Choice) -> float:
     """What one confirmation launch spends on a choice."""
     return state.costs.confirmation_s(choice.cell, math.exp(-choice.log_gain))
+
+
+def effort(checks: Iterable[ReachCheck]) -> float:
+    """What checks cost, in launches of their choice. A fresh heap must first be set up."""
+    return sum(2 if check.variant is CallVariant.FRESH_HEAP else 1 for check in checks)
 
 
 def _best_path(options: Sequence[Mapping[Config, float]]) -> list[Config]:

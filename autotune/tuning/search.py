@@ -50,10 +50,16 @@ class Search:
         launches = schedule.confirm_rounds if overhead_s else _EXPECTED_LAUNCHES
         for number in range(stage.rounds, schedule.search_rounds):
             choices, rounds_left = self.choices(), schedule.search_rounds - number
-            if number >= max(schedule.search_rounds / 2, _ROUNDS_BEFORE_EDGES):
+            needs_s = [
+                (launches + proposal.effort(choice.checks)) * proposal.cost_s(self._state, choice)
+                for choice in choices
+            ]
+            # Each further size must be confirmed too, so edges wait for a budget that has room.
+            has_room = sum(needs_s) < budget.left_s()
+            if has_room and number >= max(schedule.search_rounds / 2, _ROUNDS_BEFORE_EDGES):
                 self._add_edges(choices)
             reserve_s = budget.confirmation_reserve_s(
-                ((launches + len(c.checks)) * proposal.cost_s(self._state, c) for c in choices),
+                needs_s,
                 stage.measuring_s,
                 (rounds_left - 1) / schedule.search_rounds if choices else 1,
             )
