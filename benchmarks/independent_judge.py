@@ -3,7 +3,8 @@
 Each rule is timed at its own sizes and at two random ones in its range, in a fresh heap and in a
 warm one, in pairs of launches with and without the profile. The calls that look slowest are then
 timed again in new launches, and only those are tested: by Wilcoxon's signed-rank test with Holm's
-correction, at 5% for the whole run. The exit status is 1 if any is confirmed slower.
+correction, at 5% for the whole run. The exit status is 1 if any is confirmed slower,
+or if there is no rule to judge.
 """
 
 import argparse
@@ -194,6 +195,8 @@ def main(options, folder):
         own, found = survey(judge, options.pairs, random.Random(seed))
         rows += own
         seen |= {(judge, *key): speedup(pairs) for key, pairs in found.items()}
+    if not rows:
+        sys.exit("No tuning gave a rule, so nothing was judged. Give a larger --budget.")
     print(row(f"Geometric mean of {len(rows)} rules", map(mean, zip(*rows, strict=True))))
     suspects = sorted((key for key in seen if seen[key] < SUSPECT_BELOW), key=seen.get)
     print(
