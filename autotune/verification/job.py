@@ -30,7 +30,7 @@ from autotune.runs.scope import Scope
 from autotune.runs.session import Control, Session
 from autotune.verification.judge import Judge, Judgement, Standing
 from autotune.verification.plan import Checks, plan_live, plan_simulated
-from autotune.verification.reach import Call, further_calls
+from autotune.verification.reach import RuleCall, further_calls
 from autotune.verification.result import Verification
 
 # Looks after the third to the seventh are the five that the intervals allow for.
@@ -45,7 +45,7 @@ _FIRST_PASS = 0.9
 class Rounds:
     def __init__(self, plan: Checks, margin: float) -> None:
         self._plan, self._margin = plan, margin
-        self._reach: dict[Rule, list[Call]] = {rule: [] for rule in plan.rules}
+        self._reach: dict[Rule, list[RuleCall]] = {rule: [] for rule in plan.rules}
         self._unstarted: dict[Scale, Judgement] = {}
 
     def run(self, session: Session) -> None:
@@ -66,8 +66,8 @@ class Rounds:
             }
             self._launch(session, Phase.CONFIRM, due, DEFAULT, owed=LEAST_CONFIRM_ROUNDS - number)
 
-    def _calls(self, judge: Judge, rule: Rule, env: Config, with_usual: bool) -> list[Call]:
-        usual = [Call(*pair) for pair in self._plan.rules[rule]] if with_usual else []
+    def _calls(self, judge: Judge, rule: Rule, env: Config, with_usual: bool) -> list[RuleCall]:
+        usual = [RuleCall(*pair) for pair in self._plan.rules[rule]] if with_usual else []
         return usual + judge.open_calls(rule, env, _FIRST_LOOK)
 
     def _is_due(self, verdict: Judgement, launches: int) -> bool:
@@ -97,7 +97,7 @@ class Rounds:
         self,
         session: Session,
         phase: Phase,
-        due: Mapping[Rule, Sequence[Call]],
+        due: Mapping[Rule, Sequence[RuleCall]],
         env: Config,
         owed: int,
     ) -> None:
@@ -120,7 +120,7 @@ class Rounds:
             except AutotuneError as error:
                 self._unstarted[scale] = _failed_start(session, here[0].cell, error)
 
-    def _trials(self, session: Session, due: Iterable[Sequence[Call]]) -> list[Trial]:
+    def _trials(self, session: Session, due: Iterable[Sequence[RuleCall]]) -> list[Trial]:
         """When time is short, what was begun comes first, then one usual call of every rule."""
         costs, measurements = session.budget.costs, session.measurements
         begun = {(m.cell, m.variant) for m in (*measurements, *measurements.varied) if m.time_us}

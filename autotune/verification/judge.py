@@ -14,7 +14,7 @@ from autotune.evidence.confirmation import Evidence
 from autotune.evidence.launch_knobs import CLEARLY_SLOWER, is_clearly_slower, paired
 from autotune.profile.model import WARM_HEAP, Rule
 from autotune.runs.budget import LEAST_CONFIRM_ROUNDS, LEAST_PAIRS
-from autotune.verification.reach import Call, cut_back
+from autotune.verification.reach import RuleCall, cut_back
 
 # The chance that noise alone fails a profile, shared out among all that is tested in it.
 _FALSE_ALARM = 0.01
@@ -47,7 +47,7 @@ class Judgement:
     """Whether every size that was planned got its launches."""
     checked_bytes: tuple[int, ...] = ()
     gains_only_in: str | None = None
-    losses: Mapping[Call, Gain] = field(default_factory=dict)
+    losses: Mapping[RuleCall, Gain] = field(default_factory=dict)
     """Where it is shown to lose, the worst first."""
     parts: tuple[Rule, ...] = ()
     """What still holds of a rule that loses."""
@@ -80,7 +80,7 @@ class Judge:
         plan: Mapping[Rule, Sequence[Pair]],
         others: Sequence[Cell],
         *,
-        reach: Mapping[Rule, Sequence[Call]],
+        reach: Mapping[Rule, Sequence[RuleCall]],
         env: Config,
         margin: float,
         refusal_is_fatal: bool,
@@ -94,7 +94,7 @@ class Judge:
         }
         self._across = Evidence(paired(measurements, env))
         self._failures = {
-            (m.env, Call(m.cell, m.config, m.variant)): m
+            (m.env, RuleCall(m.cell, m.config, m.variant)): m
             for m in (*measurements, *measurements.varied)
             if m.status.is_fault or m.status is Status.UNAVAILABLE
         }
@@ -116,7 +116,7 @@ class Judge:
             for rule, verdict in within.items()
         }, env
 
-    def open_calls(self, rule: Rule, env: Config, least: int) -> list[Call]:
+    def open_calls(self, rule: Rule, env: Config, least: int) -> list[RuleCall]:
         """The further calls that have too few launches, or that may lose but not beyond doubt."""
         calls = self._runnable(rule, env)
         gains = self._gains(calls, env, least)
@@ -127,7 +127,7 @@ class Judge:
         ]
 
     def _within_launches(self, rule: Rule, env: Config) -> Judgement:
-        usual = [Call(*pair) for pair in self._plan[rule]]
+        usual = [RuleCall(*pair) for pair in self._plan[rule]]
         own = {c: m for c in (*usual, *self._reach[rule]) if (m := self._failures.get((env, c)))}
         for call, m in own.items():
             if m.status.is_fault or self._refusal_is_fatal:
@@ -187,9 +187,9 @@ class Judge:
     ) -> dict[Rule, Judgement]:
         """Cut a losing rule back, and judge each part by itself."""
         pairs, calls = self._plan[rule], self._runnable(rule, env)
-        usual = {Call(*p): evidence.gain([p]) for p in pairs if evidence.launches(p) >= least}
+        usual = {RuleCall(*p): evidence.gain([p]) for p in pairs if evidence.launches(p) >= least}
         further = self._gains(calls, env, LEAST_CONFIRM_ROUNDS)
-        gains, tried = usual | further, [*(Call(*pair) for pair in pairs), *calls]
+        gains, tried = usual | further, [*(RuleCall(*pair) for pair in pairs), *calls]
         # Once a rule is known to lose, what may lose too is not kept either.
         bad = {c.cell.bytes for c in tried if c not in gains or _looks_slower(gains[c])}
         parts = {}
@@ -199,7 +199,7 @@ class Judge:
             parts[part] = self._described(verdict, own)
         return parts
 
-    def _described(self, verdict: Judgement, gains: Mapping[Call, Gain]) -> Judgement:
+    def _described(self, verdict: Judgement, gains: Mapping[RuleCall, Gain]) -> Judgement:
         """Add the further sizes that do not lose, and whether a fresh heap takes the gain away."""
         slower = {call.cell.bytes for call in gains if _looks_slower(gains[call])}
         checked = {call.cell.bytes for call in gains} - slower - {*verdict.measured_bytes}
@@ -215,7 +215,7 @@ class Judge:
             gains_only_in=WARM_HEAP if needs_warm and verdict.standing is Standing.HOLDS else None,
         )
 
-    def _runnable(self, rule: Rule, env: Config) -> list[Call]:
+    def _runnable(self, rule: Rule, env: Config) -> list[RuleCall]:
         """The further calls, less those in which the rule or the default cannot run."""
         return [
             call
@@ -224,14 +224,14 @@ class Judge:
             and (env, call._replace(config=DEFAULT)) not in self._failures
         ]
 
-    def _gains(self, calls: Sequence[Call], env: Config, least: int) -> dict[Call, Gain]:
+    def _gains(self, calls: Sequence[RuleCall], env: Config, least: int) -> dict[RuleCall, Gain]:
         return {
             call: evidence.gain([call.pair])
             for call in calls
             if (evidence := self._inside[env, call.variant]).launches(call.pair) >= least
         }
 
-    def _loses(self, call: Call, env: Config) -> bool:
+    def _loses(self, call: RuleCall, env: Config) -> bool:
         evidence = self._inside[env, call.variant]
         return is_clearly_slower(self._corrected_gain(evidence, [call.pair]))
 
@@ -241,7 +241,7 @@ class Judge:
             return _OUT_OF_BUDGET
         gain, is_whole = evidence.gain(pairs), len(pairs) == len(planned)
         losses = {
-            Call(*pair): evidence.gain([pair])
+            RuleCall(*pair): evidence.gain([pair])
             for pair in pairs
             if is_clearly_slower(self._corrected_gain(evidence, [pair]))
         }
@@ -304,11 +304,11 @@ def _may_lose(gain: Gain) -> bool:
     return _looks_slower(gain) or gain.low < 1 / _LARGE_LOSS
 
 
-def _worst_first(gains: Mapping[Call, Gain]) -> dict[Call, Gain]:
+def _worst_first(gains: Mapping[RuleCall, Gain]) -> dict[RuleCall, Gain]:
     return dict(sorted(gains.items(), key=lambda item: item[1].speedup))
 
 
-def _where(losses: Mapping[Call, Gain]) -> str:
+def _where(losses: Mapping[RuleCall, Gain]) -> str:
     places = [f"{gain} at {call}" for call, gain in losses.items()]
     more = [f"and {len(places) - _LOSSES_NAMED} more"] if places[_LOSSES_NAMED:] else []
     return "; ".join(places[:_LOSSES_NAMED] + more)

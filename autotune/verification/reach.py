@@ -22,7 +22,7 @@ _MANNERS = {
 }
 
 
-class Call(NamedTuple):
+class RuleCall(NamedTuple):
     cell: Cell
     config: Config
     variant: CallVariant = CallVariant.USUAL
@@ -35,15 +35,15 @@ class Call(NamedTuple):
         return format_size(self.cell.bytes) + _MANNERS[self.variant]
 
 
-def further_calls(rule: Rule, pairs: Sequence[Pair], runner: Runner) -> list[Call]:
+def further_calls(rule: Rule, pairs: Sequence[Pair], runner: Runner) -> list[RuleCall]:
     """List every variant of the planned pairs, and the rule's probes in both heaps."""
     planned, config = [cell.bytes for cell, _ in pairs], pairs[0][1]
     sizes = {*planned, *(s for s in rule.measured_bytes if planned[0] <= s <= planned[-1])}
-    calls = [Call(*pair, variant) for pair in pairs for variant in runner.variants(pair[0])]
+    calls = [RuleCall(*pair, variant) for pair in pairs for variant in runner.variants(pair[0])]
     for cell in probe_cells(replace(rule, measured_bytes=tuple(sorted(sizes))), runner.probe_cell):
-        calls.append(Call(cell, config, CallVariant.OFF_GRID))
+        calls.append(RuleCall(cell, config, CallVariant.OFF_GRID))
         if CallVariant.FRESH_HEAP in runner.variants(cell):
-            calls.append(Call(cell, config, CallVariant.FRESH_HEAP))
+            calls.append(RuleCall(cell, config, CallVariant.FRESH_HEAP))
     return calls
 
 

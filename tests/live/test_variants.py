@@ -41,7 +41,7 @@ def test_a_sites_own_malloc_settings_stay(tmp_path):
     setting = {"MALLOC_MMAP_THRESHOLD_": "65536"}
     assert _faults([["butterfly", ""]], **setting)[0] >= 64
     with started(tmp_path, open_mpi().cluster(**setting), backend="openmpi", ranks=2) as runner:
-        assert CallVariant.FRESH_HEAP not in runner.variants(runner.backend.cells()[0])
+        assert CallVariant.FRESH_HEAP not in runner.variants(runner.backend.cells()[-1])
 
 
 @pytest.mark.parametrize(("backend", "find"), [("openmpi", open_mpi), ("mpich", installed_mpich)])
@@ -49,12 +49,12 @@ def test_every_variant_gives_right_data_through_the_deployed_rules(backend, find
     scale, trials, rules = Scale(nodes=1, ranks=3), [], []
     with started(tmp_path, find().cluster(), backend=backend, ranks=3) as runner:
         for collective in COLLECTIVES:
-            cell = nearest_cell(collective, scale, 6000, 8)
+            cell = nearest_cell(collective, scale, 12000, 8)
             configs = tuple(runner.candidates(cell)[:1])
             place = {"collective": collective, "nodes": 1, "ranks": 3}
-            rules += [Rule(**place, min_bytes=0, max_bytes=9999, config=c) for c in configs]
+            rules += [Rule(**place, min_bytes=0, max_bytes=19999, config=c) for c in configs]
             calls = [(cell, variant) for variant in (CallVariant.USUAL, *runner.variants(cell))]
-            calls.append((runner.probe_cell(cell, 5000), CallVariant.OFF_GRID))
+            calls.append((runner.probe_cell(cell, 10000), CallVariant.OFF_GRID))
             trials += [Trial(cell=c, variant=v, candidates=configs) for c, v in calls]
         measured = measure(runner, trials, deployed=Profile(backend=backend, rules=tuple(rules)))
         assert CallVariant.OTHER_TYPE not in runner.variants(trials[-1].cell)
