@@ -64,17 +64,13 @@ class Landscape:
         return cls(system=system, library=library, times=dict(times), rows=rows)
 
     def launches(self, scale: Scale) -> list["Landscape"]:
-        """Each recorded launch that has rows at a scale, or the whole if none is named."""
-        groups: dict[str, list[Recorded]] = defaultdict(list)
-        for row in self.rows:
-            if (
-                row.launch
-                and row.cell.scale == scale
-                and row.config in self.times.get(row.cell, ())
-            ):
-                groups[row.launch].append(row)
+        """Each recorded launch that has rows at a scale. A row that names none is in all."""
+        valid = (row for row in self.rows if row.config in self.times.get(row.cell, ()))
+        groups = grouped((row for row in valid if row.cell.scale == scale), lambda row: row.launch)
+        shared = groups.pop("", [])
         return [
-            self.of_rows(groups[name], self.system, self.library) for name in sorted(groups)
+            self.of_rows(groups[name] + shared, self.system, self.library)
+            for name in sorted(groups)
         ] or [self]
 
     def to_csv(self) -> str:

@@ -17,8 +17,9 @@ from autotune.evidence.noise import Noise, Ratios, fit_noise
 from autotune.evidence.ranges import SizeGrid
 from autotune.profile.model import Rule
 
-# The chance that a profile has any rule with no true gain.
-FAMILY_ERROR = 0.05
+# The chance that a profile has any rule with no true gain is held to 5%. One look at the evidence
+# gets half of that, since there is one after every launch.
+FAMILY_ERROR = 0.025
 # A test that stands alone is made at this level, which keeps about 2.5% over two looks.
 _SINGLE_ERROR = 0.015
 # A size joins a rule only if a loss of this much there is unlikely.

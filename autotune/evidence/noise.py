@@ -36,8 +36,8 @@ _ENOUGH_CONTROLS = 6
 # Points and weights for averaging over a standard normal variable.
 _NODES = np.linspace(-5, 5, 21)
 _NODE_WEIGHTS = special.softmax(-(_NODES**2) / 2)
-# A scale gets a fit of its own if that gains this much log likelihood: p < 0.01 for 2 parameters.
-_DIFFERS = 4.6
+# A scale gets a fit of its own if that gains this much log likelihood: p < 0.05 for 2 parameters.
+_DIFFERS = 3.0
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -79,11 +79,11 @@ class Confirmation:
 
     def unsettled(self) -> int:
         """Count the choices that still look like gains, and were not confirmed."""
-        return sum(
-            bool(need.launches or any(check.cell == need.choice.cell for check in need.checks))
-            for need in self._needs()
-            if need.log_gain > 2 * self._margin
-        )
+        evidence = RuleEvidence(self._record, self._session.measurements)
+        rules = evidence.confirmed(CheckResult.FAILS, CheckResult.OPEN).rules
+        shipped = {cell for rule in rules for cell in rule.measured_cells()}
+        hopes = self._hopes(evidence)
+        return sum(hopes[cell] > 2 * self._margin for cell in hopes.keys() - shipped)
 
     def _needs(self) -> list[_Need]:
         """What each choice still needs, for those that could yet show a gain worth having."""

@@ -67,7 +67,7 @@ def buffers(collective: str, elements: int, rank: int, ranks: int) -> Buffers:
 
 def buffer_sets(size: int) -> int:
     """How many sets of buffers the timed calls rotate through, as a job's calls do."""
-    return max(1, min(_ROTATED_BYTES // size, _MOST_SETS))
+    return max(1, min(_ROTATED_BYTES // max(size, 1), _MOST_SETS))
 
 
 def placed(values: NDArray[np.generic], number: int) -> NDArray[np.generic]:

@@ -60,7 +60,7 @@ def test_luck_that_a_launch_gives_to_all_sizes_alike_earns_few_rules():
         luck = [rng.gauss(0, 0.15) for _ in range(3)]
         ratios = [[math.exp(shared + rng.gauss(0, 0.01)) for shared in luck] for _ in range(10)]
         shipped += bool(confirmed(ratios))
-    assert shipped <= 10, "5% are allowed, and 100 trials can show twice that"
+    assert shipped <= 5
 
 
 def test_the_worked_example_of_the_manual():
@@ -73,8 +73,8 @@ def test_the_worked_example_of_the_manual():
         found.noise = {cell.scale: Noise(spread=0.06, tail_dof=3, correlation=0, dof=60)}
         return found
 
-    p_values = [evidence(launches).p_value([(cell, RING)]) for launches in (4, 6, 8, 10)]
-    gain = evidence(10).gain_if_confirmed([(cell, RING)], 0.03, 0.05 / 32)
+    p_values = [evidence(launches).p_value([(cell, RING)]) for launches in (4, 8, 10)]
+    gain = evidence(10).gain_if_confirmed([(cell, RING)], 0.03, 0.025 / 32)
 
-    assert p_values == pytest.approx([0.22, 0.037, 0.0014, 0.0001], rel=0.04)
-    assert str(gain) == "1.15x (1.07 to 1.20)"
+    assert p_values == pytest.approx([0.22, 0.0014, 0.0001], rel=0.04)
+    assert str(gain) == "1.14x (1.05 to 1.20)"

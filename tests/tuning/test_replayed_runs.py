@@ -160,6 +160,21 @@ def test_each_replayed_launch_answers_from_one_recorded_launch(tmp_path):
     assert {times[DEFAULT].time_us for times in load_landscape(path).times.values()} == {15}
 
 
+def test_a_row_that_names_no_launch_is_in_all_of_them(tmp_path):
+    path = tmp_path / "l.csv"
+    path.write_text(
+        "collective,nodes,ranks,bytes,config,time_us,launch\n"
+        "reduce,1,2,64,default,5,\n"
+        "reduce,1,2,64,algorithm=ring,1,a\n"
+        "reduce,1,2,64,algorithm=ring,2,b\n"
+    )
+    landscape = load_landscape(path)
+    (cell,) = landscape.times
+    launches = [launch.times[cell].values() for launch in landscape.launches(cell.scale)]
+
+    assert [sorted(t.time_us for t in times) for times in launches] == [[1, 5], [2, 5]]
+
+
 def test_a_close_call_gets_more_launches_while_there_is_time(tmp_path):
     path = write_biased_landscape(
         tmp_path / "l.csv", lambda cell, n: 1.5 if n else 0.85, bias=0.12, shape=(1, 1, 2)
