@@ -18,6 +18,9 @@ from autotune.runs.state import Choice, ReachCheck
 from autotune.search.state import SearchState
 from autotune.tuning import proposal
 
+# A choice is planned for by its estimate plus this many standard errors, so that a bad launch or
+# two do not end it.
+_OPTIMISM = 0.7
 # A gain that this many launches cannot tell from noise is given up.
 MOST_LAUNCHES = 30
 # When time is short, one cell in this many gets a second default.
@@ -82,7 +85,7 @@ class Confirmation:
         evidence = RuleEvidence(self._record, self._session.measurements)
         rules = evidence.confirmed(CheckResult.FAILS, CheckResult.OPEN).rules
         shipped = {cell for rule in rules for cell in rule.measured_cells()}
-        hopes = self._hopes(evidence)
+        hopes = self._hopes(evidence, optimism=0)
         return sum(hopes[cell] > 2 * self._margin for cell in hopes.keys() - shipped)
 
     def _needs(self) -> list[_Need]:
@@ -117,17 +120,20 @@ class Confirmation:
                 add(cell, more)
         return needs
 
-    def _hopes(self, evidence: RuleEvidence) -> dict[Cell, float]:
+    def _hopes(self, evidence: RuleEvidence, optimism: float = _OPTIMISM) -> dict[Cell, float]:
         """The likely log gain of each choice that is not refuted. It serves planning only."""
         hopes = {}
         for cell, choice in evidence.choices.items():
             pair, failed = (cell, choice.config), evidence.reach.checks(choice, CheckResult.FAILS)
-            done = evidence.usual.launches(pair)
-            seen = evidence.usual.log_gain(pair) if done else 0.0
-            # The search's estimate counts as one launch.
-            log_gain = (choice.log_gain + done * seen) / (1 + done)
-            least = self._margin / 2 if done > 1 else 0
-            if log_gain > least and cell not in (check.cell for check in failed):
+            ratios, noise = evidence.usual.ratios.get(pair), evidence.usual.noise.get(cell.scale)
+            log_gain = choice.log_gain
+            if ratios and noise:
+                # The search's estimate counts as one launch.
+                found = noise.estimate([{-1: -choice.log_gain, **ratios}])
+                log_gain = found.log_gain + optimism * found.error * noise.is_fitted
+            if log_gain >= math.log1p(self._margin) and cell not in (
+                check.cell for check in failed
+            ):
                 hopes[cell] = log_gain
         return hopes
 
@@ -156,8 +162,9 @@ class Confirmation:
 
     def _trials(self, needs: list[_Need], number: int, planned_rounds: int) -> list[Trial]:
         """Take the choices with the most gain for the time that they still need."""
-        is_planned = number <= planned_rounds
-        timed = {n.choice for n in needs if n.done < number and (n.is_close or is_planned)}
+        timed = {
+            n.choice for n in needs if n.done < number and (n.is_close or n.done < planned_rounds)
+        }
         due = [need for need in needs if need.checks or need.choice in timed]
         overhead_s = self._budget.overhead_s(need.choice.cell for need in due)
         spare_s = self._budget.left_s()
@@ -171,7 +178,7 @@ class Confirmation:
             # No more are begun than can be seen through all the planned rounds.
             due = [n._replace(launches=max(n.launches, planned_rounds + 1 - number)) for n in due]
         costs_s = {need.choice: proposal.cost_s(self._state, need.choice) for need in due}
-        is_ample = is_planned and 4.5 * sum(costs_s.values()) <= spare_s - overhead_s
+        is_ample = number <= planned_rounds and 4.5 * sum(costs_s.values()) <= spare_s - overhead_s
 
         def needed_s(need: _Need) -> float:
             return max(need.launches + proposal.effort(need.checks), 1) * costs_s[need.choice]
