@@ -15,13 +15,16 @@ PYTEST := $(BIN)/pytest $(NCCL_FOLDERS:%=--nccl=%)
 # Two processes fill two cores, so BLAS threads would only spin.
 TWO_AT_ONCE := OPENBLAS_NUM_THREADS=1 $(PYTEST) --numprocesses=2 --dist=worksteal
 
-.PHONY: quickstart check test test-nccl lint clean
+.PHONY: quickstart check quick-tests test test-nccl lint clean
 
 quickstart: $(VENV)/.installed
 	@$(COMPILE)
 	$(BIN)/autotune tune --budget 60s
 
-check: lint $(PLUGIN)
+check: $(PLUGIN)
+	@$(MAKE) --no-print-directory --jobs=2 lint quick-tests
+
+quick-tests: $(PLUGIN)
 	@$(COMPILE)
 	$(TWO_AT_ONCE) -m "not live and not heavy"
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Tunes Open MPI on a emulated network of four links, of which UCX uses two by default.
+# Tunes Open MPI on an emulated network of four links, of which UCX uses two by default.
 #
 #   sudo examples/four_rails/run.sh OUT
 set -euo pipefail

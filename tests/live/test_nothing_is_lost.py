@@ -31,7 +31,8 @@ class Tuner:
         cluster.write_text(json.dumps(open_mpi(series).cluster(NCCL_API_TOKEN=SECRET, **env)))
         self.arguments = [
             *("tune", "--cluster", cluster, "--out", self.out, "--no-report", "--ranks", 2),
-            *("--strategy", "exhaustive", "--sizes", "64:1MiB", "--budget", "5m", *options),
+            *("--strategy", "exhaustive", "--sizes", "64:1MiB", "--budget", "5m"),
+            *("--margin", "30%", *options),  # Close calls would take the whole budget.
         ]
 
     def start(self):

@@ -17,7 +17,7 @@ from tests.support.cli import BIN, assert_refused, autotune, invoke
 from tests.support.mpi import open_mpi, processes_naming
 
 # Far more than any algorithm takes, even on a busy machine.
-SLOW_DEFAULT = {"SHIM_DEFAULT_US": "100000"}
+SLOW_DEFAULT = {"SHIM_DEFAULT_US": "40000"}
 FAULTS = {
     "linear": ("SHIM_CRASH", Status.CRASHED),
     "bruck": ("SHIM_HANG", Status.HUNG),

@@ -63,7 +63,7 @@ def test_a_killed_script_takes_its_own_processes_and_no_other(slurm):
 
 def test_tune_measures_on_one_node_and_on_two(slurm, tmp_path):
     options = ("--cluster", CLUSTER, "--nodes", "1,2", "--budget", "40s", "--out", tmp_path)
-    result = slurm("autotune", "tune", *options)
+    result = slurm("autotune", "tune", *options, "--margin", "50%")  # Leaves little to confirm.
     assert result.returncode == 0, result.stderr
     folder = RunFolder(tmp_path)
     scales = {(m.cell.nodes, m.cell.ranks) for m in folder.read_measurements() if m.time_us}
