@@ -18,8 +18,8 @@ from autotune.runs.state import Choice, ReachCheck
 from autotune.search.state import SearchState
 from autotune.tuning import proposal
 
-# A choice is planned for by its estimate plus this many standard errors, so that a bad launch or
-# two do not end it.
+# A choice lives while its estimate plus this many standard errors is worth having, so that a bad
+# launch or two do not end it.
 _OPTIMISM = 0.7
 # A gain that this many launches cannot tell from noise is given up.
 MOST_LAUNCHES = 30
@@ -28,7 +28,7 @@ _SPARSE_CONTROLS = 16
 # Launches are cheap while the time left pays for this many.
 _CHEAP_ROUNDS = 8
 # Then the first two rounds take only these shares, until the noise shows what is needed.
-_FIRST_SHARES = (0.4, 0.3)
+_FIRST_SHARES = (0.6, 0.5)
 # Checks wait until their choice is within this many launches of being confirmed, or until the
 # time left pays for only so many launches.
 _NEARLY_CONFIRMED, _CHECK_ROUNDS = 2, 4
@@ -36,12 +36,20 @@ _NEARLY_CONFIRMED, _CHECK_ROUNDS = 2, 4
 _LEAST_CORRECTION = 0.005
 
 
+class _Hope(NamedTuple):
+    """A choice's log gain, for planning only."""
+
+    likely: float
+    best: float
+
+
 class _Need(NamedTuple):
     choice: Choice
     done: int
     launches: int
     """How many more it is expected to take to confirm it. 0 if it is confirmed."""
-    log_gain: float
+    worth: float
+    """The log gain that those launches can be expected to bring."""
     checks: list[ReachCheck]
     """Those that are still open."""
     is_close: bool = True
@@ -85,8 +93,8 @@ class Confirmation:
         evidence = RuleEvidence(self._record, self._session.measurements)
         rules = evidence.confirmed(CheckResult.FAILS, CheckResult.OPEN).rules
         shipped = {cell for rule in rules for cell in rule.measured_cells()}
-        hopes = self._hopes(evidence, optimism=0)
-        return sum(hopes[cell] > 2 * self._margin for cell in hopes.keys() - shipped)
+        hopes = self._hopes(evidence)
+        return sum(hopes[cell].likely > 2 * self._margin for cell in hopes.keys() - shipped)
 
     def _needs(self) -> list[_Need]:
         """What each choice still needs, for those that could yet show a gain worth having."""
@@ -99,11 +107,13 @@ class Confirmation:
             choice = evidence.choices[cell]
             done = usual.launches((cell, choice.config))
             checks = evidence.reach.checks(choice, CheckResult.OPEN)
-            log_gain = hopes.pop(cell, self._margin)
+            likely, best = hopes.pop(cell, (self._margin, self._margin))
             # The estimate of launches is rough, so a choice is given up only far beyond the limit.
             if not launches or done + max(launches / 4, 1) <= MOST_LAUNCHES:
                 is_close &= done < MOST_LAUNCHES
-                needs.append(_Need(choice, done, launches, log_gain, checks, is_close))
+                # Launches go with the inverse square of the gain, and were counted for the best.
+                worth = likely * (likely / best) ** 2
+                needs.append(_Need(choice, done, launches, worth, checks, is_close))
 
         for rule in rules:
             assert rule.gain
@@ -115,26 +125,27 @@ class Confirmation:
                 ratios = usual.ratios.get((cell, evidence.choices[cell].config), {})
                 more = max(LEAST_CONFIRM_ROUNDS - len(ratios), 1)
                 if (noise := usual.noise.get(cell.scale)) and noise.is_fitted:
-                    needed = noise.launches_needed(ratios, hopes[cell], level, len(run))
+                    needed = noise.launches_needed(ratios, hopes[cell].best, level, len(run))
                     more = max(more, round(needed))
                 add(cell, more)
         return needs
 
-    def _hopes(self, evidence: RuleEvidence, optimism: float = _OPTIMISM) -> dict[Cell, float]:
-        """The likely log gain of each choice that is not refuted. It serves planning only."""
+    def _hopes(self, evidence: RuleEvidence) -> dict[Cell, _Hope]:
+        """Estimate each choice that is not refuted."""
         hopes = {}
         for cell, choice in evidence.choices.items():
-            pair, failed = (cell, choice.config), evidence.reach.checks(choice, CheckResult.FAILS)
-            ratios, noise = evidence.usual.ratios.get(pair), evidence.usual.noise.get(cell.scale)
-            log_gain = choice.log_gain
-            if ratios and noise:
+            ratios = evidence.usual.ratios.get((cell, choice.config))
+            hope = _Hope(choice.log_gain, choice.log_gain)
+            if ratios:
+                noise = evidence.usual.noise[cell.scale]
+                found, done = noise.estimate([ratios]), len(ratios)
                 # The search's estimate counts as one launch.
-                found = noise.estimate([{-1: -choice.log_gain, **ratios}])
-                log_gain = found.log_gain + optimism * found.error * noise.is_fitted
-            if log_gain >= math.log1p(self._margin) and cell not in (
-                check.cell for check in failed
-            ):
-                hopes[cell] = log_gain
+                likely = (choice.log_gain + done * found.log_gain) / (1 + done)
+                doubt = _OPTIMISM * found.error if noise.is_fitted else 0.0
+                hope = _Hope(likely, likely + doubt)
+            failed = (check.cell for check in evidence.reach.checks(choice, CheckResult.FAILS))
+            if hope.best > math.log1p(self._margin) and cell not in failed:
+                hopes[cell] = hope
         return hopes
 
     def _replace_refuted(self, needs: list[_Need]) -> bool:
@@ -184,7 +195,7 @@ class Confirmation:
             return max(need.launches + proposal.effort(need.checks), 1) * costs_s[need.choice]
 
         def urgency(need: _Need) -> tuple[bool, bool, float]:
-            worth = self._state.weight(need.choice.cell) * need.log_gain / needed_s(need)
+            worth = self._state.weight(need.choice.cell) * need.worth / needed_s(need)
             return not (need.launches or need.checks), not need.is_close, -worth
 
         trials: dict[tuple[Cell, CallVariant], Trial] = {}
