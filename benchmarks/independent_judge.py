@@ -24,6 +24,8 @@ from scipy import stats
 
 BIN = Path(sys.executable).parent
 HEAPS = ("fresh", "warm")
+# Few enough that a short budget confirms rules.
+COLLECTIVES = "allreduce,reduce,broadcast,reduce_scatter_block"
 WHOLE = ("allreduce", "reduce", "broadcast")  # The others have a block for each rank.
 # Temporaries of calls up to this size leave glibc's thresholds alone, so these can share a launch.
 SMALL_BYTES = 16 * 2**10
@@ -187,11 +189,20 @@ def main(options, folder):
     heads = ["claimed", *(f"{grid} {heap}" for grid in ("on,", "off,") for heap in HEAPS)]
     print(f"{'Speedups on and off the grid':<66}" + "".join(f"{head:>11}" for head in heads))
     for seed in range(options.tunings):
-        run, settings = folder / f"tuning-{seed}", ("--ranks", options.ranks, "--seed", seed)
-        settings += ("--backend", "openmpi", "--budget", options.budget, *options.tune_options)
+        ranks = options.ranks[seed % len(options.ranks)]
+        run, settings = folder / f"tuning-{seed}", ("--ranks", ranks, "--seed", seed)
+        settings += (
+            "--backend",
+            "openmpi",
+            "--budget",
+            options.budget,
+            "--collectives",
+            COLLECTIVES,
+        )
+        settings += tuple(options.tune_options)
         output_of(BIN / "autotune", "tune", "--out", run, *settings)
-        judge = Judge(program, run / "profile.json", options.ranks)
-        print(f"Tuning {seed}: {len(judge.rules)} rules", flush=True)
+        judge = Judge(program, run / "profile.json", ranks)
+        print(f"Tuning {seed}, {ranks} ranks: {len(judge.rules)} rules", flush=True)
         own, found = survey(judge, options.pairs, random.Random(seed))
         rows += own
         seen |= {(judge, *key): speedup(pairs) for key, pairs in found.items()}
@@ -213,7 +224,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tunings", type=int, default=5)
     parser.add_argument("--budget", default="40s", help="of each tuning")
-    parser.add_argument("--ranks", type=int, default=2)
+    parser.add_argument("--ranks", type=int, nargs="+", default=[2, 4, 3], help="taken in turn")
     parser.add_argument("--pairs", type=int, default=4, help="of launches, before the retest")
     parser.add_argument("--keep", type=Path, help="a folder for the tunings")
     parser.add_argument("tune_options", nargs="*", help="after --, more options for tune")

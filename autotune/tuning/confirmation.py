@@ -138,11 +138,11 @@ class Confirmation:
             hope = _Hope(choice.log_gain, choice.log_gain)
             if ratios:
                 noise = evidence.usual.noise[cell.scale]
-                found, done = noise.estimate([ratios]), len(ratios)
-                # The search's estimate counts as one launch.
-                likely = (choice.log_gain + done * found.log_gain) / (1 + done)
-                doubt = _OPTIMISM * found.error if noise.is_fitted else 0.0
-                hope = _Hope(likely, likely + doubt)
+                # The search's estimate counts as one launch. The others may be outliers beside it.
+                mean = (choice.log_gain + len(ratios) * noise.log_gain(ratios)) / (1 + len(ratios))
+                robust = noise.estimate([{-1: -choice.log_gain, **ratios}])
+                likely = max(mean, robust.log_gain)
+                hope = _Hope(likely, likely + (_OPTIMISM * robust.error if noise.is_fitted else 0))
             failed = (check.cell for check in evidence.reach.checks(choice, CheckResult.FAILS))
             if hope.best > math.log1p(self._margin) and cell not in failed:
                 hopes[cell] = hope
