@@ -30,7 +30,9 @@ def hold_amid_the_search(tuner, out):
 
 def test_a_lost_terminal_stops_the_run_and_a_copy_continues_in_its_own_folder(tmp_path):
     out, (keyboard, terminal) = tmp_path / "run", os.openpty()
-    with subprocess.Popen([*TUNE, out], stdout=terminal, stderr=terminal) as tuner:
+    # The tuner goes on if the signal is ignored, as it is when the tests run under nohup.
+    command = ["env", "--default-signal=HUP", *TUNE, out]
+    with subprocess.Popen(command, stdout=terminal, stderr=terminal) as tuner:
         hold_amid_the_search(tuner, out)
         os.close(keyboard)
         os.close(terminal)
