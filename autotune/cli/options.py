@@ -47,8 +47,8 @@ BackendOption = Annotated[
 ReplayOption = Annotated[Path | None, option("CSV", "Answer from recorded times.", WHAT)]
 CollectivesOption = Annotated[str | None, option("A,B", "Default: all.", WHAT)]
 SizesOption = Annotated[str | None, option("SIZES", "32B:16MiB or 1KiB,3MiB.", WHAT)]
-RankCountsOption = Annotated[str | None, option("N,N", "Rank counts, over all nodes.", WHAT)]
-NodeCountsOption = Annotated[str | None, option("N,N", "Node counts.", WHAT)]
+RankCountsOption = Annotated[str | None, option("N,N", "In all: 2,8 or a range, 2:48.", WHAT)]
+NodeCountsOption = Annotated[str | None, option("N,N", "A list, 2,8, or a range, 2:64.", WHAT)]
 ShareGpuOption = Annotated[bool, flag("--share-gpu", "All ranks on one GPU.", NCCL)]
 DeviceOption = Annotated[str | None, option("NAME", "gpu, or cpu to rehearse on gloo.", NCCL)]
 

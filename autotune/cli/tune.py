@@ -22,6 +22,9 @@ def tune(
     no_report: shared.NoReportOption = False,
     backend: shared.BackendOption = None,
     replay: shared.ReplayOption = None,
+    launch_cost: Annotated[
+        str | None, option("TIME", "What a replayed launch is charged.", WHAT)
+    ] = None,
     collectives: shared.CollectivesOption = None,
     sizes: shared.SizesOption = None,
     ranks: shared.RankCountsOption = None,
@@ -58,6 +61,9 @@ def tune(
     ] = None,
     allow_slower: Annotated[
         bool, flag("--allow-slower", "Let launch knobs slow some cells.", HOW)
+    ] = False,
+    one_at_a_time: Annotated[
+        bool, flag("--one-at-a-time", "Run no launches side by side.", HOW)
     ] = False,
     margin: Annotated[str | None, option("SHARE", "The least gain. Default: 3%.", HOW)] = None,
     seed: Annotated[str | None, option("N", "Default: 0.", HOW)] = None,

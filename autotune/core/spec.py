@@ -1,10 +1,11 @@
 """The spec: what to tune. It says nothing of how to launch, so it travels between sites."""
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, PlainSerializer, WrapValidator
 
 from autotune.core.cell import MAX_RANKS
 from autotune.core.errors import InputError
@@ -17,6 +18,7 @@ from autotune.core.userfile import UserModel, as_list, checked_by, load_model, o
 SHAPES = ("job", "node", "rail")
 GPU_OPTIONS = ("dtype", "max_channels", "shapes", "share_gpu", "device")
 STRATEGY_NAMES = ("model", "tpe", "random", "exhaustive")
+MOST_SCALES = 16_384
 KEEP_LEVELS = ("full", "statistics", "minimal", "summary", "none")
 
 
@@ -30,6 +32,10 @@ def _seconds(value: Any) -> float:
     return parse_duration_s(str(value))
 
 
+def _launch_seconds(value: Any) -> float:
+    return 0.0 if re.fullmatch(r"0(\.0*)?s?", str(value).strip()) else _seconds(value)
+
+
 def _fraction(value: Any) -> Any:
     text = str(value).strip()
     try:
@@ -41,7 +47,32 @@ def _fraction(value: Any) -> Any:
     return fraction
 
 
+def _list_or_range(value: Any, checked_list: Callable[[Any], list[int]]) -> Sequence[int]:
+    """Read `2,8` as a list, and `2:8` as a range that includes both ends."""
+    if isinstance(value, range) and value and value.step == 1:
+        value = f"{value[0]}:{value[-1]}"
+    parts = as_list(value)
+    if not isinstance(parts, list | tuple) or not any(":" in str(part) for part in parts):
+        return list(checked_list(parts))
+    text = ",".join(map(str, parts))
+    if not (match := re.fullmatch(r"\s*([0-9]{1,9})\s*:\s*([0-9]{1,9})\s*", text)):
+        raise ValueError(f'"{text[:60]}" is no list or range of counts. Write 2,8 or 2:64.')
+    first, last = checked_list(list(match.groups()))
+    if first > last:
+        raise ValueError(f'"{text}" ends before it starts. Write {last}:{first}.')
+    if last - first >= MOST_SCALES:
+        raise ValueError(f'"{text}" has over {MOST_SCALES:,} counts. Split the run.')
+    return range(first, last + 1)
+
+
+def counts_text(counts: Sequence[int]) -> str:
+    """Write counts as `--nodes` and `--ranks` take them."""
+    return f"{counts[0]}:{counts[-1]}" if isinstance(counts, range) else ",".join(map(str, counts))
+
+
 _LIST = BeforeValidator(as_list)
+_OR_RANGE = WrapValidator(_list_or_range)
+_RANGE_AS_TEXT = PlainSerializer(lambda c: counts_text(c) if isinstance(c, range) else c)
 Fraction = Annotated[float, BeforeValidator(_fraction)]
 
 
@@ -52,9 +83,14 @@ class Spec(UserModel):
     collectives: Annotated[list[Collective], _LIST] = []
     sizes: Annotated[str, BeforeValidator(checked_by(_sizes))] | None = None
     """Whole-buffer sizes and ranges, such as `1KiB,3MiB` or `32B:16MiB`."""
-    ranks: Annotated[list[Annotated[int, Field(ge=2, le=MAX_RANKS)]], _LIST] = []
-    """Ranks in all, not per node."""
-    nodes: Annotated[list[Annotated[int, Field(ge=1, le=MAX_RANKS)]], _LIST] = []
+    ranks: Annotated[
+        Sequence[Annotated[int, Field(ge=2, le=MAX_RANKS)]], _OR_RANGE, _RANGE_AS_TEXT
+    ] = []
+    """Ranks in all, not per node: a list, or a range such as `2:48`."""
+    nodes: Annotated[
+        Sequence[Annotated[int, Field(ge=1, le=MAX_RANKS)]], _OR_RANGE, _RANGE_AS_TEXT
+    ] = []
+    """A list of the counts to measure, or a range such as `2:64` to serve every count in it."""
     workload: Annotated[list[Path], _LIST] = []
     """Traces, logs or lists whose exact sizes and groups are tuned, weighted by their time."""
     under_load: bool = False
@@ -63,6 +99,8 @@ class Spec(UserModel):
     """The most time to take, confirmation included, such as `90s`, `10m` or `2h`."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     strategy: Annotated[str, BeforeValidator(one_of("strategy", STRATEGY_NAMES))] = "model"
+    one_at_a_time: bool = False
+    """Run no launches side by side, for a fabric on which jobs disturb each other."""
     margin: Fraction = 0.03
     """The least gain worth a rule."""
     knobs: Annotated[list[str], _LIST] = []
@@ -95,8 +133,15 @@ class Spec(UserModel):
     """A search space to use in place of the shipped one."""
     replay: Path | None = None
     """A landscape to answer from, in place of a live library."""
+    launch_cost: Annotated[float, BeforeValidator(checked_by(_launch_seconds))] = 0.0
+    """Replay: what each launch is charged, such as `30s`."""
     keep: Annotated[str, BeforeValidator(one_of("keep level", KEEP_LEVELS))] = "minimal"
     """How much raw data to store."""
+
+    @property
+    def has_range(self) -> bool:
+        """Whether the tuner chooses which of the scales to measure, and bridges the others."""
+        return isinstance(self.nodes, range) or isinstance(self.ranks, range)
 
     def check_options_suit(self, library: str) -> None:
         if (keys := self.gpu_options()) and not traits_of(library).on_gpus:
