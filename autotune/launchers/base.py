@@ -1,5 +1,6 @@
 """A launcher turns a job into the command that starts it."""
 
+import itertools
 import os
 import random
 import sys
@@ -16,6 +17,10 @@ from autotune.core.library import traits_of
 from autotune.launchers import slurm
 from autotune.launchers.cluster import Cluster
 
+_PORTS = range(20_000, 30_000)
+# Ports go in turn, so that launches which run at once never share one, even on one machine.
+_port_turns = itertools.count(random.randrange(len(_PORTS)))
+
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
@@ -25,7 +30,9 @@ class Job:
     """What each rank's Python is given."""
     env: Mapping[str, str] = field(default_factory=dict)
     """Variables that every rank must get."""
-    port: int = field(default_factory=lambda: random.randrange(20_000, 30_000))
+    first_node: int = 0
+    """Where the job's nodes begin in the launcher's hosts. They wrap around at the end."""
+    port: int = field(default_factory=lambda: _PORTS[next(_port_turns) % len(_PORTS)])
     """torch's rendezvous port. It is below the ports that the kernel hands out."""
 
     @property
@@ -63,8 +70,17 @@ class Launcher(ABC):
     def max_nodes(self) -> int:
         return max(len(self.hosts()), 1)
 
+    def hosts_of(self, job: Job) -> list[str]:
+        """The job's nodes. They keep the order of `hosts`, which srun would restore anyway."""
+        hosts = self.hosts()
+        return [
+            host
+            for index, host in enumerate(hosts)
+            if (index - job.first_node) % len(hosts) < job.scale.nodes
+        ]
+
     def first_host(self, job: Job) -> str:
-        return self.hosts()[0] if job.scale.nodes > 1 else "127.0.0.1"
+        return self.hosts_of(job)[0] if job.scale.nodes > 1 else "127.0.0.1"
 
     @abstractmethod
     def command(self, job: Job) -> list[str]:

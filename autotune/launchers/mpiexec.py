@@ -50,7 +50,7 @@ class Mpiexec(Launcher):
         # One core is too little for a rank with NCCL's and torch's threads.
         may_unbind = job.uses_torch and "--bind-to" not in self.cluster.launcher_args
         unbound = ["--bind-to", "none"] if may_unbind else []
-        if hosts := self.hosts()[: job.scale.nodes]:
+        if hosts := self.hosts_of(job):
             slots = job.scale.ranks // job.scale.nodes
             return ["--host", ",".join(f"{host}:{slots}" for host in hosts), *unbound]
         if job.scale.ranks > local_cores():
@@ -58,7 +58,7 @@ class Mpiexec(Launcher):
         return unbound
 
     def _hydra_placement(self, job: Job) -> list[str]:
-        hosts, slots = self.hosts()[: job.scale.nodes], job.scale.ranks // job.scale.nodes
+        hosts, slots = self.hosts_of(job), job.scale.ranks // job.scale.nodes
         if not hosts and job.scale.ranks > local_cores():
             unset = {k: v for k, v in _HYDRA_YIELDING.items() if k not in self.site}
             return [word for setting in unset.items() for word in ("-genv", *setting)]

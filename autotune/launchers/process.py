@@ -1,10 +1,8 @@
 """A running launch: its output line by line, and an end that leaves no rank behind."""
 
 import contextlib
-import ctypes
 import os
 import selectors
-import signal
 import subprocess
 import time
 from collections import deque
@@ -15,16 +13,24 @@ import psutil
 
 from autotune.core.errors import os_error_as
 
-_PR_SET_PDEATHSIG = 1
-_LIBC = ctypes.CDLL(None)
 _GRACE_S = 3.0
 _TAIL_LINES = 400
 _RUNNABLE = (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
 
 
-def _end_with_parent() -> None:
-    """Have the kernel signal the launcher when the tuner dies, by `kill -9` too."""
-    _LIBC.prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+def _end_with_tuner(pid: int) -> "subprocess.Popen[bytes]":
+    """Start a shell that ends this process when the tuner's pipe closes, by `kill -9` too.
+
+    PR_SET_PDEATHSIG does not suit threads: it fires when the starting thread ends, and setting it
+    takes a `preexec_fn`, which can deadlock.
+    """
+    return subprocess.Popen(
+        ["/bin/sh", "-c", f"read _; kill {pid}"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
 
 
 def _is_alive(process: psutil.Process) -> bool:
@@ -36,6 +42,8 @@ def _is_alive(process: psutil.Process) -> bool:
 
 
 class LaunchProcess:
+    """One launch. Several may run at once, each used by one thread at a time."""
+
     def __init__(self, command: Sequence[str], env: Mapping[str, str]) -> None:
         with os_error_as(f"cannot start {command[0]}", "Check the cluster file and PATH."):
             self._process = subprocess.Popen(
@@ -45,8 +53,8 @@ class LaunchProcess:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 start_new_session=True,  # Ctrl-C is for the tuner, which then ends the launch.
-                preexec_fn=_end_with_parent,
             )
+            self._watcher = _end_with_tuner(self._process.pid)
         self._selector = selectors.DefaultSelector()
         self._pipes = list(filter(None, (self._process.stdout, self._process.stderr)))
         for pipe in self._pipes:
@@ -110,6 +118,8 @@ class LaunchProcess:
             self.note_descendants()
             self._process.kill()
             self._process.wait()
+        with self._watcher:
+            self._watcher.kill()
         for process in self._descendants:
             with contextlib.suppress(psutil.Error):
                 process.kill()  # psutil checks that the id has not been given to another process.

@@ -30,7 +30,7 @@ class Torchrun(Launcher):
         return [
             *(sys.executable, "-P", "-m", "autotune.launchers.remote_shell"),
             f"--shell={shlex.join(self.cluster.remote_shell or _SSH)}",
-            *(f"--host={host}" for host in self.hosts()[: job.scale.nodes]),
+            *(f"--host={host}" for host in self.hosts_of(job)),
             f"--variables={','.join(self._forwarded(job))}",
             *("--", *on_each_node),
         ]
@@ -57,7 +57,7 @@ class Torchrun(Launcher):
         nodes = job.scale.nodes
         command = [
             *("srun", f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1"),
-            f"--nodelist={','.join(self.hosts()[:nodes])}",
+            f"--nodelist={','.join(self.hosts_of(job))}",
             *("--mpi=none", "--cpu-bind=none", "--kill-on-bad-exit=1", "--overlap"),
             *("/bin/sh", "-c", 'export PET_NODE_RANK="$SLURM_PROCID"; exec "$@"', "sh"),
             *on_each_node,

@@ -1,11 +1,13 @@
 #!/usr/bin/env bash
-# Runs a command under a real Slurm of two nodes, n1 and n2, which are both this machine. It has
+# Runs a command under a real Slurm whose nodes, n1, n2 and so on, are all this machine. It has
 # its own network namespace, so it can reach nothing else and nothing can reach it, and its own
 # PID namespace, so the kernel ends all that it started and nothing else.
 #
-#   sudo examples/slurm/local_cluster.sh COMMAND...           inside an allocation of both nodes
+#   sudo examples/slurm/local_cluster.sh COMMAND...           inside an allocation of all nodes
 #   sudo examples/slurm/local_cluster.sh --login COMMAND...   outside one, as on a login node
 #   sudo examples/slurm/local_cluster.sh --check              only say whether it can run here
+#
+# There are two nodes, unless the first option is, say, --nodes=4.
 set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin
 PACKAGES="slurmctld slurmd slurm-client slurm-wlm-basic-plugins munge libpmix-dev iproute2"
@@ -22,10 +24,10 @@ check() {
 }
 
 configure() {
-    mkdir "$lab"/{state,n1,n2}
+    mkdir "$lab/state" "${names[@]/#/$lab/}"
     (umask 077 && head -c 1024 /dev/urandom >"$lab/key")
     # Distinct addresses for the nodes make srun hang inside sbatch.
-    echo "127.0.0.1 localhost login n1 n2" >"$lab/hosts"
+    echo "127.0.0.1 localhost login ${names[*]}" >"$lab/hosts"
     mount --bind "$lab/hosts" /etc/hosts
     hostname login
     ip link set lo up
@@ -58,9 +60,8 @@ SlurmdParameters=config_overrides
 ReturnToService=2
 KillWait=5
 MailProg=/bin/true
-NodeName=n1 NodeAddr=127.0.0.1 Port=16821 CPUs=4
-NodeName=n2 NodeAddr=127.0.0.1 Port=16822 CPUs=4
-PartitionName=lab Nodes=n1,n2 Default=YES State=UP OverSubscribe=FORCE:8
+$(for n in $(seq $nodes); do echo "NodeName=n$n NodeAddr=127.0.0.1 Port=$((16820 + n)) CPUs=4"; done)
+PartitionName=lab Nodes=ALL Default=YES State=UP OverSubscribe=FORCE:8
 CONF
 }
 
@@ -76,7 +77,7 @@ await() {
     fail "Slurm did not start. The end of its log is above."
 }
 
-nodes_are_idle() { [ "$(sinfo --noheader --states=idle --format=%D)" = 2 ]; }
+nodes_are_idle() { [ "$(sinfo --noheader --states=idle --format=%D)" = $nodes ]; }
 
 start() {
     daemon munged --foreground --force --key-file "$lab/key" --socket "$lab/munge.sock" \
@@ -84,27 +85,35 @@ start() {
     await test -S "$lab/munge.sock"
     daemon slurmctld -D
     await test -s "$lab/slurmctld.pid"
-    for node in n1 n2; do
+    for node in "${names[@]}"; do
         daemon unshare --uts --mount sh -c 'hostname "$0" && exec slurmd -D -N "$0"' $node
     done
     await nodes_are_idle
 }
 
 allocate() {
-    salloc --quiet --no-shell --nodes=2 --ntasks-per-node=2 --job-name=local_cluster </dev/null
+    salloc --quiet --no-shell --nodes=$nodes --ntasks-per-node=2 --job-name=local_cluster </dev/null
     # These are what salloc gives a command. It is not asked to, since it would keep signals back.
     SLURM_JOB_ID=$(squeue --noheader --format=%i)
-    export SLURM_JOB_ID SLURM_JOBID=$SLURM_JOB_ID SLURM_JOB_NUM_NODES=2 SLURM_NNODES=2 \
-        SLURM_JOB_NODELIST='n[1-2]' SLURM_NODELIST='n[1-2]' SLURM_TASKS_PER_NODE='2(x2)'
+    export SLURM_JOB_ID SLURM_JOBID=$SLURM_JOB_ID SLURM_TASKS_PER_NODE="2(x$nodes)" \
+        SLURM_JOB_NUM_NODES=$nodes SLURM_NNODES=$nodes \
+        SLURM_JOB_NODELIST="n[1-$nodes]" SLURM_NODELIST="n[1-$nodes]"
 }
 
+nodes=2
+if [[ ${1-} == --nodes* ]]; then
+    [[ $1 =~ ^--nodes=([2-9]|1[0-6])$ ]] || fail "$1 is no count from 2 to 16. Write --nodes=4."
+    nodes=${1#*=}
+    shift
+fi
+
 if [ "${1-}" != --in-namespace ]; then
-    [ $# -gt 0 ] && [ "$*" != --login ] || fail "give a command: $0 [--login] COMMAND..."
+    [ $# -gt 0 ] && [ "$*" != --login ] || fail "give a command: $0 [--nodes=N] [--login] COMMAND..."
     check
     [ "$1" != --check ] || exit 0
     # With no --fork, only this script's children enter the PID namespace. The script keeps its
     # process id, so it gets the signals that it has to pass on.
-    exec unshare --net --uts --mount --pid bash "$0" --in-namespace "$@"
+    exec unshare --net --uts --mount --pid bash "$0" --nodes=$nodes --in-namespace "$@"
 fi
 [ ! /proc/$$/ns/pid -ef /proc/$$/ns/pid_for_children ] ||
     fail "--in-namespace is for this script's own use."
@@ -119,9 +128,10 @@ mount -t proc proc /proc
 lab=/var/spool # Slurm's files vanish with the mount namespace.
 mount -t tmpfs -o mode=755 lab $lab
 
+names=($(seq -f n%g $nodes))
 unset "${!SLURM_@}" "${!SBATCH_@}" "${!SALLOC_@}"
 export SLURM_CONF=$lab/slurm.conf
-# The ranks of both nodes share this machine's cores and its loopback interface.
+# The ranks of all nodes share this machine's cores and its loopback interface.
 export OMPI_MCA_mpi_yield_when_idle=1 OMPI_MCA_btl_tcp_if_include=lo GLOO_SOCKET_IFNAME=lo
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 configure

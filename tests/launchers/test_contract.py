@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -84,6 +85,28 @@ def test_contract(name, tmp_path):
     text = "".join(f"{word}\n" for word in command)
     text = text.replace(f"{tmp_path}/", "").replace(sys.executable, "python")
     assert text == (GOLDEN / f"{name}.txt").read_text()
+
+
+@pytest.mark.parametrize("name", ["mpiexec", "hydra", "torchrun-ssh", "torchrun-srun", "srun"])
+@pytest.mark.parametrize(
+    ("first_node", "hosts"), [(2, ["n3"]), (1, ["n2", "n3"]), (3, ["n1", "n2", "n4"])]
+)
+def test_a_job_runs_from_its_first_node_on(name, first_node, hosts, tmp_path):
+    (tmp_path / "scontrol").write_text("#!/bin/sh\necho n1 n2 n3 n4\n")
+    (tmp_path / "mpiexec.hydra").touch(0o755)
+    site = SITES.get(name) or SITES["mpiexec"] | {"mpiexec": "mpiexec.hydra"}
+    named = {"hosts": ["n1", "n2", "n3", "n4"]} if "hosts" in site else {}
+    launcher = launcher_for(Cluster(python="/py/bin/python", **site | named))
+    scale = Scale(nodes=len(hosts), ranks=len(hosts))
+    job = Job(library="nccl", scale=scale, arguments=["worker"], first_node=first_node)
+    mentioned = re.findall(r"\bn\d\b", " ".join(launcher.command(job)))
+    assert list(dict.fromkeys(mentioned)) == hosts
+    assert launcher.environment(job)["MASTER_ADDR"] == (hosts[0] if hosts[1:] else "127.0.0.1")
+
+
+def test_jobs_made_together_have_ports_of_their_own():
+    jobs = [Job(library="nccl", scale=Scale(nodes=1, ranks=2), arguments=[]) for _ in range(512)]
+    assert len({job.port for job in jobs}) == 512
 
 
 def test_apptainer_is_told_to_prefer_our_variables_to_the_images():

@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -94,15 +95,29 @@ def test_ranks_are_ended_after_the_launcher_has_died(tmp_path):
     assert not _is_running(rank)
 
 
-def test_the_launcher_ends_with_a_tuner_that_is_killed():
+def test_a_launch_outlives_the_thread_that_started_it(tmp_path):
+    go = tmp_path / "go"
+    with ThreadPoolExecutor() as pool:
+        started = pool.submit(_shell, f"until [ -e '{go}' ]; do sleep 0.02; done; sleep 0.1")
+    with started.result() as process:
+        go.touch()
+        assert process.wait(200) == 0
+
+
+def test_the_launches_of_all_threads_end_with_a_tuner_that_is_killed():
     program = (
         "import os; from autotune.launchers.process import LaunchProcess\n"
-        "launch = LaunchProcess(['sh', '-c', 'echo $$; exec sleep 999'], os.environ)\n"
-        "print(launch.read_lines(60)[0], flush=True); os.kill(os.getpid(), 9)"
+        "from concurrent.futures import ThreadPoolExecutor\n"
+        "command, pool = ['sh', '-c', 'echo $$; exec sleep 999'], ThreadPoolExecutor()\n"
+        "launches = list(pool.map(LaunchProcess, [command] * 4, [os.environ] * 4))\n"
+        "print(*(launch.read_lines(60)[0] for launch in launches), flush=True)\n"
+        "os.kill(os.getpid(), 9)"
     )
-    launcher = int(subprocess.run([sys.executable, "-c", program], capture_output=True).stdout)
+    said = subprocess.run([sys.executable, "-c", program], capture_output=True).stdout
+    launchers = set(map(int, said.split()))
+    assert len(launchers) == 4
     deadline = time.monotonic() + 200
-    while _is_running(launcher):
+    while any(map(_is_running, launchers)):
         assert time.monotonic() < deadline
         time.sleep(0.02)
 

@@ -11,15 +11,15 @@ SCRIPT = ROOT / "examples/slurm/local_cluster.sh"
 
 @pytest.fixture(scope="session")
 def slurm():
-    """Runs a command under a real Slurm of two nodes."""
+    """Runs a command under a real Slurm of two nodes, or of as many as `nodes=` says."""
     check = subprocess.run([SCRIPT, "--check"], capture_output=True, text=True)
     if check.returncode:
         pytest.skip(check.stderr.strip().removeprefix("error: "))
     open_mpi()
 
-    def start(*command, **options):
+    def start(*command, nodes=2, **options):
         return subprocess.Popen(
-            [SCRIPT, *map(str, command)],
+            [SCRIPT, f"--nodes={nodes}", *map(str, command)],
             env={**os.environ, "PATH": f"{BIN}:{os.environ['PATH']}"},
             **{"cwd": ROOT, "stdin": subprocess.DEVNULL, **options},
             stdout=subprocess.PIPE,
