@@ -48,7 +48,7 @@ def paused_batch(runner):
 
     def seconds_left():
         if not pauses and (launchers := set(psutil.Process().children()) - others):
-            while any(process.status() != psutil.STATUS_ZOMBIE for process in launchers):
+            while all(process.status() != psutil.STATUS_ZOMBIE for process in launchers):
                 time.sleep(0.05)
             pauses.append(time.sleep(3.5))
         return -9 if pauses else 999
