@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, fields, replace
+from dataclasses import MISSING, asdict, fields, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,25 +20,30 @@ from autotune.core.measurement import Gain
 from autotune.core.system import CAVEATS, CONDITIONS, DTYPE_BYTES, as_conditions
 from autotune.core.text import printable
 from autotune.core.units import MAX_BYTES
+from autotune.profile.bridges import MOST_BRIDGED_RULES
 from autotune.profile.model import (
     ASSUMPTIONS,
     HEAPS,
     RULE_KEYS,
+    Bridge,
     Cost,
     PredictedGain,
     Profile,
     Rule,
 )
+from autotune.profile.scale_range import ScaleRange
 from autotune.profile.side_effects import SideEffects
 from autotune.profile.target import target_of
 
-FORMAT = 1
+FORMAT = 2
 FILE_NAME = "profile.json"
 _MAX_FILE_BYTES = 16 * 2**20
 _OPTIONAL_KEYS = (
     *("env", "rules", "evidence", "side_effects", "uniform"),
     *("fingerprint", "conditions", "assumptions", "labels", "cost"),
+    *("scale_range", "bridges"),
 )
+_KEYS_SINCE_FORMAT_2 = ("assumptions", "side_effects", "scale_range", "bridges")
 _RULE_EVIDENCE_KEYS = ("measured_bytes", "checked_bytes", "gains_only_in")
 _NOTE_KEYS = ("$schema", "comment")
 _TYPE_NAMES = {str: "text", list: "a list", dict: "an object", bool: "true or false"}
@@ -85,14 +90,50 @@ def to_json(profile: Profile) -> str:
         "fingerprint": dict(profile.fingerprint),
         "conditions": dict(profile.conditions) or None,
         "assumptions": list(profile.assumptions) or None,
-        "cost": profile.cost and asdict(profile.cost),
+        "cost": profile.cost and profile.cost.document(),
+        "scale_range": profile.scale_range and _span_document(*profile.scale_range),
         "env": dict(profile.env),
         "evidence": profile.env_gain and asdict(profile.env_gain),
         "side_effects": profile.side_effects and _side_effects_document(profile.side_effects),
         "uniform": {name: dict(config) for name, config in profile.uniform.items()} or None,
         "rules": [_rule_document(rule) for rule in profile.rules],
+        "bridges": [] if profile.bridges else None,
     }
-    return json.dumps({k: v for k, v in document.items() if v is not None}, indent=2) + "\n"
+    document = {key: value for key, value in document.items() if value is not None}
+    if _suits_format_1(document):
+        document["format"] = 1
+    # A range has hundreds of bridges, so each gets one line.
+    lines = ",\n".join(f"    {json.dumps(bridge_document(bridge))}" for bridge in profile.bridges)
+    text = json.dumps(document, indent=2)
+    return text.replace('\n  "bridges": []', f'\n  "bridges": [\n{lines}\n  ]') + "\n"
+
+
+def _suits_format_1(document: dict[str, Any]) -> bool:
+    """Whether a release that reads only format 1 knows every key."""
+    evidence = {key for rule in document["rules"] for key in rule.get("evidence", ())}
+    return (
+        document.keys().isdisjoint(_KEYS_SINCE_FORMAT_2)
+        and evidence.isdisjoint(("checked_bytes", "gains_only_in"))
+        and "node_hours" not in document.get("cost", ())
+    )
+
+
+def bridge_document(bridge: Bridge) -> dict[str, Any]:
+    document = {
+        "collective": bridge.collective,
+        **_span_document(bridge.scales.first, bridge.scales.last),
+        "ranks_step": bridge.scales.step,
+        "min_bytes": bridge.min_bytes,
+        "max_bytes": bridge.max_bytes,
+        "config": dict(bridge.config),
+        "between": bridge.between and _span_document(*bridge.between),
+        "checked_at": [asdict(scale) for scale in bridge.checked_at] or None,
+    }
+    return {key: value for key, value in document.items() if value is not None}
+
+
+def _span_document(first: Scale, last: Scale) -> dict[str, list[int]]:
+    return {"nodes": [first.nodes, last.nodes], "ranks": [first.ranks, last.ranks]}
 
 
 def _side_effects_document(found: SideEffects) -> dict[str, Any]:
@@ -145,6 +186,8 @@ def _profile(document: Any) -> Profile:
     return Profile(
         backend=_known("backend", _typed(document, "backend", str), (*LIBRARIES, OTHER)),
         rules=_rules(_typed(document, "rules", list)),
+        bridges=_bridges(_typed(document, "bridges", list)),
+        scale_range=_span_at(document, "scale_range"),
         env=_env(_typed(document, "env", dict)),
         env_gain=_numbers(document, "evidence", Gain),
         side_effects=_side_effects(document.get("side_effects")),
@@ -203,8 +246,7 @@ def _group_counts(entries: list[Any]) -> dict[Scale, int]:
     counts = {}
     for entry in entries:
         _check_keys(entry, ("nodes", "ranks", "count"), ())
-        nodes = _whole(entry, "nodes", 1, MAX_RANKS)
-        scale = Scale(nodes=nodes, ranks=_whole(entry, "ranks", nodes, MAX_RANKS))
+        scale = _scale(entry)
         if scale in counts:
             raise InputError(f"there are two entries for {scale}. Remove one.")
         counts[scale] = _whole(entry, "count", 1, MAX_RANKS // scale.ranks)
@@ -222,14 +264,100 @@ def _rules(documents: list[Any]) -> tuple[Rule, ...]:
     for number, document in enumerate(documents, start=1):
         with _at(f"rule {number}"):
             rules.append(_rule(document))
-    numbered = sorted(enumerate(rules, start=1), key=lambda n: (n[1].series, n[1].min_bytes))
-    for (first, before), (second, after) in pairwise(numbered):
-        if before.series == after.series and after.min_bytes <= before.max_bytes:
+    _check_apart(
+        "rules", ((r.series, r.min_bytes, n, r.max_bytes) for n, r in enumerate(rules, 1))
+    )
+    return tuple(rules)
+
+
+def _check_apart(kind: str, spans: Iterable[tuple[tuple[str, int, int], int, int, int]]) -> None:
+    """Refuse an overlap. Each span is a series, its least bytes, a number and its most bytes."""
+    for (series, _, first, end), (other, start, second, _) in pairwise(sorted(spans)):
+        if series == other and start <= end:
             raise InputError(
-                f"rules {first} and {second} overlap at {after.min_bytes} bytes. "
+                f"{kind} {first} and {second} overlap at {start} bytes, for "
+                f"{Scale(nodes=series[1], ranks=series[2])}. "
                 "Bounds are inclusive, so end one before the other starts."
             )
-    return tuple(rules)
+
+
+def _bridges(documents: list[Any]) -> tuple[Bridge, ...]:
+    bridges, total = [], 0
+    for number, document in enumerate(documents, start=1):
+        with _at(f"bridge {number}"):
+            bridges.append(_bridge(document))
+            if (total := total + len(bridges[-1].scales)) > MOST_BRIDGED_RULES:
+                raise InputError(
+                    f"the bridges stand for over {MOST_BRIDGED_RULES:,} rules, one for each scale "
+                    "of each. Narrow their ranges, or split the profile."
+                )
+    spans = (
+        ((bridge.collective, nodes, ranks), bridge.min_bytes, number, bridge.max_bytes)
+        for number, bridge in enumerate(bridges, start=1)
+        for nodes, ranks in bridge.scales.counts()
+    )
+    _check_apart("bridges", spans)
+    return tuple(bridges)
+
+
+def _bridge(document: Any) -> Bridge:
+    _check_keys(document, RULE_KEYS, ("ranks_step", "between", "checked_at"))
+    first, last = _span(document)
+    if document.get("ranks_step") is None:
+        scales = ScaleRange.spanning(first, last)
+    else:
+        scales = ScaleRange(first, last, _whole(document, "ranks_step", 1, MAX_RANKS))
+    between = _span_at(document, "between")
+    if between and not (between[0] <= first and last <= between[1]):
+        raise InputError(
+            f'it is for {scales}, which is not "between" {between[0]} and {between[1]}. '
+            'Narrow it, or remove "between".'
+        )
+    with _at('"checked_at"'):
+        for entry in (checks := _typed(document, "checked_at", list)):
+            _check_keys(entry, ("nodes", "ranks"), ())
+        checked_at = tuple(map(_scale, checks))
+    return Bridge(**_choice(document), scales=scales, between=between, checked_at=checked_at)
+
+
+def _span_at(document: dict[str, Any], key: str) -> tuple[Scale, Scale] | None:
+    if document.get(key) is None:
+        return None
+    with _at(f'"{key}"'):
+        _check_keys(document[key], ("nodes", "ranks"), ())
+        return _span(document[key])
+
+
+def _span(document: dict[str, Any]) -> tuple[Scale, Scale]:
+    for key in ("nodes", "ranks"):
+        if not isinstance(document[key], list) or len(document[key]) != 2:
+            raise InputError(
+                f'"{key}" must be a first and a last count, such as [5, 7], '
+                f"not {json.dumps(document[key])[:40]}."
+            )
+    first, last = (
+        _scale({key: document[key][end] for key in ("nodes", "ranks")}) for end in (0, 1)
+    )
+    if last < first:
+        raise InputError(f"it starts at {first} and ends at {last}. Give the smaller first.")
+    return first, last
+
+
+def _scale(document: dict[str, Any]) -> Scale:
+    nodes = _whole(document, "nodes", 1, MAX_RANKS)
+    return Scale(nodes=nodes, ranks=_whole(document, "ranks", nodes, MAX_RANKS))
+
+
+def _choice(document: dict[str, Any]) -> dict[str, Any]:
+    """The fields that a rule and a bridge share."""
+    min_bytes = _whole(document, "min_bytes", 0, MAX_BYTES)
+    return {
+        "collective": parse_collective(_typed(document, "collective", str)),
+        "min_bytes": min_bytes,
+        # People write "no limit" as the largest unsigned number.
+        "max_bytes": min(_whole(document, "max_bytes", min_bytes, 2**64), MAX_BYTES),
+        "config": _config(_typed(document, "config", dict)),
+    }
 
 
 def _rule(document: Any) -> Rule:
@@ -240,16 +368,11 @@ def _rule(document: Any) -> Rule:
         raise InputError('a rule has "evidence" or is "predicted", never both. Remove one.')
     evidence = _typed(document, "evidence", dict)
     heap = evidence.get("gains_only_in")
-    nodes = _whole(document, "nodes", 1, MAX_RANKS)
-    min_bytes = _whole(document, "min_bytes", 0, MAX_BYTES)
+    scale = _scale(document)
     return Rule(
-        collective=parse_collective(_typed(document, "collective", str)),
-        nodes=nodes,
-        ranks=_whole(document, "ranks", nodes, MAX_RANKS),
-        min_bytes=min_bytes,
-        # People write "no limit" as the largest unsigned number.
-        max_bytes=min(_whole(document, "max_bytes", min_bytes, 2**64), MAX_BYTES),
-        config=_config(_typed(document, "config", dict)),
+        **_choice(document),
+        nodes=scale.nodes,
+        ranks=scale.ranks,
         gain=gain,
         measured_bytes=_sizes(evidence, "measured_bytes"),
         checked_bytes=_sizes(evidence, "checked_bytes"),
@@ -297,10 +420,13 @@ def _numbers(document: dict[str, Any], key: str, kind: type[_Numbers]) -> _Numbe
     if document.get(key) is None:
         return None
     given, types = _typed(document, key, dict), {field.name: field.type for field in fields(kind)}
-    _check_keys(given, types, _RULE_EVIDENCE_KEYS if kind is Gain else ())
+    required = [field.name for field in fields(kind) if field.default is MISSING]
+    optional = _RULE_EVIDENCE_KEYS if kind is Gain else types.keys() - required
+    _check_keys(given, required, optional)
     values: dict[str, Any] = {
         name: _whole(given, name, 0, MAX_BYTES) if types[name] is int else _number(given, name)
         for name in types
+        if given.get(name) is not None
     }
     return kind(**values)
 

@@ -3,7 +3,6 @@
 import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
@@ -112,26 +111,17 @@ def _rules(profiles: Sequence[Profile]) -> tuple[Rule, ...]:
     kept: dict[tuple[str, int, int], list[tuple[Rule, Profile]]] = defaultdict(list)
     owned = [(rule, profile) for profile in profiles for rule in profile.rules]
     for rule, owner in sorted(owned, key=lambda entry: _evidence_rank(entry[0]), reverse=True):
-        pieces = [rule]
         for other, other_owner in kept[rule.series]:
-            if other.max_bytes < rule.min_bytes or rule.max_bytes < other.min_bytes:
-                continue
-            if other.config != rule.config:
+            if rule.overlaps(other) and other.config != rule.config:
                 raise InputError(
                     f"{other_owner.path} has {other.config.label()} for {other}, where "
                     f"{owner.path} has {rule.config.label()} for {rule}. Delete one of the two "
                     "rules, or end one before the other starts."
                 )
-            pieces = [rest for piece in pieces for rest in _outside(piece, other)]
+        pieces = rule.outside(other for other, _ in kept[rule.series])
         kept[rule.series] += [(piece, owner) for piece in pieces]
     return tuple(in_order([rule for entries in kept.values() for rule, _ in entries]))
 
 
 def _evidence_rank(rule: Rule) -> tuple[int, bool, int]:
     return rule.gain.launches if rule.gain else -1, not rule.predicted, len(rule.measured_bytes)
-
-
-def _outside(rule: Rule, other: Rule) -> list[Rule]:
-    below = replace(rule, max_bytes=min(rule.max_bytes, other.min_bytes - 1))
-    above = replace(rule, min_bytes=max(rule.min_bytes, other.max_bytes + 1))
-    return [piece for piece in (below, above) if piece.min_bytes <= piece.max_bytes]

@@ -1,7 +1,7 @@
 """A profile: launch-wide settings, and rules that choose a configuration by cell."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +10,14 @@ from autotune.core.config import Config
 from autotune.core.errors import plural
 from autotune.core.measurement import Gain
 from autotune.core.system import CAVEATS
-from autotune.core.units import format_size_range, parse_size
+from autotune.core.units import MAX_BYTES, format_size_range, parse_size
+from autotune.profile.scale_range import ScaleRange
 from autotune.profile.side_effects import SideEffects
 
 RULE_KEYS = ("collective", "nodes", "ranks", "min_bytes", "max_bytes", "config")
 RULE_COLUMNS = ("collective", "nodes", "ranks", "sizes", "configuration")
-WARM_HEAP, FRESH_HEAP = HEAPS = ("a warm heap", "a fresh heap")
+WARM_HEAP = "a warm heap"
+HEAPS = (WARM_HEAP, "a fresh heap")
 ASSUMPTIONS = ("assume_commutative", "assume_matching_counts", "assume_matching_types")
 
 
@@ -51,6 +53,8 @@ class Rule:
     """One of `HEAPS`, if it gains in that state and only draws level in the other."""
     predicted: PredictedGain | None = None
     """Marks a rule that the cost model chose, for sizes that were never measured."""
+    bridge: "Bridge | None" = None
+    """Marks a bridged rule, which stands for this bridge at one of its scales."""
 
     @property
     def scale(self) -> Scale:
@@ -72,6 +76,23 @@ class Rule:
     def covers(self, cell: Cell) -> bool:
         return cell.series == self.series and self.min_bytes <= cell.bytes <= self.max_bytes
 
+    def overlaps(self, other: "Rule") -> bool:
+        """Whether they share a size, whatever their collectives and scales."""
+        return other.min_bytes <= self.max_bytes and self.min_bytes <= other.max_bytes
+
+    def outside(self, others: Iterable["Rule"]) -> list["Rule"]:
+        """The pieces of this rule at sizes that none of the others takes."""
+        pieces = [self]
+        for other in filter(self.overlaps, others):
+            sides = ((0, other.min_bytes - 1), (other.max_bytes + 1, MAX_BYTES))
+            pieces = [
+                replace(piece, min_bytes=low, max_bytes=high)
+                for piece in pieces
+                for start, end in sides
+                if (low := max(start, piece.min_bytes)) <= (high := min(end, piece.max_bytes))
+            ]
+        return pieces
+
     def document(self) -> dict[str, Any]:
         """The rule as JSON data, without its evidence."""
         return {key: getattr(self, key) for key in RULE_KEYS} | {"config": dict(self.config)}
@@ -87,18 +108,67 @@ class Rule:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Bridge:
+    """Use `config` between inclusive size bounds, at scales that lie between measured ones."""
+
+    collective: str
+    config: Config
+    min_bytes: int
+    max_bytes: int
+    scales: ScaleRange
+    between: tuple[Scale, Scale] | None = None
+    """The measured scales on both sides. A bridge written by hand has none."""
+    checked_at: tuple[Scale, ...] = ()
+    """The scales of the spot checks that bore it out."""
+
+    def rule_at(self, nodes: int, ranks: int) -> Rule:
+        return Rule(
+            collective=self.collective,
+            nodes=nodes,
+            ranks=ranks,
+            min_bytes=self.min_bytes,
+            max_bytes=self.max_bytes,
+            config=self.config,
+            bridge=self,
+        )
+
+    def rules(self) -> list[Rule]:
+        return [self.rule_at(nodes, ranks) for nodes, ranks in self.scales.counts()]
+
+    def covers(self, cell: Cell) -> bool:
+        return (
+            cell.collective == self.collective
+            and self.min_bytes <= cell.bytes <= self.max_bytes
+            and cell.scale in self.scales
+        )
+
+    def __str__(self) -> str:
+        sizes = format_size_range(self.min_bytes, self.max_bytes)
+        return f"{self.collective} of {sizes}, {self.scales}"
+
+
+@dataclass(frozen=True, kw_only=True)
 class Cost:
     """What tuning took. In a replay `measured_s` is simulated."""
 
     measured_s: float
     launches: int
     measurements: int
+    node_hours: float | None = None
+    """The allocation's nodes times the wall time."""
+
+    def document(self) -> dict[str, Any]:
+        return {key: value for key, value in asdict(self).items() if value is not None}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Profile:
     backend: str
     rules: tuple[Rule, ...] = ()
+    bridges: tuple[Bridge, ...] = ()
+    """They give way to `rules` where both cover a cell."""
+    scale_range: tuple[Scale, Scale] | None = None
+    """The first and last scale of the range that it was tuned for, if it was tuned for one."""
     env: Mapping[str, str] = field(default_factory=dict)
     env_gain: Gain | None = None
     """Against the untouched default, over the cells where `env` and the rules were to gain."""
@@ -132,7 +202,15 @@ class Profile:
             ranks=ranks,
             bytes=parse_size(size) if isinstance(size, str) else size,
         )
-        return next((rule for rule in self.rules if rule.covers(cell)), None)
+        return self.rule_for(cell)
+
+    def rule_for(self, cell: Cell) -> Rule | None:
+        """The rule that covers a cell: one of `rules`, or else a bridged one."""
+        own = [rule for rule in self.rules if rule.series == cell.series]
+        if rule := next((rule for rule in own if rule.covers(cell)), None):
+            return rule
+        bridged = (b.rule_at(cell.nodes, cell.ranks) for b in self.bridges if b.covers(cell))
+        return next((p for rule in bridged for p in rule.outside(own) if p.covers(cell)), None)
 
 
 def in_order(rules: Iterable[Rule]) -> list[Rule]:

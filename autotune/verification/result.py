@@ -102,7 +102,7 @@ class Verification:
                 | {"config": dict(rule.config), **_document(verdict), **_reach(verdict)}
                 for rule, verdict in self.rules.items()
             ],
-            "cost": self.cost and asdict(self.cost),
+            "cost": self.cost and self.cost.document(),
             "notes": list(self.notes),
         }
 

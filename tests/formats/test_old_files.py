@@ -57,9 +57,9 @@ def test_nothing_is_lost_in_reading(run, tmp_path):
 
     assert contains(lines(new.journal_path), lines(old.journal_path))
     for path in (path for path in run.glob("*.json") if path.name not in NOT_COPIED):
-        assert contains(
-            json.loads((tmp_path / path.name).read_text()), json.loads(path.read_text())
-        )
+        written, sample = (json.loads(file.read_text()) for file in (tmp_path / path.name, path))
+        # Some profiles of format 1 have keys that are now written as format 2.
+        assert contains(written | {"format": None}, sample | {"format": None})
 
 
 @pytest.mark.parametrize("run", RUNS, ids=lambda run: f"{run.parent.name}-{run.name}")

@@ -23,6 +23,14 @@ def rule(**changes):
     return base | {"max_bytes": 65535, "config": config} | changes
 
 
+def bridge(**changes):
+    return rule(nodes=[5, 7], ranks=[40, 56]) | changes
+
+
+def bridged(*bridges, **changes):
+    return document(format=2, bridges=list(bridges or [bridge()]), **changes)
+
+
 def document(*rules, **changes):
     return {"format": 1, "backend": "openmpi", "rules": list(rules or [rule()])} | changes
 

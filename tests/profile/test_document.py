@@ -51,7 +51,7 @@ GOOD = [
 BAD = [
     ([], "not a profile"),
     ({"format": 1}, '"backend" is missing'),
-    (document(format=2), "newer"),
+    (document(format=3), "newer"),
     (document(format=True), '"format" must be a whole number'),
     (document(backend="opnmpi"), 'Did you mean "openmpi"'),
     (document() | {"rule": []}, 'Did you mean "rules"'),
