@@ -1,7 +1,10 @@
 """The tuning loop: launch knobs, the per-call search, confirmation, then the profile."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import closing
 from pathlib import Path
+
+from optuna.samplers import BaseSampler
 
 from autotune.backends.base import Backend
 from autotune.core.cell import Cell
@@ -32,6 +35,7 @@ from autotune.tuning.confirmation import Confirmation
 from autotune.tuning.launch_knobs import LaunchKnobs
 from autotune.tuning.proposal import EDGE_WEIGHT
 from autotune.tuning.search import Search
+from autotune.tuning.study import RunStudy
 
 # A search that the budget ended says little if it tried under this share of the candidates.
 _LEAST_SHARE_TRIED = 0.25
@@ -47,12 +51,18 @@ def run_tuning(
     control: Control | None = None,
     *,
     backend: Backend | None = None,
+    sampler: BaseSampler | None = None,
 ) -> Profile:
     """Tune into a new run folder, or continue the run that is in it."""
     folder = RunFolder(out)
     scope = scope_of(spec, cluster, folder.work_path, backend)
+
+    def run_stages(session: Session) -> None:
+        with closing(RunStudy(session, sampler)) as study:
+            Stages(session, study, scope.earlier).run()
+
     with open_run(folder, RunKind.TUNE, spec) as run:
-        session = run.measure(scope, control, lambda session: Stages(session, scope.earlier).run())
+        session = run.measure(scope, control, run_stages)
         if session:
             save_profile(derive_profile(session.record, session.measurements), folder.profile_path)
         else:
@@ -63,8 +73,10 @@ def run_tuning(
 class Stages:
     """Each stage keeps its decisions in the record, so a resumed run passes through it."""
 
-    def __init__(self, session: Session, earlier: Sequence[Measurement] = ()) -> None:
-        self._session, self._earlier = session, earlier
+    def __init__(
+        self, session: Session, study: RunStudy, earlier: Sequence[Measurement] = ()
+    ) -> None:
+        self._session, self._study, self._earlier = session, study, earlier
         self._record, self._budget = session.record, session.budget
         # Confirmed rules at some scales are worth more than an unconfirmed search at all.
         self._dropped = self._budget.dropped_scales(self._record.cells)
@@ -78,7 +90,7 @@ class Stages:
         if not any(offered):
             record.note(NoteKind.SETUP, _NO_CHOICES)
 
-        knobs = LaunchKnobs(session, has_per_call=any(offered))
+        knobs = LaunchKnobs(session, self._study, has_per_call=any(offered))
         knobs.choose(self._quick_search)
 
         budget.reserved_s = knobs.reserve_s()
@@ -90,7 +102,7 @@ class Stages:
         schedule = budget.schedule(
             record.tune.search.available_s, state.candidates(), other_rounds
         )
-        search = Search(session, state, self._candidates)
+        search = Search(session, state, self._candidates, self._study)
         self._search(search, schedule)
 
         confirmation = Confirmation(session, state, search.choices)
@@ -119,7 +131,7 @@ class Stages:
 
     def _quick_search(self, env: Config) -> Sequence[Rule]:
         state = self._search_state(env)
-        search = Search(self._session, state, self._candidates)
+        search = Search(self._session, state, self._candidates, self._study)
         if not state.comparisons.candidates:
             search.run_round(self._budget.quick_search_s(self._record.cells))
         choices = {choice.cell: choice.config for choice in search.choices()}

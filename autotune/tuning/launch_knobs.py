@@ -20,6 +20,7 @@ from autotune.runs.session import Session
 from autotune.runs.state import StageStatus
 from autotune.search.launch_study import LaunchStudy
 from autotune.tuning.side_effects import SideEffectScreen
+from autotune.tuning.study import RunStudy
 
 RuleSearch = Callable[[Config], Sequence[Rule]]
 # Cells with a rule are timed twice, so a pair with rules takes this much longer.
@@ -31,8 +32,8 @@ _SHARE_PER_KNOB = 0.15
 
 
 class LaunchKnobs:
-    def __init__(self, session: Session, has_per_call: bool) -> None:
-        self._session, self._has_per_call = session, has_per_call
+    def __init__(self, session: Session, study: RunStudy, has_per_call: bool) -> None:
+        self._session, self._study, self._has_per_call = session, study, has_per_call
         self._record, self._budget = session.record, session.budget
         self._stage, self._cells = session.record.tune.launch_knobs, session.record.cells
         self._side_effects = SideEffectScreen(session)

@@ -18,6 +18,7 @@ from autotune.search.state import SearchState
 from autotune.search.strategy import Round
 from autotune.tuning import proposal
 from autotune.tuning.proposal import edge_cells
+from autotune.tuning.study import RunStudy
 from autotune.tuning.withheld import withheld_gains
 
 CandidatesOf = Callable[[Iterable[Cell]], dict[Cell, list[Config]]]
@@ -30,7 +31,10 @@ _ROUNDS_BEFORE_EDGES = 2
 
 
 class Search:
-    def __init__(self, session: Session, state: SearchState, candidates: CandidatesOf) -> None:
+    def __init__(
+        self, session: Session, state: SearchState, candidates: CandidatesOf, study: RunStudy
+    ) -> None:
+        self._study = study
         self._session, self._state, self._candidates = session, state, candidates
         self._budget, self._settings = session.budget, session.record.settings
         self._strategy = STRATEGIES[self._settings.strategy](self._settings.seed)
