@@ -16,10 +16,12 @@ class InputError(AutotuneError):
 
     exit_status = 2
 
-    def __init__(self, cause: str, remedy: str = "") -> None:
+    def __init__(self, cause: str, remedy: str = "", *, key: str | None = None) -> None:
         super().__init__(f"{cause} {remedy}" if remedy else cause)
         self.cause = cause
         """The message without its remedy, where the two were given apart."""
+        self.key = key
+        """The spec's key, or `out`, whose value is at fault. A form marks that field."""
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from pathlib import Path
 from autotune.core.errors import InputError, plural
 from autotune.workloads.model import Call, RankTrace, Usage, Workload, sum_usage
 from autotune.workloads.registry import READERS, format_of
-from autotune.workloads.scale import ScaleHints, count_nodes, unknown_scale_notes
+from autotune.workloads.scale import ScaleHints, count_nodes, least_ranks, unknown_scale_notes
 from autotune.workloads.unpacking import NoWorkloadError, WorkloadFile, open_unpacked
 
 MAX_FILES = 20_000
@@ -25,7 +25,33 @@ def read_workload(
     """Read a job's files. The keywords fill in what the files do not say."""
     hints = ScaleHints(ranks=ranks, nodes=nodes, ranks_per_node=ranks_per_node)
     notes: list[str] = []
-    traces = _without_copies(_read_best_kind([Path(path) for path in paths], ranks, notes), notes)
+    return _workload(_read_best_kind([Path(path) for path in paths], ranks, notes), hints, notes)
+
+
+def read_jobs(paths: Sequence[Path], hints: ScaleHints, *, by_path: bool) -> list[Workload]:
+    """Read the files of jobs of different sizes, as one workload for each size.
+
+    Lists and logs state no size. They are one job, unless `by_path` takes the size from the groups
+    under each of the paths.
+    """
+    notes: list[str] = []
+    traces = _read_best_kind(list(paths), hints.ranks, notes)
+    named = set(paths)
+    origins = [next((p for p in t.source.parents if p in named), t.source) for t in traces]
+    calls: defaultdict[Path, set[Call]] = defaultdict(set)
+    for trace, origin in zip(traces, origins, strict=True):
+        calls[origin].update(trace.calls)
+    implied = {origin: least_ranks(found) if by_path else 0 for origin, found in calls.items()}
+    by_size: defaultdict[int, list[RankTrace]] = defaultdict(list)
+    for trace, origin in zip(traces, origins, strict=True):
+        by_size[trace.world_size or implied[origin]].append(trace)
+    if len(by_size) > 1 and 0 in by_size:
+        by_size[max(by_size)] += by_size.pop(0)
+    return [_workload(by_size[size], hints, list(notes)) for size in sorted(by_size)]
+
+
+def _workload(traces: list[RankTrace], hints: ScaleHints, notes: list[str]) -> Workload:
+    traces = _without_copies(traces, notes)
     traces.sort(key=lambda trace: (trace.rank is None, trace.rank or 0))
     hints.fill(traces)
     count_nodes(traces)  # After the hints: a container can have any host name.

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -52,6 +52,13 @@ class ScaleHints:
         if self.nodes == job_ranks:
             return ranks
         return math.ceil(ranks / self.ranks_per_node) if self.ranks_per_node else None
+
+
+def least_ranks(calls: Collection[Call]) -> int:
+    """The size of the smallest job with these groups, or 0. None of them need be the whole job."""
+    groups = [(call.ranks, call.nodes) for call in calls if call.ranks]
+    widest = max((nodes or 1 for _, nodes in groups), default=1)
+    return max((max(r, r // nodes * widest) if nodes else r for r, nodes in groups), default=0)
 
 
 def count_nodes(traces: Sequence[RankTrace]) -> None:

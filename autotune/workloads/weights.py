@@ -17,7 +17,9 @@ def call_weights(workload: Workload) -> dict[Call, float]:
     A kind with no traced time gets a latency-bandwidth guess, scaled to the kinds that have one.
     """
     calls = workload.calls
-    guesses = {call: usage.count * _guess_us(call) for call, usage in calls.items() if usage.count}
+    guesses = {
+        call: usage.count * guessed_time_us(call) for call, usage in calls.items() if usage.count
+    }
     traced = {call: time for call in guesses if (time := calls[call].time_us)}
     scale = statistics.median([time / guesses[call] for call, time in traced.items()] or [1.0])
     times = {call: traced.get(call, guess * scale) for call, guess in guesses.items()}
@@ -29,6 +31,6 @@ def guessed_latency_us(ranks: int | None) -> float:
     return _STEP_LATENCY_US * math.ceil(math.log2(max(ranks or 2, 2)))
 
 
-def _guess_us(call: Call) -> float:
+def guessed_time_us(call: Call) -> float:
     moved = (call.bytes or 0) * bus_factor(call.collective, call.ranks or 2)
     return guessed_latency_us(call.ranks) + moved / _BYTES_PER_US
