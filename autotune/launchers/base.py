@@ -4,6 +4,8 @@ import itertools
 import os
 import random
 import sys
+import tempfile
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,10 +15,13 @@ from pathlib import Path
 import psutil
 
 from autotune.core.cell import Scale
+from autotune.core.errors import os_error_as
 from autotune.core.library import traits_of
 from autotune.launchers import slurm
 from autotune.launchers.cluster import Cluster
 
+# Linux takes no argument over 128 KiB.
+_MOST_ARGUMENT_BYTES = 2**16
 _PORTS = range(20_000, 30_000)
 # Ports go in turn, so that launches which run at once never share one, even on one machine.
 _port_turns = itertools.count(random.randrange(len(_PORTS)))
@@ -54,10 +59,14 @@ class Launcher(ABC):
 
     def hosts(self) -> list[str]:
         """The nodes in the order in which ranks fill them. Empty means this machine."""
-        if named := self.cluster.host_names():
-            return named
+        if self._named:
+            return self._named
         uses_allocation = self.cluster.launcher != "local" and slurm.spans_nodes(self.site)
         return self._allocated if uses_allocation else []
+
+    @cached_property
+    def _named(self) -> list[str]:
+        return self.cluster.host_names()
 
     @cached_property
     def _allocated(self) -> list[str]:
@@ -78,6 +87,24 @@ class Launcher(ABC):
             for index, host in enumerate(hosts)
             if (index - job.first_node) % len(hosts) < job.scale.nodes
         ]
+
+    def file_if_long(self, lines: Sequence[str]) -> str | None:
+        """Write a list of hosts that is too long for an argument, and give the file's path."""
+        text = "".join(f"{line}\n" for line in lines)
+        if len(text.encode()) <= _MOST_ARGUMENT_BYTES:
+            return None
+        with (
+            os_error_as("cannot write a host file", "Set TMPDIR to a folder with room."),
+            tempfile.NamedTemporaryFile("w", prefix="autotune-hosts-", delete=False) as file,
+        ):
+            file.write(text)
+        weakref.finalize(self, Path(file.name).unlink, missing_ok=True)
+        return file.name
+
+    def nodelist(self, job: Job) -> str:
+        """srun's option for the job's nodes. It takes a value with a slash for a file."""
+        hosts = self.hosts_of(job)
+        return f"--nodelist={self.file_if_long(hosts) or ','.join(hosts)}"
 
     def first_host(self, job: Job) -> str:
         return self.hosts_of(job)[0] if job.scale.nodes > 1 else "127.0.0.1"

@@ -12,9 +12,16 @@ from pydantic import AfterValidator, BeforeValidator, PositiveInt, ValidationInf
 
 from autotune.core.errors import InputError
 from autotune.core.units import parse_duration_s
-from autotune.core.userfile import UserModel, VariableValue, as_list, load_model, one_of
+from autotune.core.userfile import (
+    UserModel,
+    VariableValue,
+    as_list,
+    checked_by,
+    load_model,
+    one_of,
+)
 from autotune.launchers import slurm
-from autotune.profile.launch.command import read_hostfile
+from autotune.profile.launch.hostfile import expand_ranges, hosts_in, read_hostfile
 
 LAUNCHER_NAMES = ("local", "mpiexec", "torchrun", "srun", "sbatch", "slurm")
 SLURM_LAUNCHERS = ("slurm", "sbatch", "srun")
@@ -48,6 +55,15 @@ def _one_line(text: str) -> str:
     if re.search(r"[\0\n\r]", text):
         raise ValueError(f"{text[:60]!r} has a line break or a zero byte. Write it on one line.")
     return text
+
+
+def _host_list(value: Any) -> Any:
+    """Read text as a host file's lines, and expand the ranges in a list."""
+    if isinstance(value, str):
+        return [host for line in value.splitlines() for host, _ in hosts_in(line)]
+    if isinstance(value, list) and all(isinstance(name, str) for name in value):
+        return [host for name in value for host in expand_ranges(name)]
+    return value
 
 
 def _host(name: str) -> str:
@@ -98,7 +114,9 @@ class Cluster(UserModel):
     """What starts the ranks. `slurm` means `srun` inside an allocation and `sbatch` outside."""
     name: str | None = None
     """What reports call the system."""
-    hosts: Annotated[list[Annotated[str, AfterValidator(_host)]], BeforeValidator(as_list)] = []
+    hosts: Annotated[
+        list[Annotated[str, AfterValidator(_host)]], BeforeValidator(checked_by(_host_list))
+    ] = []
     """The nodes, for mpiexec and torchrun. Inside a Slurm allocation its nodes are the default."""
     hostfile: Path | None = None
     """Read for its host names, relative to the cluster file."""

@@ -50,25 +50,36 @@ class Mpiexec(Launcher):
         # One core is too little for a rank with NCCL's and torch's threads.
         may_unbind = job.uses_torch and "--bind-to" not in self.cluster.launcher_args
         unbound = ["--bind-to", "none"] if may_unbind else []
-        if hosts := self.hosts_of(job):
-            slots = job.scale.ranks // job.scale.nodes
-            return ["--host", ",".join(f"{host}:{slots}" for host in hosts), *unbound]
+        if self.hosts():
+            return [*self._host_options(job, "--host", "--hostfile", " slots="), *unbound]
         if job.scale.ranks > local_cores():
             return ["--oversubscribe", "--bind-to", "none", "--mca", "mpi_yield_when_idle", "1"]
         return unbound
 
     def _hydra_placement(self, job: Job) -> list[str]:
-        hosts, slots = self.hosts_of(job), job.scale.ranks // job.scale.nodes
+        hosts = self.hosts()
         if not hosts and job.scale.ranks > local_cores():
             unset = {k: v for k, v in _HYDRA_YIELDING.items() if k not in self.site}
             return [word for setting in unset.items() for word in ("-genv", *setting)]
-        options = ["-hosts", ",".join(f"{host}:{slots}" for host in hosts)] if hosts else []
+        options = self._host_options(job, "-hosts", "-f", ":") if hosts else []
         # Hydra binds nothing unasked, and ranks that share a core mislead.
         is_chosen = "HYDRA_BINDING" in self.site or any(
             word.lstrip("-").startswith("bind-to") for word in self.cluster.launcher_args
         )
         may_bind = not (is_chosen or job.uses_torch or self.cluster.loopback)
         return [*options, "-bind-to", "core"] if may_bind else options
+
+    def _host_options(self, job: Job, for_list: str, for_file: str, in_file: str) -> list[str]:
+        """Name the hosts and their slots, with the separator `in_file` if that takes a file."""
+        hosts, slots = self.hosts_of(job), job.scale.ranks // job.scale.nodes
+        if address := next((host for host in hosts if ":" in host), None):
+            raise InputError(
+                f'mpiexec would take what follows ":" in the host {address} for its slots.',
+                "Give the hosts by name or IPv4 address.",
+            )
+        if path := self.file_if_long([f"{host}{in_file}{slots}" for host in hosts]):
+            return [for_file, path]
+        return [for_list, ",".join(f"{host}:{slots}" for host in hosts)]
 
     def environment(self, job: Job) -> dict[str, str]:
         return (_AS_ROOT if os.geteuid() == 0 else {}) | super().environment(job)

@@ -7,6 +7,7 @@ left behind however this process ends, `kill -9` included.
 import argparse
 import json
 import os
+import resource
 import shlex
 import signal
 import subprocess
@@ -27,6 +28,9 @@ def main() -> int:
     parser.add_argument("command", nargs="+", help="a Python interpreter and its arguments")
     options = parser.parse_args()
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # Each host takes a pipe, and the usual limit is 1,024 open files.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     env = {name: os.environ[name] for name in options.variables.split(",") if name in os.environ}
     remote = shlex.join([options.command[0], "-c", _BOOTSTRAP])
     shells: list[subprocess.Popen[bytes]] = []

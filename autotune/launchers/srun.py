@@ -27,7 +27,7 @@ class Srun(Launcher):
         command = [
             *("srun", f"--nodes={nodes}", f"--ntasks={ranks}"),
             f"--ntasks-per-node={ranks // nodes}",
-            f"--nodelist={','.join(self.hosts_of(job))}",
+            self.nodelist(job),
             *([f"--gpus-per-node={gpus}"] if gpus else []),
             f"--mpi={traits_of(job.library).pmi}",
             # A step that was ended holds its resources for a while, and the next would wait.

@@ -39,13 +39,14 @@ class Torchrun(Launcher):
         named = super().hosts()
         if not named or not self._uses_srun():
             return named
-        if outside := [host for host in named if host not in self._allocated]:
+        if outside := sorted(set(named) - set(self._allocated)):
             raise InputError(
                 f"{outside[0]} is not in this Slurm allocation. Remove the cluster file's hosts "
                 'to use the allocated nodes, or add "remote_shell: ssh".'
             )
         # srun numbers the nodes in its own order, and the first has to be the rendezvous host.
-        return [host for host in self._allocated if host in named]
+        chosen = set(named)
+        return [host for host in self._allocated if host in chosen]
 
     def _uses_srun(self) -> bool:
         return slurm.is_allocated(self.site) and not self.cluster.remote_shell
@@ -57,7 +58,7 @@ class Torchrun(Launcher):
         nodes = job.scale.nodes
         command = [
             *("srun", f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1"),
-            f"--nodelist={','.join(self.hosts_of(job))}",
+            self.nodelist(job),
             *("--mpi=none", "--cpu-bind=none", "--kill-on-bad-exit=1", "--overlap"),
             *("/bin/sh", "-c", 'export PET_NODE_RANK="$SLURM_PROCID"; exec "$@"', "sh"),
             *on_each_node,

@@ -1,8 +1,8 @@
-# The two emulated nodes of local_cluster.sh. docs/cluster.md shows a real site's file.
+# The emulated nodes of local_cluster.sh. docs/cluster.md shows a real site's file.
 launcher: slurm   # srun inside an allocation, sbatch outside one
 name: local-slurm
 partition: lab
 ranks_per_node: 2
-loopback: true    # Both nodes are one machine, so results say nothing of a network.
+loopback: true    # All nodes are one machine, so results say nothing of a network.
 env:
   OMPI_MCA_mpi_yield_when_idle: 1   # The ranks may outnumber the cores.

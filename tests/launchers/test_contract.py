@@ -64,6 +64,15 @@ def launch(name):
     return launcher, job
 
 
+def launcher_of(name, hosts, programs):
+    """A launcher that has these hosts, from its cluster file or from the allocation."""
+    (programs / "scontrol").write_text(f"#!/bin/sh\necho {' '.join(hosts)}\n")
+    (programs / "mpiexec.hydra").touch(0o755)
+    site = SITES.get(name) or SITES["mpiexec"] | {"mpiexec": "mpiexec.hydra"}
+    named = {"hosts": hosts} if "hosts" in site else {}
+    return launcher_for(Cluster(python="/py/bin/python", **site | named))
+
+
 def test_every_launcher_is_covered():
     assert {site["launcher"] for site in SITES.values()} == set(LAUNCHER_NAMES)
 
@@ -92,16 +101,35 @@ def test_contract(name, tmp_path):
     ("first_node", "hosts"), [(2, ["n3"]), (1, ["n2", "n3"]), (3, ["n1", "n2", "n4"])]
 )
 def test_a_job_runs_from_its_first_node_on(name, first_node, hosts, tmp_path):
-    (tmp_path / "scontrol").write_text("#!/bin/sh\necho n1 n2 n3 n4\n")
-    (tmp_path / "mpiexec.hydra").touch(0o755)
-    site = SITES.get(name) or SITES["mpiexec"] | {"mpiexec": "mpiexec.hydra"}
-    named = {"hosts": ["n1", "n2", "n3", "n4"]} if "hosts" in site else {}
-    launcher = launcher_for(Cluster(python="/py/bin/python", **site | named))
+    launcher = launcher_of(name, ["n1", "n2", "n3", "n4"], tmp_path)
     scale = Scale(nodes=len(hosts), ranks=len(hosts))
     job = Job(library="nccl", scale=scale, arguments=["worker"], first_node=first_node)
     mentioned = re.findall(r"\bn\d\b", " ".join(launcher.command(job)))
     assert list(dict.fromkeys(mentioned)) == hosts
     assert launcher.environment(job)["MASTER_ADDR"] == (hosts[0] if hosts[1:] else "127.0.0.1")
+
+
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [("mpiexec", "{} slots=2"), ("hydra", "{}:2"), ("torchrun-srun", "{}"), ("srun", "{}")],
+)
+def test_a_long_list_of_hosts_goes_in_a_file_that_ends_with_the_launcher(name, line, tmp_path):
+    hosts = [f"{'x' * 60}{number}" for number in range(4096)]
+    launcher = launcher_of(name, hosts, tmp_path)
+    job = Job(library="nccl", scale=Scale(nodes=4096, ranks=8192), arguments=["worker"])
+    command = launcher.command(job)
+    assert len(" ".join(command)) < 1000
+    (path,) = [Path(word.rpartition("=")[2]) for word in command if "autotune-hosts-" in word]
+    assert path.read_text().splitlines() == list(map(line.format, hosts))
+    del launcher
+    assert not path.exists()
+
+
+@pytest.mark.parametrize("name", ["mpiexec", "hydra"])
+def test_mpiexec_is_given_no_ipv6_address(name, tmp_path):
+    job = Job(library="nccl", scale=Scale(nodes=2, ranks=2), arguments=["worker"])
+    with pytest.raises(InputError, match="by name or IPv4"):
+        launcher_of(name, ["n1", "::1"], tmp_path).command(job)
 
 
 def test_jobs_made_together_have_ports_of_their_own():

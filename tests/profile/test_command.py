@@ -3,7 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from autotune.core.errors import InputError
-from autotune.profile.launch.command import forwarding, nodes_of, read_hostfile, settings_in
+from autotune.profile.launch.command import forwarding, nodes_of, settings_in
+from autotune.profile.launch.hostfile import read_hostfile
 
 SLURM = {"SLURM_JOB_NUM_NODES": "4", "SLURM_TASKS_PER_NODE": "8,2(x3)"}
 NAMES = ["UCX_A", "OMPI_MCA_b"]

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from autotune.core.errors import InputError
-from autotune.core.files import read_text
 from autotune.profile.launch.command_line import ASSIGNMENT, Program, read_launch
+from autotune.profile.launch.hostfile import read_hostfile
 
 _HOST_LISTS = ("H", "host", "hosts")
 _HOST_FILES = ("hostfile", "machinefile", "default-hostfile", "f")
@@ -101,21 +101,6 @@ def _slots_by_host(programs: Sequence[Program]) -> list[int | None]:
             filed |= read_hostfile(Path(values[0]))
     # Beside a host file, a list only chooses among its hosts.
     return [filed.get(host, count) for host, count in (listed or filed).items()]
-
-
-def read_hostfile(path: Path) -> dict[str, int | None]:
-    """Hosts and their slots, from lines of `host`, `host:4` or `host slots=4`."""
-    slots: dict[str, int | None] = {}
-    for line in read_text(path, "host file", 2**22).splitlines():
-        match = re.match(
-            r"\s*([^\s:#]+)(?::(\d+)|[^#]*?\s(?i:slots|cpu|count)\s*=\s*(\d+))?", line
-        )
-        if match:
-            count = _count(match[2] or match[3])
-            slots[match[1]] = (slots[match[1]] or 1) + (count or 1) if match[1] in slots else count
-    if not slots:
-        raise InputError(f'{path} names no host. Give one on each line, such as "node1 slots=4".')
-    return slots
 
 
 def _nodes_filled(slots: Sequence[int | None], programs: Sequence[Program]) -> int | None:
