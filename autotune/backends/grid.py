@@ -30,6 +30,7 @@ def scales_for(
         raise InputError(
             f"this needs {plural(needed, 'node')}, but the launcher reaches {max_nodes}.",
             "Ask for fewer ranks or nodes, or name the hosts in a file given with --cluster.",
+            key="nodes" if spec.nodes else "ranks",
         )
     unplaced = set(spec.ranks) - {scale.ranks for scale in scales}
     if unplaced or not scales:
@@ -38,6 +39,7 @@ def scales_for(
             f"cannot spread {plural(min(unplaced, default=1), 'rank')} evenly over the nodes"
             f"{limit}.",
             "--ranks counts all nodes together, and a collective needs at least 2.",
+            key="ranks",
         )
     return scales
 
@@ -47,7 +49,9 @@ def cells_for(
 ) -> list[Cell]:
     sizes = Sizes(size_list).points
     if sizes[-1] > MAX_LIVE_BYTES:
-        raise InputError(f"{format_size(sizes[-1])} is too large to measure.", "Stay below 8 GiB.")
+        raise InputError(
+            f"{format_size(sizes[-1])} is too large to measure.", "Stay below 8 GiB.", key="sizes"
+        )
     if (count := len(sizes) * len(collectives) * len(scales)) > MAX_CELLS:
         raise InputError(f"{count:,} cells are over the limit of {MAX_CELLS:,}.", "Split the run.")
     return sorted(

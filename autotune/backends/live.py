@@ -93,7 +93,9 @@ class LiveBackend(Backend):
         known = (*self.collectives, *self.other_collectives)
         if unknown := [name for name in spec.collectives if name not in known]:
             raise InputError(
-                f"{self.name} has no {unknown[0]}.", f"Use any of: {', '.join(known)}."
+                f"{self.name} has no {unknown[0]}.",
+                f"Use any of: {', '.join(known)}.",
+                key="collectives",
             )
         if jobs:
             raise InputError(
@@ -159,7 +161,8 @@ class LiveBackend(Backend):
         if demand.nodes is None and self.launcher.max_nodes() > 1:
             raise InputError(
                 f"the workload does not say how many nodes its groups of {demand.ranks} ranks "
-                'span. Give --nodes, or "ranks_per_node" in the cluster file.'
+                'span. Give --nodes, or "ranks_per_node" in the cluster file.',
+                key="nodes",
             )
         return Scale(nodes=demand.nodes or 1, ranks=demand.ranks)
 

@@ -33,6 +33,16 @@ def os_error_as(failure: str, remedy: str = "") -> Iterator[None]:
         raise InputError(f"{failure}: {error.strerror}.", remedy) from None
 
 
+@contextmanager
+def about(key: str) -> Iterator[None]:
+    """Give every `InputError` from a block, or from a decorated function, this key."""
+    try:
+        yield
+    except InputError as error:
+        error.key = key
+        raise
+
+
 def not_known(kind: str, name: object, known: Iterable[str]) -> str:
     """Say that a name is not known, and offer the closest one or all of them."""
     choices = list(known)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from autotune.core.cell import MAX_RANKS, Cell, Scale, parse_collective
 from autotune.core.config import DEFAULT, Config
-from autotune.core.errors import InputError
+from autotune.core.errors import InputError, about
 from autotune.core.files import read_text
 from autotune.core.grouping import grouped
 from autotune.core.measurement import Measurement, Phase, Status
@@ -120,6 +120,7 @@ def _median(timings: Sequence[Timing]) -> Timing:
     )
 
 
+@about("replay")
 def load_landscape(path: Path) -> Landscape:
     """Read a landscape, refusing repeated rows unless `repeat` or `launch` tells them apart."""
     landscape = read_landscape(read_text(path, "landscape", _MAX_FILE_BYTES), path)

@@ -1,6 +1,8 @@
 """The file that nccl-tests writes with -J. Its `env` may hold secrets, so none of it is kept."""
 
+import json
 import math
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
@@ -19,6 +21,7 @@ _Count = Annotated[int, Field(ge=0, le=MAX_BYTES)]
 _Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 _Time = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 _MOST_GPUS_PER_PROCESS = 64
+_LAST_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+\\?|[\w.+-]*\s*')
 
 
 class _Half(BaseModel):
@@ -86,12 +89,23 @@ def _parse(text: str) -> tuple[Any, bool]:
     try:
         return from_json(text), True
     except ValueError as error:
-        if "EOF" not in str(error):
+        if not _is_cut_short(text):
             raise InputError(f"it is not valid JSON: {error}. Use the text output.") from None
     try:
         return from_json(text, allow_partial=True), False
     except ValueError:
         raise InputError("its JSON is cut short. Use the text output.") from None
+
+
+def _is_cut_short(text: str) -> bool:
+    """Whether the JSON is sound up to its last token. A partial parse would skip other damage."""
+    try:
+        json.loads(text)
+    except json.JSONDecodeError as error:
+        return bool(_LAST_TOKEN.fullmatch(text, error.pos))
+    except (ValueError, RecursionError):
+        pass
+    return False
 
 
 def _run(text: str, hints: Hints) -> BenchmarkRun:

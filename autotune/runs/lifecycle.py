@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from autotune.core.cell import Cell
-from autotune.core.errors import AutotuneError, InputError
+from autotune.core.errors import AutotuneError, InputError, about
 from autotune.core.measurement_set import Measurements
 from autotune.core.spec import Spec
 from autotune.core.system import System
@@ -22,6 +22,7 @@ from autotune.runs.status import note_origin
 _LOG = logging.getLogger(__name__)
 
 
+@about("out")
 def check_can_open(folder: RunFolder, kind: RunKind, spec: Spec) -> Record | None:
     """Refuse a folder that this command could only spoil. Return the run in it, if any."""
     if not folder.has_run():

@@ -55,7 +55,9 @@ def scope_of(spec: Spec, cluster: Cluster, work: Path, backend: Backend | None =
         if not (spec.keep_reductions and cell.collective in REDUCING)
     }
     if not weights:
-        raise InputError("--keep-reductions leaves nothing to tune. Add other --collectives.")
+        raise InputError(
+            "--keep-reductions leaves nothing to tune. Add other --collectives.", key="collectives"
+        )
     earlier = _earlier_measurements(RunFolder(spec.start_from), backend) if spec.start_from else []
     return Scope(backend=backend, weights=weights, notes=notes, earlier=earlier)
 

@@ -49,7 +49,9 @@ def needs_submission(spec: Spec, cluster: Cluster, out: Path, kind: RunKind) -> 
 def check_size_is_given(spec: Spec, cluster: Cluster) -> None:
     """Refuse the default of every node in reach, which here would be a whole partition."""
     if not spec.nodes and not (spec.ranks and cluster.ranks_per_node):
-        raise InputError("a submitted job has to say how many nodes it needs. Add --nodes.")
+        raise InputError(
+            "a submitted job has to say how many nodes it needs.", "Add --nodes.", key="nodes"
+        )
 
 
 def submit(spec: Spec, cluster: Cluster, out: Path, arguments: Sequence[str]) -> Submitted:

@@ -12,7 +12,7 @@ from textual.containers import Horizontal, VerticalScroll
 from textual.screen import Screen
 from textual.widgets import Footer, Input, Label, Select, Static
 
-from autotune.core.errors import AutotuneError
+from autotune.core.errors import AutotuneError, InputError
 from autotune.core.library import LIBRARIES
 from autotune.core.spec import Spec
 from autotune.tui.dialogs import ask_to_save
@@ -26,8 +26,8 @@ _FIELDS = {
     "replay": ("Landscape", "", "A CSV of recorded times."),
     "collectives": ("Collectives", "all", "Such as allreduce,allgather."),
     "sizes": ("Sizes", "to suit the library", "Such as 32B:16MiB or 1KiB,3MiB."),
-    "ranks": ("Ranks", "to suit the machine", "In all, such as 2,4."),
-    "nodes": ("Nodes", "to suit the machine", "Such as 1,2."),
+    "ranks": ("Ranks", "to suit the machine", "In all, such as 2,4 or 2:48."),
+    "nodes": ("Nodes", "to suit the machine", "Such as 1,2, or all of 2:64."),
     "budget": ("Budget", "60s", "Such as 90s, 10m or 2h."),
     "out": ("Run folder", "runs/<time>", "An unfinished run is continued."),
 }
@@ -117,7 +117,7 @@ class FormScreen(Screen[None]):
         try:
             plan = await asyncio.to_thread(request.plan)
         except (AutotuneError, OSError) as error:
-            key = _field_named_in(str(error), request)
+            key = error.key if isinstance(error, InputError) and error.key in _FIELDS else None
             message.update("" if key else plain(f"! {error}", "bold"))
             if key:
                 self._mark(key, str(error))
@@ -153,11 +153,3 @@ class FormScreen(Screen[None]):
         hint = self.query_one(f"#{key}-hint", Static)
         hint.update(plain(f"! {problem}" if problem else _FIELDS[key][2]))
         hint.set_class(bool(problem), "error")
-
-
-def _field_named_in(message: str, request: TuneRequest) -> str | None:
-    """The field that an error of the command line is about, if it names one."""
-    named = [key for key in _FIELDS if key != "replay" and f"--{key}" in message]
-    if named:
-        return min(named, key=lambda key: message.index(f"--{key}"))
-    return "replay" if request.spec.replay and str(request.spec.replay) in message else None

@@ -10,7 +10,7 @@ from typing import Any
 
 from autotune.core.errors import InputError
 from autotune.core.files import write_new
-from autotune.core.spec import Spec, build_spec
+from autotune.core.spec import Spec, build_spec, counts_text
 from autotune.core.userfile import validate
 from autotune.launchers.cluster import load_cluster
 from autotune.site.starter.draft import Draft
@@ -35,6 +35,8 @@ def settings_of(spec: Spec, folder: Path) -> dict[str, Any]:
     """The keys that were given, as a file in `folder` has to write them."""
 
     def written(value: Any) -> Any:
+        if isinstance(value, range):
+            return counts_text(value)
         if isinstance(value, list):
             return list(map(written, value))
         if not isinstance(value, Path):
@@ -44,12 +46,14 @@ def settings_of(spec: Spec, folder: Path) -> dict[str, Any]:
         return f"./{whole.relative_to(base)}" if whole.is_relative_to(base) else str(whole)
 
     given = {key: written(value) for key, value in spec if key in spec.model_fields_set}
-    return given | ({"budget": _duration(spec.budget)} if "budget" in given else {})
+    return given | (
+        {key: _duration(given[key]) for key in ("budget", "launch_cost") if key in given}
+    )
 
 
 def _duration(seconds: float) -> str:
     for unit, length in (("h", 3600), ("m", 60)):
-        if seconds % length == 0:
+        if seconds and seconds % length == 0:
             return f"{seconds // length:.0f}{unit}"
     return f"{seconds:.9f}".rstrip("0").rstrip(".") + "s"
 

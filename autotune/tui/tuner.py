@@ -18,7 +18,7 @@ class Tuner:
         # A pipe would stall the run when full, and break it when the interface ends.
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "autotune", *arguments],
+            [sys.executable, "-P", "-u", "-m", "autotune", *arguments],
             env={**os.environ, "COLUMNS": "76", "NO_COLOR": "1"},
             stdin=subprocess.DEVNULL,
             stdout=self._output,
@@ -41,11 +41,11 @@ class Tuner:
         return os.pread(file, _OUTPUT_BYTES, start).decode(errors="replace").splitlines()
 
     def error(self) -> str | None:
+        """How it failed, with the last line that it printed."""
         if self.was_stopped or not self.exit_status:
             return None
-        lines = self.output()
-        errors = [line.removeprefix("error: ") for line in lines if line.startswith("error: ")]
-        return errors[-1] if errors else f"autotune tune ended with status {self.exit_status}."
+        last = next(filter(str.strip, reversed(self.output())), "nothing")
+        return f"Status {self.exit_status}, after: {last}"
 
     def stop(self) -> None:
         """Send SIGTERM, on which it ends its ranks and writes a profile of what is confirmed."""

@@ -166,6 +166,14 @@ def test_json_samples_are_the_slowest_process_without_the_skipped(read):
     assert read(nccl_json(samples=samples))[0].measurements[0].raw == {"max_us": [25, 21]}
 
 
+def test_json_that_stops_anywhere_is_told_from_json_that_is_damaged(read):
+    text = nccl_json()
+    for end in range(text.index('"out_of_bounds"'), len(text)):
+        assert read(text[:end])[0].measurements
+    (error,) = read(text.replace(', "out_of_bounds"', ' x "out_of_bounds"'))
+    assert "not valid JSON" in str(error)
+
+
 def test_json_under_a_forced_algorithm_asks_for_a_label(read):
     (run,) = read(json.dumps(json.loads(nccl_json()) | {"env": ["NCCL_ALGO=Tree"]}))
     assert "NCCL_ALGO" in run.notes[0] and "--config" in run.notes[0]

@@ -100,21 +100,21 @@ async def test_errors_stand_beside_their_fields_as_text():
         assert '! "soon" is not' in rows["Budget"]
         await focuses(pilot, "collectives")
 
-        fill(pilot, collectives="", budget="", out="taken")
-        Path("taken").write_text("mine")
+        fill(pilot, collectives="", budget="", out="--budget")
+        Path("--budget").write_text("mine")
         await pilot.press("ctrl+r")
         rows = {row[2:14].strip(): row for row in (await shows(pilot, "is a file")).splitlines()}
-        assert "! taken is a file" in rows["Run folder"]
+        assert "! --budget is a file" in rows["Run folder"]
         assert "!" not in rows["Budget"]
 
 
 @piloted
 async def test_saving_keeps_other_keys_and_asks_before_replacing():
-    path, mine = Path("mine.yaml"), "margin: 5%\nbudget: 10m\nranks: 2\n"
+    path, mine = Path("mine.yaml"), "margin: 5%\nbudget: 10m\nranks: 2\nnodes: 2:64\n"
     path.write_text(mine)
     async with start(spec=path) as pilot:
-        await shows(pilot, "10m", "Kept from mine.yaml: margin")
-        fill(pilot, ranks="", sizes="1KiB")
+        await shows(pilot, "10m", "2:64", "Kept from mine.yaml: margin")
+        fill(pilot, ranks="", nodes="2:16", sizes="1KiB")
         await pilot.press("ctrl+s", "enter")
         await shows(pilot, "mine.yaml exists")
         await pilot.press("enter", "n")
@@ -123,6 +123,7 @@ async def test_saving_keeps_other_keys_and_asks_before_replacing():
         await shows(pilot, "Saved mine.yaml")
     spec = build_spec(path, {}, str)
     assert (spec.margin, spec.budget, spec.ranks, spec.sizes) == (0.05, 600, [], "1KiB")
+    assert spec.nodes == range(2, 17)
 
 
 @piloted

@@ -1,10 +1,13 @@
+import time
 from pathlib import Path
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from autotune.core.spec import Spec, build_spec
 from autotune.tui.request import TuneRequest, edited, spec_text
+from autotune.tui.tuner import Tuner
 
 
 @given(milliseconds=st.integers(1, 10**9), ranks=st.lists(st.integers(2, 4096), max_size=3))
@@ -14,6 +17,24 @@ def test_a_saved_spec_reads_back_the_same(tmp_path_factory, milliseconds, ranks)
     spec = edited(Spec(), fields | {"sizes": "1:30", "collectives": "MPI_Bcast"})
     path.write_text(spec_text(spec, path))
     assert build_spec(path, {}, str) == spec
+
+
+@pytest.mark.parametrize("cost", ["0s", "30s", "2m"])
+def test_ranges_and_the_keys_that_the_form_lacks_read_back_the_same(tmp_path, cost):
+    base = Spec(ranks="2:48", launch_cost=cost, one_at_a_time=True)
+    path = tmp_path / "spec.yaml"
+    path.write_text(spec_text(edited(base, {"nodes": "1:30"}), path))
+    assert build_spec(path, {}, str) == base.model_copy(update={"nodes": range(1, 31)})
+    assert f"launch_cost: {cost}\n" in path.read_text()
+
+
+def test_a_failed_tuner_gives_its_status_and_last_line(tmp_path):
+    tuner = Tuner(TuneRequest(spec=Spec(), cluster=tmp_path / "absent.yaml", out=tmp_path))
+    while tuner.is_running:
+        time.sleep(0.05)
+    said = tuner.error()
+    tuner.close()
+    assert said.startswith("Status 2, after: error: ") and "absent.yaml" in said
 
 
 def test_paths_name_the_same_file_wherever_the_spec_is_saved(tmp_path, monkeypatch):
