@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -46,6 +47,8 @@ class Batch:
     trials: Sequence[Trial]
     seconds_left: Callable[[], float]
     """Time until the launch must be over. It drops to minus infinity when the run is stopped."""
+    first_node: int = 0
+    """Where in the allocation its nodes begin."""
     seed: int = 0
     env: Config = DEFAULT
     """Launch knobs."""
@@ -105,6 +108,16 @@ class Runner(ABC):
     @abstractmethod
     def launch(self, batch: Batch) -> Iterator[list[Measurement]]:
         """Yield each trial's measurements as it ends. May raise `BrokenLaunchError`."""
+
+    def side_by_side(self, tasks: Sequence[Callable[[], None]], abort: Callable[[], None]) -> None:
+        """Run tasks that launch on disjoint nodes at once. `abort` makes them all end soon."""
+        with ThreadPoolExecutor(len(tasks)) as pool:
+            try:
+                for future in as_completed([pool.submit(task) for task in tasks]):
+                    future.result()
+            except BaseException:
+                abort()
+                raise
 
     def variants(self, cell: Cell) -> Sequence[CallVariant]:
         """The variants that can be timed in a cell, besides `USUAL` and `OFF_GRID`."""
@@ -171,6 +184,10 @@ class Backend(ABC):
     def cells(self) -> list[Cell]:
         return list(self.weights())
 
+    def allocated_nodes(self) -> int:
+        """How many nodes the run's launches may be spread over."""
+        return 1
+
     def seconds_allowed(self) -> float:
         """How long the run may go on before a scheduler would end it."""
         return math.inf
@@ -191,6 +208,15 @@ class SimulatedBackend(Backend, Runner):
 
     def clock_s(self) -> float:
         return self.elapsed_s
+
+    def side_by_side(self, tasks: Sequence[Callable[[], None]], abort: Callable[[], None]) -> None:
+        start_s = end_s = self.elapsed_s
+        for task in tasks:
+            self.elapsed_s = start_s
+            try:
+                task()
+            finally:
+                self.elapsed_s = end_s = max(end_s, self.elapsed_s)
 
     def most_candidates(self, cell: Cell) -> int:
         return len(self.candidates(cell))

@@ -42,7 +42,9 @@ class Dispatcher:
         """Estimate a launch's time besides measuring. Other scales stand in for a new one."""
         if seen := self._overheads_s.get(scale):
             return statistics.median(seen)
-        return 1.2 * max(map(statistics.median, self._overheads_s.values()), default=0)
+        # The copy is safe from launches that end in other threads.
+        others = filter(None, list(self._overheads_s.values()))
+        return 1.2 * max(map(statistics.median, others), default=0)
 
     def events(
         self,
@@ -59,7 +61,8 @@ class Dispatcher:
         The probe's launch names no library, and is answered with facts.
         """
         plan_path = self.work / f"plan-{os.getpid()}-{next(self._numbers)}.json"
-        job = replace(job.with_argument(plan_path), env={**self.env, **job.env})
+        job = job.with_argument(plan_path)
+        job = replace(job, env={**self.env, **job.env}, first_node=batch.first_node)
         command, env = self.launcher.command(job), self.launcher.environment(job)
         variables, digests = self._expected(job)
         hangs_s = [self._hang_s(trial) + connect_s for trial in batch.trials]

@@ -186,6 +186,11 @@ class LiveBackend(Backend):
         block_us = (effort.calls + effort.warm_up) * 1.5 * call_us + _BLOCK_OVERHEAD_US
         return (effort.rounds * block_us + 2 * call_us) / 1e6 + size / _CHECK_BYTES_PER_S
 
+    def allocated_nodes(self) -> int:
+        if self.launcher.is_submitted_later:
+            return max(scale.nodes for scale in self.scales)
+        return self.launcher.max_nodes()
+
     def seconds_allowed(self) -> float:
         left_s = self.launcher.seconds_left()
         if left_s is None:

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
-from autotune.backends.base import Batch, Demand, SimulatedBackend
-from autotune.core.cell import Cell
+from autotune.backends.base import Batch, Demand, LaunchForecast, SimulatedBackend
+from autotune.core.cell import Cell, Scale
 from autotune.core.config import DEFAULT, Config
 from autotune.core.errors import InputError, plural
 from autotune.core.landscape import Times, load_landscape
@@ -28,6 +28,7 @@ class Replay(SimulatedBackend):
 
     def __init__(self, spec: Spec, path: Path, demands: Sequence[Demand] | None = None) -> None:
         self._landscape = load_landscape(path)
+        self._launch_s = spec.launch_cost
         self._launches = cache(self._landscape.launches)
         self.system = System(
             name=self._landscape.system,
@@ -77,7 +78,17 @@ class Replay(SimulatedBackend):
     def cost_s(self, size: int, call_us: float, thorough: bool) -> float:
         return max(_LEAST_COST_S, _CALLS * call_us / 1e6)
 
+    def allocated_nodes(self) -> int:
+        return max(cell.nodes for cell in self._weights) if self._launch_s else 1
+
+    def launch_cost_s(self, scale: Scale) -> float:
+        return self._launch_s
+
+    def forecast(self, scale: Scale) -> LaunchForecast:
+        return LaunchForecast(launch_s=self._launch_s)
+
     def launch(self, batch: Batch) -> Iterator[list[Measurement]]:
+        self.elapsed_s += self._launch_s
         noise, launches = random.Random(batch.seed), self._launches(batch.scale)
         drawn = (noise.choice(launches) if launches[1:] else launches[0]).times
         for trial in batch.trials:

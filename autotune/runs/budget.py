@@ -3,13 +3,15 @@
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from autotune.core.cell import Cell, Scale
+from autotune.core.grouping import grouped
 from autotune.core.measurement import Measurement, Phase, Status
+from autotune.runs.allocation import Allocation
 
 LEAST_CONFIRM_ROUNDS, _MOST_CONFIRM_ROUNDS, _MOST_ROUNDS = 2, 5, 12
 LEAST_PAIRS, _MOST_PAIRS = 3, 5
@@ -18,6 +20,9 @@ LEAST_KNOB_ROUNDS = 17
 
 # Shares of the budget for launch overhead: the aim, and the limit at which scales are dropped.
 _OVERHEAD_SHARE, _MOST_OVERHEAD_SHARE = 0.55, 0.9
+# A scale is searched if this many rounds fit. That is fewer than a rule takes, since the search
+# shows which scales are not worth confirming.
+_ROUNDS_TO_KEEP = 2.5
 # Shares for launch knobs, where there are per-call knobs too and where not.
 _KNOB_SHARE, _KNOB_SHARE_ALONE = 0.65, 0.95
 _PAIRS_SHARE = 0.5
@@ -114,7 +119,7 @@ def _along_sizes(times_us: dict[int, float], size: int) -> float:
 
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
-    """A round is one launch at each scale."""
+    """A round is one launch at each scale, in as many waves as that takes."""
 
     search_rounds: int
     confirm_rounds: int
@@ -126,6 +131,7 @@ class Budget:
     costs: CostEstimator
     launch_s: Callable[[Scale], float]
     """Estimates a launch that measures nothing."""
+    allocation: Allocation = field(default_factory=Allocation)
     spent_s: Callable[[], float] = lambda: 0.0
     reserved_s: float = 0.0
     """The end of the budget, which the present stage must leave to a later one."""
@@ -134,29 +140,59 @@ class Budget:
         """Time until a point of the budget, or its end."""
         return min(self.total_s - self.reserved_s, until_s) - self.spent_s()
 
+    def waves(self, scales: Iterable[Scale]) -> list[list[Scale]]:
+        return self.allocation.waves(scales)
+
+    def wall_s(self, seconds: Mapping[Scale, float]) -> float:
+        """How long launches of these lengths take. A wave lasts as long as its slowest."""
+        return sum(max(map(seconds.__getitem__, wave)) for wave in self.waves(seconds))
+
+    def launches_s(self, scales: Iterable[Scale]) -> float:
+        return self.wall_s({scale: self.launch_s(scale) for scale in set(scales)})
+
     def overhead_s(self, cells: Iterable[Cell]) -> float:
         """Estimate the launch overhead of one round over these cells."""
-        return sum(map(self.launch_s, {cell.scale for cell in cells}))
+        return self.launches_s(cell.scale for cell in cells)
 
-    def round_s(self, cells: Collection[Cell], *, thorough: bool = False) -> float:
+    def round_s(self, cells: Iterable[Cell], *, thorough: bool = False) -> float:
         """Estimate one round that times the default in each cell."""
-        measuring_s = sum(self.costs.seconds(cell, thorough=thorough) for cell in cells)
-        return self.overhead_s(cells) + measuring_s
+        return self.wall_s(
+            {
+                scale: self.launch_s(scale)
+                + sum(self.costs.seconds(cell, thorough=thorough) for cell in own)
+                for scale, own in grouped(cells, lambda cell: cell.scale).items()
+            }
+        )
 
-    def dropped_scales(self, cells: Iterable[Cell]) -> set[Scale]:
-        """The smaller scales whose search and confirmation cannot be launched in time. Never all.
+    def most_promising(self, promises: Mapping[Scale, float], launches_s: float) -> set[Scale]:
+        """Choose the scales that promise most for their share of a round of `launches_s`.
+
+        At least one is kept.
+        """
+        if self.launches_s(promises) <= launches_s:
+            return set(promises)
+
+        def fill(worth: Callable[[Scale], float]) -> set[Scale]:
+            kept: set[Scale] = set()
+            for scale in sorted(promises, key=lambda scale: (worth(scale), scale), reverse=True):
+                if not kept or self.launches_s({*kept, scale}) <= launches_s:
+                    kept.add(scale)
+            return kept
+
+        def for_its_cost(scale: Scale) -> float:
+            return promises[scale] / (self.launch_s(scale) * self.allocation.share(scale) or 1)
+
+        # As for any knapsack, either greedy order alone can be far from the best.
+        fills = fill(for_its_cost), fill(promises.__getitem__)
+        return max(fills, key=lambda kept: sum(map(promises.__getitem__, kept)))
+
+    def dropped_scales(self, promises: Mapping[Scale, float]) -> set[Scale]:
+        """The scales whose launches the budget has no room for.
 
         This goes by the whole budget, so that a resumed run decides as the first did.
         """
-        scales = sorted({cell.scale for cell in cells}, reverse=True)
-        dropped, left_s = set(), _MOST_OVERHEAD_SHARE * self.total_s
-        for scale in scales:
-            needed_s = (LEAST_CONFIRM_ROUNDS + 1) * self.launch_s(scale)
-            if needed_s <= left_s or scale == scales[0]:
-                left_s -= needed_s
-            else:
-                dropped.add(scale)
-        return dropped
+        allowed_s = _MOST_OVERHEAD_SHARE * self.total_s / _ROUNDS_TO_KEEP
+        return set(promises) - self.most_promising(promises, allowed_s)
 
     def schedule(self, seconds: float, cells: Iterable[Cell], other_rounds: int = 0) -> Schedule:
         """Plan as many rounds as leave about half of `seconds` for measuring."""

@@ -12,6 +12,7 @@ from autotune.core.measurement_set import Measurements
 from autotune.core.spec import Spec
 from autotune.core.system import System
 from autotune.runs import journal
+from autotune.runs.allocation import Allocation
 from autotune.runs.budget import Budget, CostEstimator
 from autotune.runs.folder import RunFolder, locked
 from autotune.runs.record import NoteKind, Record, RunKind, recorded_spec
@@ -101,7 +102,7 @@ class OpenRun:
             with suppress(OSError):
                 note_origin(self.folder, control.command)
         control.on_progress(Progress(phase="start", budget_s=self.spec.budget))
-        backend = scope.backend
+        backend, is_tune = scope.backend, self.kind is RunKind.TUNE
         started_s = backend.clock_s()
         with backend.start(lambda: bool(control.stop_reason)) as runner:
             record = self.begin(runner.system, scope.cells)
@@ -112,9 +113,14 @@ class OpenRun:
                 - (0 if self.spec.replay else control.outside_s),
                 costs=CostEstimator(backend.cost_s, measurements, scope.earlier),
                 launch_s=runner.launch_cost_s,
+                # Only tuning has time at stake. A check of health or of a profile runs alone.
+                allocation=scope.allocation(self.spec) if is_tune else Allocation(),
                 spent_s=lambda: backend.clock_s() - origin_s,
             )
             session = Session(self.folder, record, runner, budget, measurements, control)
+            record.allocated_nodes = budget.allocation.nodes
+            if is_tune:
+                session.left_out |= budget.dropped_scales(scope.promises(record.cells))
             session.save()
             self.folder.journal_path.touch()
             try:
@@ -144,9 +150,9 @@ class OpenRun:
         if lost := self.folder.lost_measurements(record, stored):
             _LOG.warning("%s", lost)
         record.measurements = stored
-        if measurements:  # After `kill -9` the journal is ahead of the record.
-            record.launches = max(record.launches, measurements[-1].launch)
-            record.spent_s = max(record.spent_s, measurements[-1].at_s)
+        # After `kill -9` the journal is ahead of the record.
+        record.launches = max([record.launches, *(m.launch for m in measurements)])
+        record.spent_s = max([record.spent_s, *(m.at_s for m in measurements)])
         return Measurements(measurements)
 
     def _fit_allocation(self, record: Record, scope: Scope, spent_s: float) -> float:

@@ -94,6 +94,7 @@ class Record:
     budget_s: float | None = None
     """The spec's budget, cut to fit the allocation. Imports and phase timings have none."""
     spent_s: float = 0.0
+    allocated_nodes: int = 1
     launches: int = 0
     measurements: int = 0
     """How many the journal held when this was saved."""
@@ -114,10 +115,12 @@ class Record:
 
     @property
     def cost(self) -> Cost:
+        nodes = self.allocated_nodes
         return Cost(
             measured_s=round(self.spent_s, 3),
             launches=self.launches,
             measurements=self.measurements,
+            node_hours=round(nodes * self.spent_s / 3600, 3) if nodes > 1 else None,
         )
 
     def all_cells(self) -> list[Cell]:

@@ -1,24 +1,29 @@
 """What a run measures: its backend, its cells, and how much each cell matters."""
 
 import logging
+import math
 import statistics
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from autotune.backends.base import Backend, SimulatedBackend
 from autotune.backends.registry import backend_for
-from autotune.core.cell import REDUCING, Cell
+from autotune.core.cell import REDUCING, Cell, Scale
 from autotune.core.errors import InputError
 from autotune.core.library import OTHER
 from autotune.core.measurement import Measurement
+from autotune.core.measurement_set import Comparisons
 from autotune.core.spec import Spec
 from autotune.launchers.cluster import Cluster
+from autotune.runs.allocation import Allocation
 from autotune.runs.folder import RunFolder
 
 _LOG = logging.getLogger(__name__)
 # Even a call that takes next to no time must not be made much slower.
 _LEAST_WEIGHT = 0.02
+_GAIN_PER_DOUBLING = 0.05
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,9 +39,31 @@ class Scope:
     def cells(self) -> list[Cell]:
         return list(self.weights)
 
+    def allocation(self, spec: Spec) -> Allocation:
+        return Allocation(nodes=self.backend.allocated_nodes(), one_at_a_time=spec.one_at_a_time)
+
+    def promises(self, cells: Iterable[Cell]) -> dict[Scale, float]:
+        """Guess how much each scale has to gain, before anything is measured."""
+        found: dict[Cell, float] = defaultdict(float)
+        for cell, _, _, log_ratio in Comparisons().add(self.earlier).candidates:
+            found[cell] = max(found[cell], -log_ratio)
+        promises: dict[Scale, float] = defaultdict(float)
+        tunable: set[str] = set()
+        for cell in cells:
+            if cell.collective not in tunable and self.backend.most_candidates(cell):
+                tunable.add(cell.collective)
+            # Algorithms differ in their number of rounds, and so by more among more ranks.
+            guess = _GAIN_PER_DOUBLING * math.log2(cell.ranks) if cell.collective in tunable else 0
+            promises[cell.scale] += self.weights[cell] * found.get(cell, guess)
+        return promises
+
 
 def scope_of(spec: Spec, cluster: Cluster, work: Path, backend: Backend | None = None) -> Scope:
     """Work out the scope without launching. A `backend` replaces the one that the spec names."""
+    if spec.launch_cost and not spec.replay:
+        raise InputError(
+            "--launch-cost is for --replay.", "Leave it out: live launches are timed."
+        )
     demands, notes = None, list[str]()
     if spec.workload:
         # The trace readers take a while to import, and most runs need none.

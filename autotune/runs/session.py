@@ -2,8 +2,10 @@
 
 import logging
 import math
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from autotune.backends.base import Batch, BrokenLaunchError, Runner, Trial
@@ -50,6 +52,10 @@ class StoppedError(Exception):
     """The caller asked for a stop. The launch has been ended, and its results are stored."""
 
 
+class _FailedStartError(AutotuneError):
+    """A scale's launches keep breaking before they measure anything."""
+
+
 @dataclass
 class Session:
     folder: RunFolder
@@ -59,10 +65,21 @@ class Session:
     measurements: Measurements
     """All of them, but for the search's older repeats in a resumed run."""
     control: Control
+    left_out: set[Scale] = field(default_factory=set)
+    """Scales that the budget has no room for, or that cannot be started."""
+    _rounds: int = 0
+    _is_aborted: bool = False
+    _lock: AbstractContextManager[bool] = field(default_factory=threading.RLock)
+    """Launches of one wave take turns at the record and the journal."""
+
+    def cells(self) -> list[Cell]:
+        """The cells that were asked for, at the scales that are being measured."""
+        return [cell for cell in self.record.cells if cell.scale not in self.left_out]
 
     def save(self) -> None:
-        self.record.spent_s = self.budget.spent_s()
-        self.folder.write_record(self.record)
+        with self._lock:
+            self.record.spent_s = self.budget.spent_s()
+            self.folder.write_record(self.record)
 
     def run_round(
         self,
@@ -72,36 +89,79 @@ class Session:
         until_s: float = math.inf,
         env: Config = DEFAULT,
         deployed: Profile | None = None,
+        placement: int | None = None,
     ) -> list[Measurement]:
-        """Launch once for each scale, running the trials in order. May raise `StoppedError`."""
+        """Launch once for each scale, running the trials in order. May raise `StoppedError`.
+
+        Rounds of one `placement` get the same nodes. Without it, each round moves on.
+        """
+        self._rounds += 1
         results = []
-        for scale, group, own_until_s in self.turns(trials, until_s):
-            batch = Batch(
-                scale=scale,
-                trials=group,
-                seconds_left=partial(self._left_s, own_until_s),
-                env=env,
-                deployed=deployed,
-                thorough=phase.is_thorough,
+        for wave, own_until_s in self._waves(trials, until_s):
+            first_nodes = self.budget.allocation.first_nodes(
+                [*wave], self._rounds if placement is None else placement
             )
-            results += self._run_batch(phase, batch)
+            batches = [
+                Batch(
+                    scale=scale,
+                    trials=group,
+                    seconds_left=partial(self._left_s, own_until_s),
+                    first_node=first_nodes[scale],
+                    env=env,
+                    deployed=deployed,
+                    thorough=phase.is_thorough,
+                )
+                for scale, group in wave.items()
+            ]
+            results += self._run_wave(phase, batches)
         return results
 
     def turns(
         self, trials: Sequence[Trial], until_s: float
     ) -> Iterator[tuple[Scale, list[Trial], float]]:
         """Yield each scale's trials, and the point of the budget by which they must end."""
+        for wave, own_until_s in self._waves(trials, until_s):
+            yield from ((scale, group, own_until_s) for scale, group in wave.items())
+
+    def _waves(
+        self, trials: Sequence[Trial], until_s: float
+    ) -> Iterator[tuple[dict[Scale, list[Trial]], float]]:
         budget, by_scale = self.budget, grouped(trials, lambda trial: trial.cell.scale)
-        needs_s = {
-            scale: budget.launch_s(scale) + sum(trial.expected_s for trial in group)
-            for scale, group in by_scale.items()
-        }
-        for scale, group in by_scale.items():
-            own_s, left_s = needs_s.pop(scale), budget.left_s(until_s)
-            later_s = sum(needs_s.values())
-            # A launch may overrun its estimate, but not into what the later ones need.
+        waves = budget.waves(scale for scale in by_scale if scale not in self.left_out)
+        needs_s = [
+            max(budget.launch_s(s) + sum(trial.expected_s for trial in by_scale[s]) for s in wave)
+            for wave in waves
+        ]
+        for number, wave in enumerate(waves):
+            own_s, later_s = needs_s[number], sum(needs_s[number + 1 :])
+            left_s = budget.left_s(until_s)
+            # A wave may overrun its estimate, but not into what the later ones need.
             allowed_s = max(left_s - later_s, left_s * own_s / (own_s + later_s or 1))
-            yield scale, group, budget.spent_s() + allowed_s
+            yield {scale: by_scale[scale] for scale in wave}, budget.spent_s() + allowed_s
+
+    def _run_wave(self, phase: Phase, batches: Sequence[Batch]) -> list[Measurement]:
+        """Run batches at once. One that cannot start is given up, unless none can."""
+        if len(batches) == 1:
+            return self._run_batch(phase, batches[0])
+        stored: dict[Scale, list[Measurement]] = {}
+        failures: dict[Scale, _FailedStartError] = {}
+
+        def run(batch: Batch) -> None:
+            try:
+                stored[batch.scale] = self._run_batch(phase, batch)
+            except _FailedStartError as failure:
+                failures[batch.scale] = failure
+
+        def abort() -> None:
+            self._is_aborted = True
+
+        self.runner.side_by_side([partial(run, batch) for batch in batches], abort)
+        for scale, failure in failures.items():
+            if not any(stored.values()):
+                raise failure
+            self.left_out.add(scale)
+            self.record.note(NoteKind.SETUP, f"The run went on without a scale: it {failure}.")
+        return [m for batch in batches for m in stored.get(batch.scale, ())]
 
     def measure_defaults(
         self,
@@ -110,6 +170,7 @@ class Session:
         *,
         until_s: float = math.inf,
         env: Config = DEFAULT,
+        placement: int | None = None,
     ) -> list[Measurement]:
         trials = [
             Trial(
@@ -117,16 +178,16 @@ class Session:
             )
             for cell in cells
         ]
-        return self.run_round(
-            phase, sorted(trials, key=lambda trial: trial.expected_s), until_s=until_s, env=env
-        )
+        trials.sort(key=lambda trial: trial.expected_s)
+        return self.run_round(phase, trials, until_s=until_s, env=env, placement=placement)
 
     def _left_s(self, until_s: float) -> float:
         """Time left for a launch. A stop makes the backend end it as if it were overdue."""
-        return -math.inf if self.control.stop_reason else self.budget.left_s(until_s)
+        is_stopped = self.control.stop_reason or self._is_aborted
+        return -math.inf if is_stopped else self.budget.left_s(until_s)
 
     def _check_stop(self) -> None:
-        if self.control.stop_reason:
+        if self.control.stop_reason or self._is_aborted:
             raise StoppedError
 
     def _run_batch(self, phase: Phase, batch: Batch) -> list[Measurement]:
@@ -134,9 +195,12 @@ class Session:
         pending, failed_starts = {trial.key: trial for trial in batch.trials}, 0
         stored: list[Measurement] = []
         while pending and batch.seconds_left() > self.budget.launch_s(batch.scale):
+            launch, seed = self._begin_launch(phase)
+            store = partial(self._store, phase, batch.env, launch)
+            attempt = replace(batch, trials=[*pending.values()], seed=seed)
             try:
-                for results in self._launch(phase, replace(batch, trials=[*pending.values()])):
-                    stored += self._store(phase, batch.env, results)
+                for results in self.runner.launch(attempt):
+                    stored += store(results)
                     del pending[results[0].cell, results[0].variant]
                     failed_starts = 0
                 break
@@ -148,15 +212,15 @@ class Session:
                 if batch.env and (phase is Phase.SURVEY or failed_starts + 1 == _FAILED_STARTS):
                     # The launch knobs are the suspects, and the run goes on without them.
                     fault = _fault(broken.cell or next(iter(pending.values())).cell, broken)
-                    stored += self._store(phase, batch.env, [fault])
+                    stored += store([fault])
                     break
                 if broken.cell and (broken.cell, broken.variant) in pending:
                     faults = _set_aside(pending, broken.cell, broken, bool(batch.deployed))
-                    stored += self._store(phase, batch.env, faults)
+                    stored += store(faults)
                 elif not broken.cell:  # Otherwise it broke between two trials, so it can start.
                     failed_starts += 1
                 if failed_starts == _FAILED_STARTS:
-                    raise AutotuneError(
+                    raise _FailedStartError(
                         f"could not start {batch.scale}: {broken.detail}"
                     ) from None
             finally:
@@ -165,26 +229,31 @@ class Session:
         self._check_stop()
         return stored
 
-    def _launch(self, phase: Phase, batch: Batch) -> Iterator[list[Measurement]]:
+    def _begin_launch(self, phase: Phase) -> tuple[int, int]:
+        """Give a launch its number and its seed."""
         record = self.record
-        record.launches += 1
-        self.save()
-        self._show(phase)
         seed = record.settings.seed + (_FIRST_VERIFY_SEED if record.kind is RunKind.VERIFY else 0)
-        return self.runner.launch(replace(batch, seed=seed * 1_000_003 + record.launches))
+        with self._lock:
+            record.launches += 1
+            self.save()
+            self._show(phase)
+            return record.launches, seed * 1_000_003 + record.launches
 
-    def _store(self, phase: Phase, env: Config, results: list[Measurement]) -> list[Measurement]:
-        launch, at_s = self.record.launches, self.budget.spent_s()
-        results = [replace(m, launch=launch, phase=phase, env=env, at_s=at_s) for m in results]
-        journal.append(self.folder.journal_path, results)
-        for m in results:
-            m.raw = None
-            if m.status is Status.UNAVAILABLE and m.detail and not (m.config or m.variant):
-                self.record.note(NoteKind.SETUP, f"{m.cell} was not measured: {m.detail}.")
-        self.record.measurements += len(results)
-        self.measurements.extend(results)
-        self.budget.costs.add(results)
-        self._show(phase)
+    def _store(
+        self, phase: Phase, env: Config, launch: int, results: list[Measurement]
+    ) -> list[Measurement]:
+        with self._lock:
+            at_s = self.budget.spent_s()
+            results = [replace(m, launch=launch, phase=phase, env=env, at_s=at_s) for m in results]
+            journal.append(self.folder.journal_path, results)
+            for m in results:
+                m.raw = None
+                if m.status is Status.UNAVAILABLE and m.detail and not (m.config or m.variant):
+                    self.record.note(NoteKind.SETUP, f"{m.cell} was not measured: {m.detail}.")
+            self.record.measurements += len(results)
+            self.measurements.extend(results)
+            self.budget.costs.add(results)
+            self._show(phase)
         return results
 
     def _show(self, phase: Phase) -> None:

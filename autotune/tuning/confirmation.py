@@ -1,17 +1,19 @@
 """Confirmation: fresh launches through the exported files, which alone give rules and figures."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import NamedTuple
 
 from autotune.backends.base import Trial
-from autotune.core.cell import Cell
+from autotune.core.cell import Cell, Scale
 from autotune.core.measurement import CallVariant, Pair, Phase
 from autotune.evidence.decision import RuleEvidence
 from autotune.evidence.ranges import SizeGrid
 from autotune.evidence.reach import CheckResult, with_checks
 from autotune.profile.model import Profile
+from autotune.runs.allocation import RoundTime
 from autotune.runs.budget import LEAST_CONFIRM_ROUNDS
 from autotune.runs.session import Session
 from autotune.runs.state import Choice, ReachCheck
@@ -32,6 +34,8 @@ _FIRST_SHARES = (0.6, 0.5)
 # Checks wait until their choice is within this many launches of being confirmed, or until the
 # time left pays for only so many launches.
 _NEARLY_CONFIRMED, _CHECK_ROUNDS = 2, 4
+# Scales are chosen so that this many rounds can be measured, in at most this share of the time.
+_MEASURED_ROUNDS, _MEASURING_SHARE = 2.5, 0.3
 # A rule is a close call until its selection changes its gain by less than this.
 _LEAST_CORRECTION = 0.005
 
@@ -171,14 +175,40 @@ class Confirmation:
         rules = tuple(self._grid.rule(run, config_of[run[0]]) for run in runs)
         return Profile(backend=self._record.system.backend, rules=rules)
 
+    def _at_affordable_scales(self, due: list[_Need]) -> list[_Need]:
+        """With too little time to launch at every scale, finish what is begun or promises most."""
+        budget = self._budget
+        measuring_s: dict[Scale, float] = defaultdict(float)
+        for need in due:
+            measuring_s[need.choice.cell.scale] += proposal.cost_s(self._state, need.choice)
+        left_s = budget.left_s()
+        spare_s = left_s - min(
+            _MEASURED_ROUNDS * budget.wall_s(measuring_s), _MEASURING_SHARE * left_s
+        )
+        if LEAST_CONFIRM_ROUNDS * budget.launches_s(measuring_s) <= spare_s:
+            return due
+        unconfirmed = [need for need in due if need.launches or need.checks]
+        begun = [need for need in unconfirmed if need.done and need.launches <= 1]
+        promises: dict[Scale, float] = defaultdict(float)
+        for need in begun or unconfirmed or due:
+            cell = need.choice.cell
+            promises[cell.scale] += self._state.weight(cell) * need.worth / max(need.launches, 1)
+        rounds = LEAST_CONFIRM_ROUNDS if unconfirmed and not begun else 1
+        scales = budget.most_promising(promises, spare_s / rounds)
+        return [need for need in due if need.choice.cell.scale in scales]
+
     def _trials(self, needs: list[_Need], number: int, planned_rounds: int) -> list[Trial]:
         """Take the choices with the most gain for the time that they still need."""
         timed = {
             n.choice for n in needs if n.done < number and (n.is_close or n.done < planned_rounds)
         }
         due = [need for need in needs if need.checks or need.choice in timed]
+        due = [need for need in due if need.choice.cell.scale not in self._session.left_out]
+        due = self._at_affordable_scales(due)
         overhead_s = self._budget.overhead_s(need.choice.cell for need in due)
         spare_s = self._budget.left_s()
+        if overhead_s:
+            planned_rounds = min(planned_rounds, number - 1 + max(int(spare_s / overhead_s), 1))
         are_cheap = _CHEAP_ROUNDS * overhead_s < spare_s
         # The checks may need a second try, so they start before the last affordable round.
         are_checks_due = number > 1 and spare_s < _CHECK_ROUNDS * overhead_s
@@ -199,11 +229,13 @@ class Confirmation:
             return not (need.launches or need.checks), not need.is_close, -worth
 
         trials: dict[tuple[Cell, CallVariant], Trial] = {}
+        time = RoundTime(self._budget.waves(need.choice.cell.scale for need in due))
         for need in sorted(due, key=urgency):
-            if needed_s(need) + max(min(need.launches, planned_rounds), 1) * overhead_s > spare_s:
-                continue
-            spare_s -= needed_s(need)
             cell, config = need.choice[:2]
+            launches_s = max(min(need.launches, planned_rounds), 1) * overhead_s
+            if time.cost_s(cell.scale, needed_s(need)) + launches_s > spare_s:
+                continue
+            spare_s -= time.add(cell.scale, needed_s(need))
             trial = Trial(cell=cell, candidates=(config,), expected_s=costs_s[need.choice])
             if need.choice in timed:
                 trials[trial.key] = trial

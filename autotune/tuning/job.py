@@ -79,7 +79,7 @@ class Stages:
         self._session, self._study, self._earlier = session, study, earlier
         self._record, self._budget = session.record, session.budget
         # Confirmed rules at some scales are worth more than an unconfirmed search at all.
-        self._dropped = self._budget.dropped_scales(self._record.cells)
+        self._dropped = set(session.left_out)
 
     def run(self) -> None:
         session, record, budget = self._session, self._record, self._budget

@@ -61,8 +61,13 @@ def plan_for(spec: Spec, cluster: Cluster, out: Path) -> Plan:
         candidates = {cell: backend.most_candidates(cell) for cell in cells}
         budget_s = min(spec.budget, backend.seconds_allowed())
     costs = CostEstimator(backend.cost_s, earlier=scope.earlier)
-    budget = Budget(total_s=budget_s, costs=costs, launch_s=lambda s: forecasts[s].launch_s)
-    dropped = budget.dropped_scales(cells)
+    budget = Budget(
+        total_s=budget_s,
+        costs=costs,
+        launch_s=lambda s: forecasts[s].launch_s,
+        allocation=scope.allocation(spec),
+    )
+    dropped = budget.dropped_scales(scope.promises(cells))
     kept = [cell for cell in cells if cell.scale not in dropped]
     schedule = budget.schedule(budget_s, kept)
     left_s = budget_s - (schedule.search_rounds + schedule.confirm_rounds) * budget.overhead_s(

@@ -55,7 +55,7 @@ class SideEffectScreen:
 
     def _grid(self) -> list[Cell]:
         """One scale must do, since launches are what costs. The largest uses every transport."""
-        asked = self._session.record.cells
+        asked = self._session.cells()
         grid = self._session.runner.coarse_grid(max(cell.scale for cell in asked))
         return [
             cell
@@ -83,4 +83,6 @@ class SideEffectScreen:
             for cell in sorted(cells, key=lambda cell: cell.bytes)
         ]
         until_s = budget.spent_s() + allowed_s
-        self._session.run_round(Phase.SIDE_EFFECTS, trials, until_s=until_s, env=env)
+        self._session.run_round(
+            Phase.SIDE_EFFECTS, trials, until_s=until_s, env=env, placement=stage.launches // 2
+        )

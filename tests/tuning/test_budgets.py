@@ -3,7 +3,7 @@
 import pytest
 
 import autotune
-from autotune.core.cell import Cell
+from autotune.core.cell import Scale
 from autotune.runs.budget import Budget
 from autotune.runs.folder import RunFolder
 from autotune.runs.state import StageStatus
@@ -45,11 +45,11 @@ def test_a_budget_for_one_launch_measures_but_claims_nothing(tmp_path):
     assert RunFolder(tmp_path).read_record().tune.confirmation.status is StageStatus.OUT_OF_TIME
 
 
-@pytest.mark.parametrize(("seconds", "kept"), [(400, {1, 2, 4}), (210, {2, 4}), (5, {4})])
-def test_the_smallest_scales_are_dropped_first(seconds, kept):
-    cells = [Cell(collective="reduce", nodes=n, ranks=8 * n, bytes=8) for n in (1, 2, 4)]
+@pytest.mark.parametrize(("seconds", "kept"), [(400, {1, 2, 4}), (210, {1, 4}), (5, {1})])
+def test_the_scales_that_promise_least_are_dropped_first(seconds, kept):
+    promises = {Scale(nodes=n, ranks=8 * n): gain for n, gain in ((1, 3), (2, 1), (4, 2))}
     budget = Budget(total_s=seconds, costs=None, launch_s=lambda scale: 30)
-    assert {1, 2, 4} - {scale.nodes for scale in budget.dropped_scales(cells)} == kept
+    assert {1, 2, 4} - {scale.nodes for scale in budget.dropped_scales(promises)} == kept
 
 
 def test_keep_none_leaves_the_profile_and_says_why_there_is_no_more(tmp_path):
