@@ -5,7 +5,7 @@ import sys
 import warnings
 from collections.abc import MutableMapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from autotune.core.errors import InputError
 from autotune.profile.deployment import deploy, mismatches
@@ -13,6 +13,9 @@ from autotune.profile.launch.command import nodes_of
 from autotune.profile.model import Profile
 from autotune.profile.precedence import is_disabled
 from autotune.profile.target import LOADER_PATH
+
+if TYPE_CHECKING:
+    from optuna.samplers import BaseSampler
 
 PathLike = str | os.PathLike[str]
 
@@ -23,13 +26,16 @@ def tune(
     spec: PathLike | None = None,
     cluster: PathLike | None = None,
     report: bool = True,
+    sampler: "str | BaseSampler | None" = None,
     **settings: Any,
 ) -> Profile:
     """Tune into the run folder `out`, or continue the run there, and give the profile.
 
     `settings` are the keys of a spec file, such as `ranks=[2, 4]` or `budget="10m"`. They take
-    precedence over the file `spec`.
+    precedence over the file `spec`. `sampler` is a sampler's name, or any Optuna sampler.
     """
+    from optuna.samplers import BaseSampler
+
     from autotune.core.spec import build_spec
     from autotune.launchers.cluster import load_cluster
     from autotune.report.saving import conclude
@@ -39,8 +45,18 @@ def tune(
     for name, path in (("out", out), ("spec", spec or ""), ("cluster", cluster or "")):
         if not isinstance(path, str | os.PathLike):
             raise InputError(f"{name}= takes a path, not a {type(path).__name__}. Give a path.")
+    if isinstance(sampler, str):
+        settings["sampler"], sampler = sampler, None
+    elif sampler is not None and not isinstance(sampler, BaseSampler):
+        raise InputError(
+            f"sampler= takes a name or an Optuna sampler, not {sampler!r:.60}.",
+            'Give one such as "tpe" or optuna.samplers.TPESampler().',
+        )
+    elif sampler is not None and "strategy" in settings:
+        raise InputError("sampler= and strategy= both choose the sampler. Give only one.")
     chosen = build_spec(Path(spec) if spec else None, settings, lambda key: f"{key}=")
-    profile = run_tuning(chosen, load_cluster(Path(cluster) if cluster else None), Path(out))
+    site = load_cluster(Path(cluster) if cluster else None)
+    profile = run_tuning(chosen, site, Path(out), sampler=sampler)
     conclude(RunFolder(Path(out)), with_report=report)
     return profile
 

@@ -1,4 +1,4 @@
-"""Time and memory of one planning round: the fit, the beliefs and the proposal.
+"""Time and memory of one planning round: the fit, the beliefs, and Optuna's ask and tell.
 
 Usage: python benchmarks/planning.py [--pairs 2000,20000]
 The times that are planned from are made up. Each case runs in a process of its own.
@@ -9,17 +9,25 @@ import math
 import random
 import resource
 import sys
+import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from itertools import islice, product
+from pathlib import Path
+
+from optuna.trial import TrialState
 
 from autotune.core.cell import COLLECTIVES, Cell
 from autotune.core.config import DEFAULT, Config
 from autotune.core.measurement import Measurement
 from autotune.runs.budget import CostEstimator
-from autotune.search.modelled import Modelled
+from autotune.search.journal import Journal, Outcome
+from autotune.search.modelled import CostModelSampler
+from autotune.search.parameters import ParameterSpace, pair_params
+from autotune.search.sampler import RoundTime
 from autotune.search.state import SearchState
 from autotune.tuning.proposal import propose
+from autotune.tuning.trials import PER_CALL, pair_outcomes
 
 # By candidate pairs, the most seconds.
 TARGETS_S = {2000: 2, 20_000: 15}
@@ -64,32 +72,45 @@ def made_up_state(collectives, scales, count, share):
     state = SearchState(dict.fromkeys(cells, configs), costs)
     state.add(measurements)
     state.seconds_left = 0.02 * len(cells) * count
-    return state
+    return state, measurements
 
 
-def one_round(shape, share):
-    """Wall seconds, CPU seconds, and the process's peak memory in GB."""
-    state, strategy = made_up_state(*shape, share), Modelled(seed=0)
+def one_round(shape, share, path):
+    """Trials, wall seconds, CPU seconds, and the process's peak memory in GB."""
+    (state, measurements), sampler = made_up_state(*shape, share), CostModelSampler(seed=0)
+    pairs = [(cell, c) for cell, configs in state.candidates().items() for c in configs]
+    journal = Journal(path, {PER_CALL: ParameterSpace(map(pair_params, pairs))}, "speedup")
+    journal.add(PER_CALL, pair_outcomes(measurements))
+    journal.write()
+    waves = [[scale] for scale in {cell.scale for cell, _ in pairs}]
+
     wall_s, cpu_s = time.perf_counter(), time.process_time()
-    propose(state, strategy.beliefs(state), margin=0.03)
-    strategy.propose(state, state.seconds_left / 4, state.seconds_left)
+    propose(state, sampler.beliefs(state), margin=0.03)
+    sampler.plan(state, RoundTime(waves, state.seconds_left / 4, state.seconds_left))
+    trials = list(journal.ask(PER_CALL, sampler))
+    for trial in trials:
+        attrs = {"launch": 1, "time_us": 10.0}
+        journal.tell(trial, Outcome(trial.params, TrialState.COMPLETE, 1.0, attrs))
+    journal.write()
     wall_s, cpu_s = time.perf_counter() - wall_s, time.process_time() - cpu_s
-    return wall_s, cpu_s, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    peak_gb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    return len(trials), wall_s, cpu_s, peak_gb
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pairs", default="2000,20000", choices=("2000", "20000", "2000,20000"))
     sizes = map(int, parser.parse_args().pairs.split(","))
-    print(f"{'pairs':>6}  {'shape':<17}measured  wall s   CPU s  target s  peak GB")
+    print(f"{'pairs':>6}  {'shape':<17}measured  trials  wall s   CPU s  target s  peak GB")
     missed = False
     for pairs, name, share in product(sizes, SHAPES, (0, 0.25, 1)):
-        with ProcessPoolExecutor(1) as pool:
-            wall_s, cpu_s, peak_gb = pool.submit(one_round, SHAPES[name][pairs], share).result()
+        with ProcessPoolExecutor(1) as pool, tempfile.TemporaryDirectory() as scratch:
+            case = SHAPES[name][pairs], share, Path(scratch, "journal.log")
+            trials, wall_s, cpu_s, peak_gb = pool.submit(one_round, *case).result()
         # Planning uses one thread, so CPU time is its wall time on a quiet machine.
         missed |= cpu_s > TARGETS_S[pairs] or peak_gb > MOST_GB
         print(
-            f"{pairs:>6}  {name:<17}{share:>8.0%}{wall_s:>8.2f}{cpu_s:>8.2f}"
+            f"{pairs:>6}  {name:<17}{share:>8.0%}{trials:>8}{wall_s:>8.2f}{cpu_s:>8.2f}"
             f"{TARGETS_S[pairs]:>10}{peak_gb:>9.2f}",
             flush=True,
         )

@@ -10,6 +10,7 @@ from autotune.evidence.decision import restore_profile
 from autotune.report.saving import save
 from autotune.report.view.summary import summarise
 from autotune.runs.folder import RunFolder
+from autotune.tuning.trials import restore_study
 
 
 def report(
@@ -31,3 +32,4 @@ def report(
     for written in save(summarise(RunFolder(path)), format_name, out):
         print(written)
     restore_profile(RunFolder(path))
+    restore_study(RunFolder(path))

@@ -49,9 +49,10 @@ def tune(
         bool, flag("--keep-reductions", "Leave reducing collectives alone.", WHAT)
     ] = False,
     budget: shared.BudgetOption = None,
-    strategy: Annotated[
-        str | None, option("NAME", "model, tpe, random or exhaustive.", HOW)
+    sampler: Annotated[
+        str | None, option("NAME", "model, tpe, random, exhaustive, gp, nsgaii or qmc.", HOW)
     ] = None,
+    strategy: Annotated[str | None, option("NAME", "The same as --sampler.", HOW)] = None,
     knobs: Annotated[str | None, option("A,B", "Search only these knobs.", HOW)] = None,
     start_from: Annotated[
         Path | None,

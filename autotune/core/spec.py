@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, PlainSerializer, WrapValidator
+from pydantic import BeforeValidator, Field, PlainSerializer, WrapValidator, model_validator
 
 from autotune.core.cell import MAX_RANKS
 from autotune.core.errors import InputError
@@ -13,11 +13,19 @@ from autotune.core.library import LIBRARIES, traits_of
 from autotune.core.space import Collective
 from autotune.core.system import DTYPE_BYTES
 from autotune.core.units import Sizes, parse_duration_s
-from autotune.core.userfile import UserModel, as_list, checked_by, load_model, one_of, validate
+from autotune.core.userfile import (
+    PlacedError,
+    UserModel,
+    as_list,
+    checked_by,
+    load_model,
+    one_of,
+    validate,
+)
 
 SHAPES = ("job", "node", "rail")
 GPU_OPTIONS = ("dtype", "max_channels", "shapes", "share_gpu", "device")
-STRATEGY_NAMES = ("model", "tpe", "random", "exhaustive")
+SAMPLER_NAMES = ("model", "tpe", "random", "exhaustive", "gp", "nsgaii", "qmc")
 MOST_SCALES = 16_384
 KEEP_LEVELS = ("full", "statistics", "minimal", "summary", "none")
 
@@ -98,7 +106,12 @@ class Spec(UserModel):
     budget: Annotated[float, BeforeValidator(checked_by(_seconds))] = 60.0
     """The most time to take, confirmation included, such as `90s`, `10m` or `2h`."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
-    strategy: Annotated[str, BeforeValidator(one_of("strategy", STRATEGY_NAMES))] = "model"
+    sampler: Annotated[str, BeforeValidator(one_of("sampler", SAMPLER_NAMES))] = Field(
+        default="model", exclude=True
+    )
+    """What chooses the pairs to measure."""
+    strategy: Annotated[str, BeforeValidator(one_of("strategy", SAMPLER_NAMES))] = "model"
+    """Another name for `sampler`."""
     one_at_a_time: bool = False
     """Run no launches side by side, for a fabric on which jobs disturb each other."""
     margin: Fraction = 0.03
@@ -137,6 +150,19 @@ class Spec(UserModel):
     """Replay: what each launch is charged, such as `30s`."""
     keep: Annotated[str, BeforeValidator(one_of("keep level", KEEP_LEVELS))] = "minimal"
     """How much raw data to store."""
+
+    @model_validator(mode="after")
+    def _join_sampler_and_strategy(self) -> "Spec":
+        """Give both keys one value. A run folder stores it as `strategy`."""
+        keys = {"sampler", "strategy"}
+        names = {getattr(self, key) for key in keys & self.model_fields_set}
+        if len(names) > 1:
+            text = f'"{self.sampler}" contradicts the strategy "{self.strategy}". Give only one.'
+            raise PlacedError(text, "sampler")
+        if names:
+            self.__dict__.update(dict.fromkeys(keys, names.pop()))
+            self.model_fields_set.update(keys)
+        return self
 
     @property
     def has_range(self) -> bool:

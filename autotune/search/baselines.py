@@ -1,88 +1,111 @@
-"""Strategies to compare the model with: sweeps, and one Optuna study for each cell."""
+"""Samplers that use no cost model: sweeps, and any of Optuna's with a study for each cell."""
 
+import math
 import random
-from collections import defaultdict
-from collections.abc import Iterator
-from itertools import count
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain, zip_longest
 
 import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution
+from optuna.samplers import BaseSampler
+from optuna.trial import FrozenTrial, TrialState
 
 from autotune.core.cell import Cell
 from autotune.core.config import Config
+from autotune.core.errors import InputError
+from autotune.core.grouping import grouped
 from autotune.core.measurement import Pair
+from autotune.search.parameters import ParameterSpace, pair_of
+from autotune.search.sampler import PairSampler, RoundTime
 from autotune.search.state import SearchState
-from autotune.search.strategy import Round, Strategy, fill_round
-
-_STARTUP_TRIALS = 3
-_ASKS_PER_CELL = 4
 
 
-class Exhaustive(Strategy):
+class Exhaustive(PairSampler):
     """Cell by cell from the smallest size, so that a short budget still finishes some."""
 
-    def propose(self, state: SearchState, seconds: float, spare_s: float) -> Round:
-        pairs = sorted(state.untried(), key=lambda pair: (pair[0].bytes, pair[0]))
-        return fill_round(pairs, state, seconds, spare_s)
+    def _pairs(self, state: SearchState, time: RoundTime) -> Iterable[Pair]:
+        return _fitting(sorted(state.untried(), key=lambda p: (p[0].bytes, p[0])), state, time)
 
 
-class Random(Strategy):
-    def propose(self, state: SearchState, seconds: float, spare_s: float) -> Round:
+class Random(PairSampler):
+    def _pairs(self, state: SearchState, time: RoundTime) -> Iterable[Pair]:
         pairs = list(state.untried())
         random.Random(self.seed + len(state.tried)).shuffle(pairs)
-        return fill_round(pairs, state, seconds, spare_s)
+        return _fitting(pairs, state, time)
 
 
-class TpePerCell(Strategy):
-    def propose(self, state: SearchState, seconds: float, spare_s: float) -> Round:
-        optuna.logging.set_verbosity(optuna.logging.WARNING)
-        seen: dict[Cell, dict[Config, float]] = defaultdict(dict)
-        for (cell, config), belief in self.beliefs(state).items():
-            seen[cell][config] = belief.mean
-        candidates = state.candidates()
-        cells = sorted(candidates, key=lambda cell: (len(seen[cell]), state.costs.seconds(cell)))
-        askers = {
-            cell: self._ask(
-                candidates[cell],
-                [config for config in candidates[cell] if (cell, config) not in state.tried],
-                seen[cell],
-                self.seed + len(state.tried) + number,
-            )
-            for number, cell in enumerate(cells)
-            if 2 * state.costs.seconds(cell) <= spare_s
-        }
-        return fill_round(_in_turn(askers), state, seconds, spare_s)
+class PerCell(PairSampler):
+    """Gives the cells turns, and lets another sampler choose the knobs in each.
 
-    def _ask(
-        self, configs: list[Config], untried: list[Config], seen: dict[Config, float], seed: int
-    ) -> Iterator[Config]:
-        """Untried configurations, each the nearest to what the study asks for."""
-        if not untried:
-            return
-        knobs = sorted({knob for config in configs for knob in config})
-        space: dict[str, BaseDistribution] = {
-            knob: CategoricalDistribution(sorted({str(c.get(knob)) for c in configs}))
-            for knob in knobs
-        }
-        sampler = optuna.samplers.TPESampler(n_startup_trials=_STARTUP_TRIALS, seed=seed % 2**32)
-        study = optuna.create_study(sampler=sampler)
-        for config, value in seen.items():
-            params = {knob: str(config.get(knob)) for knob in knobs}
-            study.add_trial(optuna.create_trial(params=params, distributions=space, value=value))
-        for asks in count():
-            if len(untried) == 1 or asks == _ASKS_PER_CELL:
-                yield from untried
-                return
-            asked = study.ask(space).params
-            nearest = max(untried, key=lambda c: sum(str(c.get(k)) == v for k, v in asked.items()))
-            untried.remove(nearest)
-            yield nearest
+    That sampler knows neither costs nor which combinations can run. It sees one cell's trials at
+    a time, and gets the untried candidate that is nearest to what it asks for.
+    """
 
+    def __init__(self, sampler: BaseSampler, seed: int) -> None:
+        super().__init__(seed)
+        self._sampler = sampler
+        self._space = ParameterSpace()
+        self._studies: dict[tuple[Config, Cell], optuna.Study] = {}
+        self._asked: dict[Pair, optuna.Trial] = {}
 
-def _in_turn(askers: dict[Cell, Iterator[Config]]) -> Iterator[Pair]:
-    while askers:
-        for cell in list(askers):
-            if (config := next(askers[cell], None)) is None:
-                del askers[cell]
+    def _pairs(self, state: SearchState, time: RoundTime) -> Iterator[Pair]:
+        if not self._space.distributions:
+            # Samplers cache their search space, so all cells share one that never changes.
+            self._space.cover(chain.from_iterable(state.candidates().values()))
+        pairs = list(state.untried())
+        random.Random(self.seed + len(state.tried)).shuffle(pairs)  # It breaks ties.
+        untried = grouped(pairs, lambda pair: pair[0])
+        seen = grouped(self.beliefs(state).items(), lambda item: item[0][0])
+        cells = sorted(untried, key=lambda c: (len(seen.get(c, ())), state.costs.seconds(c), c))
+        turns = filter(None, chain(*zip_longest(*map(untried.__getitem__, cells))))
+        for cell, _ in _fitting(turns, state, time):
+            if (state.env, cell) not in self._studies:
+                study = optuna.create_study(sampler=self._sampler, direction="maximize")
+                for (_, config), belief in seen.get(cell, ()):
+                    self._add(study, config, math.exp(-belief.mean))
+                self._studies[state.env, cell] = study
+            trial = self._ask(self._studies[state.env, cell])
+            asked = trial.params
+            pair = min(untried[cell], key=lambda pair: self._space.distance(asked, pair[1]))
+            untried[cell].remove(pair)
+            self._asked[pair] = trial
+            yield pair
+
+    def after_trial(
+        self,
+        study: optuna.Study,
+        trial: FrozenTrial,
+        state: TrialState,
+        values: Sequence[float] | None,
+    ) -> None:
+        pair = pair_of(trial.params)
+        asked = self._asked.pop(pair)
+        was_granted = pair[1].items() <= asked.params.items()
+        # Grid and brute-force samplers end with `Study.stop`, which only `optimize` allows.
+        with suppress(RuntimeError):
+            if values and was_granted:
+                asked.study.tell(asked, values)
             else:
-                yield cell, config
+                asked.study.tell(asked, state=TrialState.FAIL)
+        if values and not was_granted:
+            self._add(asked.study, pair[1], values[0])
+
+    def _ask(self, study: optuna.Study) -> optuna.Trial:
+        try:
+            return study.ask(self._space.distributions)
+        except (ValueError, ImportError) as error:
+            knobs = ", ".join(self._space.distributions)
+            raise InputError(
+                f"{type(self._sampler).__name__} cannot choose {knobs}: {str(error).rstrip('.')}.",
+                "Fix that and run it again, or start a new run with another sampler.",
+            ) from error
+
+    def _add(self, study: optuna.Study, config: Config, speedup: float) -> None:
+        params, space = self._space.filled(config), self._space.distributions
+        study.add_trial(optuna.create_trial(params=params, distributions=space, value=speedup))
+
+
+def _fitting(pairs: Iterable[Pair], state: SearchState, time: RoundTime) -> list[Pair]:
+    """Take the pairs that fit, in order. A candidate is taken to cost what the default does."""
+    seconds = state.costs.seconds
+    return [(cell, c) for cell, c in pairs if time.take(cell, seconds(cell), seconds(cell))]

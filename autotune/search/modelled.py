@@ -1,4 +1,4 @@
-"""The default strategy: measure what the cost model expects to gain the most per second."""
+"""The default sampler: measure what the cost model expects to gain the most per second."""
 
 import heapq
 import math
@@ -13,8 +13,8 @@ from autotune.core.cell import Cell
 from autotune.core.measurement import Pair
 from autotune.model.cost_model import CostModel, Posterior, expand
 from autotune.model.kernel import Array
+from autotune.search.sampler import Belief, PairSampler, RoundTime
 from autotune.search.state import SearchState
-from autotune.search.strategy import Belief, Round, Strategy
 
 # A measurement must promise this much log gain, or the search is over.
 _LEAST_VALUE = 3e-4
@@ -25,18 +25,19 @@ _CONFIRMING_Z, _CONFIRMATIONS = 3, (2.5, 30)
 _WITHHELD_WEIGHT = 0.2
 
 
-class Modelled(Strategy):
+class CostModelSampler(PairSampler):
     refines_edges = True
 
     def __init__(self, seed: int) -> None:
         super().__init__(seed)
-        self._fitted_to: tuple[int, list[Pair]] | None = None
+        self._fitted_to: tuple[SearchState, int, list[Pair]] | None = None
         self._parts: list[_Part] = []
 
     def _fit(self, state: SearchState) -> list["_Part"]:
         pairs = [(cell, c) for cell, configs in state.candidates().items() for c in configs]
-        if self._fitted_to != (len(state.comparisons.candidates), pairs):
-            self._fitted_to, self._parts = (len(state.comparisons.candidates), pairs), []
+        known = state, len(state.comparisons.candidates) + len(state.earlier), pairs
+        if self._fitted_to != known:
+            self._fitted_to, self._parts = known, []
             if pairs:
                 # The matrices are small, and threads that spin on would disturb the next launch.
                 with threadpool_limits(1):
@@ -60,22 +61,19 @@ class Modelled(Strategy):
             )
         }
 
-    def propose(self, state: SearchState, seconds: float, spare_s: float) -> Round:
+    def _pairs(self, state: SearchState, time: RoundTime) -> list[Pair]:
         parts = self._fit(state)
         for part in parts:
             part.price(state, np.random.default_rng([self.seed, len(state.tried)]))
-        price = _marginal_gain_per_s(parts, state.seconds_left or spare_s)
-        chosen: Round = {}
+        price = _marginal_gain_per_s(parts, state.seconds_left or time.spare_s)
+        least_s = min((part.cost_s.min() for part in parts), default=0.0)
+        chosen = []
         with threadpool_limits(1):
-            queues = [part.best_first(price, spare_s) for part in parts]
-            for _, (cell, config), cost_s, default_s in heapq.merge(
-                *queues, key=lambda pick: -pick[0]
-            ):
-                cost_s += 0 if cell in chosen else default_s
-                if cost_s <= (seconds if chosen else spare_s):
-                    chosen.setdefault(cell, []).append(config)
-                    seconds -= cost_s
-                elif seconds < min(part.cost_s.min() for part in parts):
+            queues = [part.best_first(price, time.spare_s) for part in parts]
+            for _, pair, cost_s, default_s in heapq.merge(*queues, key=lambda pick: -pick[0]):
+                if time.take(pair[0], cost_s, default_s):
+                    chosen.append(pair)
+                elif time.room_s() < least_s:
                     break
         return chosen
 

@@ -1,12 +1,33 @@
-"""The strategies, by the name that a spec gives."""
+"""The samplers, by the name that a spec gives."""
 
-from autotune.search.baselines import Exhaustive, Random, TpePerCell
-from autotune.search.modelled import Modelled
-from autotune.search.strategy import Strategy
+import warnings
+from collections.abc import Callable
+from functools import partial
 
-STRATEGIES: dict[str, type[Strategy]] = {
-    "model": Modelled,
-    "tpe": TpePerCell,
+from optuna.exceptions import ExperimentalWarning
+from optuna.samplers import BaseSampler, GPSampler, NSGAIISampler, QMCSampler, TPESampler
+
+from autotune.search.baselines import Exhaustive, PerCell, Random
+from autotune.search.modelled import CostModelSampler
+from autotune.search.sampler import PairSampler
+
+# A cell has few candidates, so Optuna's usual 10 or 50 random trials would be all of them.
+_RANDOM_TRIALS = 3
+
+SAMPLERS: dict[str, Callable[..., BaseSampler]] = {
+    "model": CostModelSampler,
+    "tpe": partial(TPESampler, n_startup_trials=_RANDOM_TRIALS),
     "random": Random,
     "exhaustive": Exhaustive,
+    "gp": partial(GPSampler, n_startup_trials=_RANDOM_TRIALS),
+    "nsgaii": partial(NSGAIISampler, population_size=_RANDOM_TRIALS),
+    "qmc": partial(QMCSampler, scramble=True, warn_independent_sampling=False),
 }
+
+
+def pair_sampler(sampler: str | BaseSampler, seed: int) -> PairSampler:
+    """Make a sampler, given by name or as an object, one that can fill rounds."""
+    if isinstance(sampler, str):
+        with warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
+            sampler = SAMPLERS[sampler](seed=seed)
+    return sampler if isinstance(sampler, PairSampler) else PerCell(sampler, seed)

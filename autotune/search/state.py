@@ -1,4 +1,4 @@
-"""All that a strategy may know: the candidates, and the measurements that it paid for."""
+"""All that a sampler may know: the candidates, and the measurements that it paid for."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
@@ -26,7 +26,7 @@ class SearchState:
         self.comparisons = Comparisons()
         self.tried: set[Pair] = set()
         self.earlier = Comparisons().add(earlier).candidates
-        """What another run found. It guides the search and confirms nothing."""
+        """What was found in another run or environment. It guides, and confirms nothing."""
         self.seconds_left = 0.0
         """Measuring time for the rest of the search and the confirmation together."""
         self.env = env
@@ -40,6 +40,8 @@ class SearchState:
         self._measurements.extend(measurements)
         own = [m for m in measurements if m.env == self.env and not m.variant]
         self.comparisons.add(m for m in own if m.phase is Phase.SEARCH)
+        others = (m for m in measurements if m.env != self.env and m.phase is Phase.SEARCH)
+        self.earlier += Comparisons().add(others).candidates
         for m in own:
             self.tried.add((m.cell, m.config))
             if m.status is Status.UNFINISHED:

@@ -36,6 +36,7 @@ from autotune.tuning.launch_knobs import LaunchKnobs
 from autotune.tuning.proposal import EDGE_WEIGHT
 from autotune.tuning.search import Search
 from autotune.tuning.study import RunStudy
+from autotune.tuning.trials import restore_study
 
 # A search that the budget ended says little if it tried under this share of the candidates.
 _LEAST_SHARE_TRIED = 0.25
@@ -67,6 +68,7 @@ def run_tuning(
             save_profile(derive_profile(session.record, session.measurements), folder.profile_path)
         else:
             restore_profile(folder)
+            restore_study(folder, has_lock=True)
         return load_profile(folder.profile_path)
 
 

@@ -1,26 +1,24 @@
 """The launch-knob stage: survey environments, then screen the best against the default."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
 from autotune.backends.base import Trial
-from autotune.core.cell import Cell
 from autotune.core.config import DEFAULT, Config
 from autotune.core.measurement import Phase
-from autotune.core.spec import Spec
 from autotune.core.units import format_duration
-from autotune.evidence.launch_knobs import CLEARLY_SLOWER, EnvEvidence, Survey, is_baseline_turn
+from autotune.evidence.launch_knobs import EnvEvidence, Survey, is_baseline_turn
 from autotune.profile.model import Profile, Rule
-from autotune.runs import journal
 from autotune.runs.budget import LEAST_KNOB_ROUNDS
-from autotune.runs.record import NoteKind
+from autotune.runs.record import NoteKind, Record
 from autotune.runs.session import Session
 from autotune.runs.state import StageStatus
-from autotune.search.launch_study import LaunchStudy
+from autotune.search.launch_sampler import LaunchSampler
 from autotune.tuning.side_effects import SideEffectScreen
 from autotune.tuning.study import RunStudy
+from autotune.tuning.trials import survey_value
 
 RuleSearch = Callable[[Config], Sequence[Rule]]
 # Cells with a rule are timed twice, so a pair with rules takes this much longer.
@@ -123,7 +121,7 @@ class LaunchKnobs:
             # Alone, a knob that unlocks rules may lose. What counts is where the rules take it.
             found = (
                 Config({name: value for name, value in env.items() if name not in unlocking})
-                for env in survey(self._session, until_s)
+                for env in survey(self._session, self._study, until_s)
             )
             stage.contenders = list(dict.fromkeys(filter(None, found)))
         if unlocking:
@@ -181,71 +179,51 @@ class LaunchKnobs:
         return EnvEvidence(self._record, self._session.measurements, env)
 
 
-def survey_round(session: Session, env: Config, until_s: float) -> bool:
-    """Time the default in every cell under an environment, and say whether nothing failed."""
-    results = session.measure_defaults(
-        Phase.SURVEY, session.record.cells, until_s=until_s, env=env
-    )
-    return not any(result.status.is_fault for result in results)
+def survey_round(session: Session, env: Config, until_s: float) -> None:
+    """Time the default in every cell under an environment."""
+    session.measure_defaults(Phase.SURVEY, session.record.cells, until_s=until_s, env=env)
 
 
-def survey(session: Session, until_s: float) -> list[Config]:
+def survey(session: Session, study: RunStudy, until_s: float) -> list[Config]:
     """Find the environments that look better than the untouched one, the most promising first."""
-    record, budget, path = session.record, session.budget, session.folder.study_path
+    record, budget = session.record, session.budget
     stage, knobs = record.tune.launch_knobs, session.runner.launch_knobs()
-    spec, weights, round_s = (
-        record.settings,
-        record.cell_weights(),
-        partial(budget.round_s, record.cells),
-    )
-    path.touch()
-    journal.drop_torn_line(path)
-    study = LaunchStudy(path, knobs, spec.seed)
+    sampler = LaunchSampler(knobs, record.settings.seed)
+    round_s = partial(budget.round_s, record.cells)
     if stage.planned_trials is None:
-        done, affordable = len(study.results()) - 1, budget.left_s(until_s) / round_s() - 1
+        done = len(study.tried_envs(sampler)) - 1
+        affordable = budget.left_s(until_s) / round_s() - 1
         stage.planned_trials = min(done + int(0.8 * affordable), _TRIALS_PER_KNOB * len(knobs))
     while budget.left_s(until_s) >= round_s():
-        tried = len(study.results()) - 1
+        tried = len(study.tried_envs(sampler)) - 1
         if stage.baselines < _FIRST_BASELINES + tried // _TRIALS_PER_BASELINE:
             survey_round(session, DEFAULT, until_s)
             stage.baselines += 1
             continue
-        if tried >= stage.planned_trials or (env := study.ask(stage.planned_trials)) is None:
+        planned = stage.planned_trials
+        if tried >= planned or (env := study.ask_env(sampler, planned)) is None:
             break
         # One bad setting must not use up the time of all the others.
-        works = survey_round(session, env, min(until_s, budget.spent_s() + 3 * round_s()))
-        value = _value(Survey(session.measurements), env, weights, spec) if works else None
-        study.tell(env, value)
-    working = [env for env, value in study.results().items() if env and value is not None]
-    contenders = _contenders(Survey(session.measurements), working, weights, spec)
+        survey_round(session, env, min(until_s, budget.spent_s() + 3 * round_s()))
+        study.tell()
+    working = [env for env, speedup in study.tried_envs(sampler).items() if env and speedup]
+    contenders = _contenders(Survey(session.measurements), working, record)
     if len(contenders) > 1:
         # One slow launch of the smallest contender must not let needless knobs in.
         survey_round(session, contenders[-1], budget.spent_s() + 3 * round_s())
-    return _contenders(Survey(session.measurements), working, weights, spec)
+    return _contenders(Survey(session.measurements), working, record)
 
 
-def _contenders(
-    seen: Survey, envs: Sequence[Config], weights: Mapping[Cell, float], spec: Spec
-) -> list[Config]:
+def _contenders(seen: Survey, envs: Sequence[Config], record: Record) -> list[Config]:
     """The winner, and then the best part of each to fall back on."""
-    values = {env: _value(seen, env, weights, spec) or 0.0 for env in envs}
-    best_gain, least = -min(values.values(), default=0.0), math.log1p(spec.margin)
+    values = {env: survey_value(seen, env, record) or 0.0 for env in envs}
+    best_gain, least = -min(values.values(), default=0.0), math.log1p(record.settings.margin)
+    noise = seen.noise(record.cell_weights())
     # Every knob may cost something that the survey cannot see, so each must earn its place.
-    price = max(least, _SHARE_PER_KNOB * best_gain, min(seen.noise(weights), best_gain / 2))
+    price = max(least, _SHARE_PER_KNOB * best_gain, min(noise, best_gain / 2))
     scores = {env: value + price * len(env) for env, value in values.items() if value < -least}
     contenders: list[Config] = []
     while scores:
         contenders.append(min(scores, key=scores.__getitem__))
         scores = {env: s for env, s in scores.items() if env.items() < contenders[-1].items()}
     return contenders
-
-
-def _value(seen: Survey, env: Config, weights: Mapping[Cell, float], spec: Spec) -> float | None:
-    """The objective, with a penalty for a cell so slow that it would fail the screening."""
-    value = seen.value(env, weights)
-    if value is None or spec.allow_slower:
-        return value
-    losses = (
-        r - math.log(CLEARLY_SLOWER) - 4 * seen.spread(c) for c, r in seen.log_ratios(env).items()
-    )
-    return value + max(0.0, *losses)

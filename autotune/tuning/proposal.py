@@ -10,8 +10,8 @@ from autotune.core.config import DEFAULT, Config
 from autotune.core.measurement import CallVariant, Pair
 from autotune.evidence.ranges import SizeGrid, are_neighbours
 from autotune.runs.state import Choice, ReachCheck
+from autotune.search.sampler import Belief
 from autotune.search.state import SearchState
-from autotune.search.strategy import Belief
 
 # Near ties go to the choice of the next size, which makes fewer rules with more evidence each,
 _SWITCH_COST = 0.015

@@ -13,12 +13,11 @@ from autotune.runs.budget import Schedule
 from autotune.runs.record import NoteKind
 from autotune.runs.session import Session
 from autotune.runs.state import Choice
-from autotune.search.registry import STRATEGIES
+from autotune.search.sampler import RoundTime
 from autotune.search.state import SearchState
-from autotune.search.strategy import Round
 from autotune.tuning import proposal
 from autotune.tuning.proposal import edge_cells
-from autotune.tuning.study import RunStudy
+from autotune.tuning.study import Round, RunStudy
 from autotune.tuning.withheld import withheld_gains
 
 CandidatesOf = Callable[[Iterable[Cell]], dict[Cell, list[Config]]]
@@ -34,10 +33,9 @@ class Search:
     def __init__(
         self, session: Session, state: SearchState, candidates: CandidatesOf, study: RunStudy
     ) -> None:
-        self._study = study
         self._session, self._state, self._candidates = session, state, candidates
         self._budget, self._settings = session.budget, session.record.settings
-        self._strategy = STRATEGIES[self._settings.strategy](self._settings.seed)
+        self._study, self._sampler = study, study.sampler
         self._overhead_s = self._budget.overhead_s(state.candidates())
 
     def run(self, schedule: Schedule) -> list[Choice]:
@@ -80,7 +78,7 @@ class Search:
             ):
                 break
             stage.rounds = number + 1
-        beliefs = self._strategy.beliefs(self._state)
+        beliefs = self._sampler.beliefs(self._state)
         for text in withheld_gains(self._state, beliefs, self._settings.margin):
             self._session.record.note(NoteKind.WITHHELD, text)
             stage.withheld_gain = True
@@ -92,7 +90,8 @@ class Search:
         if spare_s <= 0:
             return False
         state.seconds_left = spare_s + reserve_s
-        chosen = self._strategy.propose(state, spare_s / rounds_left, spare_s)
+        waves = [[scale] for scale in {cell.scale for cell in state.candidates()}]
+        chosen = self._study.ask_round(state, RoundTime(waves, spare_s / rounds_left, spare_s))
         if not chosen:
             return False
         trials = self._trials(chosen | ({} if state.tried else self._untunable(chosen, spare_s)))
@@ -100,6 +99,7 @@ class Search:
         allowed_s = min(spare_s, 2 * max(spare_s / rounds_left, sum(t.expected_s for t in trials)))
         until_s = self._budget.spent_s() + self._overhead_s + allowed_s
         state.add(session.run_round(Phase.SEARCH, trials, until_s=until_s, env=state.env))
+        self._study.tell()
         # A launch may have taught the backend which candidates its library offers.
         state.add_cells(self._candidates(session.record.all_cells()))
         return True
@@ -108,7 +108,7 @@ class Search:
         state, session = self._state, self._session
         allowed = {
             pair: belief
-            for pair, belief in self._strategy.beliefs(state).items()
+            for pair, belief in self._sampler.beliefs(state).items()
             if not (state.why_no_rule(*pair) or pair in refuted)
         }
         choices = proposal.propose(state, allowed, self._settings.margin)
@@ -117,7 +117,7 @@ class Search:
     def _add_edges(self, choices: list[Choice]) -> bool:
         session, record = self._session, self._session.record
         # A job's exact sizes are known, so the sizes between them do not matter.
-        if self._settings.workload or not self._strategy.refines_edges:
+        if self._settings.workload or not self._sampler.refines_edges:
             return False
         most = int(max(_EDGES_PER_CELL * len(record.cells), _LEAST_EDGES)) - len(record.edge_cells)
         new = edge_cells(record.all_cells(), choices, session.runner.resize, most)

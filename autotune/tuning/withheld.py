@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping
 from autotune.core.cell import Cell
 from autotune.core.errors import plural
 from autotune.core.measurement import Pair
+from autotune.search.sampler import Belief
 from autotune.search.state import SearchState
-from autotune.search.strategy import Belief
 
 
 def withheld_gains(

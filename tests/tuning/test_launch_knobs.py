@@ -1,8 +1,6 @@
 import re
 
-import optuna
 import pytest
-from optuna.storages.journal import JournalFileBackend
 
 from autotune.core.measurement import Phase
 from autotune.evidence.cell_results import Outcome
@@ -46,17 +44,6 @@ def test_the_knob_that_matters_is_found_and_rules_are_confirmed_under_it(tmp_pat
 def test_a_run_says_when_it_had_no_algorithm_to_try(tmp_path, algorithms):
     tune(tmp_path, Formula(rails, algorithms=algorithms))
     assert ("No cell had an algorithm to try" in notes(tmp_path)) == (not algorithms)
-
-
-def test_the_study_opens_as_optuna_dashboard_opens_it(tmp_path):
-    tune(tmp_path, Formula(rails, knobs=[IDLE, RAILS]))
-    storage = optuna.storages.JournalStorage(
-        JournalFileBackend(str(tmp_path / "optuna-journal.log"))
-    )
-    study = optuna.load_study(study_name="launch-knobs", storage=storage)
-
-    assert study.best_params["RAILS"] == "4"
-    assert len({tuple(trial.params.items()) for trial in study.trials}) == len(study.trials) > 5
 
 
 def test_launch_to_launch_luck_earns_no_knob(tmp_path):

@@ -10,7 +10,6 @@ from autotune.core.config import DEFAULT
 from autotune.core.landscape import load_landscape
 from autotune.core.measurement import Phase
 from autotune.runs.folder import RunFolder
-from autotune.search.registry import STRATEGIES
 from tests.support.cli import assert_refused, invoke
 from tests.support.landscapes import (
     SIZES,
@@ -38,7 +37,7 @@ def two_regimes(tmp_path):
     )
 
 
-@pytest.mark.parametrize("strategy", STRATEGIES)
+@pytest.mark.parametrize("strategy", ["model", "tpe", "random", "exhaustive"])
 def test_every_strategy_finds_clear_winners_and_keeps_the_default_between(
     tmp_path, two_regimes, strategy
 ):
@@ -53,7 +52,7 @@ def test_every_strategy_finds_clear_winners_and_keeps_the_default_between(
     assert profile.lookup("allreduce", 64, ranks=6) is None
 
 
-@pytest.mark.parametrize("strategy", STRATEGIES)
+@pytest.mark.parametrize("strategy", ["model", "tpe", "random", "exhaustive"])
 def test_noise_earns_no_rules(tmp_path, strategy):
     flat = write_biased_landscape(tmp_path / "l.csv", lambda cell, n: 1, bias=0.1, launches=30)
     assert not tune(tmp_path / "run", flat, strategy=strategy, budget="10s").rules

@@ -1,0 +1,92 @@
+"""The sampler for launch knobs: one at a time, then the best of each together, then TPE."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, zip_longest
+
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution
+
+from autotune.core.config import Config
+from autotune.core.space import LaunchKnob
+from autotune.search.parameters import ParameterSpace, Params, env_params
+from autotune.search.sampler import BatchSampler
+
+# Few launches can be afforded, so this share of them tries one knob at a time: that finds most
+# gains, and shows each knob's own effect. TPE combines what they found.
+_ONE_AT_A_TIME = 0.6
+_ASKS = 20
+
+Speedups = Mapping[Config, float | None]
+"""Each environment that was tried, and its speedup unless it failed."""
+
+
+class LaunchSampler(BatchSampler):
+    def __init__(self, knobs: Sequence[LaunchKnob], seed: int) -> None:
+        super().__init__(seed)
+        self._knobs = knobs
+        self.settings = [env_params(env) for env in self._one_at_a_time()]
+        """Every value of every knob."""
+
+    def plan(self, tried: Speedups, planned_trials: int) -> None:
+        """Make the next batch an environment that has not been tried, if one can be found."""
+        singles = list(self._one_at_a_time())
+        first = singles[: max(round(_ONE_AT_A_TIME * planned_trials), 1)]
+        envs = chain(first, [self._best_of_each(tried)], self._by_tpe(tried), singles)
+        new = (env for env in envs if env not in tried and self._is_consistent(env))
+        has_more = len(tried) < math.prod(len(knob.values) + 1 for knob in self._knobs)
+        env = next(new, None) if has_more else None
+        self._batch = iter([env_params(env)] if env else [])
+
+    def _one_at_a_time(self) -> Iterator[Config]:
+        """Every knob's last value first, then every knob's first, then those between."""
+        orders = [
+            [Config({knob.name: value}) for value in (knob.values[-1], *knob.values[:-1])]
+            for knob in self._knobs
+        ]
+        return (env for turn in zip_longest(*orders) for env in turn if env)
+
+    def _best_of_each(self, tried: Speedups) -> Config:
+        helpful = {env: gain for env, gain in tried.items() if len(env) == 1 and gain and gain > 1}
+        worst_first = sorted(helpful, key=helpful.__getitem__)
+        return Config({name: value for env in worst_first for name, value in env.items()})
+
+    def _by_tpe(self, tried: Speedups) -> Iterator[Config]:
+        # Asking a copy keeps repeats and impossible combinations out of the run's study. "Unset"
+        # has no place among ordered values, so the copy has a switch for each knob.
+        space = ParameterSpace(self.settings)
+        switches: dict[str, BaseDistribution] = {
+            f"set {knob.name}": CategoricalDistribution([False, True]) for knob in self._knobs
+        }
+        tpe = optuna.samplers.TPESampler(n_startup_trials=2, seed=(self.seed + len(tried)) % 2**32)
+        copy = optuna.create_study(sampler=tpe, direction="maximize")
+        for env, gain in tried.items():
+            point = {k: v for k, v in env_params(env).items() if {k: v} in self.settings}
+            is_set = {f"set {knob.name}": knob.name in point for knob in self._knobs}
+            if gain:
+                copy.add_trial(
+                    optuna.create_trial(
+                        params={**is_set, **point},
+                        distributions=switches | space.of(point),
+                        value=gain,
+                    )
+                )
+        for _ in range(_ASKS):
+            trial = copy.ask(switches | space.distributions)
+            copy.tell(trial, state=optuna.trial.TrialState.FAIL)
+            asked = trial.params
+            chosen = (knob for knob in self._knobs if asked[f"set {knob.name}"])
+            yield Config({knob.name: _nearest(knob, asked, space) for knob in chosen})
+
+    def _is_consistent(self, env: Config) -> bool:
+        return all(
+            int(env[knob.name]) <= int(env[knob.at_most])
+            for knob in self._knobs
+            if knob.name in env and knob.at_most and knob.at_most in env
+        )
+
+
+def _nearest(knob: LaunchKnob, asked: Params, space: ParameterSpace) -> str:
+    """Round what TPE asks for to one of the knob's listed values."""
+    points = {value: env_params(Config({knob.name: value})) for value in knob.values}
+    return min(points, key=lambda value: space.distance(asked, points[value]))
