@@ -9,6 +9,7 @@ from autotune.core.units import Sizes, format_size
 
 DEFAULT_SIZES = "8B,64B:16MiB"
 MAX_CELLS = 50_000
+MAX_RANGE_CELLS = 500_000  # Few of them are measured.
 MAX_LIVE_BYTES = 8 * 2**30 - 1  # MPI counts elements in an int.
 
 
@@ -16,6 +17,8 @@ def scales_for(
     spec: Spec, max_nodes: int, per_node: int | None, suggested: Sequence[int]
 ) -> list[Scale]:
     """Lay out the scales. `suggested` are ranks for one node where `per_node` sets no limit."""
+    if len(spec.nodes) * len(spec.ranks) > MAX_RANGE_CELLS:
+        raise InputError("these --nodes and --ranks make too many scales.", "Leave one out.")
     if spec.ranks and spec.nodes:
         pairs = [(n, r) for n in spec.nodes for r in spec.ranks if r // n <= (per_node or r)]
     elif spec.ranks:
@@ -33,7 +36,7 @@ def scales_for(
             key="nodes" if spec.nodes else "ranks",
         )
     unplaced = set(spec.ranks) - {scale.ranks for scale in scales}
-    if unplaced or not scales:
+    if not scales or (unplaced and not isinstance(spec.ranks, range)):
         limit = f", at most {per_node} on each" if per_node else ""
         raise InputError(
             f"cannot spread {plural(min(unplaced, default=1), 'rank')} evenly over the nodes"
@@ -45,15 +48,19 @@ def scales_for(
 
 
 def cells_for(
-    size_list: str, collectives: Sequence[str], scales: Sequence[Scale], element_bytes: int
+    size_list: str,
+    collectives: Sequence[str],
+    scales: Sequence[Scale],
+    element_bytes: int,
+    most: int = MAX_CELLS,
 ) -> list[Cell]:
     sizes = Sizes(size_list).points
     if sizes[-1] > MAX_LIVE_BYTES:
         raise InputError(
             f"{format_size(sizes[-1])} is too large to measure.", "Stay below 8 GiB.", key="sizes"
         )
-    if (count := len(sizes) * len(collectives) * len(scales)) > MAX_CELLS:
-        raise InputError(f"{count:,} cells are over the limit of {MAX_CELLS:,}.", "Split the run.")
+    if (count := len(sizes) * len(collectives) * len(scales)) > most:
+        raise InputError(f"{count:,} cells are over the limit of {most:,}.", "Split the run.")
     return sorted(
         {
             nearest_cell(collective, scale, size, element_bytes)

@@ -16,6 +16,7 @@ from autotune.backends.probe import Facts, probe
 from autotune.core.cell import Cell, Scale, nearest_cell
 from autotune.core.config import Config
 from autotune.core.errors import AutotuneError, InputError
+from autotune.core.ladder import first_scales
 from autotune.core.measurement import Status
 from autotune.core.space import LaunchKnob, Space, load_space
 from autotune.core.spec import Spec
@@ -103,7 +104,8 @@ class LiveBackend(Backend):
             )
         if demands is None:
             sizes, names = spec.sizes or self.default_sizes, spec.collectives or self.collectives
-            cells = grid.cells_for(sizes, names, self.grid_scales(), self.element_bytes)
+            most = grid.MAX_RANGE_CELLS if spec.has_range else grid.MAX_CELLS
+            cells = grid.cells_for(sizes, names, self.grid_scales(), self.element_bytes, most)
             self._weights = dict.fromkeys(cells, 1.0)
         else:
             self._weights, self.notes = self._workload_cells(demands)
@@ -132,6 +134,10 @@ class LiveBackend(Backend):
 
     def weights(self) -> dict[Cell, float]:
         return self._weights
+
+    def cells(self) -> list[Cell]:
+        first = first_scales(self.scales) if self.spec.has_range else set(self.scales)
+        return [cell for cell in self._weights if cell.scale in first]
 
     def grid_scales(self) -> list[Scale]:
         """The scales that the spec asks for."""

@@ -11,6 +11,7 @@ from autotune.backends.base import Batch, Demand, LaunchForecast, SimulatedBacke
 from autotune.core.cell import Cell, Scale
 from autotune.core.config import DEFAULT, Config
 from autotune.core.errors import InputError, plural
+from autotune.core.grouping import grouped
 from autotune.core.landscape import Times, load_landscape
 from autotune.core.library import library_in
 from autotune.core.measurement import Measurement, Status
@@ -28,6 +29,7 @@ class Replay(SimulatedBackend):
 
     def __init__(self, spec: Spec, path: Path, demands: Sequence[Demand] | None = None) -> None:
         self._landscape = load_landscape(path)
+        self._series = grouped(self._landscape.times, lambda cell: cell.series)
         self._launch_s = spec.launch_cost
         self._launches = cache(self._landscape.launches)
         self.system = System(
@@ -72,8 +74,8 @@ class Replay(SimulatedBackend):
 
     def probe_cell(self, cell: Cell, size: int) -> Cell | None:
         """The nearest recorded size, also among those that the spec leaves out."""
-        recorded = (c for c in self._landscape.times if c.series == cell.series)
-        return min(recorded, key=lambda other: abs(math.log(other.bytes / size)))
+        recorded = self._series.get(cell.series, ())
+        return min(recorded, key=lambda other: abs(math.log(other.bytes / size)), default=None)
 
     def cost_s(self, size: int, call_us: float, thorough: bool) -> float:
         return max(_LEAST_COST_S, _CALLS * call_us / 1e6)

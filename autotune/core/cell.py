@@ -1,5 +1,6 @@
 """What is tuned: a collective, a size and a scale."""
 
+import math
 import re
 from dataclasses import dataclass
 
@@ -42,6 +43,13 @@ class Scale:
     nodes: int
     ranks: int
 
+    def cell(self, collective: str, size: int) -> "Cell":
+        return Cell(collective=collective, nodes=self.nodes, ranks=self.ranks, bytes=size)
+
+    def distance(self, other: "Scale") -> float:
+        """The log of the factor between their rank counts."""
+        return abs(math.log(self.ranks / other.ranks))
+
     def __str__(self) -> str:
         return f"{plural(self.ranks, 'rank')} on {plural(self.nodes, 'node')}"
 
@@ -71,9 +79,4 @@ class Cell:
 def nearest_cell(collective: str, scale: Scale, size: int, element_bytes: int) -> Cell:
     """Round a size down to whole elements and equal blocks, but to no less than one of each."""
     grain = element_bytes * (scale.ranks if collective in BLOCKED else 1)
-    return Cell(
-        collective=collective,
-        nodes=scale.nodes,
-        ranks=scale.ranks,
-        bytes=max(size // grain, 1) * grain,
-    )
+    return scale.cell(collective, max(size // grain, 1) * grain)

@@ -9,6 +9,7 @@ from autotune.core.config import Config
 from autotune.core.errors import InputError
 from autotune.core.measurement import Measurement, Phase
 from autotune.core.measurement_set import Measurements
+from autotune.evidence.bridges import bridges_confirmed
 from autotune.evidence.confirmation import Confirmed, Evidence, confirm
 from autotune.evidence.imported_rules import suggest_rules
 from autotune.evidence.launch_knobs import EnvEvidence
@@ -55,7 +56,7 @@ def derive_profile(record: Record, measurements: Measurements) -> Profile:
     if record.kind is RunKind.IMPORT:
         return replace(profile, rules=suggest_rules(record, measurements).rules)
     if record.kind is RunKind.TUNE:
-        profile = _as_it_had_finished(record, measurements) or decide_winners(record, measurements)
+        profile = _as_it_had_finished(record, measurements) or _bridged(record, measurements)
     return replace(
         profile,
         uniform=uniform_choices(measurements.under(Config(profile.env)), profile.rules),
@@ -106,12 +107,18 @@ def decide_winners(record: Record, measurements: Measurements) -> Profile:
     return profile
 
 
+def _bridged(record: Record, measurements: Measurements) -> Profile:
+    profile = decide_winners(record, measurements)
+    return replace(profile, bridges=bridges_confirmed(record.tune, measurements, profile.rules))
+
+
 def _empty_profile(record: Record) -> Profile:
     system = record.system
     return Profile(
         backend=system.backend,
         fingerprint=system.fingerprint,
         labels=system.labels,
+        scale_range=record.scale_range,
         assumptions=record.settings.assumptions(),
     )
 
@@ -120,14 +127,20 @@ def _as_it_had_finished(record: Record, measurements: Measurements) -> Profile |
     """A run that is stopped in its extra time keeps its result, less what has since failed."""
     if not (earlier := record.earlier_finish):
         return None
-    before = decide_winners(
-        replace(record, tune=earlier.stages, edge_cells=earlier.edge_cells),
+    before = _bridged(
+        replace(
+            record,
+            tune=earlier.stages,
+            edge_cells=earlier.edge_cells,
+            added_cells=earlier.added_cells,
+        ),
         measurements.up_to(earlier.launches),
     )
     if measurements.fault_under(Config(before.env)):
         return None
     rules = (r for r in before.rules if not measurements.is_banned(r.collective, r.config))
-    return replace(before, rules=tuple(rules))
+    bridges = (b for b in before.bridges if not measurements.is_banned(b.collective, b.config))
+    return replace(before, rules=tuple(rules), bridges=tuple(bridges))
 
 
 def uniform_choices(

@@ -15,6 +15,7 @@ from autotune.runs import journal
 from autotune.runs.allocation import Allocation
 from autotune.runs.budget import Budget, CostEstimator
 from autotune.runs.folder import RunFolder, locked
+from autotune.runs.inheritance import inherit
 from autotune.runs.record import NoteKind, Record, RunKind, recorded_spec
 from autotune.runs.scope import Scope
 from autotune.runs.session import Control, Progress, Session, StoppedError
@@ -106,6 +107,10 @@ class OpenRun:
         started_s = backend.clock_s()
         with backend.start(lambda: bool(control.stop_reason)) as runner:
             record = self.begin(runner.system, scope.cells)
+            if is_tune and scope.is_range:
+                record.scale_range = scope.scales[0], scope.scales[-1]
+                if self.spec.start_from:
+                    inherit(self.folder, record, scope, RunFolder(self.spec.start_from))
             measurements = self._resume(record, scope, [*scope.notes, *runner.notes])
             origin_s = started_s - record.spent_s
             budget = Budget(
@@ -120,7 +125,8 @@ class OpenRun:
             session = Session(self.folder, record, runner, budget, measurements, control)
             record.allocated_nodes = budget.allocation.nodes
             if is_tune:
-                session.left_out |= budget.dropped_scales(scope.promises(record.cells))
+                session.left_out |= set(record.inherited_scales)
+                session.left_out |= budget.dropped_scales(scope.promises(session.cells()))
             session.save()
             self.folder.journal_path.touch()
             try:
@@ -142,7 +148,7 @@ class OpenRun:
         if record.finished:
             record.reopen()
         record.stopped = False
-        record.weights = list(scope.weights.values()) if self.spec.workload else []
+        record.weights = [scope.weights[c] for c in record.cells] if self.spec.workload else []
         for text in notes:
             record.note(NoteKind.SETUP, text)
         journal.drop_torn_line(self.folder.journal_path)

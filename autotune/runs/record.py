@@ -8,7 +8,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-from autotune.core.cell import Cell
+from autotune.core.cell import Cell, Scale
 from autotune.core.config import DEFAULT
 from autotune.core.spec import Spec
 from autotune.core.system import CONDITIONS, System
@@ -76,6 +76,7 @@ class EarlierFinish:
 
     stages: TuneStages
     edge_cells: list[Cell]
+    added_cells: list[Cell] = field(default_factory=list)
     launches: int
 
 
@@ -104,6 +105,13 @@ class Record:
     cells: list[Cell]
     weights: list[float] = field(default_factory=list)
     """One for each cell, if a workload weights them."""
+    scale_range: tuple[Scale, Scale] | None = None
+    """The ends of the range that was asked for. `cells` are then at its first scales only."""
+    added_cells: list[Cell] = field(default_factory=list)
+    """Those at the further scales of a range."""
+    inherited_scales: list[Scale] = field(default_factory=list)
+    """Those that were taken over from an earlier run, with their measurements."""
+    inherited_launches: int = 0
     edge_cells: list[Cell] = field(default_factory=list)
     """Sizes that the search added to find where a rule should end."""
     sources: list[Source] = field(default_factory=list)
@@ -118,13 +126,17 @@ class Record:
         nodes = self.allocated_nodes
         return Cost(
             measured_s=round(self.spent_s, 3),
-            launches=self.launches,
+            launches=self.launches - self.inherited_launches,
             measurements=self.measurements,
             node_hours=round(nodes * self.spent_s / 3600, 3) if nodes > 1 else None,
         )
 
     def all_cells(self) -> list[Cell]:
-        return self.cells + self.edge_cells
+        return self.cells + self.added_cells + self.edge_cells
+
+    def is_within_inherited(self, scale: Scale) -> bool:
+        scales = self.inherited_scales
+        return bool(scales) and scales[0] <= scale <= scales[-1]
 
     def cell_weights(self) -> dict[Cell, float]:
         return dict(zip(self.cells, self.weights or [1.0] * len(self.cells), strict=True))
@@ -147,7 +159,10 @@ class Record:
         """Let a finished run go on with a larger budget."""
         if self.kind is RunKind.TUNE:
             self.earlier_finish = EarlierFinish(
-                stages=deepcopy(self.tune), edge_cells=[*self.edge_cells], launches=self.launches
+                stages=deepcopy(self.tune),
+                edge_cells=[*self.edge_cells],
+                added_cells=[*self.added_cells],
+                launches=self.launches,
             )
         before, self.tune, self.bench = self.tune, self.tune.reopened(), BenchStage()
         outdated = {NoteKind.BUDGET, NoteKind.WITHHELD}

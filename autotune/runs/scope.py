@@ -6,12 +6,14 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from autotune.backends.base import Backend, SimulatedBackend
 from autotune.backends.registry import backend_for
 from autotune.core.cell import REDUCING, Cell, Scale
 from autotune.core.errors import InputError
+from autotune.core.ladder import Line, first_scales, lines_of
 from autotune.core.library import OTHER
 from autotune.core.measurement import Measurement
 from autotune.core.measurement_set import Comparisons
@@ -31,13 +33,23 @@ class Scope:
     backend: Backend
     weights: dict[Cell, float]
     """The cells in order. Their weights average 1."""
+    is_range: bool = False
     notes: Sequence[str] = ()
     earlier: Sequence[Measurement] = ()
     """The measurements of the run that the spec starts from."""
 
-    @property
+    @cached_property
+    def scales(self) -> list[Scale]:
+        return sorted({cell.scale for cell in self.weights})
+
+    @cached_property
     def cells(self) -> list[Cell]:
-        return list(self.weights)
+        """Those to measure, which in a range are those of its first scales."""
+        first = first_scales(self.scales) if self.is_range else set(self.scales)
+        return [cell for cell in self.weights if cell.scale in first]
+
+    def lines(self) -> list[Line]:
+        return lines_of(self.scales) if self.is_range else []
 
     def allocation(self, spec: Spec) -> Allocation:
         return Allocation(nodes=self.backend.allocated_nodes(), one_at_a_time=spec.one_at_a_time)
@@ -86,7 +98,9 @@ def scope_of(spec: Spec, cluster: Cluster, work: Path, backend: Backend | None =
             "--keep-reductions leaves nothing to tune. Add other --collectives.", key="collectives"
         )
     earlier = _earlier_measurements(RunFolder(spec.start_from), backend) if spec.start_from else []
-    return Scope(backend=backend, weights=weights, notes=notes, earlier=earlier)
+    return Scope(
+        backend=backend, weights=weights, is_range=spec.has_range, notes=notes, earlier=earlier
+    )
 
 
 def _earlier_measurements(folder: RunFolder, backend: Backend) -> list[Measurement]:

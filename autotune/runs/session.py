@@ -66,7 +66,7 @@ class Session:
     """All of them, but for the search's older repeats in a resumed run."""
     control: Control
     left_out: set[Scale] = field(default_factory=set)
-    """Scales that the budget has no room for, or that cannot be started."""
+    """Scales that are inherited, that the budget has no room for, or that cannot be started."""
     _rounds: int = 0
     _is_aborted: bool = False
     _lock: AbstractContextManager[bool] = field(default_factory=threading.RLock)
@@ -140,9 +140,7 @@ class Session:
             yield {scale: by_scale[scale] for scale in wave}, budget.spent_s() + allowed_s
 
     def _run_wave(self, phase: Phase, batches: Sequence[Batch]) -> list[Measurement]:
-        """Run batches at once. One that cannot start is given up, unless none can."""
-        if len(batches) == 1:
-            return self._run_batch(phase, batches[0])
+        """Run batches at once. One that cannot start is given up if the run can do without it."""
         stored: dict[Scale, list[Measurement]] = {}
         failures: dict[Scale, _FailedStartError] = {}
 
@@ -155,9 +153,13 @@ class Session:
         def abort() -> None:
             self._is_aborted = True
 
-        self.runner.side_by_side([partial(run, batch) for batch in batches], abort)
+        if batches[1:]:
+            self.runner.side_by_side([partial(run, batch) for batch in batches], abort)
+        else:
+            run(batches[0])
         for scale, failure in failures.items():
-            if not any(stored.values()):
+            is_extra = self.record.scale_range and all(c.scale != scale for c in self.record.cells)
+            if not (is_extra or any(stored.values())):
                 raise failure
             self.left_out.add(scale)
             self.record.note(NoteKind.SETUP, f"The run went on without a scale: it {failure}.")

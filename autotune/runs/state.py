@@ -1,12 +1,13 @@
 """What each stage of a run has decided. A resumed run reads it, and does not decide again."""
 
+from collections.abc import Container
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Annotated, NamedTuple
 
 from pydantic import PlainSerializer, PlainValidator, TypeAdapter
 
-from autotune.core.cell import Cell
+from autotune.core.cell import Cell, Scale
 from autotune.core.config import DEFAULT, Config, Value
 from autotune.core.measurement import CallVariant
 
@@ -79,6 +80,7 @@ class SearchStage:
     """The time that search and confirmation had between them at the start."""
     measuring_s: float | None = None
     """The part of that which launch overhead leaves."""
+    scouting_passes: int = 0
     rounds: int = 0
     candidates: int = 0
     """How many pairs of cell and configuration were on offer at the end."""
@@ -110,12 +112,55 @@ class SideEffectStage:
     launches: int = 0
 
 
+class Proposal(NamedTuple):
+    """A configuration for one size, at some of a gap's scales."""
+
+    collective: str
+    bytes: int
+    config: StoredConfig
+    ranks: tuple[int, ...]
+    log_gain: float
+    """Interpolated between the witnesses. It is never reported."""
+
+
+@dataclass(kw_only=True)
+class Gap:
+    """Scales that were not searched, and the measured ones on each side, the nearest first."""
+
+    scales: list[Scale]
+    below: tuple[Scale, ...]
+    above: tuple[Scale, ...]
+    sizes: dict[str, list[int]]
+    """By collective."""
+    proposals: list[Proposal] = field(default_factory=list)
+
+    @property
+    def between(self) -> tuple[Scale, Scale]:
+        return self.below[0], self.above[0]
+
+    def cells(self, scale: Scale) -> list[Cell]:
+        return [scale.cell(name, size) for name, sizes in self.sizes.items() for size in sizes]
+
+    def next_spot(self, taken: Container[Scale] = ()) -> Scale:
+        """The scale that is furthest from both sides, and from those that are taken."""
+        known = [*self.between, *(scale for scale in self.scales if scale in taken)]
+        return max(self.scales, key=lambda scale: min(map(scale.distance, known)))
+
+
+@dataclass(kw_only=True)
+class BridgeStage:
+    status: StageStatus = StageStatus.PENDING
+    gaps: list[Gap] | None = None
+    """Those that have proposals. None until they are made."""
+
+
 @dataclass(kw_only=True)
 class TuneStages:
     launch_knobs: LaunchKnobStage = field(default_factory=LaunchKnobStage)
     search: SearchStage = field(default_factory=SearchStage)
     confirmation: ConfirmationStage = field(default_factory=ConfirmationStage)
     side_effects: SideEffectStage = field(default_factory=SideEffectStage)
+    bridges: BridgeStage = field(default_factory=BridgeStage)
 
     @property
     def is_conclusive(self) -> bool:

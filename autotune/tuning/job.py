@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from optuna.samplers import BaseSampler
@@ -10,7 +11,7 @@ from autotune.backends.base import Backend
 from autotune.core.cell import Cell
 from autotune.core.config import Config
 from autotune.core.errors import plural
-from autotune.core.measurement import Measurement, Phase
+from autotune.core.measurement import Phase
 from autotune.core.spec import Spec
 from autotune.evidence.decision import (
     decide_winners,
@@ -27,13 +28,15 @@ from autotune.runs.budget import Schedule
 from autotune.runs.folder import RunFolder
 from autotune.runs.lifecycle import open_run
 from autotune.runs.record import NoteKind, RunKind
-from autotune.runs.scope import scope_of
+from autotune.runs.scope import Scope, scope_of
 from autotune.runs.session import Control, Session
 from autotune.runs.state import StageStatus
 from autotune.search.state import SearchState
+from autotune.tuning.bridging import Bridging
 from autotune.tuning.confirmation import Confirmation
 from autotune.tuning.launch_knobs import LaunchKnobs
 from autotune.tuning.proposal import EDGE_WEIGHT
+from autotune.tuning.scouting import Scouting
 from autotune.tuning.search import Search
 from autotune.tuning.study import RunStudy
 from autotune.tuning.trials import restore_study
@@ -60,7 +63,7 @@ def run_tuning(
 
     def run_stages(session: Session) -> None:
         with closing(RunStudy(session, sampler)) as study:
-            Stages(session, study, scope.earlier).run()
+            Stages(session, study, scope).run()
 
     with open_run(folder, RunKind.TUNE, spec) as run:
         session = run.measure(scope, control, run_stages)
@@ -75,13 +78,11 @@ def run_tuning(
 class Stages:
     """Each stage keeps its decisions in the record, so a resumed run passes through it."""
 
-    def __init__(
-        self, session: Session, study: RunStudy, earlier: Sequence[Measurement] = ()
-    ) -> None:
-        self._session, self._study, self._earlier = session, study, earlier
+    def __init__(self, session: Session, study: RunStudy, scope: Scope) -> None:
+        self._session, self._study, self._scope = session, study, scope
         self._record, self._budget = session.record, session.budget
         # Confirmed rules at some scales are worth more than an unconfirmed search at all.
-        self._dropped = set(session.left_out)
+        self._dropped = session.left_out - set(self._record.inherited_scales)
 
     def run(self) -> None:
         session, record, budget = self._session, self._record, self._budget
@@ -89,50 +90,71 @@ class Stages:
             names = "; ".join(map(str, sorted(self._dropped)))
             record.note(NoteKind.BUDGET, f"The budget left no time for launches of {names}.")
         offered = self._candidates(record.cells).values()
-        if not any(offered):
+        if offered and not any(offered):
             record.note(NoteKind.SETUP, _NO_CHOICES)
 
         knobs = LaunchKnobs(session, self._study, has_per_call=any(offered))
         knobs.choose(self._quick_search)
 
         budget.reserved_s = knobs.reserve_s()
-        state = self._search_state(record.tune.launch_knobs.env)
+        env, lines = record.tune.launch_knobs.env, self._scope.lines()
         if record.tune.search.available_s is None:
             record.tune.search.available_s = max(budget.left_s(), 0.0)
         # The quick search takes a round, and so do cells that have only a default to measure.
         other_rounds = record.tune.launch_knobs.unlocks_rules + (not all(offered))
-        schedule = budget.schedule(
-            record.tune.search.available_s, state.candidates(), other_rounds
-        )
+        plan = partial(budget.schedule, record.tune.search.available_s, other_rounds=other_rounds)
+        if lines and any(offered) and record.tune.search.status is StageStatus.PENDING:
+            scouting = Scouting(session, lines, self._scope.weights, partial(self._search_of, env))
+            scouting.run(
+                plan, paired_rounds=2 * (record.tune.launch_knobs.pairs or 0) if env else 0
+            )
+            budget.reserved_s *= budget.pair_s(record.all_cells()) / budget.pair_s(record.cells)
+        state = self._search_state(env, record.all_cells())
+        schedule = plan(state.candidates())
         search = Search(session, state, self._candidates, self._study)
+        bridging, knobs_s = Bridging(session, lines), budget.reserved_s
+        budget.reserved_s = knobs_s + bridging.reserve_s()
         self._search(search, schedule)
 
+        budget.reserved_s = knobs_s
+        spot_checks_s = bridging.reserve_s()
+        budget.reserved_s += spot_checks_s
         confirmation = Confirmation(session, state, search.choices)
         confirmation.run(schedule.confirm_rounds)
         self._measure_untunable(state)
-        budget.reserved_s = 0.0
+        budget.reserved_s = spot_checks_s
         knobs.prove(rules_confirmed(record, session.measurements))
+        budget.reserved_s = 0.0
+        bridging.run()
         self._record_what_was_left(state, confirmation.unsettled())
 
     def _candidates(self, cells: Iterable[Cell]) -> dict[Cell, list[Config]]:
-        runner = self._session.runner
-        return {cell: runner.candidates(cell) for cell in cells if cell.scale not in self._dropped}
+        runner, left_out = self._session.runner, self._session.left_out
+        return {cell: runner.candidates(cell) for cell in cells if cell.scale not in left_out}
 
-    def _search_state(self, env: Config) -> SearchState:
-        weights = self._record.cell_weights()
+    def _search_of(self, env: Config, cells: Sequence[Cell]) -> Search:
+        wanted = set(cells)
+
+        def candidates(cells: Iterable[Cell]) -> dict[Cell, list[Config]]:
+            return self._candidates(cell for cell in cells if cell in wanted)
+
+        return Search(self._session, self._search_state(env, cells), candidates, self._study)
+
+    def _search_state(self, env: Config, cells: Iterable[Cell]) -> SearchState:
+        weights = self._scope.weights | self._record.cell_weights()
         state = SearchState(
-            self._candidates(self._record.all_cells()),
+            self._candidates(cells),
             self._budget.costs,
             env=env,
             weight=lambda cell: weights.get(cell, EDGE_WEIGHT),
-            earlier=self._earlier,
+            earlier=() if self._record.inherited_scales else self._scope.earlier,
             why_no_rule=self._session.runner.why_no_rule,
         )
         state.add(list(self._session.measurements))
         return state
 
     def _quick_search(self, env: Config) -> Sequence[Rule]:
-        state = self._search_state(env)
+        state = self._search_state(env, self._record.all_cells())
         search = Search(self._session, state, self._candidates, self._study)
         if not state.comparisons.candidates:
             search.run_round(self._budget.quick_search_s(self._record.cells))

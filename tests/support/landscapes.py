@@ -78,3 +78,56 @@ def write_biased_landscape(path, ratio, *, bias, seed=0, launches=400, shape=(4,
             rows.append(Recorded(cell=cell, config=config, timing=timing, launch=str(launch)))
     path.write_text(Landscape.of_rows(rows, "made up", "made up").to_csv())
     return path
+
+
+def _formula_times(collective, count, size, latency_us, us_per_byte):
+    """Each algorithm's time by its rounds and bytes (Thakur, Rabenseifner and Gropp, 2005)."""
+    rounds, whole = math.ceil(math.log2(count)), math.floor(math.log2(count))
+    wire_us, moved = size * us_per_byte, (count - 1) / count
+    # Ranks beyond a power of two first fold into it, and one without a partner waits.
+    fold_us = (2 * (latency_us + wire_us) if rounds > whole else 0) * (1 + count % 2)
+    if collective == "allreduce":
+        return {
+            "recursive_doubling": whole * (latency_us + wire_us) + fold_us,
+            "rabenseifner": 2 * whole * latency_us + 2 * moved * wire_us + fold_us,
+            "ring": 2 * (count - 1) * latency_us + 2 * moved * wire_us,
+            "nonoverlapping": 2 * rounds * (latency_us + wire_us),
+        }
+    if collective == "allgather":
+        ring_us = (count - 1) * latency_us + moved * wire_us
+        return {
+            "bruck": rounds * latency_us + 1.4 * moved * wire_us,
+            "recursive_doubling": whole * latency_us + 1.1 * moved * wire_us + fold_us,
+            "neighbor": 1.3 * ring_us if count % 2 else count / 2 * latency_us + moved * wire_us,
+            "ring": ring_us,
+        }
+    return {
+        "binomial": rounds * (latency_us + wire_us),
+        "basic_linear": latency_us + (count - 1) * (0.1 * latency_us + wire_us),
+        "pipeline": (math.sqrt((count - 2) * latency_us) + math.sqrt(wire_us)) ** 2 + latency_us,
+        "scatter_allgather": 2 * rounds * latency_us + 2 * moved * wire_us + fold_us / 2,
+    }
+
+
+# What the made-up library runs below and from 64 KiB, whatever the scale.
+_FORMULA_DEFAULTS = {
+    "allreduce": ("recursive_doubling", "rabenseifner"),
+    "allgather": ("bruck", "ring"),
+    "broadcast": ("binomial", "scatter_allgather"),
+}
+
+
+def write_formula_landscape(
+    path, nodes, *, collectives=tuple(_FORMULA_DEFAULTS), latency_us=2.0, gbps=100, sizes=None
+):
+    """One rank on each node, by latency and bandwidth. Some algorithms suffer at odd counts."""
+    times = {}
+    for name, count, size in product(collectives, nodes, sizes or [4**n for n in range(3, 14)]):
+        by_name = _formula_times(name, count, size, latency_us, 8e-3 / gbps)
+        default_us = by_name[_FORMULA_DEFAULTS[name][size >= 2**16]]
+        times[Cell(collective=name, nodes=count, ranks=count, bytes=size)] = {
+            DEFAULT: Timing(time_us=default_us),
+            **{Config({"algorithm": a}): Timing(time_us=us) for a, us in by_name.items()},
+        }
+    path.write_text(Landscape(system="made up", library="openmpi-5.0.11", times=times).to_csv())
+    return path
