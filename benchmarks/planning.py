@@ -24,7 +24,7 @@ from autotune.runs.budget import CostEstimator
 from autotune.search.journal import Journal, Outcome
 from autotune.search.modelled import CostModelSampler
 from autotune.search.parameters import ParameterSpace, pair_params
-from autotune.search.sampler import RoundTime
+from autotune.search.sampler import RoundBudget
 from autotune.search.state import SearchState
 from autotune.tuning.proposal import propose
 from autotune.tuning.trials import PER_CALL, pair_outcomes
@@ -86,7 +86,7 @@ def one_round(shape, share, path):
 
     wall_s, cpu_s = time.perf_counter(), time.process_time()
     propose(state, sampler.beliefs(state), margin=0.03)
-    sampler.plan(state, RoundTime(waves, state.seconds_left / 4, state.seconds_left))
+    sampler.plan(state, RoundBudget(waves, state.seconds_left / 4, state.seconds_left))
     trials = list(journal.ask(PER_CALL, sampler))
     for trial in trials:
         attrs = {"launch": 1, "time_us": 10.0}

@@ -16,22 +16,22 @@ from autotune.core.errors import InputError
 from autotune.core.grouping import grouped
 from autotune.core.measurement import Pair
 from autotune.search.parameters import ParameterSpace, pair_of
-from autotune.search.sampler import PairSampler, RoundTime
+from autotune.search.sampler import PairSampler, RoundBudget
 from autotune.search.state import SearchState
 
 
 class Exhaustive(PairSampler):
     """Cell by cell from the smallest size, so that a short budget still finishes some."""
 
-    def _pairs(self, state: SearchState, time: RoundTime) -> Iterable[Pair]:
-        return _fitting(sorted(state.untried(), key=lambda p: (p[0].bytes, p[0])), state, time)
+    def _pairs(self, state: SearchState, budget: RoundBudget) -> Iterable[Pair]:
+        return _fitting(sorted(state.untried(), key=lambda p: (p[0].bytes, p[0])), state, budget)
 
 
 class Random(PairSampler):
-    def _pairs(self, state: SearchState, time: RoundTime) -> Iterable[Pair]:
+    def _pairs(self, state: SearchState, budget: RoundBudget) -> Iterable[Pair]:
         pairs = list(state.untried())
         random.Random(self.seed + len(state.tried)).shuffle(pairs)
-        return _fitting(pairs, state, time)
+        return _fitting(pairs, state, budget)
 
 
 class PerCell(PairSampler):
@@ -48,7 +48,7 @@ class PerCell(PairSampler):
         self._studies: dict[tuple[Config, Cell], optuna.Study] = {}
         self._asked: dict[Pair, optuna.Trial] = {}
 
-    def _pairs(self, state: SearchState, time: RoundTime) -> Iterator[Pair]:
+    def _pairs(self, state: SearchState, budget: RoundBudget) -> Iterator[Pair]:
         if not self._space.distributions:
             # Samplers cache their search space, so all cells share one that never changes.
             self._space.cover(chain.from_iterable(state.candidates().values()))
@@ -58,7 +58,7 @@ class PerCell(PairSampler):
         seen = grouped(self.beliefs(state).items(), lambda item: item[0][0])
         cells = sorted(untried, key=lambda c: (len(seen.get(c, ())), state.costs.seconds(c), c))
         turns = filter(None, chain(*zip_longest(*map(untried.__getitem__, cells))))
-        for cell, _ in _fitting(turns, state, time):
+        for cell, _ in _fitting(turns, state, budget):
             if (state.env, cell) not in self._studies:
                 study = optuna.create_study(sampler=self._sampler, direction="maximize")
                 for (_, config), belief in seen.get(cell, ()):
@@ -105,7 +105,7 @@ class PerCell(PairSampler):
         study.add_trial(optuna.create_trial(params=params, distributions=space, value=speedup))
 
 
-def _fitting(pairs: Iterable[Pair], state: SearchState, time: RoundTime) -> list[Pair]:
+def _fitting(pairs: Iterable[Pair], state: SearchState, budget: RoundBudget) -> list[Pair]:
     """Take the pairs that fit, in order. A candidate is taken to cost what the default does."""
     seconds = state.costs.seconds
-    return [(cell, c) for cell, c in pairs if time.take(cell, seconds(cell), seconds(cell))]
+    return [(cell, c) for cell, c in pairs if budget.take(cell, seconds(cell), seconds(cell))]

@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,10 +10,11 @@ from scipy import special
 from threadpoolctl import threadpool_limits
 
 from autotune.core.cell import Cell
+from autotune.core.config import Config
 from autotune.core.measurement import Pair
 from autotune.model.cost_model import CostModel, Posterior, expand
 from autotune.model.kernel import Array
-from autotune.search.sampler import Belief, PairSampler, RoundTime
+from autotune.search.sampler import Belief, PairSampler, RoundBudget
 from autotune.search.state import SearchState
 
 # A measurement must promise this much log gain, or the search is over.
@@ -23,6 +24,9 @@ _SHORTLIST = 700
 _CONFIRMING_Z, _CONFIRMATIONS = 3, (2.5, 30)
 # A candidate that may get no rule is measured only to tell the user what it would gain.
 _WITHHELD_WEIGHT = 0.2
+# Launch knobs change the default too, so a log ratio under others says only what to try first.
+# It is squeezed to within this, and stays this uncertain however often it was measured.
+_BORROWED_DEVIATION = 0.25
 
 
 class CostModelSampler(PairSampler):
@@ -35,15 +39,19 @@ class CostModelSampler(PairSampler):
 
     def _fit(self, state: SearchState) -> list["_Part"]:
         pairs = [(cell, c) for cell, configs in state.candidates().items() for c in configs]
-        known = state, len(state.comparisons.candidates) + len(state.earlier), pairs
+        known = state, len(state.comparisons.candidates), pairs
         if self._fitted_to != known:
             self._fitted_to, self._parts = known, []
             if pairs:
+                borrowed = [c._replace(log_ratio=_squeezed(c.log_ratio)) for c in state.borrowed()]
+                in_doubt = {(c.cell.series, c.config) for c in borrowed}
+                earlier = [*state.earlier, *borrowed]
                 # The matrices are small, and threads that spin on would disturb the next launch.
                 with threadpool_limits(1):
-                    model = CostModel(state.comparisons, {c for _, c in pairs}, state.earlier)
+                    model = CostModel(state.comparisons, {c for _, c in pairs}, earlier)
                     self._parts = [
-                        _Part(*part, model.noise_variance) for part in model.posteriors(pairs)
+                        _Part(*part, model.noise_variance, in_doubt)
+                        for part in model.posteriors(pairs)
                     ]
         return self._parts
 
@@ -56,26 +64,30 @@ class CostModelSampler(PairSampler):
             for pair, mean, deviation in zip(
                 part.pairs,
                 expand(part.posterior.mean).tolist(),
-                np.sqrt(part.posterior.variance).tolist(),
+                np.sqrt(part.variance).tolist(),
                 strict=True,
             )
         }
 
-    def _pairs(self, state: SearchState, time: RoundTime) -> list[Pair]:
+    def _pairs(self, state: SearchState, budget: RoundBudget) -> list[Pair]:
         parts = self._fit(state)
         for part in parts:
             part.price(state, np.random.default_rng([self.seed, len(state.tried)]))
-        price = _marginal_gain_per_s(parts, state.seconds_left or time.spare_s)
+        price = _marginal_gain_per_s(parts, state.seconds_left or budget.spare_s)
         least_s = min((part.cost_s.min() for part in parts), default=0.0)
         chosen = []
         with threadpool_limits(1):
-            queues = [part.best_first(price, time.spare_s) for part in parts]
+            queues = [part.best_first(price, budget.spare_s) for part in parts]
             for _, pair, cost_s, default_s in heapq.merge(*queues, key=lambda pick: -pick[0]):
-                if time.take(pair[0], cost_s, default_s):
+                if budget.take(pair[0], cost_s, default_s):
                     chosen.append(pair)
-                elif time.room_s() < least_s:
+                elif not budget.has_room(least_s):
                     break
         return chosen
+
+
+def _squeezed(log_ratio: float) -> float:
+    return _BORROWED_DEVIATION * math.tanh(log_ratio / _BORROWED_DEVIATION)
 
 
 def _marginal_gain_per_s(parts: Sequence["_Part"], seconds: float) -> float:
@@ -102,9 +114,15 @@ class _Part:
     """Pairs that the model judges together, grouped by cell."""
 
     def __init__(
-        self, pairs: list[Pair], posterior: Posterior, noise_of: Callable[[Cell], float]
+        self,
+        pairs: list[Pair],
+        posterior: Posterior,
+        noise_of: Callable[[Cell], float],
+        in_doubt: Container[tuple[object, Config]],
     ) -> None:
         self.pairs, self.posterior = pairs, posterior
+        is_borrowed = np.array([(cell.series, config) in in_doubt for cell, config in pairs])
+        self.variance = posterior.variance + np.where(is_borrowed, _BORROWED_DEVIATION**2, 0)
         self._cells = list(dict.fromkeys(cell for cell, _ in pairs))
         self._noise = np.array([noise_of(cell) for cell in self._cells])
         numbers = {cell: number for number, cell in enumerate(self._cells)}
@@ -112,7 +130,7 @@ class _Part:
         self._starts = np.searchsorted(self._cell_of, np.arange(len(self._cells)))
 
     def price(self, state: SearchState, rng: np.random.Generator) -> None:
-        mean, deviation = self.posterior.mean, np.sqrt(self.posterior.variance)
+        mean, deviation = self.posterior.mean, np.sqrt(self.variance)
         # Slow candidates are expensive to measure, so the cost is taken on the slow side.
         ratios = np.exp(expand(mean + deviation)).tolist()
         self.cost_s = np.array(
@@ -136,7 +154,7 @@ class _Part:
         self._priority = np.where(is_withheld, _WITHHELD_WEIGHT, 1) * tie_breaks
 
     def expected_improvement(self) -> Array:
-        expected = _expected_excess(self.posterior.mean, np.sqrt(self.posterior.variance))
+        expected = _expected_excess(self.posterior.mean, np.sqrt(self.variance))
         expected[np.isinf(self._rule_mean)] = 0
         result: Array = self._weights * np.maximum.reduceat(expected, self._starts)
         return result
@@ -163,13 +181,13 @@ class _Part:
     ) -> Iterator[tuple[float, Pair, float, float]]:
         """Pairs by value per second, each valued as if those before it had been measured."""
         distance, default_s = self._distance_to_rival(price), self._default_s[self._cell_of]
-        value = self._value(distance, self.posterior.variance, self._cell_of) * self._priority
+        value = self._value(distance, self.variance, self._cell_of) * self._priority
         usable = np.flatnonzero((value > _LEAST_VALUE) & (self.cost_s + default_s <= spare_s))
         listed = usable[np.argsort(-(value / (self.cost_s + default_s / 2))[usable])[:_SHORTLIST]]
         if not len(listed):
             return
         covariance = self.posterior.covariance(listed.tolist())
-        variance, cells = self.posterior.variance[listed], self._cell_of[listed]
+        variance, cells = self.variance[listed], self._cell_of[listed]
         # A cell's first candidate brings its default along, and later ones may share that.
         price_s = self.cost_s[listed] + default_s[listed] / 2
         factors = np.zeros((len(listed), len(listed)))

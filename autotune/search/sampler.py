@@ -13,6 +13,7 @@ from optuna.trial import FrozenTrial
 from autotune.core.cell import Cell, Scale
 from autotune.core.grouping import grouped
 from autotune.core.measurement import Pair
+from autotune.runs.allocation import RoundTime
 from autotune.search.parameters import Params, pair_params
 from autotune.search.state import SearchState
 
@@ -57,34 +58,31 @@ class Belief(NamedTuple):
     deviation: float = 0.0
 
 
-class RoundTime:
-    """The measuring time of a round: the sum over its waves of the slowest scale's time."""
+class RoundBudget:
+    """What a round may still take. A pair is charged only what it adds to the round's length."""
 
     def __init__(self, waves: Sequence[Sequence[Scale]], seconds: float, spare_s: float) -> None:
         self.spare_s = spare_s
         """All that the search may still spend. A round's first pair may use it up."""
-        self._left_s = seconds
-        self._waves = [dict.fromkeys(wave, 0.0) for wave in waves]
-        self._wave_of = {scale: wave for wave in self._waves for scale in wave}
+        self._left_s, self._time = seconds, RoundTime(waves)
+        self._scales = {scale for wave in waves for scale in wave}
         self._cells: set[Cell] = set()
 
     def take(self, cell: Cell, cost_s: float, default_s: float) -> bool:
         """Book a candidate if it fits. A cell's first brings the default along."""
         cost_s += 0 if cell in self._cells else default_s
-        scale = cell.scale
-        busy_s = self._wave_of[scale]
-        added_s = max(cost_s - (max(busy_s.values()) - busy_s[scale]), 0)
-        if added_s > (max(self._left_s, 0) if self._cells else self.spare_s):
+        if cell.scale not in self._scales or not self._fits(cell.scale, cost_s):
             return False
         self._cells.add(cell)
-        self._left_s -= added_s
-        busy_s[scale] += cost_s
+        self._left_s = max(self._left_s - self._time.add(cell.scale, cost_s), 0.0)
         return True
 
-    def room_s(self) -> float:
-        """The cost of the longest measurement that still fits at some scale."""
-        idle_s = max(max(busy_s.values()) - min(busy_s.values()) for busy_s in self._waves)
-        return max(self._left_s, 0) + idle_s
+    def has_room(self, cost_s: float) -> bool:
+        """Whether a measurement this long still fits at some scale."""
+        return any(self._fits(scale, cost_s) for scale in self._scales)
+
+    def _fits(self, scale: Scale, cost_s: float) -> bool:
+        return self._time.cost_s(scale, cost_s) <= (self._left_s if self._cells else self.spare_s)
 
 
 class PairSampler(BatchSampler):
@@ -96,12 +94,12 @@ class PairSampler(BatchSampler):
     refines_edges = False
     """Whether it should be given extra sizes where the winner changes."""
 
-    def plan(self, state: SearchState, time: RoundTime) -> None:
+    def plan(self, state: SearchState, budget: RoundBudget) -> None:
         """Make a round the next batch. An empty one ends the search."""
-        self._batch = map(pair_params, self._pairs(state, time))
+        self._batch = map(pair_params, self._pairs(state, budget))
 
     @abstractmethod
-    def _pairs(self, state: SearchState, time: RoundTime) -> Iterable[Pair]: ...
+    def _pairs(self, state: SearchState, budget: RoundBudget) -> Iterable[Pair]: ...
 
     def beliefs(self, state: SearchState) -> dict[Pair, Belief]:
         allowed = (c for c in state.comparisons.candidates if state.allows(c.cell, c.config))

@@ -6,7 +6,7 @@ from functools import cache
 from autotune.core.cell import Cell
 from autotune.core.config import DEFAULT, Config
 from autotune.core.measurement import Measurement, Pair, Phase, Status
-from autotune.core.measurement_set import Comparisons, Measurements
+from autotune.core.measurement_set import Comparisons, Measurements, PairedRatio
 from autotune.runs.budget import CostEstimator
 
 
@@ -26,7 +26,8 @@ class SearchState:
         self.comparisons = Comparisons()
         self.tried: set[Pair] = set()
         self.earlier = Comparisons().add(earlier).candidates
-        """What was found in another run or environment. It guides, and confirms nothing."""
+        """What another run found. It guides the search and confirms nothing."""
+        self._other_envs = Comparisons()
         self.seconds_left = 0.0
         """Measuring time for the rest of the search and the confirmation together."""
         self.env = env
@@ -41,11 +42,16 @@ class SearchState:
         own = [m for m in measurements if m.env == self.env and not m.variant]
         self.comparisons.add(m for m in own if m.phase is Phase.SEARCH)
         others = (m for m in measurements if m.env != self.env and m.phase is Phase.SEARCH)
-        self.earlier += Comparisons().add(others).candidates
+        self._other_envs.add(others)
         for m in own:
             self.tried.add((m.cell, m.config))
             if m.status is Status.UNFINISHED:
                 self._cut_off_s[m.cell, m.config] = m.cost_s
+
+    def borrowed(self) -> list[PairedRatio]:
+        """Ratios from other environments, of configurations that this one has yet to time."""
+        timed = {(c.cell.series, c.config) for c in self.comparisons.candidates}
+        return [c for c in self._other_envs.candidates if (c.cell.series, c.config) not in timed]
 
     def add_cells(self, candidates: Mapping[Cell, Sequence[Config]]) -> None:
         self._candidates.update(candidates)

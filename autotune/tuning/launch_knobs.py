@@ -33,7 +33,7 @@ class LaunchKnobs:
     def __init__(self, session: Session, study: RunStudy, has_per_call: bool) -> None:
         self._session, self._study, self._has_per_call = session, study, has_per_call
         self._record, self._budget = session.record, session.budget
-        self._stage, self._cells = session.record.tune.launch_knobs, session.record.cells
+        self._stage, self._cells = session.record.tune.launch_knobs, session.cells()
         self._side_effects = SideEffectScreen(session)
 
     def choose(self, quick_search: RuleSearch) -> None:
@@ -153,8 +153,10 @@ class LaunchKnobs:
             Trial(cell=cell, expected_s=self._budget.costs.seconds(cell, thorough=True))
             for cell in sorted({*self._cells, *choices})
         ]
+        # Both launches of a pair get the same nodes, and the next pair gets others.
+        run = partial(self._session.run_round, Phase.PAIRED, placement=number // 2)
         if is_baseline_turn(number):
-            self._session.run_round(Phase.PAIRED, trials)
+            run(trials)
             return
         trials = [
             replace(t, candidates=(choices[t.cell],), expected_s=2 * t.expected_s)
@@ -163,7 +165,7 @@ class LaunchKnobs:
             for t in trials
         ]
         deployed = Profile(backend=self._record.system.backend, rules=tuple(rules))
-        self._session.run_round(Phase.PAIRED, trials, env=env, deployed=deployed)
+        run(trials, env=env, deployed=deployed)
 
     def _holds(self, env: Config, rules: Sequence[Rule]) -> bool:
         if objection := self._evidence(env).objection(rules):
@@ -180,8 +182,8 @@ class LaunchKnobs:
 
 
 def survey_round(session: Session, env: Config, until_s: float) -> None:
-    """Time the default in every cell under an environment."""
-    session.measure_defaults(Phase.SURVEY, session.record.cells, until_s=until_s, env=env)
+    """Time the default in every cell under an environment, on the same nodes each time."""
+    session.measure_defaults(Phase.SURVEY, session.cells(), until_s=until_s, env=env, placement=0)
 
 
 def survey(session: Session, study: RunStudy, until_s: float) -> list[Config]:
@@ -189,7 +191,7 @@ def survey(session: Session, study: RunStudy, until_s: float) -> list[Config]:
     record, budget = session.record, session.budget
     stage, knobs = record.tune.launch_knobs, session.runner.launch_knobs()
     sampler = LaunchSampler(knobs, record.settings.seed)
-    round_s = partial(budget.round_s, record.cells)
+    round_s = partial(budget.round_s, session.cells())
     if stage.planned_trials is None:
         done = len(study.tried_envs(sampler)) - 1
         affordable = budget.left_s(until_s) / round_s() - 1

@@ -6,6 +6,7 @@ from itertools import accumulate
 from autotune.backends.base import Trial
 from autotune.core.cell import Cell
 from autotune.core.config import Config
+from autotune.core.grouping import grouped
 from autotune.core.measurement import Pair, Phase
 from autotune.evidence.ranges import SizeGrid
 from autotune.evidence.reach import with_checks
@@ -13,7 +14,7 @@ from autotune.runs.budget import Schedule
 from autotune.runs.record import NoteKind
 from autotune.runs.session import Session
 from autotune.runs.state import Choice
-from autotune.search.sampler import RoundTime
+from autotune.search.sampler import RoundBudget
 from autotune.search.state import SearchState
 from autotune.tuning import proposal
 from autotune.tuning.proposal import edge_cells
@@ -90,13 +91,15 @@ class Search:
         if spare_s <= 0:
             return False
         state.seconds_left = spare_s + reserve_s
-        waves = [[scale] for scale in {cell.scale for cell in state.candidates()}]
-        chosen = self._study.ask_round(state, RoundTime(waves, spare_s / rounds_left, spare_s))
+        waves = self._budget.waves({cell.scale for cell in state.candidates()} - session.left_out)
+        chosen = self._study.ask_round(state, RoundBudget(waves, spare_s / rounds_left, spare_s))
         if not chosen:
             return False
         trials = self._trials(chosen | ({} if state.tried else self._untunable(chosen, spare_s)))
         # A round whose costs were guessed badly may overrun, but it leaves some for the others.
-        allowed_s = min(spare_s, 2 * max(spare_s / rounds_left, sum(t.expected_s for t in trials)))
+        by_scale = grouped(trials, lambda trial: trial.cell.scale)
+        expected_s = {scale: sum(t.expected_s for t in own) for scale, own in by_scale.items()}
+        allowed_s = min(spare_s, 2 * max(spare_s / rounds_left, self._budget.wall_s(expected_s)))
         until_s = self._budget.spent_s() + self._overhead_s + allowed_s
         state.add(session.run_round(Phase.SEARCH, trials, until_s=until_s, env=state.env))
         self._study.tell()

@@ -16,7 +16,7 @@ from autotune.search.journal import Journal, Outcome
 from autotune.search.launch_sampler import LaunchSampler, Speedups
 from autotune.search.parameters import ParameterSpace, Params, cell_params, env_of, pair_of
 from autotune.search.registry import pair_sampler
-from autotune.search.sampler import RoundTime
+from autotune.search.sampler import RoundBudget
 from autotune.search.state import SearchState
 from autotune.tuning.trials import (
     LAUNCH,
@@ -50,13 +50,13 @@ class RunStudy:
         """How many of the session's measurements the studies have seen."""
         self._matches_record = False
 
-    def ask_round(self, state: SearchState, time: RoundTime) -> Round:
+    def ask_round(self, state: SearchState, budget: RoundBudget) -> Round:
         """Ask for as many pairs as fit a round."""
         candidates = state.candidates()
         cells = map(cell_params, {*candidates, *self._session.record.cells})
         configs = set(chain.from_iterable(candidates.values()))
         journal = self._covering(PER_CALL, chain(cells, configs))
-        self.sampler.plan(state, time)
+        self.sampler.plan(state, budget)
         chosen: Round = {}
         for trial in journal.ask(PER_CALL, self.sampler):
             cell, config = pair_of(trial.params)

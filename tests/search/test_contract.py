@@ -12,7 +12,7 @@ from autotune.core.spec import SAMPLER_NAMES
 from autotune.runs.budget import CostEstimator
 from autotune.search.parameters import ParameterSpace, pair_of, pair_params
 from autotune.search.registry import SAMPLERS, pair_sampler
-from autotune.search.sampler import RoundTime
+from autotune.search.sampler import RoundBudget
 from autotune.search.state import SearchState
 
 CELLS = [Cell(collective="allreduce", nodes=1, ranks=4, bytes=4**n) for n in range(3, 9)]
@@ -44,7 +44,7 @@ def play_round(sampler, state, seconds, spare_s=100, waves=((CELLS[0].scale,),))
     """Ask for a whole round, then tell it. Give the pairs that the trials' parameters name."""
     pairs = ((cell, c) for cell, configs in state.candidates().items() for c in configs)
     space, study = ParameterSpace(map(pair_params, pairs)), optuna.create_study(sampler=sampler)
-    sampler.plan(state, RoundTime(waves, seconds, spare_s))
+    sampler.plan(state, RoundBudget(waves, seconds, spare_s))
     trials = [study.ask(space.of(names)) for names in iter(sampler.next_parameters, [])]
     for trial in trials:
         study.tell(trial, 1 + trial.number / 100)
