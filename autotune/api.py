@@ -79,6 +79,8 @@ def apply(
         *deployment.warnings,
     ):
         warnings.warn(message, stacklevel=2)
+    for note in deployment.notes:
+        print(f"autotune: {note}", file=sys.stderr)
     site.update(deployment.env)
     if environ is None and deployment.paths and LOADER_PATH in deployment.env:
         # The loader has read its path already, but it finds by name what it has loaded.

@@ -1,5 +1,6 @@
-"""What `autotune run` adds to a launch, with 1,000 rules. Target: under 200 ms.
+"""What `autotune run` adds to a launch, with 1,000 rules or a range. Target: under 200 ms.
 
+The range is 2 to 512 nodes, with six rules for each of three collectives at every count.
 A command is timed bare and wrapped, in shuffled turns. For Open MPI it is `mpiexec --version`,
 so that the wrapper pays for its check of the library. The exit status is 1 if a row misses.
 """
@@ -14,12 +15,25 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
+from itertools import pairwise, product
 from pathlib import Path
+
+from autotune.core.cell import Scale
+from autotune.core.config import Config, Value
+from autotune.core.measurement import Gain
+from autotune.profile.bridges import bridges_of
+from autotune.profile.document import save_profile
+from autotune.profile.model import Profile, Rule
 
 BIN = Path(sys.executable).parent
 RULES = 1000
 TARGET_MS = 200
-CONFIGS = {
+COLLECTIVES = {
+    "openmpi": ("allreduce", "allgather", "reduce_scatter_block"),
+    "nccl": ("allreduce", "allgather", "reduce_scatter"),
+}
+CONFIGS: dict[str, dict[str, Value]] = {
     "openmpi": {"algorithm": "recursive_doubling"},
     "nccl": {"algorithm": "tree", "protocol": "ll", "channels": 4},
 }
@@ -34,6 +48,40 @@ def write_profile(path: Path, backend: str) -> None:
     ]
     document = {"format": 1, "backend": backend, "fingerprint": {"library": f"{backend}-0"}}
     path.write_text(json.dumps(document | {"rules": rules}, indent=2))
+
+
+def write_range(path: Path, backend: str) -> None:
+    """The powers of two are measured, and every count between them is bridged."""
+    measured = [Scale(nodes=2**n, ranks=8 * 2**n) for n in range(1, 10)]
+
+    def rules_at(node_counts: Sequence[int]) -> list[Rule]:
+        return [
+            Rule(
+                collective=collective,
+                nodes=nodes,
+                ranks=8 * nodes,
+                min_bytes=16**n,
+                max_bytes=16 ** (n + 1) - 1,
+                config=Config(CONFIGS[backend]),
+                gain=Gain(speedup=1.2, low=1.1, high=1.3, launches=3),
+            )
+            for collective in COLLECTIVES[backend]
+            for nodes in node_counts
+            for n in range(1, 7)
+        ]
+
+    bridges = [
+        bridge
+        for below, above in pairwise(measured)
+        for bridge in bridges_of(rules_at(range(below.nodes + 1, above.nodes)), (below, above))
+    ]
+    profile = Profile(
+        backend=backend,
+        rules=tuple(rules_at([scale.nodes for scale in measured])),
+        bridges=tuple(bridges),
+        fingerprint={"library": f"{backend}-0"},
+    )
+    save_profile(profile, path)
 
 
 def time_ms(command: list[str]) -> float:
@@ -54,12 +102,13 @@ def main() -> int:
         "openmpi": [mpiexec, "--version"] if mpiexec else ["true"],
         "nccl": [sys.executable, "-c", ""],
     }
-    print(f"{'profile':<9}{'first run':>12}{'bare':>12}{'wrapped':>12}{'added':>12}")
+    print(f"{'profile':<15}{'first run':>12}{'bare':>12}{'wrapped':>12}{'added':>12}")
     added = []
-    for backend, bare in commands.items():
+    kinds = {"": (write_profile, "1"), ", range": (write_range, "300")}
+    for (backend, bare), (kind, (write, nodes)) in product(commands.items(), kinds.items()):
         with tempfile.TemporaryDirectory() as folder:
-            write_profile(Path(folder, "profile.json"), backend)
-            wrapped = [str(BIN / "autotune"), "run", folder, "--", *bare]
+            write(Path(folder, "profile.json"), backend)
+            wrapped = [str(BIN / "autotune"), "run", folder, "--nodes", nodes, "--", *bare]
             first = time_ms(wrapped)  # This one writes the rules.
             times: dict[bool, list[float]] = {False: [], True: []}
             for is_wrapped in random.Random(0).sample([False, True] * repeats, 2 * repeats):
@@ -67,7 +116,7 @@ def main() -> int:
         before, after = map(statistics.median, times.values())
         added.append(after - before)
         cells = "".join(f"{ms:>9.1f} ms" for ms in (first, before, after, added[-1]))
-        print(f"{backend:<9}{cells}")
+        print(f"{backend + kind:<15}{cells}")
     return int(max(added) >= TARGET_MS)
 
 

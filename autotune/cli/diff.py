@@ -32,7 +32,9 @@ def diff(
     for key, (before, after) in (found.fingerprint | found.env).items():
         print(printable(f"{key}: {before or 'not set'} -> {after or 'not set'}"))
     if found.rules is not None:
-        _print_rules(found.rules)
+        _print_rules("Rules", [(c, (str(c.nodes), str(c.ranks))) for c in found.rules])
+    if found.bridges:
+        _print_rules("Bridges", [(change, scales.columns()) for change, scales in found.bridges])
     if found.times is not None:
         _print_times(found.times)
     for m in found.broken:
@@ -44,20 +46,21 @@ def diff(
         raise typer.Exit(1)
 
 
-def _print_rules(changes: Sequence[RuleChange]) -> None:
-    kinds = Counter(change.kind for change in changes)
+def _print_rules(title: str, changes: Sequence[tuple[RuleChange, tuple[str, str]]]) -> None:
+    """Each change comes with its nodes and ranks as text."""
+    kinds = Counter(change.kind for change, _ in changes)
     counts = ", ".join(f"{count} {kind}" for kind, count in sorted(kinds.items()))
-    print(f"\nRules, by range of sizes: {counts or 'the same'}.")
+    print(f"\n{title}, by range of sizes: {counts or 'the same'}.")
     if changes:
         print_table(
             ("collective", "nodes", "ranks", "sizes", "A", "B", "change"),
             (
                 (
-                    *(c.collective, str(c.nodes), str(c.ranks)),
+                    *(c.collective, *scales),
                     format_size_range(c.min_bytes, c.max_bytes),
                     *(c.before.label(), c.after.label(), c.kind),
                 )
-                for c in changes
+                for c, scales in changes
             ),
             right=("nodes", "ranks"),
         )

@@ -30,7 +30,7 @@ def export(
     out: Annotated[
         str | None, option("DIR", "Write files here, not to stdout. chakra: DIR/ or a prefix.")
     ] = None,
-    nodes: Annotated[int | None, count_option("MPI, workloads: the job's node count.")] = None,
+    nodes: Annotated[int | None, count_option("MPI, nccl-csv, workloads: node count.")] = None,
     ranks: Annotated[
         int | None, count_option("Workloads: a group size that the files lack.")
     ] = None,
@@ -55,12 +55,13 @@ def export(
 
         workload = read_workload(paths, ranks=ranks, nodes=nodes, ranks_per_node=ranks_per_node)
         text, warnings = export_workload(workload, name, out)
+        notes: list[str] = []
     elif len(paths) > 1:
         raise InputError(f"--format {name} takes one profile or run folder. Give only one.")
     elif ranks or ranks_per_node:
         raise InputError("--ranks and --ranks-per-node describe a workload. Leave them out.")
     else:
-        text, warnings = _export_tuning(
+        text, warnings, notes = _export_tuning(
             paths[0], name, Path(out) if out else None, nodes, container, by_launch
         )
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -69,11 +70,13 @@ def export(
     print(text, end="")
     for warning in warnings:
         print(f"warning: {warning}", file=sys.stderr)
+    for note in notes:
+        print(f"note: {note}", file=sys.stderr)
 
 
 def _export_tuning(
     path: Path, name: str, out: Path | None, nodes: int | None, container: str, by_launch: bool
-) -> tuple[str, list[str]]:
+) -> tuple[str, list[str], list[str]]:
     if name == "landscape":
         from autotune.runs.folder import RunFolder
 
@@ -94,4 +97,4 @@ def _export_tuning(
             out = out or file.with_name(f"{prefix}bundle")
     if out:
         write_folder(exported.files, out)
-    return f"{out}\n" if out else exported.text(), exported.warnings
+    return f"{out}\n" if out else exported.text(), exported.warnings, exported.notes

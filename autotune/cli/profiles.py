@@ -9,45 +9,71 @@ import typer
 
 from autotune.cli.options import ProfileArgument, count_option, option
 from autotune.cli.output import print_table
-from autotune.core.cell import Cell, parse_collective
+from autotune.core.cell import Cell, Scale, parse_collective
 from autotune.core.errors import InputError, plural
 from autotune.core.files import write_new
 from autotune.core.library import LIBRARIES
 from autotune.core.system import CAVEATS, group_counts
 from autotune.core.units import format_duration, format_size, format_size_range, parse_size
 from autotune.profile import merging
+from autotune.profile.bridges import all_rules
 from autotune.profile.document import load_profile, to_json
 from autotune.profile.model import RULE_COLUMNS, Profile, Rule, in_order
+from autotune.profile.overview import (
+    bridge_evidence,
+    contents_in_words,
+    format_node_hours,
+    overview,
+)
+from autotune.profile.scale_range import ranges_of
 from autotune.profile.target import target_for
 
 
-def show(path: ProfileArgument) -> None:
+def show(
+    path: ProfileArgument,
+    nodes: Annotated[int | None, count_option("List the rules for this many nodes.")] = None,
+    ranks: Annotated[int | None, count_option("List the rules for this many ranks.")] = None,
+) -> None:
     profile = load_profile(path)
-    print(f"Profile for {profile.backend}: {plural(len(profile.rules), 'rule')}")
+    print(f"Profile for {profile.backend}: {contents_in_words(profile)}")
+    if profile.scale_range:
+        print("Range: {} to {}".format(*profile.scale_range))
     if profile.fingerprint:
         print("Tuned with", ", ".join(f"{k} {v}" for k, v in profile.fingerprint.items()))
     if timed := _conditions_in_words(profile.conditions):
         print("Timed", timed)
     if cost := profile.cost:
         counts = f"{plural(cost.launches, 'launch')}, {plural(cost.measurements, 'measurement')}"
-        print(f"Cost: {format_duration(cost.measured_s)}, {counts}")
+        hours = "" if cost.node_hours is None else f" ({format_node_hours(cost.node_hours)})"
+        print(f"Cost: {format_duration(cost.measured_s)}{hours}, {counts}")
     _print_context(profile)
     if losses := profile.side_effects and profile.side_effects.worst_first():
         print()
         print_table(("slower cell", "speedup (95%)"), (tuple(map(str, loss)) for loss in losses))
-        print(end="" if profile.rules else "\n")
-    if not profile.rules:
+        print(end="" if profile.has_rules else "\n")
+    if not profile.has_rules:
         print("No rules: the library's own choice is kept for every call.")
         return
     print()
-    rows = ((*rule.row(), _speedup(rule)) for rule in in_order(profile.rules))
-    print_table((*RULE_COLUMNS, "speedup (95%)"), rows, right=("nodes", "ranks"))
+    rules = [rule for rule in all_rules(profile, nodes) if ranks in (None, rule.ranks)]
+    if not rules:
+        print("No rule is for that scale, so the library chooses there.")
+    elif (profile.bridges or profile.scale_range) and not (nodes or ranks):
+        print_table(*overview(rules))
+        print(
+            "\nBridged scales have no gain of their own. List one's rules with --nodes or --ranks."
+        )
+    else:
+        rows = ((*rule.row(), _speedup(rule)) for rule in in_order(rules))
+        print_table((*RULE_COLUMNS, "speedup (95%)"), rows, right=("nodes", "ranks"))
     if profile.backend in LIBRARIES:
-        for hazard in target_for(profile.backend).safety_warnings(profile, profile.rules):
+        for hazard in target_for(profile.backend).safety_warnings(profile, rules):
             print(f"warning: {hazard}", file=sys.stderr)
 
 
 def _speedup(rule: Rule) -> str:
+    if rule.bridge:
+        return "not measured"
     only = f", only in {rule.gains_only_in}" if rule.gains_only_in else ""
     return f"{rule.gain or rule.predicted or 'unconfirmed'}{only}"
 
@@ -86,14 +112,14 @@ def explain(
         ranks=ranks,
         bytes=parse_size(size),
     )
-    rule = profile.lookup(name, cell.bytes, ranks=ranks, nodes=cell.nodes)
-    print(f"{cell}: {rule.config.label() if rule else 'default'}")
+    rule = profile.rule_for(cell)
+    print(f"{cell}: {rule.label() if rule else 'default'}")
     print(*(_evidence(rule) if rule else _why_no_rule(profile, cell)), sep="\n")
     _print_context(profile)
 
 
 def _nodes(profile: Profile, collective: str, ranks: int) -> int:
-    alike = [rule for rule in profile.rules if rule.ranks == ranks]
+    alike = [rule for rule in all_rules(profile) if rule.ranks == ranks]
     layouts = sorted(
         {r.nodes for r in alike if r.collective == collective} or {r.nodes for r in alike[:1]}
     )
@@ -102,11 +128,18 @@ def _nodes(profile: Profile, collective: str, ranks: int) -> int:
         raise InputError(
             f"there are rules for {ranks} ranks on {counts} nodes. Choose with --nodes."
         )
-    return layouts[0] if layouts else 1
+    if layouts or not profile.scale_range:
+        return layouts[0] if layouts else 1
+    first, last = profile.scale_range
+    if first.nodes == last.nodes:
+        return min(last.nodes, ranks)
+    return -(-ranks * last.nodes // last.ranks)
 
 
 def _evidence(rule: Rule) -> list[str]:
     lines = [f"Rule: {rule} ({rule.min_bytes} to {rule.max_bytes} bytes): {rule.config}"]
+    if rule.bridge:
+        return [*lines, bridge_evidence(rule.bridge)]
     if rule.predicted:
         return [*lines, f"Evidence: none. Never measured, only {rule.predicted} by the model."]
     if rule.gain is None:
@@ -126,17 +159,28 @@ def _evidence(rule: Rule) -> list[str]:
 
 
 def _why_no_rule(profile: Profile, cell: Cell) -> list[str]:
-    related = in_order([rule for rule in profile.rules if rule.collective == cell.collective])
+    related = in_order(rule for rule in all_rules(profile) if rule.collective == cell.collective)
     here = [
         format_size_range(r.min_bytes, r.max_bytes) for r in related if r.series == cell.series
     ]
     if here:
         return [f"No rule covers this size. At this scale the rules cover: {'; '.join(here)}."]
-    if scales := dict.fromkeys(str(rule.scale) for rule in related):
+    if not related:
+        return [f"No rule covers {cell.collective}, so the library chooses."]
+    if profile.scale_range and _is_past(cell.scale, *profile.scale_range):
         return [
-            f"No rule covers this scale. Rules for {cell.collective} are for: {'; '.join(scales)}."
+            "This scale is outside the tuned range, {} to {}, and nothing is extrapolated. "
+            "Tune a wider range with: autotune tune --from DIR".format(*profile.scale_range)
         ]
-    return [f"No rule covers {cell.collective}, so the library chooses."]
+    scales = sorted({rule.scale for rule in related})
+    listed = "; ".join(map(str, ranges_of(scales) if profile.bridges else scales))
+    return [f"No rule covers this scale. Rules for {cell.collective} are for: {listed}."]
+
+
+def _is_past(scale: Scale, first: Scale, last: Scale) -> bool:
+    return not (
+        first.nodes <= scale.nodes <= last.nodes and first.ranks <= scale.ranks <= last.ranks
+    )
 
 
 def merge(
@@ -150,5 +194,4 @@ def merge(
         print(to_json(merged), end="")
         return
     write_new(out, to_json(merged), "--out")
-    scales = plural(len({rule.scale for rule in merged.rules}), "scale")
-    print(f"{out}: {plural(len(merged.rules), 'rule')} at {scales}")
+    print(f"{out}: {contents_in_words(merged, with_scales=True)}")

@@ -1,6 +1,7 @@
 """`autotune run`: exec the command, with a profile in its environment."""
 
 import argparse
+import gc
 import os
 import shlex
 import signal
@@ -58,6 +59,8 @@ def run(arguments: list[str]) -> int:
     conflicts = [] if options.dry_run else wrapped.conflicts
     for message in (*wrapped.mismatches, *wrapped.warnings, *conflicts):
         print(f"warning: {message}", file=sys.stderr, flush=True)
+    for note in wrapped.notes:
+        print(f"note: {note}", file=sys.stderr, flush=True)
     if options.dry_run:
         _print_changes(wrapped)
         return 0
@@ -65,6 +68,7 @@ def run(arguments: list[str]) -> int:
 
 
 def _wrap(options: argparse.Namespace, command: list[str]) -> Wrapped:
+    gc.disable()  # This process is about to be replaced, and a range's rules are many objects.
     profile = load_profile(options.profile)
     if options.audit is None:
         return wrap(profile, command, os.environ, nodes=options.nodes)

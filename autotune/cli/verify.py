@@ -21,6 +21,7 @@ from autotune.core.units import format_duration
 from autotune.launchers.cluster import load_cluster
 from autotune.profile.document import load_profile, to_json
 from autotune.profile.model import RULE_COLUMNS
+from autotune.profile.overview import contents_in_words
 from autotune.verification import job
 from autotune.verification.judge import Judgement
 from autotune.verification.plan import tuned_settings
@@ -64,7 +65,7 @@ def verify(
     if prune:
         pruned = result.pruned() if result.system else profile
         write_new(prune, to_json(pruned), "--prune")
-        print(f"Pruned profile, with {plural(len(pruned.rules), 'rule')}: {prune}", file=report)
+        print(f"Pruned profile, with {contents_in_words(pruned)}: {prune}", file=report)
     elif not result.passed:
         again = f"autotune verify {shlex.quote(str(path))} --prune NEW.json"
         print(f"Leave out what loses or fails with: {again}", file=report)

@@ -15,6 +15,7 @@ from autotune.comparison.variations import Variant
 from autotune.core.errors import InputError, plural
 from autotune.core.secrets import redacted
 from autotune.profile.audit import audit_job
+from autotune.profile.bridges import marked
 from autotune.profile.deployment import shared_places
 from autotune.profile.launch.command import settings_in
 from autotune.profile.launch.wrapping import Wrapped, wrap
@@ -37,9 +38,9 @@ class Firing:
 NO_RULES = Firing(fired=False, detail="no rule of the profile applies to this job")
 
 
-def from_audit(folder: Path, library: str) -> Firing:
+def from_audit(folder: Path, profile: Profile) -> Firing:
     try:
-        audit = audit_job(folder, library=library)
+        audit = audit_job(folder, library=profile.backend)
     except InputError as error:
         return Firing(detail=str(error))
     if not audit.processes:
@@ -52,7 +53,7 @@ def from_audit(folder: Path, library: str) -> Firing:
         fired=audit.hits > 0,
         method="audit",
         detail=f"{counted}, by the plugin's audit of the last run{doubts and f'; {doubts}'}",
-        hits={use.rule: use.hits for use in audit.rules if use.hits},
+        hits={marked(use.rule, profile): use.hits for use in audit.rules if use.hits},
     )
 
 
@@ -120,19 +121,21 @@ class Experiment:
         """Refuse bad input and give all warnings before the first run."""
         if is_disabled(self.environ):
             raise InputError("AUTOTUNE_DISABLE is set, so no run would get the profile. Unset it.")
-        warnings: list[str] = []
+        messages: list[str] = []
         for variant in self.variants:
             if not shutil.which(variant.command[0], path=self.environ.get("PATH")):
                 raise InputError(f'cannot run "{variant.command[0]}". Check its name and PATH.')
             wrapped = wrap(self.profile, variant.command, self.environ, nodes=self.nodes)
-            warnings += [*wrapped.mismatches, *wrapped.warnings, *wrapped.conflicts]
+            warnings = (*wrapped.mismatches, *wrapped.warnings, *wrapped.conflicts)
+            messages += [f"warning: {warning}" for warning in warnings]
+            messages += [f"note: {note}" for note in wrapped.notes]
             if wrapped.rules and not self._changes(variant, wrapped):
                 raise InputError(
                     "this profile is already in the environment, so both runs would have it. "
                     "Start from a shell that has not loaded it."
                 )
-        for warning in dict.fromkeys(warnings):
-            say(f"warning: {warning}")
+        for message in dict.fromkeys(messages):
+            say(message)
 
     def _changes(self, variant: Variant, wrapped: Wrapped) -> dict[str, str]:
         site = {**self.environ, **settings_in(variant.command)}
@@ -165,7 +168,7 @@ class Experiment:
             say(f"{label}pair {number} of {self.pairs}: {values} with it")
         firing = None if wrapped.rules else NO_RULES
         if wrapped.rules and audit_variable:
-            firing = from_audit(audit, profile.backend)
+            firing = from_audit(audit, profile)
         trace = None
         if firing is None or self.keep_traces:
             say(f"{label}one more run, traced and not timed")

@@ -58,7 +58,12 @@ class Comparison(NamedTuple):
                 "method": firing.method,
                 "detail": firing.detail,
                 "hits": [
-                    {"rule": str(rule), "config": dict(rule.config), "calls": calls}
+                    {
+                        "rule": str(rule),
+                        "config": dict(rule.config),
+                        "calls": calls,
+                        "bridged": bool(rule.bridge),
+                    }
                     for rule, calls in firing.hits.items()
                 ],
             },
@@ -135,7 +140,7 @@ def _effects(result: VariantResult) -> Iterator[str]:
     firing = result.firing
     yield f"Rules fired: {_ANSWERS[firing.fired]}; {firing.detail}."
     for rule, calls in firing.hits.items():
-        yield f"  {rule}: {rule.config.label()}, {plural(calls, 'call')}"
+        yield f"  {rule}: {rule.label()}, {plural(calls, 'call')}"
     applied = " ".join(f"{name}={value}" for name, value in result.launch_settings.items())
     yield f"Launch settings applied: {applied or 'none'}."
     if firing.fired is False and not applied and result.change.low > 1:

@@ -15,6 +15,7 @@ from autotune.core.measurement import Gain, Phase, Status
 from autotune.core.measurement_set import Comparisons, Measurements
 from autotune.evidence.confirmation import Evidence
 from autotune.evidence.launch_knobs import is_clearly_slower, paired
+from autotune.profile.bridges import all_rules
 from autotune.profile.model import PredictedGain, Profile, Rule
 from autotune.runs.record import Record, RunKind
 
@@ -28,6 +29,7 @@ class Outcome(StrEnum):
     NOT_MEASURED = "not measured"
     UNCONFIRMED = "unconfirmed"  # Imported logs compare something with the default.
     PREDICTED = "predicted"  # Never measured, but a rule of the cost model's covers it.
+    BRIDGED = "bridged"  # A bridge covers it, on the evidence of other scales.
 
 
 class Basis(StrEnum):
@@ -38,6 +40,10 @@ class Basis(StrEnum):
     IMPORTED = "imported"
     UNCONFIRMED = "unconfirmed"
     PREDICTED = "predicted"
+    BRIDGED = "bridged"
+
+
+_UNTIMED = (Outcome.FAILED, Outcome.NOT_MEASURED, Outcome.PREDICTED, Outcome.BRIDGED)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +65,7 @@ class CellResult:
 
     @property
     def has_time(self) -> bool:
-        return self.outcome not in (Outcome.FAILED, Outcome.NOT_MEASURED, Outcome.PREDICTED)
+        return self.outcome not in _UNTIMED
 
     @property
     def is_changed(self) -> bool:
@@ -70,6 +76,8 @@ class CellResult:
         """What the cell's tuned figures rest on."""
         if self.predicted:
             return Basis.PREDICTED
+        if self.outcome is Outcome.BRIDGED:
+            return Basis.BRIDGED
         return Basis.UNCONFIRMED if self.rival else of_run
 
     @property
@@ -133,6 +141,8 @@ def _tuned(record: Record, measurements: Measurements, profile: Profile) -> Iter
             return CellResult(
                 cell=cell, outcome=Outcome.PREDICTED, config=config, predicted=rule.predicted
             )
+        if rule and rule.bridge and not gain:
+            return CellResult(cell=cell, outcome=Outcome.BRIDGED, config=config)
         if not defaults_us:
             return CellResult(cell=cell, outcome=Outcome.NOT_MEASURED)
         return CellResult(
@@ -195,7 +205,7 @@ def _observed(
 
 
 def _rule_finder(profile: Profile) -> Callable[[Cell], Rule | None]:
-    rules = grouped(profile.rules, lambda rule: rule.series)
+    rules = grouped(all_rules(profile), lambda rule: rule.series)
     return lambda cell: next((r for r in rules.get(cell.series, ()) if r.covers(cell)), None)
 
 

@@ -76,6 +76,8 @@ class Audit:
         if self.calls:
             calls = plural(self.calls, "call")
             lines.append(f"Rules decided {self.hits:,} of {calls}, over all ranks.")
+        if bridged := sum(use.hits for use in self.rules if use.rule.bridge):
+            lines.append(f"Bridged rules decided {bridged:,} of those.")
         if self.calls and not self.rules:
             shapes = sorted({shape for p in self.processes for shape in p.communicators})
             listed = "; ".join(f"{plural(r, 'rank')} on {plural(n, 'node')}" for n, r in shapes)
@@ -101,7 +103,8 @@ class Audit:
                 for process in self.processes
             ],
             "rules": [
-                rule.document() | {"hits": hits, "not_offered": not_offered}
+                rule.document()
+                | {"hits": hits, "not_offered": not_offered, "bridged": bool(rule.bridge)}
                 for rule, hits, not_offered in self.rules
             ],
         }

@@ -1,8 +1,10 @@
 """Pack rules for single scales into bridges, and expand bridges into such rules."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
-from autotune.core.cell import Scale
+from autotune.core.cell import Cell, Scale
+from autotune.core.errors import plural
 from autotune.core.grouping import grouped
 from autotune.profile.model import Bridge, Profile, Rule
 from autotune.profile.scale_range import ranges_of
@@ -32,16 +34,59 @@ def bridges_of(
         for (collective, config, min_bytes, max_bytes), group in alike.items()
         for scales in ranges_of(rule.scale for rule in group)
     ]
+    return _in_order(bridges)
+
+
+def repacked(rules: Iterable[Rule]) -> tuple[Bridge, ...]:
+    """Pack bridged rules again after some were cut. Each keeps the evidence of its bridge."""
+    alike = grouped(
+        rules, lambda r: (r.bridge.between, r.bridge.checked_at) if r.bridge else (None, ())
+    )
+    return _in_order(b for evidence, group in alike.items() for b in bridges_of(group, *evidence))
+
+
+def _in_order(bridges: Iterable[Bridge]) -> tuple[Bridge, ...]:
     return tuple(sorted(bridges, key=lambda b: (b.collective, b.scales.first, b.min_bytes)))
 
 
-def bridged_rules(profile: Profile) -> list[Rule]:
+def bridged_rules(profile: Profile, nodes: int | None = None) -> list[Rule]:
     """The bridges as rules for single scales, less the sizes that the profile's own rules take."""
     own = grouped(profile.rules, lambda rule: rule.series)
-    rules = [rule for bridge in profile.bridges for rule in bridge.rules()]
-    return [piece for rule in rules for piece in rule.outside(own.get(rule.series, ()))]
+    rules = []
+    for bridge in profile.bridges:
+        for its_nodes, ranks in bridge.scales.counts():
+            if nodes in (None, its_nodes):
+                rule = bridge.rule_at(its_nodes, ranks)
+                rules += rule.outside(own[rule.series]) if rule.series in own else [rule]
+    return rules
 
 
-def all_rules(profile: Profile) -> list[Rule]:
-    """The profile's own rules, and then the bridged ones. No two overlap."""
-    return [*profile.rules, *bridged_rules(profile)]
+def all_rules(profile: Profile, nodes: int | None = None) -> list[Rule]:
+    """The profile's own rules and then the bridged ones, on any node count or on one."""
+    own = [rule for rule in profile.rules if nodes in (None, rule.nodes)]
+    return own + bridged_rules(profile, nodes)
+
+
+def bridged_scales(profile: Profile) -> set[Scale]:
+    return {scale for scales in {bridge.scales for bridge in profile.bridges} for scale in scales}
+
+
+def marked(rule: Rule, profile: Profile) -> Rule:
+    """Mark a rule that was read back from a library, if it stems from one of the bridges."""
+    start = Cell(
+        collective=rule.collective, nodes=rule.nodes, ranks=rule.ranks, bytes=rule.min_bytes
+    )
+    found = profile.rule_for(start)
+    return replace(rule, bridge=found.bridge) if found else rule
+
+
+def bridging_notes(
+    rules: Iterable[Rule], nodes: int | None = None, ranks: int | None = None
+) -> list[str]:
+    """Say that a job of this shape, as far as that is known, gets bridged rules."""
+    shapes = {(rule.nodes, rule.ranks) for rule in rules if rule.bridge}
+    here = [(n, r) for n, r in shapes if nodes in (None, n) and ranks in (None, r)]
+    if not here:
+        return []
+    where = plural(len(here), "scale") if here[1:] else Scale(nodes=here[0][0], ranks=here[0][1])
+    return [f"the rules for {where} are bridged from other scales, not measured."]

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from autotune.core.errors import InputError, plural
 from autotune.core.files import user_cache, write_atomically
+from autotune.profile.bridges import all_rules, bridging_notes
 from autotune.profile.model import (
     Profile,
     Rule,
@@ -17,6 +18,7 @@ from autotune.profile.model import (
     side_effect_warnings,
 )
 from autotune.profile.precedence import Environment, first_conflict
+from autotune.profile.scale_range import count_spans
 from autotune.profile.target import target_for, target_of
 
 
@@ -31,6 +33,8 @@ class Deployment:
     conflicts: list[str] = field(default_factory=list)
     """Parts of the profile that give way to the user's own settings."""
     warnings: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """Worth knowing, but no reason to change anything."""
 
 
 def deploy(
@@ -38,6 +42,7 @@ def deploy(
     site: Environment,
     *,
     nodes: int | None,
+    ranks: int | None = None,
     folder: Path | None = None,
     command: Sequence[str] = (),
 ) -> Deployment:
@@ -54,8 +59,8 @@ def deploy(
 
     deployment = Deployment()
     rules = rules_for(profile, nodes)
-    if profile.rules and not rules and nodes:
-        tuned = ", ".join(map(str, sorted({rule.nodes for rule in profile.rules})))
+    if profile.has_rules and not rules and nodes:
+        tuned = ", ".join(count_spans(rule.nodes for rule in all_rules(profile)))
         deployment.warnings.append(
             f"no rule applies: this job is on {plural(nodes, 'node')}, and the rules are for "
             f"{tuned}. If that count is wrong, pass --nodes."
@@ -101,23 +106,24 @@ def deploy(
     deployment.warnings += target.safety_warnings(profile, rules) + target.hazards(rules)
     deployment.warnings += target.folder_hazards(folder, nodes)
     deployment.warnings += evidence_warnings(profile, rules)
+    # A launcher's tasks are the ranks only under MPI: each may be a torchrun.
+    deployment.notes = bridging_notes(rules, nodes, None if target.sees_nodes else ranks)
     return deployment
 
 
 def rules_for(profile: Profile, nodes: int | None) -> list[Rule]:
     """The rules to hand to the library for a job on this many nodes."""
     if target_of(profile).sees_nodes:
-        return list(profile.rules)
-    if nodes is not None:
-        return [rule for rule in profile.rules if rule.nodes == nodes]
+        return all_rules(profile)
+    rules = all_rules(profile, nodes)
     layouts: dict[int, int] = {}
-    for rule in profile.rules:
+    for rule in rules:
         if layouts.setdefault(rule.ranks, rule.nodes) != rule.nodes:
             raise InputError(
                 f"the profile has rules for {rule.ranks} ranks on both {layouts[rule.ranks]} and "
                 f"{rule.nodes} nodes, which the library cannot tell apart. Choose with --nodes."
             )
-    return list(profile.rules)
+    return rules
 
 
 def mismatches(profile: Profile, command: Sequence[str], site: Environment) -> list[str]:
@@ -126,7 +132,7 @@ def mismatches(profile: Profile, command: Sequence[str], site: Environment) -> l
     if "replayed" in profile.labels:
         return found
     target = target_of(profile)
-    if profile.rules:
+    if profile.has_rules:
         found += target.obstacles(command, site)
     installed = target.installed(command, site) if profile.fingerprint else {}
     return found + [

@@ -31,7 +31,7 @@ from autotune.profile.model import (
     Profile,
     Rule,
 )
-from autotune.profile.scale_range import ScaleRange
+from autotune.profile.scale_range import ScaleRange, span_document
 from autotune.profile.side_effects import SideEffects
 from autotune.profile.target import target_of
 
@@ -91,7 +91,7 @@ def to_json(profile: Profile) -> str:
         "conditions": dict(profile.conditions) or None,
         "assumptions": list(profile.assumptions) or None,
         "cost": profile.cost and profile.cost.document(),
-        "scale_range": profile.scale_range and _span_document(*profile.scale_range),
+        "scale_range": profile.scale_range and span_document(*profile.scale_range),
         "env": dict(profile.env),
         "evidence": profile.env_gain and asdict(profile.env_gain),
         "side_effects": profile.side_effects and _side_effects_document(profile.side_effects),
@@ -103,7 +103,7 @@ def to_json(profile: Profile) -> str:
     if _suits_format_1(document):
         document["format"] = 1
     # A range has hundreds of bridges, so each gets one line.
-    lines = ",\n".join(f"    {json.dumps(bridge_document(bridge))}" for bridge in profile.bridges)
+    lines = ",\n".join(f"    {json.dumps(_bridge_document(bridge))}" for bridge in profile.bridges)
     text = json.dumps(document, indent=2)
     return text.replace('\n  "bridges": []', f'\n  "bridges": [\n{lines}\n  ]') + "\n"
 
@@ -118,22 +118,17 @@ def _suits_format_1(document: dict[str, Any]) -> bool:
     )
 
 
-def bridge_document(bridge: Bridge) -> dict[str, Any]:
+def _bridge_document(bridge: Bridge) -> dict[str, Any]:
     document = {
         "collective": bridge.collective,
-        **_span_document(bridge.scales.first, bridge.scales.last),
-        "ranks_step": bridge.scales.step,
+        **bridge.scales.document(),
         "min_bytes": bridge.min_bytes,
         "max_bytes": bridge.max_bytes,
         "config": dict(bridge.config),
-        "between": bridge.between and _span_document(*bridge.between),
+        "between": bridge.between and span_document(*bridge.between),
         "checked_at": [asdict(scale) for scale in bridge.checked_at] or None,
     }
     return {key: value for key, value in document.items() if value is not None}
-
-
-def _span_document(first: Scale, last: Scale) -> dict[str, list[int]]:
-    return {"nodes": [first.nodes, last.nodes], "ranks": [first.ranks, last.ranks]}
 
 
 def _side_effects_document(found: SideEffects) -> dict[str, Any]:

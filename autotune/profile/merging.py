@@ -1,6 +1,7 @@
 """Merge profiles that were tuned separately, such as one for each scale."""
 
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import combinations
@@ -9,7 +10,8 @@ from typing import Any
 from autotune.core.cell import Scale
 from autotune.core.errors import InputError
 from autotune.core.system import SPEC_CONDITIONS, as_conditions, group_counts
-from autotune.profile.model import Cost, Profile, Rule, in_order
+from autotune.profile.bridges import MOST_BRIDGED_RULES, repacked
+from autotune.profile.model import Bridge, Cost, Profile, Rule, in_order
 from autotune.profile.side_effects import SideEffects
 
 _LOG = logging.getLogger(__name__)
@@ -22,14 +24,11 @@ def merge(profiles: Sequence[Profile]) -> Profile:
         _check_compatible(first, second)
     first, costs = distinct[0], [p.cost for p in distinct if p.cost]
     gains = [p.env_gain for p in distinct if p.env_gain]
-    total = Cost(
-        measured_s=round(sum(cost.measured_s for cost in costs), 3),
-        launches=sum(cost.launches for cost in costs),
-        measurements=sum(cost.measurements for cost in costs),
-    )
     return Profile(
         backend=first.backend,
         rules=_rules(distinct),
+        bridges=_bridges(distinct),
+        scale_range=_scale_range([p.scale_range for p in distinct if p.scale_range]),
         env=first.env,
         # The same variables were confirmed at each scale. Keep the smallest gain.
         env_gain=min(gains, key=lambda gain: gain.low) if len(gains) == len(distinct) else None,
@@ -41,7 +40,7 @@ def merge(profiles: Sequence[Profile]) -> Profile:
             a for a in first.assumptions if all(a in p.assumptions for p in distinct)
         ),
         labels=tuple(dict.fromkeys(label for p in distinct for label in p.labels)),
-        cost=total if costs else None,
+        cost=Cost.total(costs) if costs else None,
     )
 
 
@@ -121,6 +120,36 @@ def _rules(profiles: Sequence[Profile]) -> tuple[Rule, ...]:
         pieces = rule.outside(other for other, _ in kept[rule.series])
         kept[rule.series] += [(piece, owner) for piece in pieces]
     return tuple(in_order([rule for entries in kept.values() for rule, _ in entries]))
+
+
+def _bridges(profiles: Sequence[Profile]) -> tuple[Bridge, ...]:
+    """Merge the bridges. Where two overlap, the one with the nearer evidence takes the overlap."""
+    bridges = sorted((b for profile in profiles for b in profile.bridges), key=_gap_width)
+    if sum(len(bridge.scales) for bridge in bridges) > MOST_BRIDGED_RULES:
+        raise InputError(
+            f"together the bridges stand for over {MOST_BRIDGED_RULES:,} rules.",
+            "Keep the profiles apart.",
+        )
+    kept: dict[tuple[str, int, int], list[Rule]] = defaultdict(list)
+    for rule in (rule for bridge in bridges for rule in bridge.rules()):
+        kept[rule.series] += rule.outside(kept[rule.series])
+    return repacked(rule for rules in kept.values() for rule in rules)
+
+
+def _gap_width(bridge: Bridge) -> float:
+    return bridge.between[1].ranks / bridge.between[0].ranks if bridge.between else math.inf
+
+
+def _scale_range(ranges: Sequence[tuple[Scale, Scale]]) -> tuple[Scale, Scale] | None:
+    """Join ranges that meet. With a hole between them, there is no one range."""
+    if not ranges:
+        return None
+    first, last = min(ranges)
+    for start, end in sorted(ranges):
+        if start > last:
+            return None
+        last = max(last, end)
+    return first, last
 
 
 def _evidence_rank(rule: Rule) -> tuple[int, bool, int]:

@@ -1,7 +1,8 @@
 """A profile: launch-wide settings, and rules that choose a configuration by cell."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -100,7 +101,10 @@ class Rule:
     def row(self) -> tuple[str, ...]:
         """The rule as a table's `RULE_COLUMNS`."""
         sizes = format_size_range(self.min_bytes, self.max_bytes)
-        return self.collective, str(self.nodes), str(self.ranks), sizes, self.config.label()
+        return self.collective, str(self.nodes), str(self.ranks), sizes, self.label()
+
+    def label(self) -> str:
+        return self.config.label() + (" (bridged)" if self.bridge else "")
 
     def __str__(self) -> str:
         sizes = format_size_range(self.min_bytes, self.max_bytes)
@@ -122,7 +126,9 @@ class Bridge:
     """The scales of the spot checks that bore it out."""
 
     def rule_at(self, nodes: int, ranks: int) -> Rule:
-        return Rule(
+        # `run` makes some 10,000, and a frozen dataclass's own __init__ takes three times as long.
+        rule = object.__new__(Rule)
+        vars(rule).update(
             collective=self.collective,
             nodes=nodes,
             ranks=ranks,
@@ -131,9 +137,10 @@ class Bridge:
             config=self.config,
             bridge=self,
         )
+        return rule
 
-    def rules(self) -> list[Rule]:
-        return [self.rule_at(nodes, ranks) for nodes, ranks in self.scales.counts()]
+    def rules(self) -> Iterator[Rule]:
+        return starmap(self.rule_at, self.scales.counts())
 
     def covers(self, cell: Cell) -> bool:
         return (
@@ -156,6 +163,17 @@ class Cost:
     measurements: int
     node_hours: float | None = None
     """The allocation's nodes times the wall time."""
+
+    @classmethod
+    def total(cls, costs: Sequence["Cost"]) -> "Cost":
+        """The sum. It has node-hours only if every part has."""
+        hours = [cost.node_hours for cost in costs if cost.node_hours is not None]
+        return cls(
+            measured_s=round(sum(cost.measured_s for cost in costs), 3),
+            launches=sum(cost.launches for cost in costs),
+            measurements=sum(cost.measurements for cost in costs),
+            node_hours=round(sum(hours), 6) if len(hours) == len(costs) else None,
+        )
 
     def document(self) -> dict[str, Any]:
         return {key: value for key, value in asdict(self).items() if value is not None}
@@ -188,6 +206,10 @@ class Profile:
     cost: Cost | None = None
     path: Path | None = field(default=None, compare=False)
     """The file that it was read from or written to."""
+
+    @property
+    def has_rules(self) -> bool:
+        return bool(self.rules or self.bridges)
 
     def lookup(
         self, collective: str, size: int | str, *, ranks: int, nodes: int = 1
@@ -233,7 +255,7 @@ def origin_warnings(profile: Profile) -> list[str]:
 def evidence_warnings(profile: Profile, rules: Sequence[Rule]) -> list[str]:
     """Warn of those of a profile's `rules` that have no evidence, unless its origin says so."""
     warnings = prediction_warnings(rules)
-    unconfirmed = [rule for rule in rules if not rule.gain and not rule.predicted]
+    unconfirmed = [rule for rule in rules if not (rule.gain or rule.predicted or rule.bridge)]
     if unconfirmed and not origin_warnings(profile):
         warnings.append(
             f"unconfirmed, with no measured gain: {_summary(unconfirmed)}. "

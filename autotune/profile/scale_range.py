@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import count, islice, takewhile
+from typing import Any
 
 from autotune.core.cell import Scale
 from autotune.core.errors import InputError, plural
@@ -36,11 +37,11 @@ class ScaleRange:
     @classmethod
     def spanning(cls, first: Scale, last: Scale) -> "ScaleRange":
         """Every scale from `first` to `last`."""
-        return cls(first, last, 1 if first.nodes == last.nodes else first.ranks // first.nodes)
+        return cls(first, last, _least_step(first, last))
 
     @property
     def _grain(self) -> int:
-        return 1 if self.first.nodes == self.last.nodes else self.first.ranks // self.first.nodes
+        return _least_step(self.first, self.last)
 
     def counts(self) -> Iterator[tuple[int, int]]:
         """The nodes and ranks of each scale."""
@@ -50,6 +51,16 @@ class ScaleRange:
     @property
     def _nodes_step(self) -> int:
         return 0 if self.first.nodes == self.last.nodes else self.step // self._grain
+
+    def document(self) -> dict[str, Any]:
+        return span_document(self.first, self.last) | {"ranks_step": self.step}
+
+    def columns(self) -> tuple[str, str]:
+        """The nodes and the ranks, for a table."""
+        first, last = self.first, self.last
+        nodes = f"{first.nodes}-{last.nodes}" if self._nodes_step else str(first.nodes)
+        ranks = f"{first.ranks}-{last.ranks}" if first != last else str(first.ranks)
+        return nodes, ranks if self.step == self._grain else f"{ranks} by {self.step}"
 
     def __iter__(self) -> Iterator[Scale]:
         return (Scale(nodes=nodes, ranks=ranks) for nodes, ranks in self.counts())
@@ -73,6 +84,14 @@ class ScaleRange:
         )
 
 
+def span_document(first: Scale, last: Scale) -> dict[str, Any]:
+    return {"nodes": [first.nodes, last.nodes], "ranks": [first.ranks, last.ranks]}
+
+
+def _least_step(first: Scale, last: Scale) -> int:
+    return 1 if first.nodes == last.nodes else first.ranks // first.nodes
+
+
 def _are_in_line(first: Scale, second: Scale) -> bool:
     per_node, rest = divmod(first.ranks, first.nodes)
     return first.nodes == second.nodes or (not rest and second.ranks == per_node * second.nodes)
@@ -92,6 +111,14 @@ def ranges_of(scales: Iterable[Scale]) -> list[ScaleRange]:
         left.difference_update(run)
         ranges.append(ScaleRange(first, run[-1], run[1].ranks - first.ranks if run[1:] else 1))
     return ranges
+
+
+def count_spans(counts: Iterable[int]) -> list[str]:
+    """Write consecutive counts as one span, such as `0-7` and `12`."""
+    present = set(counts)
+    firsts = sorted(n for n in present if n - 1 not in present)
+    lasts = sorted(n for n in present if n + 1 not in present)
+    return [f"{a}-{b}" if a < b else str(a) for a, b in zip(firsts, lasts, strict=True)]
 
 
 def _onward(first: Scale, second: Scale) -> Iterator[Scale]:

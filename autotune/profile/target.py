@@ -54,6 +54,10 @@ class Target(ABC):
     def settings(self, folder: Path, site: Environment) -> dict[str, str]:
         """The variables that make the library read `files` from a folder."""
 
+    def checks_scale(self, rule: Rule) -> bool:
+        """Whether `check` could pass this rule and refuse the same one at another scale."""
+        return True
+
     def for_command(self, command: Sequence[str]) -> "Target":
         target = copy.copy(self)
         target.command = command
@@ -114,14 +118,15 @@ class Target(ABC):
     def safety_warnings(self, profile: Profile, rules: Sequence[Rule]) -> list[str]:
         """Warn of those of a profile's `rules` that could break a correct program."""
         library = profile.fingerprint.get("library", "")
-        uses = [Use(rule.collective, rule.ranks, rule.config, library) for rule in rules]
+        uses = (Use(rule.collective, rule.ranks, rule.config, library) for rule in rules)
+        distinct = set(uses) if self.known_hazards else ()
         warnings = []
         for hazard in self.known_hazards:
             if hazard.assumption in profile.assumptions:
                 remedy = f"Tuning with {hazard.option} assumed that the job is not affected."
             else:
                 remedy = "If that may affect the job, tune again to get safe rules."
-            risky = {use.collective for use in uses if hazard.applies(use)}
+            risky = {use.collective for use in distinct if hazard.applies(use)}
             warnings += hazard_for(risky, f"{hazard.harm}. {remedy}")
         return warnings
 
@@ -189,4 +194,12 @@ def target_of(profile: Profile) -> Target:
             target.check(rule)
         except InputError as error:
             raise InputError(f"{where}, rule {number}: {error}") from None
+    for number, bridge in enumerate(profile.bridges, start=1):
+        for rule in bridge.rules():
+            try:
+                target.check(rule)
+            except InputError as error:
+                raise InputError(f"{where}, bridge {number}, at {rule.scale}: {error}") from None
+            if not target.checks_scale(rule):
+                break
     return target

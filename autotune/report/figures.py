@@ -32,7 +32,7 @@ def figures(summary: Summary) -> Iterator[tuple[str, Drawing]]:
         yield "heatmaps", sheet(ratio_name(summary), panels, key)
     if shown := regime_maps(summary, all_grids):
         panels = [_regime_panel(*each) for each in shown["panels"]]
-        yield "regimes", sheet("What wins where", panels, _key(shown["symbols"]))
+        yield "regimes", sheet("What wins where", panels, shown["key"] + _key(shown["symbols"]))
     for grid in all_grids:
         panels = [
             _titled(row.label, flow(pair, _WIDTH, (8, 0)))

@@ -10,9 +10,10 @@ from autotune.core.bandwidth import format_gbs
 from autotune.core.files import write_atomically
 from autotune.core.text import printable
 from autotune.core.units import format_size, format_size_range, format_time_us
+from autotune.profile.overview import bridge_evidence
 from autotune.report.grid import any_oversubscribed, grids
 from autotune.report.sections import SECTIONS
-from autotune.report.tooltips import tooltip
+from autotune.report.tooltips import tooltips
 from autotune.report.verdict import verdict
 from autotune.report.view.summary import Summary
 
@@ -31,7 +32,7 @@ def report_page(summary: Summary) -> str:
         verdict=verdict(summary),
         oversubscribed=any_oversubscribed(summary),
         sections=[(section, data) for section, data in sections if data is not None],
-        tooltips=[[tooltip(summary, result) for result in grid.results] for grid in all_grids],
+        tooltips=[tooltips(summary, grid) for grid in all_grids],
     )
 
 
@@ -47,6 +48,10 @@ def page_environment() -> jinja2.Environment:
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
     environment.filters.update(
-        size=format_size, size_range=format_size_range, time=format_time_us, rate=format_gbs
+        size=format_size,
+        size_range=format_size_range,
+        time=format_time_us,
+        rate=format_gbs,
+        evidence=bridge_evidence,
     )
     return environment

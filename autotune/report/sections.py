@@ -14,6 +14,7 @@ from autotune.algorithms.phases import PHASES
 from autotune.algorithms.traffic import DISTANCES, TRAFFIC
 from autotune.core.bandwidth import bus_gbs
 from autotune.core.cell import Scale
+from autotune.profile.bridges import all_rules
 from autotune.profile.model import in_order
 from autotune.report.curves import (
     band_note,
@@ -26,6 +27,7 @@ from autotune.report.curves import (
 from autotune.report.grid import Grid, collective_order
 from autotune.report.health import curve_ends, faults, longest_tails
 from autotune.report.phase_text import COLOURS, overhead_note, series_of, shares, title_of
+from autotune.report.regions import region_key, region_map
 from autotune.report.swatch import (
     effect_swatch,
     ratio_legend,
@@ -66,15 +68,24 @@ def heatmaps(summary: Summary, all_grids: list[Grid]) -> Variables | None:
 
 
 def regime_maps(summary: Summary, all_grids: list[Grid]) -> Variables | None:
-    if not any(result.config for result in summary.cells):
+    profile = summary.profile
+    if not (profile.bridges or any(result.config for result in summary.cells)):
         return None  # The map would only say that the default wins everywhere.
     panels = []
+    if summary.is_range:
+        rules = all_rules(profile)
+        for grid in all_grids:
+            looks = winners(
+                grid.results, (r.config for r in rules if r.collective == grid.collective)
+            )
+            panels.append((grid, region_map(summary, grid, looks), looks))
+        return {"panels": panels, "symbols": [], "key": region_key()}
     for grid in all_grids:
         looks = winners(grid.results)
         look = partial(regime_swatch, looks=looks, basis=summary.basis)
         panels.append((grid, tile_chart(grid, look, tile_width(all_grids)), looks))
     results = [result for grid in all_grids for result in grid.results]
-    return {"panels": panels, "symbols": regime_legend(results, summary.basis)}
+    return {"panels": panels, "symbols": regime_legend(results, summary.basis), "key": []}
 
 
 def _curves(summary: Summary, all_grids: list[Grid]) -> Variables | None:
@@ -128,12 +139,17 @@ def _findings(summary: Summary, all_grids: list[Grid]) -> Variables | None:
 
 def _rules(summary: Summary, all_grids: list[Grid]) -> Variables | None:
     rules = sorted(in_order(summary.profile.rules), key=lambda r: collective_order(r.collective))
-    if not rules and not summary.kind.tests_profile:
+    if not summary.profile.has_rules and not summary.kind.tests_profile:
         return None
     top = max([1.1, *(rule.gain.speedup * 1.15 for rule in rules if rule.gain)])
     stored = summary.verification
     standings = dict(zip(stored.profile.rules, stored.standings, strict=True)) if stored else {}
-    return {"rules": rules, "percent": partial(_percent, top=top), "standings": standings}
+    return {
+        "rules": rules,
+        "bridges": sorted(summary.profile.bridges, key=lambda b: collective_order(b.collective)),
+        "percent": partial(_percent, top=top),
+        "standings": standings,
+    }
 
 
 def _percent(ratio: float, top: float) -> float:
@@ -177,7 +193,7 @@ def _machine(summary: Summary, all_grids: list[Grid]) -> Variables:
         basics["cores per node"] = system.cores_per_node
     basics["run folder"] = summary.folder
     nested = {key: value for key, value in system.metadata.items() if isinstance(value, dict)}
-    has_profile = summary.kind.tests_profile or summary.profile.rules
+    has_profile = summary.kind.tests_profile or summary.profile.has_rules
     stack = (
         "The profile holds while these stay the same" if has_profile else "Library and hardware"
     )

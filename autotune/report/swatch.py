@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import cycle
 from string import ascii_uppercase
@@ -50,11 +51,12 @@ MEANINGS = {
     Outcome.NOT_MEASURED: "not measured",
 }
 _NO_RIVAL = Swatch(text="-", fill=_NEUTRAL, ink=MUTED)
-MARKS = {Basis.REPLAYED: "r", Basis.UNCONFIRMED: "?", Basis.PREDICTED: "p"}
+MARKS = {Basis.REPLAYED: "r", Basis.UNCONFIRMED: "?", Basis.PREDICTED: "p", Basis.BRIDGED: "b"}
 _MARK_MEANINGS = {
     Basis.REPLAYED: "replayed, not measured live",
     Basis.UNCONFIRMED: "unconfirmed",
     Basis.PREDICTED: "predicted, never measured",
+    Basis.BRIDGED: "bridged from other scales",
 }
 
 
@@ -62,6 +64,8 @@ def swatch(result: CellResult, basis: Basis = Basis.MEASURED) -> Swatch:
     """The cell's tuned time over its default time, or the reason why there is no such figure."""
     if result.outcome in SYMBOLS:
         return _NO_RIVAL if _has_no_rival(result, basis) else SYMBOLS[result.outcome]
+    if result.outcome is Outcome.BRIDGED:
+        return marked(Swatch(text="", fill=_NEUTRAL), Basis.BRIDGED)
     if result.ratio is None:
         return Swatch(text="<1" if result.outcome is Outcome.FASTER else ">1", fill=_NEUTRAL)
     return marked(ratio_swatch(result.ratio), result.basis(basis))
@@ -138,9 +142,10 @@ def _along(ramp: tuple[str, ...], depth: float) -> str:
     return f"#{bytes(mixed).hex()}"
 
 
-def winners(results: list[CellResult]) -> dict[Config, Swatch]:
+def winners(results: list[CellResult], others: Iterable[Config] = ()) -> dict[Config, Swatch]:
     """Give each winning configuration a letter, and each algorithm a colour. Most wins first."""
     wins = Counter(r.config for r in results if r.config and r.outcome not in _UNKNOWN)
+    wins.update(dict.fromkeys(others, 0))
     families = grouped(dict(wins.most_common()), lambda config: config.get("algorithm", config))
     looks: dict[Config, Swatch] = {}
     for family, colour in zip(families.values(), cycle(_LIGHT)):

@@ -6,7 +6,8 @@ from dataclasses import asdict
 from autotune.core.bandwidth import algorithm_gbs, bus_gbs
 from autotune.core.table import write_rows
 from autotune.core.text import printable
-from autotune.evidence.cell_results import Basis, CellResult
+from autotune.evidence.cell_results import Basis, CellResult, Outcome
+from autotune.profile.bridges import all_rules
 from autotune.profile.model import Rule, in_order
 from autotune.report.health import faults
 from autotune.report.view.summary import Summary
@@ -20,7 +21,7 @@ def tables(summary: Summary) -> Iterator[tuple[str, str]]:
     with_tuned = summary.compares or any(result.rival for result in results)
     all_rows: dict[str, list[_Row]] = {
         "cells": [_cell(summary, result, with_tuned) for result in results],
-        "rules": [_rule(summary, rule) for rule in in_order(summary.profile.rules)],
+        "rules": [_rule(summary, rule) for rule in in_order(all_rules(summary.profile))],
         "findings": [
             {
                 "kind": finding.kind,
@@ -55,7 +56,7 @@ def _cell(summary: Summary, result: CellResult, with_tuned: bool) -> _Row:
     }
     if with_tuned:
         tuned_us, config = result.tuned_us, result.rival[0] if result.rival else result.config
-        has_figure = bool(tuned_us or ratio)
+        has_figure = bool(tuned_us or ratio or result.outcome is Outcome.BRIDGED)
         row |= {
             "outcome": result.outcome,
             "config": str(config) if has_figure else "",
@@ -82,7 +83,7 @@ def _rule(summary: Summary, rule: Rule) -> _Row:
         "min_bytes": rule.min_bytes,
         "max_bytes": rule.max_bytes,
         "config": str(rule.config),
-        "basis": basis,
+        "basis": Basis.BRIDGED if rule.bridge and not rule.gain else basis,
         "speedup": gain and gain.speedup,
         "speedup_low": gain and gain.low,
         "speedup_high": gain and gain.high,

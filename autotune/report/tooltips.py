@@ -8,10 +8,14 @@ from autotune.core.config import Config
 from autotune.core.errors import plural
 from autotune.core.text import printable, shorten
 from autotune.core.units import format_size, format_time_us
-from autotune.evidence.cell_results import CellResult
+from autotune.evidence.cell_results import CellResult, Outcome
+from autotune.profile.model import Bridge
+from autotune.report.grid import Grid
+from autotune.report.regions import bridges_in
 from autotune.report.swatch import MEANINGS
 from autotune.report.view.summary import Summary
 
+_BRIDGED = "Bridged, with no measured gain"
 _RUNNERS_UP = 3
 _MAX_LABEL_CHARS = 160
 
@@ -21,6 +25,20 @@ class Tooltip(TypedDict):
     outcome: str
     facts: dict[str, str]
     tried: list[tuple[str, str]]
+
+
+def tooltips(summary: Summary, grid: Grid) -> list[Tooltip]:
+    """For a grid's cells, and then for its bridges."""
+    cells = [tooltip(summary, result) for result in grid.results]
+    return cells + [_bridge_tooltip(bridge) for bridge in bridges_in(summary.profile, grid)]
+
+
+def _bridge_tooltip(bridge: Bridge) -> Tooltip:
+    facts = {"Configuration": _label(bridge.config)}
+    if bridge.between:
+        facts["Between"] = "{} and {}".format(*bridge.between)
+    facts["Spot checks"] = "; ".join(map(str, bridge.checked_at)) or "none"
+    return Tooltip(title=str(bridge), outcome=_BRIDGED, facts=facts, tried=[])
 
 
 def tooltip(summary: Summary, result: CellResult) -> Tooltip:
@@ -46,6 +64,8 @@ def tooltip(summary: Summary, result: CellResult) -> Tooltip:
 def _outcome(summary: Summary, result: CellResult) -> str:
     if result.predicted:
         return "Predicted, never measured"
+    if result.outcome is Outcome.BRIDGED:
+        return _BRIDGED
     if result.rival:
         return "Imported, unconfirmed" if result.default_us else "Imported, with no default"
     if result.has_time and not summary.kind.tests_profile:

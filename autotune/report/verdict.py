@@ -13,7 +13,9 @@ from autotune.core.system import CAVEATS
 from autotune.core.units import format_duration, format_size, format_size_range, format_time_us
 from autotune.evidence.cell_results import Basis, CellResult, Outcome
 from autotune.health.findings import first_names
+from autotune.profile.bridges import bridged_scales
 from autotune.profile.model import side_effect_warnings
+from autotune.profile.overview import format_node_hours
 from autotune.report.grid import any_oversubscribed, collective_order
 from autotune.report.health import curve_ends
 from autotune.report.view.summary import Summary
@@ -160,10 +162,11 @@ def _read(summary: Summary) -> str:
 def _tuning(summary: Summary) -> Verdict:
     measured = [result for result in summary.cells if result.has_time]
     faster = [result for result in measured if result.outcome is Outcome.FASTER]
-    deploys = bool(summary.profile.rules or summary.profile.env)
+    deploys = summary.profile.has_rules or bool(summary.profile.env)
     facts = {
         "How much": _how_much(summary, measured, faster),
         "Where": _where(summary, faster),
+        "Scales": _scales(summary, measured) if summary.is_range else "",
         "Not searched": _not_searched(summary) if measured else "",
         "How sure": _how_sure(summary) if measured else "",
         "Cost": _cost(summary),
@@ -248,6 +251,7 @@ def _where(summary: Summary, faster: list[CellResult]) -> str:
         Outcome.UNAFFECTED: f"Unaffected in {{}}{_unaffected_sizes(summary)}.",
         Outcome.FAILED: "The default failed in {}.",
         Outcome.PREDICTED: "Only predicted in {}.",
+        Outcome.BRIDGED: "Bridged in {}.",
         Outcome.NOT_MEASURED: "Nothing measured in {}.",
     }
     rest = [
@@ -256,6 +260,17 @@ def _where(summary: Summary, faster: list[CellResult]) -> str:
         if counts[outcome]
     ]
     return " ".join([f"Faster in {_places(faster)}.", *rest] if faster else rest)
+
+
+def _scales(summary: Summary, measured: list[CellResult]) -> str:
+    profile, timed = summary.profile, {result.cell.scale for result in measured}
+    asked = "From {} to {}: ".format(*profile.scale_range) if profile.scale_range else ""
+    bridged = len(bridged_scales(profile) - timed)
+    counts = (
+        f"{asked}{plural(len(timed), 'scale')} measured, {len(summary.spot_checked):,} "
+        f"spot-checked, {bridged:,} bridged."
+    )
+    return f"{counts} The figures are for the measured ones only." if bridged else counts
 
 
 def _not_searched(summary: Summary) -> str:
@@ -325,8 +340,9 @@ def _cost(summary: Summary) -> str:
     if cost is None or summary.kind is RunKind.IMPORT:
         return ""
     clock = "simulated time" if "replayed" in _labels(summary) else "measuring"
+    hours = "" if cost.node_hours is None else f", {format_node_hours(cost.node_hours)}"
     return (
-        f"{format_duration(cost.measured_s)} of {clock}: "
+        f"{format_duration(cost.measured_s)} of {clock}{hours}: "
         f"{plural(cost.measurements, 'measurement')} in {plural(cost.launches, 'launch')}."
     )
 

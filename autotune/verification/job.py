@@ -64,6 +64,8 @@ class Rounds:
                 for rule, verdict in self._verdicts(judge)[0].items()
                 if verdict.standing is not Standing.FAILED
             }
+            if not any(due.values()):
+                return
             self._launch(session, Phase.CONFIRM, due, DEFAULT, owed=LEAST_CONFIRM_ROUNDS - number)
 
     def _calls(self, judge: Judge, rule: Rule, env: Config, with_usual: bool) -> list[RuleCall]:
@@ -223,7 +225,7 @@ def _measure(
     unchecked = partial(Judgement, Standing.NOT_CHECKED)
     result = Verification(
         profile=profile,
-        rules={rule: unchecked(checks.skipped.get(rule, "")) for rule in profile.rules},
+        rules={rule: unchecked(checks.skipped.get(rule, "")) for rule in checks.listed},
         env=unchecked(checks.env_skipped) if profile.env else None,
     )
     if not (checks.backend and (checks.rules or checks.env)):

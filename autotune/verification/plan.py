@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -22,10 +23,12 @@ from autotune.core.units import format_size
 from autotune.launchers.base import Launcher
 from autotune.launchers.cluster import Cluster
 from autotune.launchers.registry import launcher_for
+from autotune.profile.bridges import all_rules
 from autotune.profile.model import Profile, Rule
 from autotune.profile.target import target_of
 from autotune.runs.folder import RunFolder
 from autotune.runs.record import Record
+from autotune.verification.bridges import spot_checks
 
 _INHERITED = ("share_gpu", "device", "margin")
 _MOST_RANKS_PER_CORE = 4
@@ -43,6 +46,8 @@ T = TypeVar("T")
 class Checks:
     backend: Backend | None = None
     """None where nothing can be reached."""
+    listed: list[Rule] = field(default_factory=list)
+    """The rules that get a verdict: the profile's own, and some that are bridged."""
     rules: dict[Rule, list[Pair]] = field(default_factory=dict)
     skipped: dict[Rule, str] = field(default_factory=dict)
     env: Config = field(default_factory=Config)
@@ -70,7 +75,7 @@ def tuned_settings(profile: Profile, cluster: Cluster) -> dict[str, Any]:
     record, settings = tuning_record(profile), dict[str, Any]()
     if traits_of(profile.backend).on_gpus and "loopback" in profile.labels:
         on_cpu = profile.fingerprint.get("library", "").startswith("gloo")
-        posed = all(rule.nodes == rule.ranks for rule in profile.rules)
+        posed = all(rule.nodes == rule.ranks for rule in all_rules(profile))
         settings["device"] = "cpu" if on_cpu else "gpu"
         settings["share_gpu"] = posed and not cluster.loopback and cluster.launcher == "local"
     if record and not {"replayed", "imported"} & {*profile.labels}:
@@ -85,14 +90,17 @@ def plan_simulated(profile: Profile, backend: SimulatedBackend) -> Checks:
             f"{profile.path} is for {profile.backend}, but {backend.system.name} was recorded on "
             f"{family}. Give a landscape of the same library."
         )
-    plan = Checks(backend=backend)
+    recorded = grouped(backend.cells(), lambda cell: cell.series)
+    scales = {cell.scale for cell in backend.cells()}
+    plan = Checks(
+        backend=backend, listed=[*profile.rules, *spot_checks(profile, scales.__contains__)]
+    )
     if "replayed" in backend.system.labels:
         plan.env_skipped = "a landscape holds no launch variables"
     elif profile.env:
         plan.env = Config(profile.env)
-        plan.others = [c for c in backend.cells() if not any(r.covers(c) for r in profile.rules)]
-    recorded = grouped(backend.cells(), lambda cell: cell.series)
-    for rule in profile.rules:
+        plan.others = [cell for cell in backend.cells() if not profile.rule_for(cell)]
+    for rule in plan.listed:
         spellings = {
             cell: config
             for cell in filter(rule.covers, recorded.get(rule.series, []))
@@ -121,21 +129,23 @@ def plan_live(profile: Profile, spec: Spec, cluster: Cluster, work: Path) -> Che
     site = target.in_force(launcher.site)
     record = tuning_record(profile) if profile.env else None
     tuned = record.cells if record else []
-    scales = {rule.scale for rule in profile.rules} | {cell.scale for cell in tuned}
+    obstacle_at = cache(lambda scale: _obstacle(scale, spec, launcher, work))
+    listed = [*profile.rules, *spot_checks(profile, lambda scale: not obstacle_at(scale))]
+    scales = {rule.scale for rule in listed} | {cell.scale for cell in tuned}
     jobs = {
         scale: Scale(nodes=scale.nodes, ranks=scale.ranks * count)
         for scale, count in group_counts(profile.conditions).items()
         if scale in scales
     }
-    obstacles = {scale: _obstacle(scale, spec, launcher, work) for scale in scales}
+    obstacles = {scale: obstacle_at(scale) for scale in scales}
     for scale, job in jobs.items():
-        if not obstacles[scale] and _obstacle(job, spec, launcher, work):
+        if not obstacles[scale] and obstacle_at(job):
             obstacles[scale] = f"it was timed beside other groups, and {job} do not fit here"
     own = {n: n if n in site else target.displaced_by(n, profile.env, site) for n in profile.env}
-    plan = Checks(env=Config({k: v for k, v in profile.env.items() if not own[k]}))
+    plan = Checks(listed=listed, env=Config({k: v for k, v in profile.env.items() if not own[k]}))
     if pinned := dict.fromkeys(filter(None, own.values())):
         plan.env_skipped = f"the site sets {', '.join(pinned)} itself, and that wins"
-    for rule in profile.rules:
+    for rule in listed:
         most_bytes = _most_bytes(rule, spec, launcher)
         if obstacle := obstacles[rule.scale]:
             plan.skipped[rule] = obstacle
@@ -157,7 +167,7 @@ def plan_live(profile: Profile, spec: Spec, cluster: Cluster, work: Path) -> Che
     plan.backend = backend_for(_at(spec, reached), cluster, work, jobs=jobs)
     if plan.env:
         offered = [c for c in tuned or plan.backend.cells() if c.scale in reached or not scales]
-        plan.others = _sample(c for c in offered if not any(r.covers(c) for r in profile.rules))
+        plan.others = _sample(cell for cell in offered if not profile.rule_for(cell))
     return plan
 
 

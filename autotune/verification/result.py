@@ -12,8 +12,10 @@ from pydantic import ConfigDict, TypeAdapter
 from autotune.core.config import Config
 from autotune.core.errors import InputError
 from autotune.core.system import System
+from autotune.profile.bridges import bridges_of
 from autotune.profile.model import Cost, Profile, Rule
 from autotune.runs.folder import RunFolder
+from autotune.verification.bridges import pruned_bridges
 from autotune.verification.judge import Judgement, Standing
 
 _RULES = TypeAdapter(tuple[Rule, ...], config=ConfigDict(arbitrary_types_allowed=True))
@@ -59,6 +61,7 @@ class Verification:
         rules = tuple(
             kept
             for rule, verdict in self.rules.items()
+            if not rule.bridge
             for kept in (
                 verdict.parts if verdict.standing.is_bad else [_renewed(rule, verdict, is_same)]
             )
@@ -67,12 +70,12 @@ class Verification:
         if self.env and _is_settled(self.env):
             env_gain = self.env.gain if self.env.standing is Standing.HOLDS else None
         doubted = {r.collective for r, v in self.rules.items() if v.standing is not Standing.HOLDS}
-        before = old.cost
-        if before is None or ("replayed" in old.labels) != ("replayed" in system.labels):
-            before = Cost(measured_s=0, launches=0, measurements=0)
+        is_same_clock = ("replayed" in old.labels) == ("replayed" in system.labels)
         return Profile(
             backend=old.backend,
             rules=rules,
+            bridges=pruned_bridges(old, self.rules, keeps_checks=is_same),
+            scale_range=old.scale_range,
             env=old.env if keeps_env else {},
             env_gain=env_gain,
             side_effects=old.side_effects if keeps_env else None,
@@ -82,15 +85,10 @@ class Verification:
             conditions=old.conditions,
             assumptions=old.assumptions,
             labels=system.labels,
-            cost=Cost(
-                measured_s=round(before.measured_s + self.cost.measured_s, 3),
-                launches=before.launches + self.cost.launches,
-                measurements=before.measurements + self.cost.measurements,
-            ),
+            cost=Cost.total([old.cost, self.cost]) if old.cost and is_same_clock else self.cost,
         )
 
     def document(self) -> dict[str, Any]:
-        keys = ("collective", "nodes", "ranks", "min_bytes", "max_bytes")
         return {
             "passed": self.passed,
             "labels": list(self.system.labels) if self.system else [],
@@ -98,8 +96,8 @@ class Verification:
             "changed": {k: {"before": a, "after": b} for k, (a, b) in self.changes().items()},
             "env": self.env and {"variables": dict(self.profile.env), **_document(self.env)},
             "rules": [
-                {key: getattr(rule, key) for key in keys}
-                | {"config": dict(rule.config), **_document(verdict), **_reach(verdict)}
+                rule.document()
+                | {"bridged": bool(rule.bridge), **_document(verdict), **_reach(verdict)}
                 for rule, verdict in self.rules.items()
             ],
             "cost": self.cost and self.cost.document(),
@@ -161,10 +159,14 @@ def read_verification(folder: RunFolder, empty: Profile) -> StoredVerification |
     try:
         document = json.loads(path.read_bytes())
         env, entries = document["env"], document["rules"]
-        rules = _RULES.validate_python([e | {"config": Config(e["config"])} for e in entries])
+        read = _RULES.validate_python([e | {"config": Config(e["config"])} for e in entries])
+        rules = tuple(
+            replace(rule, bridge=bridges_of([rule])[0]) if entry.get("bridged") else rule
+            for rule, entry in zip(read, entries, strict=True)
+        )
         verdicts = (entry["verdict"] for entry in (*entries, env) if entry)
         return StoredVerification(
-            replace(empty, rules=rules, env=dict(env["variables"]) if env else {}),
+            replace(empty, rules=rules, bridges=(), env=dict(env["variables"]) if env else {}),
             bool(document["passed"]),
             Counter(Standing[verdict.upper()] for verdict in verdicts),
             tuple(

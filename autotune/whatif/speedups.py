@@ -1,6 +1,6 @@
 """The confirmed gain that a profile or a run gives each of a job's calls."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from autotune.core.cell import Cell
@@ -10,8 +10,9 @@ from autotune.core.measurement import Gain
 from autotune.core.measurement_set import Measurements
 from autotune.core.system import CAVEATS
 from autotune.evidence.cell_results import CellResult, Outcome, cell_results
+from autotune.profile.bridges import all_rules
 from autotune.profile.document import FILE_NAME, load_profile
-from autotune.profile.model import Profile
+from autotune.profile.model import Bridge, Profile
 from autotune.runs.folder import RunFolder
 from autotune.workloads.model import Call
 
@@ -39,7 +40,7 @@ class Speedups:
             )
         timed = sorted((result for result in cells if result.has_time), key=lambda r: r.cell)
         self._series = grouped(timed, lambda result: result.cell.series)
-        self._layouts = {*self._series, *(rule.series for rule in profile.rules)}
+        self._layouts = {*self._series, *(rule.series for rule in all_rules(profile))}
 
     def effect(self, call: Call) -> CallGain:
         if call.is_uneven:
@@ -68,10 +69,12 @@ class Speedups:
         results = self._series.get(cell.series, [])
         below = [result for result in results if result.cell.bytes <= cell.bytes][-1:]
         above = [result for result in results if result.cell.bytes >= cell.bytes][:1]
-        rule = next((rule for rule in self.profile.rules if rule.covers(cell)), None)
+        rule = self.profile.rule_for(cell)
         if below and below == above:
             gain = _confirmed(below[0])
             return CallGain(basis="measured" if gain else "no confirmed gain", gain=gain)
+        if rule and rule.bridge:
+            return self._bridged(cell, rule.bridge)
         if rule:
             if rule.gain and rule.gain.is_worth_shipping(0):
                 return CallGain(basis="its rule's gain", gain=rule.gain)
@@ -84,6 +87,21 @@ class Speedups:
         if least and (len(gains) == 2 or least.speedup < 1):
             return CallGain(basis="the lesser of two measured sizes", gain=least)
         return CallGain(basis="no confirmed gain")
+
+    def _bridged(self, cell: Cell, bridge: Bridge) -> CallGain:
+        """Take the lesser gain of the same choice at the measured scales on both sides."""
+        sides = [
+            self.profile.rule_for(replace(cell, nodes=scale.nodes, ranks=scale.ranks))
+            for scale in bridge.between or ()
+        ]
+        gains = [r.gain for r in sides if r and r.gain and r.config == bridge.config]
+        if len(gains) < 2 or not all(gain.is_worth_shipping(0) for gain in gains):
+            return _uncovered("its rule is bridged, with no measured gain")
+        note = f"The rules for {cell.scale} are bridged. No gain was measured at that scale."
+        if note not in self.notes:
+            self.notes.append(note)
+        least = min(gains, key=lambda gain: gain.speedup)
+        return CallGain(basis="bridged: the lesser of two measured scales", gain=least)
 
 
 def _confirmed(result: CellResult) -> Gain | None:

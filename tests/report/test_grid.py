@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from autotune.evidence.cell_results import Outcome
@@ -47,7 +49,8 @@ def test_a_ragged_sweep_shows_each_cell_once_in_no_more_columns_than_sizes():
 
 
 def test_outcomes_differ_without_colour():
-    results = [*every_outcome().cells, predicted(1), unconfirmed(2)]
+    bridged = replace(predicted(4), outcome=Outcome.BRIDGED, predicted=None)
+    results = [*every_outcome().cells, predicted(1), unconfirmed(2), bridged]
     looks = {r.outcome: swatch(r) for r in results}
     assert len({look.text + look.mark for look in looks.values()}) == len(Outcome)
 

@@ -7,14 +7,17 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from autotune.core.cell import Cell
+from autotune.core.cell import Cell, Scale
 from autotune.core.config import DEFAULT, Config
 from autotune.core.errors import InputError, plural
+from autotune.core.grouping import grouped
 from autotune.core.measurement import Measurement
 from autotune.core.system import CAVEATS
 from autotune.health.diff.default_times import TimeChange, Trend, default_times, time_changes
+from autotune.profile.bridges import bridged_rules
 from autotune.profile.document import load_profile
 from autotune.profile.model import Profile, Rule
+from autotune.profile.scale_range import ScaleRange, ranges_of
 from autotune.runs.folder import RunFolder
 
 Changes = dict[str, tuple[str | None, str | None]]
@@ -37,12 +40,21 @@ class RuleChange:
         return "changed" if self.before and self.after else "gained" if self.after else "lost"
 
 
+class BridgeChange(NamedTuple):
+    """The same change of bridged rules at several scales."""
+
+    change: RuleChange
+    """At the first of them."""
+    scales: ScaleRange
+
+
 @dataclass(frozen=True, kw_only=True)
 class Difference:
     fingerprint: Changes
     env: Changes
     rules: list[RuleChange] | None
     """None where a run has no profile."""
+    bridges: list[BridgeChange] | None
     times: list[TimeChange] | None
     """None where times cannot be compared."""
     broken: list[Measurement]
@@ -61,15 +73,16 @@ class Difference:
             fields = asdict(change)
             return {**fields.pop("cell"), "reach": fields.pop("noise_factor"), **fields}
 
+        def rule(c: RuleChange) -> dict[str, Any]:
+            return vars(c) | {"change": c.kind, "before": dict(c.before), "after": dict(c.after)}
+
         return {
             "regression": self.has_regression,
             "fingerprint": sides(self.fingerprint),
             "env": sides(self.env),
-            "rules": self.rules
-            and [
-                vars(c) | {"change": c.kind, "before": dict(c.before), "after": dict(c.after)}
-                for c in self.rules
-            ],
+            "rules": self.rules and list(map(rule, self.rules)),
+            "bridges": self.bridges
+            and [rule(change) | scales.document() for change, scales in self.bridges],
             "times": self.times and list(map(time, self.times)),
             "broken": [
                 asdict(m.cell) | {"status": m.status, "detail": m.detail} for m in self.broken
@@ -114,6 +127,7 @@ def difference(first: Path, second: Path) -> Difference:
         fingerprint=_changes(a.profile.fingerprint, b.profile.fingerprint),
         env=_changes(a.profile.env, b.profile.env) if has_rules else {},
         rules=rule_changes(a.profile.rules, b.profile.rules) if has_rules else None,
+        bridges=_bridge_changes(a.profile, b.profile) if has_rules else None,
         times=times,
         broken=broken,
         notes=notes,
@@ -134,6 +148,16 @@ def _read(path: Path) -> _Side:
 def _changes(before: Mapping[str, str], after: Mapping[str, str]) -> Changes:
     sides = {key: (before.get(key), after.get(key)) for key in sorted({*before, *after})}
     return {key: values for key, values in sides.items() if values[0] != values[1]}
+
+
+def _bridge_changes(before: Profile, after: Profile) -> list[BridgeChange]:
+    changes = rule_changes(bridged_rules(before), bridged_rules(after))
+    found = [
+        BridgeChange(replace(alike, nodes=scales.first.nodes, ranks=scales.first.ranks), scales)
+        for alike, group in grouped(changes, lambda c: replace(c, nodes=0, ranks=0)).items()
+        for scales in ranges_of(Scale(nodes=c.nodes, ranks=c.ranks) for c in group)
+    ]
+    return sorted(found, key=lambda c: (c.change.collective, c.scales.first, c.change.min_bytes))
 
 
 def rule_changes(before: Sequence[Rule], after: Sequence[Rule]) -> list[RuleChange]:

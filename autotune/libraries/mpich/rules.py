@@ -85,6 +85,9 @@ class MpichTarget(Target):
         if known[name].power_of_two and rule.ranks.bit_count() != 1:
             raise InputError(f"{name} needs a power of two of ranks.", "Choose another.")
 
+    def checks_scale(self, rule: Rule) -> bool:
+        return SELECTIONS[rule.collective].algorithms[str(rule.config["algorithm"])].power_of_two
+
     def files(self, rules: Sequence[Rule]) -> dict[str, bytes]:
         built_in = read_built_in(self.library())
         for rule in rules:
@@ -111,10 +114,10 @@ class MpichTarget(Target):
         return {name: ("", "0", "auto") for name in spellings(*forcing, *ours) if name not in ours}
 
     def hazards(self, rules: Sequence[Rule]) -> list[str]:
+        cut_short = dict.fromkeys(rule.bridge or rule for rule in rules if tree.is_cut_short(rule))
         return [
             f"MPICH takes no size bound of 2 GiB or more, so the rule for {rule} ends there."
-            for rule in rules
-            if tree.is_cut_short(rule)
+            for rule in cut_short
         ]
 
     def installed(self, command: Sequence[str], site: Environment) -> dict[str, str]:

@@ -14,7 +14,9 @@ from autotune.core.files import read_text
 from autotune.core.units import MAX_BYTES
 from autotune.libraries.nccl.rules import rules_hash
 from autotune.profile.audit import Audit, RankRecord, RuleUse, Shape
+from autotune.profile.bridges import all_rules, marked
 from autotune.profile.model import Profile, Rule, in_order
+from autotune.profile.scale_range import count_spans
 from autotune.profile.target import target_of
 
 _RECORDS = "*.audit.jsonl"
@@ -119,7 +121,10 @@ def _uses(processes: Sequence[RankRecord], profile: Profile | None) -> list[Rule
     reported = {(rule.series, rule.min_bytes) for rule in hits}
     rules = profile.rules if profile else ()
     others = [rule for rule in rules if (rule.series, rule.min_bytes) not in reported]
-    return [RuleUse(rule, hits[rule], not_offered[rule]) for rule in in_order([*hits, *others])]
+    return [
+        RuleUse(marked(rule, profile) if profile else rule, hits[rule], not_offered[rule])
+        for rule in in_order([*hits, *others])
+    ]
 
 
 def _disagreements(processes: Sequence[RankRecord]) -> Iterator[str]:
@@ -157,7 +162,7 @@ def _absences(processes: Sequence[RankRecord]) -> Iterator[str]:
 
 def _other_rules(processes: Sequence[RankRecord], profile: Profile) -> Iterator[str]:
     target_of(profile)  # A replayed profile's rules have not been checked yet.
-    expected = rules_hash(profile.rules)
+    expected = rules_hash(all_rules(profile))
     for value, group in _grouped((p.hashes - {expected}, p) for p in processes).items():
         yield (
             f"{_who(group)} loaded rules {value}, but the profile's are {expected}. It has "
@@ -181,11 +186,7 @@ def _who(processes: Sequence[RankRecord]) -> str:
 
 def _ranks(ranks: Sequence[int]) -> str:
     """List ranks as ranges, such as `ranks 0-7, 12`."""
-    present = set(ranks)
-    firsts = [rank for rank in ranks if rank - 1 not in present]
-    lasts = [rank for rank in ranks if rank + 1 not in present]
-    spans = [f"{a}-{b}" if a < b else str(a) for a, b in zip(firsts, lasts, strict=True)]
-    return f"{'rank' if len(ranks) == 1 else 'ranks'} {_listed(spans)}"
+    return f"{'rank' if len(ranks) == 1 else 'ranks'} {_listed(count_spans(ranks))}"
 
 
 def _listed(names: Sequence[str]) -> str:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from autotune.core.cell import MAX_RANKS
 from autotune.core.config import Config
 from autotune.core.errors import plural
 from autotune.libraries.nccl import rules as nccl
@@ -48,20 +49,32 @@ _CSV_HEADER = """\
 """
 _ALL_SIZES = (0, 2**63 - 1)
 _ANY = -1
+_MANY_ROWS = 1000
 _ALWAYS_OFFERED = Config({"algorithm": "ring", "protocol": "simple"})
 
 
 def nccl_csv(request: ExportRequest) -> Export:
     """Rules for NVIDIA's example tuner plugin (plugins/tuner/example in NCCL's source)."""
     profile = request.profile
-    rules = [rule for rule in in_order(profile.rules) if CHOICES.keys() <= rule.config.keys()]
+    # A job has no communicator with more nodes than itself.
+    most_nodes = request.nodes or MAX_RANKS
+    wanted = [rule for rule in request.rules if not rule.bridge or rule.nodes <= most_nodes]
+    rules = [rule for rule in in_order(wanted) if CHOICES.keys() <= rule.config.keys()]
+    rules.sort(key=lambda rule: bool(rule.bridge))
     rows = [
         _row(rule.collective, rule.min_bytes, rule.max_bytes, rule.config, rule.nodes, rule.ranks)
         for rule in rules
     ]
+    if bridged := sum(bool(rule.bridge) for rule in rules):
+        rows.insert(-bridged, "# Bridged from other scales\n")
     rows.append("# Every other call\n")
     rows += [_row(name, *_ALL_SIZES, _ALWAYS_OFFERED, _ANY, _ANY) for name in RULED_COLLECTIVES]
-    warnings = _csv_warnings(profile, len(profile.rules) - len(rules))
+    warnings = _csv_warnings(profile, len(wanted) - len(rules))
+    if bridged > _MANY_ROWS:
+        warnings.append(
+            f"NVIDIA's plugin goes through up to {len(rules):,} rows in every call. Leave out "
+            "the scales above a job's with --nodes, or use: --format bundle"
+        )
     return Export(
         files={"nccl_tuner.conf": "".join([_CSV_HEADER, *rows]).encode()},
         warnings=warnings + request.target.hazards(rules),
@@ -153,5 +166,9 @@ class NcclFragments(Fragments):
 
 
 FRAGMENTS = NcclFragments(
-    {"env": Exporter(env), "nccl-conf": Exporter(nccl_conf), "nccl-csv": Exporter(nccl_csv)}
+    {
+        "env": Exporter(env, has_rules=False),
+        "nccl-conf": Exporter(nccl_conf, has_rules=False),
+        "nccl-csv": Exporter(nccl_csv),
+    }
 )

@@ -3,8 +3,10 @@
 import os
 import re
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
+from autotune.core.config import Config
 from autotune.core.errors import InputError
 from autotune.core.system import version_tuple
 from autotune.libraries.nccl import installed as nccl_installed
@@ -67,18 +69,25 @@ def _lines(rules: Sequence[Rule]) -> str:
         rules, key=lambda r: (RULED_COLLECTIVES.index(r.collective), r.nodes, r.ranks, r.min_bytes)
     )
     return "".join(
-        f"{rule.collective} {rule.nodes} {rule.ranks} {rule.min_bytes} {rule.max_bytes} "
-        f"{rule.config.get('algorithm', 'any')} {rule.config.get('protocol', 'any')} "
-        f"{rule.config.get('channels', 0)}\n"
-        for rule in ordered
+        f"{r.collective} {r.nodes} {r.ranks} {r.min_bytes} {r.max_bytes} {_choice(r.config)}\n"
+        for r in ordered
     )
+
+
+@cache
+def _choice(config: Config) -> str:
+    algorithm, protocol = config.get("algorithm", "any"), config.get("protocol", "any")
+    return f"{algorithm} {protocol} {config.get('channels', 0)}"
 
 
 def _fnv1a(text: str) -> str:
     """FNV-1a, which is two lines of C in the plugin. It detects accidents, not tampering."""
-    value = 0xCBF29CE484222325
-    for byte in text.encode():
-        value = (value ^ byte) * 0x100000001B3 & 0xFFFFFFFFFFFFFFFF
+    value, prime, mask, data = 0xCBF29CE484222325, 0x100000001B3, 2**64 - 1, text.encode()
+    # A range of scales has some 400 KB of rules, and four bytes a turn take a quarter less time.
+    for a, b, c, d in zip(*[iter(data)] * 4, strict=False):
+        value = ((((value ^ a) * prime ^ b) * prime ^ c) * prime ^ d) * prime & mask
+    for byte in data[len(data) // 4 * 4 :]:
+        value = (value ^ byte) * prime & mask
     return f"{value:016x}"
 
 
@@ -97,6 +106,9 @@ class NcclTarget(Target):
             if knob in rule.config:
                 check_name(knob, rule.config[knob], known)
 
+    def checks_scale(self, rule: Rule) -> bool:
+        return False
+
     def files(self, rules: Sequence[Rule]) -> dict[str, bytes]:
         return {RULES_FILE: rules_file(rules).encode(), PLUGIN_FILE: plugin_path().read_bytes()}
 
@@ -105,7 +117,7 @@ class NcclTarget(Target):
         site = self.in_force(site)
         settings = self._plugin_settings(folder, site) | {
             RULES_VARIABLE: str(folder / RULES_FILE),
-            HASH_VARIABLE: (folder / RULES_FILE).read_text().split()[-1],
+            HASH_VARIABLE: (folder / RULES_FILE).read_text().rsplit(maxsplit=1)[-1],
         }
         # An audit folder is repeated here so that launchers are told to forward it.
         optional = {
@@ -135,8 +147,8 @@ class NcclTarget(Target):
     def overruled_by(self, rule: Rule, site: Environment) -> str | None:
         # A rule that stays within the user's lists is kept: NCCL offers the plugin nothing else.
         for knob, name in variables.CHOICES.items():
-            wanted = rule.config.get(knob)
-            if wanted and not variables.allows(site.get(name, ""), rule.collective, str(wanted)):
+            wanted = name in site and rule.config.get(knob)
+            if wanted and not variables.allows(site[name], rule.collective, str(wanted)):
                 return name
         return None
 

@@ -67,7 +67,8 @@ def uniform_settings(profile: Profile) -> tuple[dict[str, str], list[str]]:
             continue
         for knob, name in CHOICES.items():
             entries[name].append(f"{collective.replace('_', '')}:{config[knob]}")
-    if by_size := sorted({rule.collective for rule in profile.rules} - set(profile.uniform)):
+    ruled = {r.collective for r in profile.rules} | {b.collective for b in profile.bridges}
+    if by_size := sorted(ruled - set(profile.uniform)):
         warnings.append(
             f"the rules for {', '.join(by_size)} are left out: no one choice is confirmed for "
             "every size, and only the plugin can choose by size. To keep them: --format bundle"

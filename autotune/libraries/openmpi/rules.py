@@ -181,6 +181,9 @@ class OpenMpiTarget(Target):
         if algorithm == "two_proc" and rule.ranks != 2:
             raise InputError("two_proc aborts a job of more than 2 ranks.", "Choose another.")
 
+    def checks_scale(self, rule: Rule) -> bool:
+        return rule.config["algorithm"] == "two_proc"
+
     def files(self, rules: Sequence[Rule]) -> dict[str, bytes]:
         return {RULES_FILE: rules_file(rules).encode()}
 

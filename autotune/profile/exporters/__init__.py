@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from autotune.core.errors import InputError
 from autotune.core.library import LIBRARIES
+from autotune.profile.bridges import bridging_notes
 from autotune.profile.exporters import kubernetes, modulefile, shell
 from autotune.profile.exporters.base import Export, Exporter, ExportRequest, fragments_of
 from autotune.profile.model import evidence_warnings, origin_warnings, side_effect_warnings
@@ -39,4 +40,9 @@ def export(format_name: str, request: ExportRequest) -> Export:
     exported = fitting[format_name].render(request)
     warnings = evidence_warnings(profile, profile.rules) + origin_warnings(profile)
     warnings += side_effect_warnings(profile)
-    return replace(exported, warnings=list(dict.fromkeys(exported.warnings + warnings)))
+    has_bridges = profile.bridges and fitting[format_name].has_rules
+    return replace(
+        exported,
+        warnings=list(dict.fromkeys(exported.warnings + warnings)),
+        notes=bridging_notes(request.rules, request.nodes) if has_bridges else [],
+    )

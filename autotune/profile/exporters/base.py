@@ -19,6 +19,7 @@ class Export:
     files: Mapping[str, bytes]
     warnings: list[str] = field(default_factory=list)
     """What was left out, and what whoever deploys it must know."""
+    notes: list[str] = field(default_factory=list)
 
     def text(self) -> str:
         return "".join(content.decode() for content in self.files.values())
@@ -73,7 +74,7 @@ class ExportRequest:
         warnings += self.target.safety_warnings(self.profile, self.rules)
         if self.rules:
             warnings += self.fragments.warnings(self)
-        elif self.profile.rules and self.nodes:
+        elif self.profile.has_rules and self.nodes:
             warnings.append(f"no rule is for {plural(self.nodes, 'node')}, so none was exported.")
         return warnings
 
@@ -92,6 +93,8 @@ class Exporter:
     render: Callable[[ExportRequest], Export]
     is_text: bool = True
     """Whether its files can go to standard output, one after the other."""
+    has_rules: bool = True
+    """False if it carries only what holds at every size and scale."""
 
 
 @dataclass(frozen=True)

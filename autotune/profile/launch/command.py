@@ -77,6 +77,14 @@ def nodes_of(command: Sequence[str], site: Mapping[str, str]) -> int | None:
     return _nodes_filled(slots, launch.programs)
 
 
+def tasks_of(command: Sequence[str]) -> int | None:
+    """How many processes the launcher will start, or None where the command does not say."""
+    launch = read_launch(command)
+    names = ("n", "ntasks") if launch.launcher == "srun" else _RANK_COUNTS
+    counts = [_count(program.value(*names)) for program in launch.programs]
+    return None if None in counts else sum(filter(None, counts)) or None
+
+
 def _srun_nodes(program: Program, allocated: int | None) -> int | None:
     tasks = _count(program.value("n", "ntasks"))
     nodes = allocated

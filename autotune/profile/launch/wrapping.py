@@ -8,7 +8,13 @@ from dataclasses import dataclass
 
 from autotune.profile.deployment import Deployment, deploy, mismatches
 from autotune.profile.launch import deepspeed
-from autotune.profile.launch.command import forwarding, nodes_of, reassigning, settings_in
+from autotune.profile.launch.command import (
+    forwarding,
+    nodes_of,
+    reassigning,
+    settings_in,
+    tasks_of,
+)
 from autotune.profile.launch.command_line import Program, read_launch
 from autotune.profile.model import Profile
 from autotune.profile.precedence import Environment
@@ -54,7 +60,7 @@ def wrap(
     site = {**environ, **settings_in(command)}
     site |= deepspeed.settings_in_file(command, site)
     nodes = nodes or nodes_of(command, site)
-    deployment = deploy(profile, site, nodes=nodes, command=command)
+    deployment = deploy(profile, site, nodes=nodes, ranks=tasks_of(command), command=command)
     deployment.env |= deepspeed.forwarding_file(command, deployment.env, site)
     words = forwarding(reassigning(command, deployment.env), list(deployment.env), site)
     return Wrapped(

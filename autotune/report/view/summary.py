@@ -55,6 +55,12 @@ class Summary:
     verification: StoredVerification | None = None
     is_whole: bool = True
     """False if the journal has lost measurements."""
+    spot_checked: frozenset[Scale] = frozenset()
+    """The scales that only spot checks of bridges ran at, whether those held or not."""
+
+    @property
+    def is_range(self) -> bool:
+        return self.kind is RunKind.TUNE and bool(self.profile.bridges or self.profile.scale_range)
 
     @property
     def compares(self) -> bool:
@@ -89,6 +95,8 @@ def summarise(folder: RunFolder) -> Summary:
     timed = {result.cell for result in cells if result.has_time}
     controls = [abs(control.log_ratio) for control in measurements.comparisons(env).controls]
     is_tune = record.kind is RunKind.TUNE
+    checked = {m.cell.scale for m in measurements.varied}
+    checked.update(scale for bridge in profile.bridges for scale in bridge.checked_at)
     return Summary(
         folder=folder.path,
         kind=record.kind,
@@ -103,6 +111,7 @@ def summarise(folder: RunFolder) -> Summary:
         candidates=record.tune.search.candidates,
         candidates_tried=record.tune.search.tried,
         is_whole=not lost,
+        spot_checked=frozenset(checked - {cell.scale for cell in timed}),
         notes=(*filter(None, notes), *(note.text for note in record.notes)),
         knob_effects=knob_effects(Survey(measurements)),
         timeline=timeline(measurements, env, timed) if is_tune else (),

@@ -1,0 +1,231 @@
+"""A profile for a range as a map of regions over size and scale.
+
+Each measured scale is a row in full colour. The scales between two of them share one hatched
+band, so that a gap of 255 counts takes no more room than a few rows.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import groupby
+
+from markupsafe import Markup
+
+from autotune.core.cell import Scale
+from autotune.core.config import Config
+from autotune.core.errors import InputError
+from autotune.core.grouping import grouped
+from autotune.core.spec import MOST_SCALES
+from autotune.core.units import format_size
+from autotune.evidence.cell_results import Basis, Outcome
+from autotune.profile.bridges import all_rules
+from autotune.profile.model import Bridge, Profile, Rule
+from autotune.profile.scale_range import ScaleRange
+from autotune.report.grid import Grid
+from autotune.report.plot import Axis, Drawing, group, text_at, text_width
+from autotune.report.swatch import INK, MARKS, MUTED, SYMBOLS, WHITE, Swatch
+from autotune.report.view.summary import Summary
+
+_WIDTH, _ROW, _SLICE, _LEAST_BAND, _MOST_BAND = 760, 22, 6, 14, 36
+_LABEL_GAP, _MARGIN, _AXIS_HEIGHT, _LETTER_WIDTH, _MOST_TICKS = 8, 30, 22, 16, 12
+_DEFAULT = SYMBOLS[Outcome.DEFAULT_KEPT].fill
+_HATCH = Markup(
+    '<pattern id="{}" width="5" height="5" patternUnits="userSpaceOnUse" '
+    'patternTransform="rotate(45)"><rect width="5" height="5" fill="#fff" fill-opacity=".3"/>'
+    '<rect width="1.6" height="5" fill="#fff" fill-opacity=".8"/></pattern>'
+)
+_Extent = tuple[float, float]
+
+
+def bridges_in(profile: Profile, grid: Grid) -> list[Bridge]:
+    """A map's bridges, in the order of their tooltips, which follow those of the grid's cells."""
+    return [bridge for bridge in profile.bridges if bridge.collective == grid.collective]
+
+
+@dataclass(frozen=True)
+class _Frame:
+    sizes: Axis
+    left: int
+    rows: Mapping[Scale, _Extent]
+
+    def x(self, size: float) -> float:
+        return self.left + self.sizes.share(size) * _WIDTH
+
+    def across(self, rule: Rule) -> _Extent:
+        return self.x(rule.min_bytes), self.x(rule.max_bytes + 1)
+
+
+def region_map(summary: Summary, grid: Grid, looks: Mapping[Config, Swatch]) -> Drawing:
+    rules = [rule for rule in all_rules(summary.profile) if rule.collective == grid.collective]
+    timed = {result.cell.scale for result in grid.results if result.has_time}
+    timed |= {rule.scale for rule in rules if not rule.bridge}
+    labels = {row.results[0].cell.scale: row.label for row in grid.rows}
+    scales = _in_line({*labels, *(rule.scale for rule in rules), *_asked(summary.profile)})
+    rows, bands = _rows(scales, timed)
+    names = {rows[scale]: labels.get(scale, str(scale)) for scale in timed}
+    gaps = {extent: _gap_label(band) for extent, band in bands.items()}
+    left = max(map(text_width, [*names.values(), *gaps.values()])) + _LABEL_GAP
+    frame, bottom = _Frame(_size_axis(grid), left, rows), rows[scales[-1]][1]
+    hatch = f"hatch-{grid.collective}"
+    whole = (left, left + _WIDTH)
+    shapes = [_HATCH.format(hatch), _boxes(whole, [(0, bottom)], f'fill="{_DEFAULT}"')]
+    numbers = {b: n for n, b in enumerate(bridges_in(summary.profile, grid), len(grid.results))}
+    letters = []
+    for alike in grouped(rules, lambda r: (r.bridge or r, r.min_bytes)).values():
+        rule, look = alike[0], looks[alike[0].config]
+        across, extents = frame.across(rule), _joined(sorted(rows[r.scale] for r in alike))
+        tile = f' data-tile="{numbers[rule.bridge]}"' if rule.bridge else ""
+        shapes.append(_boxes(across, extents, f'fill="{look.fill}"{tile}'))
+        letters += _letters(look.text + _mark(rule), across, extents)
+    shapes.append(_boxes(whole, list(bands), f'fill="url(#{hatch})" pointer-events="none"'))
+    edges = "".join(f"M{left},{y:g}h{_WIDTH}" for extent in names for y in extent)
+    shapes.append(Markup(f'<path d="{edges}" stroke="{WHITE}" pointer-events="none"/>'))
+    checked = (rows[scale] for scale in summary.spot_checked if scale in rows.keys() - timed)
+    body = (
+        group(shapes, class_="regions", shape_rendering="crispEdges")
+        + group(letters, text_anchor="middle", fill=INK, font_size=11)
+        + group(_cells(grid, frame, timed), class_="strips", fill="none")
+        + group((_diamond(left + _WIDTH + 9, sum(row) / 2) for row in checked), fill=INK)
+        + group(_labels(names, left), text_anchor="end", fill=INK)
+        + group(
+            _labels(gaps, left), text_anchor="end", fill=MUTED, font_size=10, font_style="italic"
+        )
+        + _ticks(frame, bottom)
+    )
+    return Drawing(body, left + _WIDTH + _MARGIN, round(bottom) + _AXIS_HEIGHT)
+
+
+def region_key() -> list[Drawing]:
+    def entry(sample: Markup, meaning: str) -> Drawing:
+        words = group([text_at(37, 13, meaning)], fill=MUTED)
+        return Drawing(sample + words, 37 + text_width(meaning), 18)
+
+    def box(fill: str) -> Markup:
+        return _boxes((0, 30), [(0, 18)], f'fill="{fill}"')
+
+    coloured, hatched = box("#9aa5b4"), _HATCH.format("hatch") + box("url(#hatch)")
+    return [
+        entry(coloured, "measured scale"),
+        entry(coloured + hatched, "bridged, not measured"),
+        entry(box(_DEFAULT), "the library's own choice"),
+        entry(box(_DEFAULT) + _notch(15, 18), "measured size"),
+        entry(group([_diamond(22, 9)], fill=INK), "spot check"),
+    ]
+
+
+def _asked(profile: Profile) -> list[Scale]:
+    """The scales of the range, so that those without a rule have their room too."""
+    with suppress(InputError):  # Its ends may differ in both nodes and ranks per node.
+        if profile.scale_range:
+            scales = ScaleRange.spanning(*profile.scale_range)
+            return list(scales) if len(scales) <= MOST_SCALES else []
+    return []
+
+
+def _in_line(scales: set[Scale]) -> list[Scale]:
+    """Keep each layout's scales together, such as whole nodes apart from one rank on each."""
+    if len({s.nodes for s in scales}) <= len({s.ranks / s.nodes for s in scales}):
+        return sorted(scales)
+    return sorted(scales, key=lambda scale: (scale.ranks / scale.nodes, scale))
+
+
+def _rows(
+    scales: Sequence[Scale], timed: set[Scale]
+) -> tuple[dict[Scale, _Extent], dict[_Extent, list[Scale]]]:
+    """Each scale's top and bottom, and the bands of those that were not measured."""
+    rows, bands, top = {}, {}, 0
+    for is_timed, run in groupby(scales, timed.__contains__):
+        band = list(run)
+        height = min(max(_SLICE * len(band), _LEAST_BAND), _MOST_BAND)
+        height = _ROW * len(band) if is_timed else height
+        for n, scale in enumerate(band):
+            rows[scale] = (top + height * n / len(band), top + height * (n + 1) / len(band))
+        if not is_timed:
+            bands[float(top), float(top + height)] = band
+        top += height
+    return rows, bands
+
+
+def _gap_label(band: Sequence[Scale]) -> str:
+    unit = "ranks" if band[0].nodes == band[-1].nodes and band[1:] else "nodes"
+    if not band[1:]:
+        return str(band[0])
+    return f"{getattr(band[0], unit)} to {getattr(band[-1], unit)} {unit}"
+
+
+def _size_axis(grid: Grid) -> Axis:
+    """As far as a rule can reach: a factor of two past the sizes that were measured."""
+    sizes = [max(result.cell.bytes, 1) for result in grid.results]
+    low, high = min(sizes) / 2, max(sizes) * 2
+    powers = range(math.floor(math.log2(low)) + 1, math.ceil(math.log2(high)))
+    step = -(-len(powers) // _MOST_TICKS)
+    ticks = [(2**n, format_size(2**n)) for n in powers if n % step == 0]
+    return Axis(low=low, high=high, ticks=ticks, is_log=True)
+
+
+def _joined(extents: Sequence[_Extent]) -> list[_Extent]:
+    joined = [extents[0]]
+    for top, bottom in extents[1:]:
+        if top == joined[-1][1]:
+            top = joined.pop()[0]
+        joined.append((top, bottom))
+    return joined
+
+
+def _boxes(across: _Extent, extents: Sequence[_Extent], attributes: str) -> Markup:
+    left, right = across
+    path = "".join(f"M{left:.1f},{a:.2f}H{right:.1f}V{b:.2f}H{left:.1f}z" for a, b in extents)
+    return Markup(f'<path d="{path}" {attributes}/>')
+
+
+def _mark(rule: Rule) -> str:
+    if rule.gain:
+        return ""
+    if rule.bridge:
+        return MARKS[Basis.BRIDGED]
+    return MARKS[Basis.PREDICTED if rule.predicted else Basis.UNCONFIRMED]
+
+
+def _letters(text: str, across: _Extent, extents: Sequence[_Extent]) -> list[Markup]:
+    return [
+        text_at(sum(across) / 2, (top + bottom) / 2 + 4, text)
+        for top, bottom in extents
+        if across[1] - across[0] >= _LETTER_WIDTH and bottom - top >= 12
+    ]
+
+
+def _cells(grid: Grid, frame: _Frame, timed: set[Scale]) -> Iterator[Markup]:
+    """A notch under each measured cell, and a clear tile over it for its tooltip."""
+    half = _WIDTH / (len(grid.columns) + 1) / 2
+    for index, result in enumerate(grid.results):
+        if result.cell.scale not in timed:
+            continue
+        x, row = frame.x(result.cell.bytes), frame.rows[result.cell.scale]
+        across = (max(x - half, frame.left), min(x + half, frame.left + _WIDTH))
+        if result.has_time:
+            yield _notch(x, row[1])
+        elif not result.config:
+            yield _boxes(across, [row], f'fill="{SYMBOLS[result.outcome].fill}" opacity=".8"')
+        yield _boxes(across, [row], f'data-tile="{index}"')
+
+
+def _notch(x: float, bottom: float) -> Markup:
+    return Markup(f'<path d="M{x:.0f},{bottom - 1:g}v-3" stroke="{MUTED}"/>')
+
+
+def _diamond(x: float, y: float) -> Markup:
+    return Markup(f'<path d="M{x - 4:g},{y:.1f}l4,-4l4,4l-4,4z"/>')
+
+
+def _labels(texts: Mapping[_Extent, str], left: int) -> list[Markup]:
+    return [
+        text_at(left - _LABEL_GAP, sum(row) / 2 + 4, text) for row, text in sorted(texts.items())
+    ]
+
+
+def _ticks(frame: _Frame, bottom: float) -> Markup:
+    marks = "".join(f"M{frame.x(size):.0f},{bottom:g}v4" for size, _ in frame.sizes.ticks)
+    names = (text_at(frame.x(size), bottom + 17, name) for size, name in frame.sizes.ticks)
+    lines = Markup(f'<path d="{marks}" stroke="{MUTED}"/>')
+    return lines + group(names, text_anchor="middle", fill=MUTED, font_size=11)
