@@ -8,7 +8,7 @@ from autotune.core.grouping import grouped
 from autotune.core.units import format_size_range
 from autotune.profile.bridges import bridged_scales
 from autotune.profile.model import Bridge, Profile, Rule, in_order
-from autotune.profile.scale_range import count_spans
+from autotune.profile.scale_range import count_spans, varying_count
 
 _MOST_CHARS = 30
 
@@ -36,7 +36,7 @@ def bridge_evidence(bridge: Bridge) -> str:
 
 def overview(rules: Sequence[Rule]) -> tuple[list[str], list[list[str]]]:
     """A table's header, and a row for each choice with the scales at which it has rules."""
-    unit = "nodes" if len({rule.nodes for rule in rules}) > 1 else "ranks"
+    unit = varying_count(rule.scale for rule in rules)
     rows = []
     by_size = sorted(in_order(rules), key=lambda rule: (rule.collective, rule.min_bytes))
     for (collective, config), each in grouped(by_size, lambda r: (r.collective, r.config)).items():

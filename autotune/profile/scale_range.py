@@ -113,6 +113,11 @@ def ranges_of(scales: Iterable[Scale]) -> list[ScaleRange]:
     return ranges
 
 
+def varying_count(scales: Iterable[Scale]) -> str:
+    """The field of a `Scale` by which people tell these apart."""
+    return "nodes" if len({scale.nodes for scale in scales}) > 1 else "ranks"
+
+
 def count_spans(counts: Iterable[int]) -> list[str]:
     """Write consecutive counts as one span, such as `0-7` and `12`."""
     present = set(counts)

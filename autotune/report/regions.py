@@ -21,13 +21,13 @@ from autotune.core.units import format_size
 from autotune.evidence.cell_results import Basis, Outcome
 from autotune.profile.bridges import all_rules
 from autotune.profile.model import Bridge, Profile, Rule
-from autotune.profile.scale_range import ScaleRange
+from autotune.profile.scale_range import ScaleRange, varying_count
 from autotune.report.grid import Grid
 from autotune.report.plot import Axis, Drawing, group, text_at, text_width
 from autotune.report.swatch import INK, MARKS, MUTED, SYMBOLS, WHITE, Swatch
 from autotune.report.view.summary import Summary
 
-_WIDTH, _ROW, _SLICE, _LEAST_BAND, _MOST_BAND = 760, 22, 6, 14, 36
+_WIDTH, _ROW, _SLICE, _LEAST_BAND, _MOST_BAND = 900, 22, 6, 14, 36
 _LABEL_GAP, _MARGIN, _AXIS_HEIGHT, _LETTER_WIDTH, _MOST_TICKS = 8, 30, 22, 16, 12
 _DEFAULT = SYMBOLS[Outcome.DEFAULT_KEPT].fill
 _HATCH = Markup(
@@ -64,7 +64,7 @@ def region_map(summary: Summary, grid: Grid, looks: Mapping[Config, Swatch]) -> 
     scales = _in_line({*labels, *(rule.scale for rule in rules), *_asked(summary.profile)})
     rows, bands = _rows(scales, timed)
     names = {rows[scale]: labels.get(scale, str(scale)) for scale in timed}
-    gaps = {extent: _gap_label(band) for extent, band in bands.items()}
+    gaps = {extent: _gap_label(band, varying_count(scales)) for extent, band in bands.items()}
     left = max(map(text_width, [*names.values(), *gaps.values()])) + _LABEL_GAP
     frame, bottom = _Frame(_size_axis(grid), left, rows), rows[scales[-1]][1]
     hatch = f"hatch-{grid.collective}"
@@ -99,7 +99,7 @@ def region_map(summary: Summary, grid: Grid, looks: Mapping[Config, Swatch]) -> 
 def region_key() -> list[Drawing]:
     def entry(sample: Markup, meaning: str) -> Drawing:
         words = group([text_at(37, 13, meaning)], fill=MUTED)
-        return Drawing(sample + words, 37 + text_width(meaning), 18)
+        return Drawing(sample + words, 37 + text_width(meaning, 13), 18)
 
     def box(fill: str) -> Markup:
         return _boxes((0, 30), [(0, 18)], f'fill="{fill}"')
@@ -147,11 +147,9 @@ def _rows(
     return rows, bands
 
 
-def _gap_label(band: Sequence[Scale]) -> str:
-    unit = "ranks" if band[0].nodes == band[-1].nodes and band[1:] else "nodes"
-    if not band[1:]:
-        return str(band[0])
-    return f"{getattr(band[0], unit)} to {getattr(band[-1], unit)} {unit}"
+def _gap_label(band: Sequence[Scale], unit: str) -> str:
+    ends = dict.fromkeys(str(getattr(scale, unit)) for scale in (band[0], band[-1]))
+    return f"{' to '.join(ends)} {unit}"
 
 
 def _size_axis(grid: Grid) -> Axis:
@@ -180,10 +178,8 @@ def _boxes(across: _Extent, extents: Sequence[_Extent], attributes: str) -> Mark
 
 
 def _mark(rule: Rule) -> str:
-    if rule.gain:
+    if rule.gain or rule.bridge:  # The hatching marks a bridge.
         return ""
-    if rule.bridge:
-        return MARKS[Basis.BRIDGED]
     return MARKS[Basis.PREDICTED if rule.predicted else Basis.UNCONFIRMED]
 
 
