@@ -154,7 +154,7 @@ def _tuned(record: Record, measurements: Measurements, profile: Profile) -> Iter
             tried=tried.get(cell, ()),
         )
 
-    return map(result, record.cells)
+    return map(result, record.cells + record.added_cells)
 
 
 def _scaled(gain: Gain, factor: float) -> Gain:

@@ -10,7 +10,7 @@ from autotune.profile.bridges import bridged_scales
 from autotune.profile.model import Bridge, Profile, Rule, in_order
 from autotune.profile.scale_range import count_spans, varying_count
 
-_MOST_CHARS = 30
+_MOST_CHARS = 14
 
 
 def contents_in_words(profile: Profile, *, with_scales: bool = False) -> str:
@@ -53,11 +53,12 @@ def overview(rules: Sequence[Rule]) -> tuple[list[str], list[list[str]]]:
 
 def _speedups(rules: Sequence[Rule]) -> str:
     speedups = sorted(rule.gain.speedup for rule in rules if rule.gain)
-    return " to ".join(dict.fromkeys(f"{x:.2f}x" for x in speedups[:1] + speedups[-1:]))
+    ends = dict.fromkeys(f"{speedup:.2f}" for speedup in speedups[:1] + speedups[-1:])
+    return f"{'-'.join(ends)}x" if ends else ""
 
 
 def _counts(scales: Collection[Scale], unit: str) -> str:
     counts = {getattr(scale, unit) for scale in scales}
     if len(listed := ", ".join(count_spans(counts))) <= _MOST_CHARS:
         return listed
-    return f"{len(counts)} counts in {min(counts)}-{max(counts)}"
+    return f"{len(counts)} of {min(counts)}-{max(counts)}"

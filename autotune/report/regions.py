@@ -65,7 +65,7 @@ def region_map(summary: Summary, grid: Grid, looks: Mapping[Config, Swatch]) -> 
     rows, bands = _rows(scales, timed)
     names = {rows[scale]: labels.get(scale, str(scale)) for scale in timed}
     gaps = {extent: _gap_label(band, varying_count(scales)) for extent, band in bands.items()}
-    left = max(map(text_width, [*names.values(), *gaps.values()])) + _LABEL_GAP
+    left = max(text_width(text, 13) for text in (names | gaps).values()) + _LABEL_GAP
     frame, bottom = _Frame(_size_axis(grid), left, rows), rows[scales[-1]][1]
     hatch = f"hatch-{grid.collective}"
     whole = (left, left + _WIDTH)

@@ -267,8 +267,8 @@ def _scales(summary: Summary, measured: list[CellResult]) -> str:
     asked = "From {} to {}: ".format(*profile.scale_range) if profile.scale_range else ""
     bridged = len(bridged_scales(profile) - timed)
     counts = (
-        f"{asked}{plural(len(timed), 'scale')} measured, {len(summary.spot_checked):,} "
-        f"spot-checked, {bridged:,} bridged."
+        f"{asked}{plural(len(timed), 'scale')} measured and {bridged:,} bridged, with spot checks "
+        f"at {len(summary.spot_checked):,}."
     )
     return f"{counts} The figures are for the measured ones only." if bridged else counts
 
