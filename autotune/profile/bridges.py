@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from autotune.core.cell import Cell, Scale
+from autotune.core.cell import Scale
 from autotune.core.errors import plural
 from autotune.core.grouping import grouped
 from autotune.profile.model import Bridge, Profile, Rule
@@ -73,10 +73,7 @@ def bridged_scales(profile: Profile) -> set[Scale]:
 
 def marked(rule: Rule, profile: Profile) -> Rule:
     """Mark a rule that was read back from a library, if it stems from one of the bridges."""
-    start = Cell(
-        collective=rule.collective, nodes=rule.nodes, ranks=rule.ranks, bytes=rule.min_bytes
-    )
-    found = profile.rule_for(start)
+    found = profile.rule_for(rule.scale.cell(rule.collective, rule.min_bytes))
     return replace(rule, bridge=found.bridge) if found else rule
 
 

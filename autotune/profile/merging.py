@@ -137,7 +137,7 @@ def _bridges(profiles: Sequence[Profile]) -> tuple[Bridge, ...]:
 
 
 def _gap_width(bridge: Bridge) -> float:
-    return bridge.between[1].ranks / bridge.between[0].ranks if bridge.between else math.inf
+    return Scale.distance(*bridge.between) if bridge.between else math.inf
 
 
 def _scale_range(ranges: Sequence[tuple[Scale, Scale]]) -> tuple[Scale, Scale] | None:

@@ -16,6 +16,7 @@ from autotune.core.cell import Scale
 from autotune.core.config import Config
 from autotune.core.errors import InputError
 from autotune.core.grouping import grouped
+from autotune.core.ladder import lines_of
 from autotune.core.spec import MOST_SCALES
 from autotune.core.units import format_size
 from autotune.evidence.cell_results import Basis, Outcome
@@ -48,6 +49,7 @@ class _Frame:
     sizes: Axis
     left: int
     rows: Mapping[Scale, _Extent]
+    bands: Mapping[_Extent, list[Scale]]
 
     def x(self, size: float) -> float:
         return self.left + self.sizes.share(size) * _WIDTH
@@ -57,43 +59,68 @@ class _Frame:
 
 
 def region_map(summary: Summary, grid: Grid, looks: Mapping[Config, Swatch]) -> Drawing:
-    rules = [rule for rule in all_rules(summary.profile) if rule.collective == grid.collective]
+    profile = summary.profile
+    rules = [rule for rule in all_rules(profile) if rule.collective == grid.collective]
     timed = {result.cell.scale for result in grid.results if result.has_time}
     timed |= {rule.scale for rule in rules if not rule.bridge}
     labels = {row.results[0].cell.scale: row.label for row in grid.rows}
-    scales = _in_line({*labels, *(rule.scale for rule in rules), *_asked(summary.profile)})
+    scales = _in_line({*labels, *(rule.scale for rule in rules), *_asked(profile)})
     rows, bands = _rows(scales, timed)
-    names = {rows[scale]: labels.get(scale, str(scale)) for scale in timed}
+    names = {rows[scale]: labels.get(scale, str(scale)) for scale in sorted(timed)}
     gaps = {extent: _gap_label(band, varying_count(scales)) for extent, band in bands.items()}
     left = max(text_width(text, 13) for text in (names | gaps).values()) + _LABEL_GAP
-    frame, bottom = _Frame(_size_axis(grid), left, rows), rows[scales[-1]][1]
-    hatch = f"hatch-{grid.collective}"
-    whole = (left, left + _WIDTH)
-    shapes = [_HATCH.format(hatch), _boxes(whole, [(0, bottom)], f'fill="{_DEFAULT}"')]
-    numbers = {b: n for n, b in enumerate(bridges_in(summary.profile, grid), len(grid.results))}
-    letters = []
-    for alike in grouped(rules, lambda r: (r.bridge or r, r.min_bytes)).values():
-        rule, look = alike[0], looks[alike[0].config]
-        across, extents = frame.across(rule), _joined(sorted(rows[r.scale] for r in alike))
-        tile = f' data-tile="{numbers[rule.bridge]}"' if rule.bridge else ""
-        shapes.append(_boxes(across, extents, f'fill="{look.fill}"{tile}'))
-        letters += _letters(look.text + _mark(rule), across, extents)
-    shapes.append(_boxes(whole, list(bands), f'fill="url(#{hatch})" pointer-events="none"'))
+    frame, bottom = _Frame(_size_axis(grid), left, rows, bands), rows[scales[-1]][1]
+    numbers = {b: n for n, b in enumerate(bridges_in(profile, grid), len(grid.results))}
+    whole, hatch = (left, left + _WIDTH), f"hatch-{grid.collective}"
     edges = "".join(f"M{left},{y:g}h{_WIDTH}" for extent in names for y in extent)
-    shapes.append(Markup(f'<path d="{edges}" stroke="{WHITE}" pointer-events="none"/>'))
-    checked = (rows[scale] for scale in summary.spot_checked if scale in rows.keys() - timed)
+    shapes = (
+        _boxes(whole, [(0, bottom)], f'fill="{_DEFAULT}"'),
+        *_regions(rules, frame, looks, numbers),
+        _HATCH.format(hatch),
+        _boxes(whole, list(bands), f'fill="url(#{hatch})" pointer-events="none"'),
+        Markup(f'<path d="{edges}" stroke="{WHITE}" pointer-events="none"/>'),
+    )
+    checked = sorted(summary.spot_checked & (rows.keys() - timed))
     body = (
         group(shapes, class_="regions", shape_rendering="crispEdges")
-        + group(letters, text_anchor="middle", fill=INK, font_size=11)
+        + group(_letters(rules, frame, looks), text_anchor="middle", fill=INK, font_size=11)
         + group(_cells(grid, frame, timed), class_="strips", fill="none")
-        + group((_diamond(left + _WIDTH + 9, sum(row) / 2) for row in checked), fill=INK)
+        + group((_diamond(whole[1] + 9, sum(rows[scale]) / 2) for scale in checked), fill=INK)
         + group(_labels(names, left), text_anchor="end", fill=INK)
-        + group(
-            _labels(gaps, left), text_anchor="end", fill=MUTED, font_size=10, font_style="italic"
-        )
+        + group(_labels(gaps, left), text_anchor="end", fill=MUTED, font_size=10)
         + _ticks(frame, bottom)
     )
     return Drawing(body, left + _WIDTH + _MARGIN, round(bottom) + _AXIS_HEIGHT)
+
+
+def _regions(
+    rules: Sequence[Rule],
+    frame: _Frame,
+    looks: Mapping[Config, Swatch],
+    tiles: Mapping[Bridge, int],
+) -> Iterator[Markup]:
+    """One shape for each rule, and one for all the scales of a bridge."""
+    for alike in grouped(rules, lambda r: (r.bridge or r, r.min_bytes, r.max_bytes)).values():
+        rule, extents = alike[0], _joined(sorted(frame.rows[each.scale] for each in alike))
+        tile = f' data-tile="{tiles[rule.bridge]}"' if rule.bridge else ""
+        yield _boxes(frame.across(rule), extents, f'fill="{looks[rule.config].fill}"{tile}')
+
+
+def _letters(
+    rules: Sequence[Rule], frame: _Frame, looks: Mapping[Config, Swatch]
+) -> Iterator[Markup]:
+    """Letter each row, and each band by its scale with the most rules."""
+    by_scale = grouped(rules, lambda rule: rule.scale)
+    bands = [
+        (extent, max((by_scale.pop(scale, []) for scale in band), key=len))
+        for extent, band in frame.bands.items()
+    ]
+    for row, here in (*bands, *((frame.rows[scale], each) for scale, each in by_scale.items())):
+        for rule in here:
+            left, right = frame.across(rule)
+            if right - left >= _LETTER_WIDTH:
+                text = looks[rule.config].text + _mark(rule)
+                yield text_at((left + right) / 2, sum(row) / 2 + 4, text)
 
 
 def region_key() -> list[Drawing]:
@@ -125,9 +152,7 @@ def _asked(profile: Profile) -> list[Scale]:
 
 def _in_line(scales: set[Scale]) -> list[Scale]:
     """Keep each layout's scales together, such as whole nodes apart from one rank on each."""
-    if len({s.nodes for s in scales}) <= len({s.ranks / s.nodes for s in scales}):
-        return sorted(scales)
-    return sorted(scales, key=lambda scale: (scale.ranks / scale.nodes, scale))
+    return [scale for line in sorted(line.scales for line in lines_of(scales)) for scale in line]
 
 
 def _rows(
@@ -181,14 +206,6 @@ def _mark(rule: Rule) -> str:
     if rule.gain or rule.bridge:  # The hatching marks a bridge.
         return ""
     return MARKS[Basis.PREDICTED if rule.predicted else Basis.UNCONFIRMED]
-
-
-def _letters(text: str, across: _Extent, extents: Sequence[_Extent]) -> list[Markup]:
-    return [
-        text_at(sum(across) / 2, (top + bottom) / 2 + 4, text)
-        for top, bottom in extents
-        if across[1] - across[0] >= _LETTER_WIDTH and bottom - top >= 12
-    ]
 
 
 def _cells(grid: Grid, frame: _Frame, timed: set[Scale]) -> Iterator[Markup]:

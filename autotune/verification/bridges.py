@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from autotune.core.cell import Scale
+from autotune.core.config import Config
 from autotune.core.grouping import grouped
 from autotune.profile.bridges import bridged_rules, repacked
 from autotune.profile.model import Bridge, Profile, Rule
@@ -15,6 +16,10 @@ def _gap(bridge: Bridge | None) -> object:
     return bridge and (bridge.between or bridge.scales)
 
 
+def _choice(rule: Rule) -> tuple[str, Config]:
+    return rule.collective, rule.config
+
+
 def spot_checks(profile: Profile, can_reach: Callable[[Scale], bool]) -> Iterator[Rule]:
     """Bridged rules that try each choice of each gap at one scale, mostly the same for all.
 
@@ -22,7 +27,7 @@ def spot_checks(profile: Profile, can_reach: Callable[[Scale], bool]) -> Iterato
     """
     chosen: set[Scale] = set()
     for in_gap in grouped(bridged_rules(profile), lambda rule: _gap(rule.bridge)).values():
-        choices = grouped(in_gap, lambda rule: (rule.collective, rule.config)).values()
+        choices = grouped(in_gap, _choice).values()
         # The choice with the fewest scales goes first, since the others are likely to share it.
         for by_scale in sorted((grouped(each, lambda r: r.scale) for each in choices), key=len):
             ordered = _best_first(by_scale, chosen)
@@ -48,7 +53,7 @@ def pruned_bridges(
 ) -> tuple[Bridge, ...]:
     """Cut the sizes at which a choice loses or fails out of its whole gap.
 
-    That may show at a bridged scale, or in a rule at either end of the gap. `keeps_checks` is
+    That may show at a bridged scale, or in a rule that the bridge rests on. `keeps_checks` is
     false where the system has changed since the earlier spot checks.
     """
     lost = [
@@ -60,9 +65,20 @@ def pruned_bridges(
     held = [r for r, v in verdicts.items() if r.bridge and v.standing is Standing.HOLDS]
     kept = []
     for bridge in profile.bridges:
-        losses = [rule for rule in lost if _speaks_of(rule, bridge)]
-        first = next(bridge.rules())
-        checks = {r.scale for r in held if _speaks_of(r, bridge) and r.overlaps(first)}
+        first, supports = next(bridge.rules()), _supports(bridge, profile)
+        losses = [
+            rule
+            for rule in lost
+            if _choice(rule) == _choice(first)
+            and (_gap(rule.bridge) == _gap(bridge) if rule.bridge else rule.scale in supports)
+        ]
+        checks = {
+            rule.scale
+            for rule in held
+            if _choice(rule) == _choice(first)
+            and _gap(rule.bridge) == _gap(bridge)
+            and rule.overlaps(first)
+        }
         checks.update(bridge.checked_at if keeps_checks else ())
         for rule in replace(bridge, checked_at=tuple(sorted(checks))).rules():
             kept += rule.outside(_carried(loss, rule.ranks) for loss in losses)
@@ -71,12 +87,20 @@ def pruned_bridges(
     return repacked(piece for rule in kept for piece in rule.outside(lost_at.get(rule.series, ())))
 
 
-def _speaks_of(rule: Rule, bridge: Bridge) -> bool:
-    if (rule.collective, rule.config) != (bridge.collective, bridge.config):
-        return False
-    if rule.bridge:
-        return _gap(rule.bridge) == _gap(bridge)
-    return rule.scale in (bridge.between or ())
+def _supports(bridge: Bridge, profile: Profile) -> set[Scale]:
+    """Both ends of the gap, and on each side the nearest scale with the bridge's choice.
+
+    That lies further out where an end is odd, say, and the choice suits only even counts.
+    """
+    if not bridge.between:
+        return set()
+    first, (below, above) = next(bridge.rules()), bridge.between
+    alike = [r.scale for r in profile.rules if _choice(r) == _choice(first) and r.overlaps(first)]
+    return {
+        *bridge.between,
+        max((scale for scale in alike if scale <= below), default=below),
+        min((scale for scale in alike if scale >= above), default=above),
+    }
 
 
 def _carried(loss: Rule, ranks: int) -> Rule:

@@ -1,6 +1,6 @@
 """The confirmed gain that a profile or a run gives each of a job's calls."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from autotune.core.cell import Cell
@@ -91,7 +91,7 @@ class Speedups:
     def _bridged(self, cell: Cell, bridge: Bridge) -> CallGain:
         """Take the lesser gain of the same choice at the measured scales on both sides."""
         sides = [
-            self.profile.rule_for(replace(cell, nodes=scale.nodes, ranks=scale.ranks))
+            self.profile.rule_for(scale.cell(cell.collective, cell.bytes))
             for scale in bridge.between or ()
         ]
         gains = [r.gain for r in sides if r and r.gain and r.config == bridge.config]

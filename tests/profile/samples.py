@@ -2,6 +2,7 @@
 
 import json
 from itertools import pairwise
+from pathlib import Path
 
 from hypothesis import strategies as st
 
@@ -11,6 +12,8 @@ from autotune.core.units import MAX_BYTES
 from autotune.libraries.openmpi.rules import TUNED
 from autotune.profile.model import HEAPS, Cost, Profile, Rule
 
+RANGE = Path(__file__).parents[1] / "formats" / "range-profile.json"
+"""For NCCL on 4 to 16 nodes of 8 ranks. It is never rewritten."""
 _LOSS = {"speedup": 0.5, "low": 0.4, "high": 0.6, "launches": 5}
 SLOWER = {"collective": "gather", "nodes": 1, "ranks": 4, "bytes": 4096, "evidence": _LOSS}
 SIDE_EFFECTS = {"screened": 9, "unscreened": 0, "mean": _LOSS, "slower": [SLOWER]}
@@ -28,7 +31,7 @@ def bridge(**changes):
 
 
 def bridged(*bridges, **changes):
-    return document(format=2, bridges=list(bridges or [bridge()]), **changes)
+    return document(format=2, bridges=list(bridges or [bridge()])) | changes
 
 
 def document(*rules, **changes):

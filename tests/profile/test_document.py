@@ -12,9 +12,21 @@ from autotune.core.library import LIBRARIES, OTHER
 from autotune.core.system import CAVEATS, CONDITIONS, DTYPE_BYTES
 from autotune.libraries.openmpi.rules import TUNED
 from autotune.profile.document import load_profile, save_profile
-from tests.profile.samples import EVIDENCE, SIDE_EFFECTS, SLOWER, document, profiles, rule, write
+from tests.profile.samples import (
+    EVIDENCE,
+    RANGE,
+    SIDE_EFFECTS,
+    SLOWER,
+    bridge,
+    bridged,
+    document,
+    profiles,
+    rule,
+    write,
+)
 from tests.support.cli import ROOT
 
+COST = {"measured_s": 1, "launches": 1, "measurements": 1}
 RAILS = {"nodes": 2, "ranks": 2, "count": 8}
 SCHEMA = json.loads((ROOT / "profiles" / "profile.schema.json").read_text())
 VALIDATOR = jsonschema.Draft202012Validator(SCHEMA)
@@ -31,6 +43,9 @@ NCCL = document(
 )
 GOOD = [
     NCCL,
+    json.loads(RANGE.read_text()),
+    bridged(bridge(), bridge(nodes=[6, 6], ranks=[6, 47]), bridge(nodes=[8.0, 8], ranks=[9, 9])),
+    bridged(bridge(ranks_step=16), bridge(nodes=[6, 8], ranks=[48, 64], ranks_step=16)),
     document(env={"A": 1}, side_effects=SIDE_EFFECTS),
     {"format": 1, "backend": "mpich", "$schema": "profile.schema.json", "comment": "none yet"},
     document(rule(collective="sendrecv", config={"any": "thing"}), backend="other"),
@@ -97,8 +112,50 @@ BAD = [
     (document(rule(config={"algorithm": "ring", "channels": 2})), 'knob "channels"'),
     (document(rule(config={"algorithm": "ring", "fanout": 33})), "from 0 to 32"),
     (document(rule(collective="alltoall", config={"algorithm": "two_proc"})), "aborts"),
+    (bridged(bridge(nodes=5)), r'bridge 1: "nodes" must be a first and a last count, such as \[5'),
+    (bridged(bridge(ranks=[40, 48, 56])), '"ranks" must be a first and a last'),
+    (bridged(bridge(ranks=[40, "56"])), '"ranks" must be a whole number'),
+    (bridged(bridge(ranks_step=0)), '"ranks_step" must be'),
+    (bridged(bridge(step=8)), 'key "step"'),
+    (bridged(bridge(evidence=EVIDENCE)), 'key "evidence"'),
+    (bridged(bridge(between=[4, 8])), '"between": expected an object with nodes, ranks'),
+    (bridged(bridge(checked_at=[6])), '"checked_at": expected an object'),
+    (bridged(bridge(config={"algorithm": "rnig"})), 'bridge 1.*Did you mean "ring"'),
+    (bridged(scale_range={"nodes": [2, 8]}), '"scale_range": "ranks" is missing'),
+    (document(cost={**COST, "node_hours": "1"}), '"node_hours" must be a number'),
+    (
+        bridged(
+            bridge(
+                collective="alltoall", nodes=[1, 1], ranks=[2, 3], config={"algorithm": "two_proc"}
+            )
+        ),
+        "bridge 1, at 3 ranks on 1 node: two_proc aborts",
+    ),
 ]
 BEYOND_A_SCHEMA = [
+    (bridged(bridge(nodes=[7, 5], ranks=[56, 40])), "Give the smaller first"),
+    (bridged(bridge(ranks=[40, 57])), "no range leads from 40 ranks on 5 nodes to 57"),
+    (bridged(bridge(ranks_step=4)), "steps of 4 ranks do not lead .* such as 8"),
+    (bridged(bridge(ranks_step=24)), "steps of 24 ranks"),
+    (bridged(bridge(between={"nodes": [6, 8], "ranks": [48, 64]})), 'not "between"'),
+    (
+        bridged(bridge(), bridge(nodes=[6, 6], ranks=[6, 90], min_bytes=65535)),
+        "bridges 1 and 2 overlap at 65535 bytes, for 48 ranks on 6 nodes",
+    ),
+    (bridged(bridge(nodes=[1, 1], ranks=[2, 2**24])), "over 250,000 rules"),
+    (
+        bridged(
+            bridge(
+                collective="allgather",
+                nodes=[4, 6],
+                ranks=[4, 6],
+                config={"algorithm": "recursive_doubling"},
+            ),
+            backend="mpich",
+            rules=[],
+        ),
+        "at 5 ranks on 5 nodes: recursive_doubling needs a power of two",
+    ),
     (document(rule(min_bytes=65535), rule(ranks=2), rule()), "rules 3 and 1 overlap at 65535"),
     (document(rule(max_bytes=8)), '"max_bytes" must be a whole number of 1024'),
     (document(rule(nodes=8)), '"ranks" must be a whole number of 8'),
