@@ -63,9 +63,15 @@ class _AsWritten(GenerateJsonSchema):
             return dict(parsed)
         if function.__name__ == "as_list":
             return _either(inner, *self._listed_in_one_value(inner.get("items", {})))
-        if function.__name__ in ("_words", "_lines"):
+        if parser.__name__ in ("_words", "_lines", "_host_list"):
             return _either(inner, {"type": "string"})
         return inner
+
+    def function_wrap_schema(self, schema: Any) -> Schema:
+        inner = super().function_wrap_schema(schema)
+        if getattr(schema["function"]["function"], "__name__", "") != "_list_or_range":
+            return inner
+        return _either(inner, *self._listed_in_one_value(inner["items"]), _text(r"\d+\s*:\s*\d+"))
 
     def _listed_in_one_value(self, item: Schema) -> list[Schema]:
         options = item.get("anyOf", [item])

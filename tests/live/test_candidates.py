@@ -10,7 +10,7 @@ from autotune.core.spec import Spec
 from autotune.libraries.openmpi.rules import NEED_COMMUTATIVE, TUNED, USE_RULES
 from autotune.profile.document import load_profile
 from tests.support.launching import measure, started
-from tests.support.mpi import write_profile
+from tests.support.mpi import COUNTED_CLOCK, write_profile
 
 TINY_AND_ODD = (4, 20, 4 * 1021)
 # Each leaves a part of a segment over. The last gives four ranks more than 1 MiB each.
@@ -129,11 +129,13 @@ def test_what_needs_matching_types_is_measured_but_gets_a_rule_only_if_assumed(
 
 
 def test_the_default_ignores_our_rules_where_the_site_has_dynamic_rules_on(mpi, shim, tmp_path):
-    """The shim delays only the calls that no rule or forced algorithm can reach."""
-    cluster = mpi.cluster(LD_PRELOAD=shim, SHIM_DEFAULT_US="10000", **{USE_RULES: "1"})
+    """The shim charges only the calls that no rule or forced algorithm can reach."""
+    cluster = mpi.cluster(
+        LD_PRELOAD=shim, SHIM_CHARGE_US="450", **COUNTED_CLOCK, **{USE_RULES: "1"}
+    )
     profile = load_profile(write_profile(tmp_path / "p.json", [("allgather", 2, 0, 99, "ring")]))
     cell = nearest_cell("allgather", Scale(nodes=1, ranks=2), 64, 4)
     trial = Trial(cell=cell, candidates=(profile.rules[0].config,), control=True)
     with started(tmp_path, cluster, backend="openmpi", ranks=2) as runner:
-        default, control, _ = measure(runner, [trial], deployed=profile)
-    assert min(default.time_us, control.time_us) >= 10_000
+        default, control, deployed = measure(runner, [trial], deployed=profile)
+    assert (default.time_us, control.time_us, deployed.time_us) == (500, 500, 50)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.cli import BIN, ROOT
-from tests.support.mpi import answer, open_mpi
+from tests.support.mpi import answer, compile_shim, open_mpi
 
 HANS = {"allreduce", "allgather", "broadcast", "reduce", "gather", "scatter"}
 
@@ -19,8 +19,9 @@ def found(tmp_path_factory):
     if subprocess.run(["sh", "-c", "unshare --net true"], capture_output=True).returncode:
         pytest.skip("network namespaces need root")
     program = Path(__file__).with_name("programs") / "han_batches.py"
+    work = tmp_path_factory.mktemp("work")
     result = subprocess.run(
-        [network, sys.executable, program, tmp_path_factory.mktemp("work")],
+        [network, sys.executable, program, work, compile_shim(work, "costly_sends")],
         env={
             **os.environ,
             "PATH": f"{BIN}:{os.environ['PATH']}",
@@ -36,6 +37,7 @@ def found(tmp_path_factory):
 
 
 def slowdown(measurements):
+    """How many times more messages the candidate sent between the nodes than the default."""
     (*_, default_us), (*_, candidate_us) = measurements[-2:]
     return candidate_us / default_us
 
@@ -49,8 +51,7 @@ def test_with_han_the_default_is_measured_and_its_collectives_have_no_candidates
 def test_han_ignores_a_rule_that_runs_once_it_is_off(found):
     assert {status for _, _, status, _ in found["off"]} == {"ok"}
     assert min(slowdown(found["off"]), slowdown(found["off, deployed"])) > 6
-    # On a busy machine two quick times can differ by any factor, so this uses the slow one.
-    assert found["on, deployed"][-1][-1] < found["off, deployed"][-1][-1] / 6
+    assert slowdown(found["on, deployed"]) == pytest.approx(1, abs=0.01)
 
 
 def test_turning_han_off_is_searched_and_explained(found):

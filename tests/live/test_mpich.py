@@ -20,9 +20,8 @@ from autotune.libraries.mpich.algorithms import SELECTIONS
 from autotune.libraries.mpich.rules import FILE_VARIABLES
 from autotune.profile.document import load_profile
 from tests.support.cli import BIN, autotune, invoke
-from tests.support.deploying import needs
 from tests.support.launching import measure, started
-from tests.support.mpi import answer
+from tests.support.mpi import COUNTED_CLOCK, answer, compile_shim
 from tests.support.mpich import installed_mpich, write_profile
 
 PROGRAM = Path(__file__).with_name("programs") / "mpich_patterns.py"
@@ -37,6 +36,12 @@ UNTUNED = (
 STEP = 240  # Whole floats for each of 2 to 5 ranks.
 # By the nodes that four ranks seem to lie on. Only messages between nodes go through UCX.
 LAYOUTS = {1: {}, 2: {"MPIR_CVAR_NUM_CLIQUES": "2"}, 4: {"MPIR_CVAR_NOLOCAL": "1"}}
+TWO_HOSTS = {
+    "launcher": "mpiexec",
+    "launcher_args": ["-launcher", "fork", "-localhost", "127.0.0.1"],
+    "hosts": ["127.0.0.1", "127.0.0.2"],
+    "loopback": True,
+}
 
 
 @pytest.fixture(scope="module")
@@ -54,14 +59,13 @@ def runner(mpich, tmp_path_factory):
 def patterns(mpich, tmp_path_factory):
     """Run calls on five ranks, through `autotune run` if there are rules."""
     folder = tmp_path_factory.mktemp("patterns")
-    source, shim = Path(__file__).parents[1] / "support" / "ucx_sends.c", folder / "shim.so"
-    subprocess.run([needs("cc"), "-shared", "-fPIC", "-o", shim, source, "-ldl"], check=True)
+    shim = compile_shim(folder, "ucx_sends")
 
     def run(calls, nodes, rules=()):
         (folder / "calls.json").write_text(json.dumps(calls))
         profile = rules and write_profile(folder / "profile.json", rules, nodes)
         prefix = [BIN / "autotune", "run", profile, "--nodes", nodes, "--"] if profile else []
-        env = {**LAYOUTS[nodes], "LD_PRELOAD": str(shim), "MPI4PY_RC_THREAD_LEVEL": "single"}
+        env = {**LAYOUTS[nodes], "LD_PRELOAD": shim, "MPI4PY_RC_THREAD_LEVEL": "single"}
         arguments = (PROGRAM, folder / "calls.json", WORKERS_OWN)
         return answer(mpich.run(5, *arguments, env=env, prefix=prefix))
 
@@ -179,12 +183,7 @@ def test_every_candidate_runs_and_gives_the_right_data(runner, ranks):
 
 
 def test_hydra_fills_each_host_with_its_share(mpich):
-    hosts = {"hosts": ["127.0.0.1", "127.0.0.2"], "ranks_per_node": 2, "loopback": True}
-    here = {
-        "launcher": "mpiexec",
-        "launcher_args": ["-launcher", "fork", "-localhost", "127.0.0.1"],
-    }
-    launcher = launcher_for(Cluster(**mpich.cluster(), **hosts, **here))
+    launcher = launcher_for(Cluster(**mpich.cluster(), **TWO_HOSTS, ranks_per_node=2))
     program = "import os; os.write(1, os.environ['MPI_LOCALNRANKS'].encode())"
     job = Job(library="mpich", scale=Scale(nodes=2, ranks=4), arguments=["-c", program])
     said = subprocess.check_output(launcher.command(job), stdin=subprocess.DEVNULL)
@@ -197,17 +196,21 @@ def test_a_silent_fallback_is_unavailable(runner):
     assert [m.status for m in results] == [Status.OK, Status.UNAVAILABLE, Status.OK]
 
 
-def test_confirmation_times_the_files_against_a_launch_without_them(runner, tmp_path):
-    """Tiny segments are far slower, and a large call outlasts a busy machine's time slices."""
-    slow, cell = {"algorithm": "tree", "segment_bytes": 64}, cell_of("allreduce", 2, 2**22)
-    profile = load_profile(write_profile(tmp_path / "p.json", [("allreduce", 2, 0, 2**22, slow)]))
+def test_confirmation_times_the_files_against_a_launch_without_them(mpich, tmp_path):
+    """The clock counts messages, and each of the rule's 64 segments is one."""
+    shim = compile_shim(tmp_path, "ucx_sends")
+    cluster = mpich.cluster(LD_PRELOAD=shim, **COUNTED_CLOCK) | TWO_HOSTS
+    cell = replace(cell_of("allreduce", 2, 4096), nodes=2)
+    rule = ("allreduce", 2, 0, 4096, {"algorithm": "tree", "segment_bytes": 64})
+    profile = load_profile(write_profile(tmp_path / "p.json", [rule], nodes=2))
     quick = Config({"algorithm": "recursive_doubling"})
     # The candidate is not the rule, so its time can have come only from the files.
     trials = [Trial(cell=cell, candidates=(quick,), control=True)]
     trials += [Trial(cell=replace(cell, bytes=64))]
-    default, control, deployed, other = measure(runner, trials, deployed=profile)
+    with started(tmp_path / "work", cluster, ranks=2) as runner:
+        default, control, deployed, other = measure(runner, trials, deployed=profile)
     assert control.control and deployed.config == quick and other.status is Status.OK
-    assert deployed.time_us > 5 * max(default.time_us, control.time_us)
+    assert default.time_us == control.time_us < 4000 and deployed.time_us >= 64_000
 
 
 def test_a_site_with_its_own_tree_is_refused(mpich, tmp_path, monkeypatch):
@@ -235,7 +238,7 @@ def test_doctor_finds_it_usable_with_its_own_launcher_only(mpich, tmp_path):
 
 
 def test_a_tuned_profile_runs_with_the_library_of_the_commands_launcher(mpich, tmp_path):
-    (tmp_path / "cluster.json").write_text(json.dumps(mpich.cluster()))
+    (tmp_path / "cluster.json").write_text(json.dumps(mpich.cluster(**COUNTED_CLOCK)))
     result = autotune(
         *("tune", "--backend", "mpich", "--cluster", tmp_path / "cluster.json", "--ranks", 2),
         *("--collectives", "allreduce,gather", "--sizes", "64KiB", "--budget", "20m"),

@@ -7,14 +7,16 @@ import signal
 import subprocess
 import time
 from collections import Counter
+from unittest import mock
 
 import pytest
 
+from autotune.backends.dispatch import Dispatcher
 from autotune.core.measurement import Phase, Status
 from autotune.profile.document import load_profile
 from autotune.runs.folder import RunFolder
 from tests.support.cli import BIN, assert_refused, autotune, invoke
-from tests.support.mpi import open_mpi, processes_naming
+from tests.support.mpi import COUNTED_CLOCK, open_mpi, processes_naming
 
 SECRET = "hunter2-do-not-store"
 
@@ -28,11 +30,12 @@ class Tuner:
             (out or tmp_path / "run") / "measurements.jsonl",
         )
         cluster = tmp_path / "cluster.json"
-        cluster.write_text(json.dumps(open_mpi(series).cluster(NCCL_API_TOKEN=SECRET, **env)))
+        env |= {"NCCL_API_TOKEN": SECRET, **COUNTED_CLOCK}  # Noise would decide how long it runs.
+        cluster.write_text(json.dumps(open_mpi(series).cluster(**env)))
         self.arguments = [
             *("tune", "--cluster", cluster, "--out", self.out, "--no-report", "--ranks", 2),
             *("--strategy", "exhaustive", "--sizes", "64:1MiB", "--budget", "5m"),
-            *("--margin", "30%", *options),  # Close calls would take the whole budget.
+            *options,
         ]
 
     def start(self):
@@ -76,7 +79,9 @@ def test_the_batch_goes_on_after_a_rank_is_lost(shim, tmp_path, fault):
     what = ("--collectives", "allgather,alltoall,broadcast")
     tuner = Tuner(tmp_path, *what, LD_PRELOAD=shim, **loss)
 
-    assert tuner.start().wait() == 0
+    # The budget is ample for a busy machine, and would make the hang take 15 s.
+    with mock.patch.object(Dispatcher, "_hang_s", return_value=3):
+        assert invoke(*tuner.arguments).returncode == 0
     tuner.assert_finished_with_nothing_repeated()
     measurements = RunFolder(tuner.out).read_measurements()
     assert len({m.cell for m in measurements if m.time_us}) == 3 * 8
@@ -86,8 +91,10 @@ def test_the_batch_goes_on_after_a_rank_is_lost(shim, tmp_path, fault):
     assert list((tuner.out / "work").glob("*.log")), "the failed launch's output is kept"
 
 
-def test_the_tuner_is_killed_at_twenty_random_moments(tmp_path):
-    tuner, rng = Tuner(tmp_path, "--budget", "10m", "--sizes", "64:4MiB"), random.Random(0)
+def test_the_tuner_is_killed_at_twenty_random_moments(shim, tmp_path):
+    slow_default = {"LD_PRELOAD": shim, "SHIM_CHARGE_US": "450"}  # So there are rules to confirm.
+    tuner = Tuner(tmp_path, "--budget", "10m", "--sizes", "64:4MiB", **slow_default)
+    rng = random.Random(0)
     for _ in range(20):
         process = tuner.start()
         if rng.random() < 0.7:
@@ -147,7 +154,7 @@ def test_another_library_may_not_continue_a_run(tmp_path):
 def small_disk(tmp_path):
     disk = tmp_path / "disk"
     disk.mkdir()
-    mount = ["mount", "-t", "tmpfs", "-o", "size=160k", "tmpfs", disk]
+    mount = ["mount", "-t", "tmpfs", "-o", "size=320k", "tmpfs", disk]
     if os.geteuid() or subprocess.run(mount, capture_output=True).returncode:
         pytest.skip("mounting a small file system needs root")
     yield disk

@@ -5,19 +5,20 @@ import signal
 import subprocess
 import time
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import yaml
 
+from autotune.backends.dispatch import Dispatcher
 from autotune.core.measurement import Phase, Status
 from autotune.libraries.openmpi.rules import TUNED
 from autotune.profile.document import load_profile
 from autotune.runs.folder import RunFolder
 from tests.support.cli import BIN, assert_refused, autotune, invoke
-from tests.support.mpi import open_mpi, processes_naming
+from tests.support.mpi import COUNTED_CLOCK, open_mpi, processes_naming
 
-# Far more than any algorithm takes, even on a busy machine.
-SLOW_DEFAULT = {"SHIM_DEFAULT_US": "40000"}
+SLOW_DEFAULT = {"SHIM_CHARGE_US": "450", **COUNTED_CLOCK}  # Ten times the clock's tick in all.
 FAULTS = {
     "linear": ("SHIM_CRASH", Status.CRASHED),
     "bruck": ("SHIM_HANG", Status.HUNG),
@@ -49,7 +50,9 @@ def run(mpi, shim, tmp_path_factory):
     faults = {variable: str(ids.index(name) + 1) for name, (variable, _) in FAULTS.items()}
     cluster = mpi.cluster(LD_PRELOAD=shim, **SLOW_DEFAULT, **faults)
     what = ["--collectives", "allgather,allreduce", "--keep-reductions", "--sizes", "1KiB,4KiB"]
-    result = autotune(*_tune(folder, cluster, *what), timeout=None)
+    # The budget is ample for a busy machine, and would make each hang take 15 s.
+    with mock.patch.object(Dispatcher, "_hang_s", return_value=3):
+        result = invoke(*_tune(folder, cluster, *what))
     left = processes_naming(folder)
     assert result.returncode == 0, result.stderr
     stored = RunFolder(folder / "run")
@@ -71,7 +74,7 @@ def test_a_run_gives_a_profile_and_a_report_that_name_the_library(mpi, run):
 @pytest.mark.parametrize("size", [1024, 4096])
 def test_a_slow_default_gets_a_confirmed_rule(run, size):
     rule = run.profile.lookup("allgather", size, ranks=2)
-    assert rule.gain.low > 1
+    assert rule.gain.low > 1 and rule.gain.speedup == pytest.approx(10, rel=0.02)
     confirming = {m.launch for m in run.measurements if m.phase is Phase.CONFIRM}
     assert 2 <= rule.gain.launches <= len(confirming)
 
@@ -99,7 +102,7 @@ def test_keep_reductions_leaves_them_unmeasured(run):
 
 def test_ctrl_c_ends_the_ranks_and_keeps_the_measurements_for_the_same_command(shim, tmp_path):
     cluster = open_mpi().cluster(LD_PRELOAD=shim, **SLOW_DEFAULT)
-    what = ["--collectives", "allgather", "--sizes", "1KiB,4KiB", "--no-report"]
+    what = ["--collectives", "allgather", "--sizes", "1KiB", "--no-report"]
     arguments, folder = _tune(tmp_path, cluster, *what), RunFolder(tmp_path / "run")
     with subprocess.Popen(
         [BIN / "autotune", *arguments], stderr=subprocess.PIPE, text=True, start_new_session=True

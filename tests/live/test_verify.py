@@ -1,23 +1,24 @@
 """`autotune verify` on real ranks, with a shim that makes allgather slow or faulty."""
 
 import json
-import shutil
-import subprocess
 
-import pytest
 import yaml
 
 from autotune.profile.document import load_profile
-from tests.support.cli import ROOT, invoke
-from tests.support.mpi import open_mpi, processes_naming, write_profile
+from tests.support.cli import invoke
+from tests.support.mpi import (
+    COUNTED_CLOCK,
+    compile_shim,
+    open_mpi,
+    processes_naming,
+    write_profile,
+)
 
 
-@pytest.mark.skipif(not shutil.which("cc"), reason="no C compiler")
 def test_a_hand_written_profile_is_confirmed_and_loses_its_faulty_rules(tmp_path):
-    source, shim = ROOT / "tests/support/faulty_rules.c", str(tmp_path / "shim.so")
-    subprocess.run(["cc", "-Wall", "-shared", "-fPIC", "-o", shim, source, "-ldl"], check=True)
+    shim = compile_shim(tmp_path, "faulty_rules")
     faults = {"SHIM_WRONG_COUNT": "512", "SHIM_CRASH_COUNT": "1024"}  # Floats on each of 2 ranks.
-    cluster = open_mpi().cluster(LD_PRELOAD=shim, SHIM_DEFAULT_US="50000", **faults)
+    cluster = open_mpi().cluster(LD_PRELOAD=shim, SHIM_CHARGE_US="450", **COUNTED_CLOCK, **faults)
     (tmp_path / "cluster.yaml").write_text(yaml.safe_dump(cluster))
     rules = [
         ("allgather", 2, 1024, 1024, "recursive_doubling"),
@@ -40,12 +41,11 @@ def test_a_hand_written_profile_is_confirmed_and_loses_its_faulty_rules(tmp_path
     assert not processes_naming(tmp_path)
 
 
-@pytest.mark.skipif(not shutil.which("cc"), reason="no C compiler")
 def test_a_rule_that_has_more_page_faults_in_a_fresh_heap_loses(tmp_path):
-    """The shim makes each fault cost far more than the call, so their count alone decides."""
-    source, shim = ROOT / "tests/support/costly_faults.c", str(tmp_path / "shim.so")
-    subprocess.run(["cc", "-Wall", "-shared", "-fPIC", "-o", shim, source, "-ldl"], check=True)
-    (tmp_path / "cluster.yaml").write_text(yaml.safe_dump(open_mpi().cluster(LD_PRELOAD=shim)))
+    """The clock counts only page faults, so their count alone decides."""
+    shim = compile_shim(tmp_path, "costly_faults")
+    cluster = open_mpi().cluster(LD_PRELOAD=shim, **COUNTED_CLOCK)
+    (tmp_path / "cluster.yaml").write_text(yaml.safe_dump(cluster))
     rules = [("reduce_scatter_block", 2, 2**18, 2**18, "butterfly")]
     profile = write_profile(tmp_path / "profile.json", rules)
 

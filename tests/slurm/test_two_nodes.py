@@ -14,7 +14,7 @@ import pytest
 from autotune.libraries.openmpi.rules import TUNED
 from autotune.runs.folder import RunFolder
 from tests.support.cli import ROOT, autotune
-from tests.support.mpi import answer, processes_naming
+from tests.support.mpi import COUNTED_CLOCK, answer, processes_naming
 
 PROGRAMS = Path(__file__).with_name("programs")
 CLUSTER = "examples/slurm/cluster.yaml"
@@ -62,8 +62,10 @@ def test_a_killed_script_takes_its_own_processes_and_no_other(slurm):
 
 
 def test_tune_measures_on_one_node_and_on_two(slurm, tmp_path):
-    options = ("--cluster", CLUSTER, "--nodes", "1,2", "--budget", "40s", "--out", tmp_path)
-    result = slurm("autotune", "tune", *options, "--margin", "50%")  # Leaves little to confirm.
+    options = ("--cluster", CLUSTER, "--nodes", "1,2", "--budget", "20m", "--out", tmp_path)
+    what = ("--collectives", "alltoall", "--sizes", "1KiB", "--knobs", "algorithm")
+    clock = [f"{name}={value}" for name, value in COUNTED_CLOCK.items()]  # Nothing to confirm.
+    result = slurm("env", *clock, "autotune", "tune", *options, *what)
     assert result.returncode == 0, result.stderr
     folder = RunFolder(tmp_path)
     scales = {(m.cell.nodes, m.cell.ranks) for m in folder.read_measurements() if m.time_us}

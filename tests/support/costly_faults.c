@@ -1,11 +1,14 @@
-/* A PMPI shim for Open MPI that adds 2 ms to a reduce_scatter_block for each page fault over 40. */
+/* A PMPI shim for Open MPI that charges the counted clock 2 ms for each page fault over 40
+ * in a reduce_scatter_block. */
 #include <dlfcn.h>
+#include <stdint.h>
 #include <stdlib.h>
 #include <sys/resource.h>
-#include <unistd.h>
 
 #define FREE_FAULTS 40
-#define FAULT_US 2000
+#define FAULT_NS 2000000
+
+int64_t charged_ns;
 
 static long faults(void) {
     struct rusage usage;
@@ -21,6 +24,6 @@ int MPI_Reduce_scatter_block(const void *send, void *receive, int count, void *t
     long before = faults();
     int status = call(send, receive, count, type, op, comm);
     long costly = faults() - before - FREE_FAULTS;
-    if (costly > 0) usleep(costly * FAULT_US);
+    if (costly > 0) charged_ns += costly * FAULT_NS;
     return status;
 }

@@ -8,6 +8,7 @@
  *   SHIM_RIVALS                         busy processes that share its core from the first call on
  *   SHIM_WORK_MS                        CPU time for the first call, after which the rivals end
  *   SHIM_DEFAULT_US                     a delay for calls that nothing tunes
+ *   SHIM_CHARGE_US                      the same on the counted clock, with no waiting
  *
  * Open MPI's handles are pointers, so one build serves every version, with no mpi.h.
  */
@@ -16,6 +17,7 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdbool.h>
+#include <stdint.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
@@ -33,6 +35,7 @@ static struct {
     bool is_tuned;
 } made[MOST_COMMUNICATORS];
 static int count;
+int64_t charged_ns;
 
 static void *variable(const char *name) {
     int index;
@@ -100,6 +103,8 @@ int MPI_Allgather(const void *send, int send_count, void *send_type, void *recei
         if (setting("SHIM_LOST_SIGNAL") > 0) get_lost_once(send_count);
         if (!made[at].is_tuned && setting("SHIM_DEFAULT_US") > 0)
             usleep(setting("SHIM_DEFAULT_US"));
+        if (!made[at].is_tuned && setting("SHIM_CHARGE_US") > 0)
+            charged_ns += 1000LL * setting("SHIM_CHARGE_US");
     }
     int status = CALL("PMPI_Allgather", send, send_count, send_type, receive, receive_count,
                       receive_type, comm);

@@ -13,12 +13,14 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support.cli import BIN
+from tests.support.cli import BIN, ROOT
 
 SERIES = ("5.0", "4.1")
 # Naming the transport saves about a second in each launch.
 _QUICK = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,vader"}
 _AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+COUNTED_CLOCK = {"PYTHONPATH": str(ROOT / "tests/support/counted_clock")}
+"""Variables under which ranks report what shims charge, in place of the time taken."""
 CROWDED = ["--oversubscribe", "--bind-to", "none", "--mca", "mpi_yield_when_idle", "1"]
 
 
@@ -76,11 +78,11 @@ def answer(result):
     return json.loads(result.stdout.splitlines()[-1])
 
 
-def compile_shim(folder):
-    """Build faulty_allgather.c for LD_PRELOAD."""
+def compile_shim(folder, name="faulty_allgather"):
+    """Build a C file of this folder for LD_PRELOAD."""
     if not shutil.which("cc"):
         pytest.skip("no C compiler")
-    source, library = Path(__file__).with_name("faulty_allgather.c"), folder / "shim.so"
+    source, library = Path(__file__).with_name(f"{name}.c"), folder / f"{name}.so"
     subprocess.run(["cc", "-Wall", "-shared", "-fPIC", "-o", library, source, "-ldl"], check=True)
     return str(library)
 

@@ -1,13 +1,13 @@
 import json
 import os
-import time
 from pathlib import Path
 
+import numpy as np
 from mpi4py import MPI
 
 from autotune.worker.mpi import MpiCollective, MpiWorker
 
-DELAY_S = 0.16
+CALL_US = 160.0
 
 
 def ruled_choice(size):
@@ -24,12 +24,12 @@ class ToyCollective(MpiCollective):
         choice = arm["choice"] if arm["kind"] == "forced" else {}
         if arm["kind"] == "deployed":
             choice = ruled_choice(self._send.nbytes)
-        self._delay_s = DELAY_S / choice.get("lanes", 1)
+        self._call_us = CALL_US / choice.get("lanes", 1)
         super().select(arm)
 
-    def _bind(self, comm, send, receive):
-        call, arguments = super()._bind(comm, send, receive)
-        return lambda *given: time.sleep(self._delay_s) or call(*given), arguments
+    def time_us(self, calls, warm_up):
+        """Make the calls, but report their choice's time, which no load can move."""
+        return np.full_like(super().time_us(calls, warm_up), self._call_us)
 
 
 class ToyWorker(MpiWorker):

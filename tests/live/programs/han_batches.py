@@ -9,11 +9,13 @@ from autotune.core.cell import Cell
 from autotune.core.config import DEFAULT, Config
 from autotune.profile.model import Profile, Rule
 from tests.support.launching import measure, started
+from tests.support.mpi import COUNTED_CLOCK
 
 HAN_OFF = Config({"OMPI_MCA_coll_han_priority": -1})
-# Thousands of segments, each a message of its own, are far slower than any default.
-SLOW, SIZE = Config({"algorithm": "pipeline", "segment_bytes": 16}), 2**17
+# Each of its segments is a message, and the clock counts messages.
+SLOW, SIZE = Config({"algorithm": "pipeline", "segment_bytes": 16}), 2**10
 cluster = {"launcher": "mpiexec", "hosts": ["10.77.0.1", "10.77.0.2"], "ranks_per_node": 2}
+cluster["env"] = {"LD_PRELOAD": sys.argv[2], **COUNTED_CLOCK}
 place = {"nodes": 2, "ranks": 4}
 broadcast = Trial(cell=Cell(collective="broadcast", bytes=SIZE, **place), candidates=(SLOW,))
 rule = Rule(collective="broadcast", min_bytes=0, max_bytes=SIZE, config=SLOW, **place)

@@ -1,14 +1,14 @@
-"""Makes gloo's allreduce ask the tuner plugin first, as NCCL does, and be slow unless told right.
+"""Makes gloo's allreduce ask the tuner plugin, as NCCL does, and seem slow unless told right.
 
 With this folder on PYTHONPATH, all of the NCCL backend but the device calls runs without a GPU.
 """
 
 import os
-import time
 
 if "RANK" in os.environ:
     import torch.distributed as dist
 
+    from tests.support.counted_clock.sitecustomize import charge
     from tests.support.nccl import Communicator
 
     ranks = int(os.environ["WORLD_SIZE"])
@@ -20,7 +20,7 @@ if "RANK" in os.environ:
         if op == dist.ReduceOp.SUM:
             decision = communicator.call("allreduce", tensor.nbytes)
             if decision[:2] != ("tree", "ll") or tensor.nbytes > 4096:
-                time.sleep(0.02 if decision[:2] == ("ring", "simple") else 0.03)
+                charge(0.02 if decision[:2] == ("ring", "simple") else 0.03)
         return real_all_reduce(tensor, op, group)
 
     dist.all_reduce = all_reduce
