@@ -87,8 +87,12 @@ class LiveRunner(Runner):
         """A command by which deployment can find the library that the ranks load."""
         return [self.launcher.python]
 
-    def what_ran(self, cell: Cell, config: Config, said: Mapping[str, int]) -> Config | None:
+    def what_ran(self, cell: Cell, config: Config, said: Mapping[str, Any]) -> Config | None:
         """Translate what the library said of a call, for a library that says anything."""
+        return None
+
+    def estimates_us(self, said: Mapping[str, Any]) -> dict[Config, float] | None:
+        """Translate the times that the library expected of its choices for a call."""
         return None
 
     def describe_system(self) -> System:
@@ -240,6 +244,7 @@ class LiveRunner(Runner):
                         status=Status(result["status"]),
                         cost_s=result["cost_s"],
                         ran=self.what_ran(trial.cell, config, result["ran"]),
+                        estimates_us=None if control else self.estimates_us(result["ran"]),
                         detail=result["detail"],
                         **result["timing"],
                     )

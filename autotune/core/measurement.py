@@ -65,6 +65,8 @@ class Measurement:
     """A second default, whose difference from the first is pure noise."""
     ran: Config | None = None
     """What the library says it ran, where that says more than `config`."""
+    estimates_us: Mapping[Config, float] | None = None
+    """With a default: the library's own estimate for each choice that it had."""
     detail: str = ""
     raw: Mapping[str, Any] | None = None
     """Per-call samples. They are stored, but not read back into memory."""

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -27,6 +27,8 @@ class Comparisons:
 
     baselines: dict[Cell, dict[int, float]] = field(default_factory=lambda: defaultdict(dict))
     """The default's log time, by launch."""
+    estimates_us: dict[Cell, Mapping[Config, float]] = field(default_factory=dict)
+    """The library's own estimates, where it has any."""
     across_launches: bool = False
     """Each ratio is between two launches, so all cells share those launches' noise."""
 
@@ -38,6 +40,8 @@ class Comparisons:
         for m in measurements:
             if m.time_us and m.status is Status.OK and m.variant is variant:
                 trials[m.launch, m.cell].append((m.config, math.log(m.time_us)))
+                if m.estimates_us:
+                    self.estimates_us[m.cell] = m.estimates_us
         for (launch, cell), times in trials.items():
             defaults = [log_time for config, log_time in times if not config]
             if not defaults:

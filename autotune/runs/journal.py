@@ -45,6 +45,7 @@ class _Line(msgspec.Struct, gc=False):
     cost_s: _Seconds = 0.0
     at_s: _Seconds = 0.0
     ran: str | None = None
+    estimates_us: dict[str, _Time] | None = None
     detail: str = ""
     source: str = ""
     raw: msgspec.Raw = msgspec.Raw()
@@ -166,6 +167,8 @@ def _measurement(path: Path, number: int, line: _Line, with_raw: bool) -> Measur
             env=Config(line.env) if line.env else DEFAULT,
             **dict(zip(_PLAIN, _plain_values(line), strict=True)),
         )
+        if line.estimates_us:
+            m.estimates_us = {_config(name): us for name, us in line.estimates_us.items()}
         if with_raw and line.raw:
             m.raw = raw = msgspec.json.decode(line.raw, type=dict[str, Any])
             msgspec.convert(raw.get("max_us", []), list[_Seconds])
@@ -179,4 +182,6 @@ def _record(m: Measurement) -> dict[str, Any]:
     fields = dict(zip(_PLAIN, _plain_values(m), strict=True))
     fields |= {"cost_s": round(m.cost_s, 6), "at_s": round(m.at_s, 4), "env": dict(m.env)}
     fields |= {"ran": m.ran and str(m.ran), "raw": m.raw}
+    if m.estimates_us:
+        fields["estimates_us"] = {str(choice): us for choice, us in m.estimates_us.items()}
     return always | {key: value for key, value in fields.items() if value}

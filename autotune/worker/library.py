@@ -27,7 +27,7 @@ class TimedCollective(Protocol):
     def is_correct(self) -> bool:
         """Call the collective once and check this rank's result."""
 
-    def ran(self) -> dict[str, int]:
+    def ran(self) -> dict[str, Any]:
         """What the library says of the last call, if it says anything."""
 
     def add_load(self, call_us: float) -> None:

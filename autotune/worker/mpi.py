@@ -132,7 +132,7 @@ class MpiCollective:
             raise UnavailableError(str(error)) from None
         return np.array_equal(receive[: len(self._expected)], self._expected)
 
-    def ran(self) -> dict[str, int]:
+    def ran(self) -> dict[str, Any]:
         return {}
 
     def add_load(self, call_us: float) -> None:

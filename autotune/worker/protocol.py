@@ -118,7 +118,7 @@ ArmStatus = Literal["ok", "unavailable", "unfinished", "wrong"]
 class ArmResult(TypedDict):
     status: ArmStatus
     detail: str
-    ran: dict[str, int]
+    ran: dict[str, Any]
     cost_s: float
     timing: ArmTiming
 

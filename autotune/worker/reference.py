@@ -152,7 +152,7 @@ class WithReferences:
     def is_correct(self) -> bool:
         return (self._references[self._selected] if self._selected else self._own).is_correct()
 
-    def ran(self) -> dict[str, int]:
+    def ran(self) -> dict[str, Any]:
         return {} if self._selected else self._own.ran()
 
     def add_load(self, call_us: float) -> None:

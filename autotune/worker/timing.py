@@ -42,7 +42,7 @@ class _Arm:
     planned: Arm
     status: ArmStatus = "ok"
     detail: str = ""
-    ran: dict[str, int] = field(default_factory=dict)
+    ran: dict[str, Any] = field(default_factory=dict)
     cost_s: float = 0.0
     own_us: list[Times] = field(default_factory=list)
     slowest_us: list[Times] = field(default_factory=list)

@@ -16,6 +16,7 @@ from autotune.core.cell import Scale
 from autotune.core.config import Config
 from autotune.core.errors import AutotuneError
 from autotune.core.measurement import Status
+from autotune.core.measurement_set import Comparisons
 from autotune.core.space import load_space
 from autotune.core.spec import Spec
 from autotune.launchers.cluster import Cluster
@@ -27,6 +28,7 @@ from autotune.runs.record import Record, RunKind
 from tests.support.cli import assert_refused, autotune, invoke
 from tests.support.gloo import LOOPBACK, PRETEND
 from tests.support.launching import measure
+from tests.support.nccl import SOCKETS
 
 KILLED_UNDER_MPS = """
 import os, sys
@@ -110,6 +112,10 @@ def test_a_whole_run_switches_confirms_and_records_what_ran(tmp_path):
     assert {m.status for m in measurements} == {Status.OK}, "only what is on offer is tried"
     for m in measurements:
         assert m.ran == (m.config or {"algorithm": "ring", "protocol": "simple"})
+    tables = Comparisons().add(measurements).estimates_us
+    assert len(tables) >= 3
+    for table in tables.values():
+        assert {tuple(choice.values()): us for choice, us in table.items()} == SOCKETS
 
 
 def test_the_type_that_a_workload_chose_is_a_condition_of_the_run(tmp_path):

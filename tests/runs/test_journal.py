@@ -16,6 +16,7 @@ FULL = Measurement(
     n_samples=3,
     cost_s=0.25,
     ran=Config({"algorithm": "chain"}),
+    estimates_us={Config({"algorithm": "ring", "protocol": "ll"}): 8.25},
     raw={"max_us": [12.0, 12.5, 13.0]},
     launch=7,
     phase=Phase.CONFIRM,

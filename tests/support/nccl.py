@@ -38,6 +38,12 @@ def last_call(plugin):
     return list(values)
 
 
+def last_costs(plugin):
+    values = (c_float * len(CELLS))()
+    plugin.autotune_last_costs(values)
+    return list(values)
+
+
 def rule(min_bytes=0, max_bytes=2**20, collective="allreduce", nodes=2, ranks=8, **config):
     return Rule(
         collective=collective,

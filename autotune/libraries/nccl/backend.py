@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property
+from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from autotune.backends.base import Demand
 from autotune.backends.dispatch import Dispatcher
@@ -286,7 +287,7 @@ class NcclRunner(LiveRunner):
             "channels": config.get("channels", 0),
         }
 
-    def what_ran(self, cell: Cell, config: Config, said: Mapping[str, int]) -> Config | None:
+    def what_ran(self, cell: Cell, config: Config, said: Mapping[str, Any]) -> Config | None:
         if not said or said["algorithm"] < 0:
             return None
         algorithm, protocol = ALGORITHMS[said["algorithm"]], PROTOCOLS[said["protocol"]]
@@ -296,6 +297,14 @@ class NcclRunner(LiveRunner):
             self._offered[cell.series] = self._offered.get(cell.series, 0) | said["offered"]
             self._own_choice[cell] = ran
         return ran
+
+    def estimates_us(self, said: Mapping[str, Any]) -> dict[Config, float] | None:
+        table = zip(product(ALGORITHMS, PROTOCOLS), said.get("costs_us", ()), strict=False)
+        return {
+            Config({"algorithm": algorithm, "protocol": protocol}): float(f"{cost_us:.4g}")
+            for (algorithm, protocol), cost_us in table
+            if 0 < cost_us < math.inf
+        } or None
 
 
 def _local_gpus(spec: Spec, launcher: Launcher) -> int | None:

@@ -10,7 +10,7 @@ import signal
 import sys
 from contextlib import suppress
 
-from tests.support.nccl import last_call
+from tests.support.nccl import last_call, last_costs
 from tests.support.nccl_host import library
 from tests.support.tuning_log import logged_calls
 
@@ -41,7 +41,7 @@ def make_call(communicator, log, collective, size, switch=None):
     with suppress(library.NcclError):
         result["blocks"] = communicator.call(collective, size)
     if plugin:
-        result["seen"] = last_call(plugin)
+        result["seen"], result["costs"] = last_call(plugin), last_costs(plugin)
     for logged in logged_calls(log.read(), communicator.ranks):
         result["choice"] = logged.algorithm, logged.protocol
     return result

@@ -26,6 +26,7 @@ static pthread_mutex_t controls_lock = PTHREAD_MUTEX_INITIALIZER;
 static int is_controlled, mode;
 static Choice forced;
 static int64_t last_call[8] = {0, -1, -1, -1, -1, -1, -1, -1};
+static float last_costs[ALGORITHMS * PROTOCOLS];
 
 /* The cheapest cell on offer that fits, with NCCL's own order for ties. ANY where none does. */
 static Cell cheapest(const Call *call, int algorithm, int protocol) {
@@ -86,9 +87,12 @@ static int follow_rules(Communicator *comm, const Call *call, int *applied) {
 
 static int follow_controls(Communicator *comm, const Call *call) {
     int64_t on_offer = 0;
-    for (int a = 0; a < ALGORITHMS; a++)
-        for (int p = 0; p < PROTOCOLS; p++)
-            if (offered(call, a, p)) on_offer |= INT64_C(1) << (a * PROTOCOLS + p);
+    float costs[ALGORITHMS * PROTOCOLS];
+    for (int cell = 0; cell < ALGORITHMS * PROTOCOLS; cell++) {
+        const float *cost = offered(call, cell / PROTOCOLS, cell % PROTOCOLS);
+        if (cost) on_offer |= INT64_C(1) << cell;
+        costs[cell] = cost ? *cost : -1;
+    }
     Cell baseline = cheapest(call, ANY, ANY);
 
     pthread_mutex_lock(&controls_lock);
@@ -100,6 +104,7 @@ static int follow_controls(Communicator *comm, const Call *call) {
     int64_t seen[] = {last_call[0] + 1, on_offer,        baseline.algorithm, baseline.protocol,
                       chosen.algorithm, chosen.protocol, *call->channels,    applied};
     memcpy(last_call, seen, sizeof last_call);
+    memcpy(last_costs, costs, sizeof last_costs);
     pthread_mutex_unlock(&controls_lock);
     return status;
 }
@@ -115,6 +120,13 @@ EXPORTED void autotune_switch(int new_mode, int algorithm, int protocol, int cha
 EXPORTED void autotune_last_call(int64_t out[8]) {
     pthread_mutex_lock(&controls_lock);
     memcpy(out, last_call, sizeof last_call);
+    pthread_mutex_unlock(&controls_lock);
+}
+
+/* NCCL's estimates for the last call, in microseconds, from before any tuner changed them. */
+EXPORTED void autotune_last_costs(float out[ALGORITHMS * PROTOCOLS]) {
+    pthread_mutex_lock(&controls_lock);
+    memcpy(out, last_costs, sizeof last_costs);
     pthread_mutex_unlock(&controls_lock);
 }
 

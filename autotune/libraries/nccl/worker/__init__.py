@@ -28,6 +28,8 @@ _PLACES = (
     ("SLURM_PROCID", "SLURM_NTASKS", "SLURM_LOCALID"),
 )
 _FOLLOW_RULES, _IGNORE_RULES, _FORCE = range(3)
+# NCCL's table of costs has a row for each algorithm and a column for each protocol.
+_TABLE_ENTRIES = 7 * 3
 # The tuner decides when a launch has hung, so torch must not give up first.
 _TIMEOUT = timedelta(hours=1)
 
@@ -75,6 +77,11 @@ class _Plugin:
         fields = (ctypes.c_int64 * len(_LastCall._fields))()
         self._library.autotune_last_call(fields)
         return _LastCall(*fields)
+
+    def last_costs_us(self) -> list[float]:
+        costs = (ctypes.c_float * _TABLE_ENTRIES)()
+        self._library.autotune_last_costs(costs)
+        return list(costs)
 
 
 class NcclWorker:
@@ -237,8 +244,11 @@ class TorchCollective:
             raise UnavailableError("NCCL does not offer this here")
         return not len(self._expected) or torch.equal(self._receive, self._expected)
 
-    def ran(self) -> dict[str, int]:
-        return self._seen._asdict() if self._seen else {}
+    def ran(self) -> dict[str, Any]:
+        if not self._seen:
+            return {}
+        table = {} if self._is_candidate else {"costs_us": self._library.plugin.last_costs_us()}
+        return {**self._seen._asdict(), **table}
 
     def add_load(self, call_us: float) -> None:
         self._timed = self._library.device.load(call_us, self._library.slowest)(self._next_call)

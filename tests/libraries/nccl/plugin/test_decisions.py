@@ -8,7 +8,16 @@ from hypothesis import strategies as st
 
 from autotune.core.units import MAX_BYTES
 from autotune.profile.model import Profile
-from tests.support.nccl import ABIS, CELLS, COLLECTIVE_IDS, EVERYTHING, SOCKETS, Communicator, rule
+from tests.support.nccl import (
+    ABIS,
+    CELLS,
+    COLLECTIVE_IDS,
+    EVERYTHING,
+    SOCKETS,
+    Communicator,
+    last_costs,
+    rule,
+)
 
 RULED = ("tree", "ll", 4, True)
 UNTOUCHED = ("ring", "simple", 0, False)
@@ -136,6 +145,7 @@ def test_the_worker_switches_and_reads_back_from_another_thread(use_rules, own_p
         assert comm.last_call() == [0, *[-1] * 7]
         assert under(1, 0, 0, 9) == (UNTOUCHED, [1, offered, 1, 2, 1, 2, 0, 0])
         assert under(2, 1, 0, 2) == (("ring", "ll", 2, True), [2, offered, 1, 2, 1, 0, 2, 1])
+        assert last_costs(comm.library) == [SOCKETS.get(cell, -1) for cell in CELLS]
         assert under(2, 1, 1, 2) == (UNTOUCHED, [3, offered, 1, 2, 1, 2, 0, 0])
         assert under(0, 1, 0, 2) == (RULED, [4, offered, 1, 2, 0, 0, 4, 1])
         assert under(2, 0, -1, 0)[0] == ("tree", "simple", 0, True)

@@ -40,6 +40,12 @@ def test_without_a_rule_nothing_changes_and_the_worker_learns_nccls_choice(nccl,
     assert [CELLS[3 * c["seen"][4] + c["seen"][5]] for c in watched.calls] == alone.choices
     # It counts one question for each call, though NCCL 2.31 and later ask up to three.
     assert [call["seen"][0] for call in watched.calls] == list(range(1, len(calls) + 1))
+    tables = [
+        {cell: cost for cell, cost in zip(CELLS, call["costs"], strict=True) if cost > 0}
+        for call in watched.calls
+    ]
+    assert [set(table) for table in tables] == watched.offers
+    assert [min(table, key=table.get) for table in tables] == alone.choices
 
 
 @each_fabric
