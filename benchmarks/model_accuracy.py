@@ -3,6 +3,7 @@
 Usage: python benchmarks/model_accuracy.py [LANDSCAPE.csv ...]
 The other cells are replayed once, with noise. Held-out pairs are compared with their
 recorded times. The baseline copies the same configuration's ratio from the nearest seen cell.
+Not even the default is seen in a held-out cell. The status is 1 if the target is missed.
 """
 
 import math
@@ -25,6 +26,8 @@ ROOT = Path(__file__).parents[1]
 PUBLIC = ROOT.parent / "shared" / "data" / "public" / "landscapes"
 LANDSCAPES = [ROOT / "examples" / "h100-loopback-nccl.csv", *sorted(PUBLIC.glob("*.csv"))]
 SIZE_FOLDS = 3
+# The share of landscapes whose held-out scales must beat the baseline in error and in gain.
+TARGET_SHARE = 0.8
 
 
 def size_folds(cells):
@@ -77,6 +80,7 @@ def held_out(times, hidden):
 
 
 def scores(results):
+    """A row of the table, and whether the model beats the baseline in error and in gain."""
     cells = defaultdict(list)
     for (cell, _), (truth, prediction, neighbour) in results.items():
         cells[cell].append((truth, prediction.log_ratio, neighbour))
@@ -94,17 +98,19 @@ def scores(results):
     coverage = statistics.fmean(is_inside for _, is_inside in inside)
     of_picks = statistics.fmean(min(g)[1] for g in picks.values()) if picks else math.nan
     width = math.exp(statistics.median(p.high - p.low for _, p, _ in results.values()))
-    return (
+    text = (
         f"{len(rows):>6}{errors[0]:>7.1%}{errors[1]:>7.1%}{best[1] / best[0]:>7.2f}"
         f"{best[2] / best[0]:>7.2f}{coverage:>7.0%}{of_picks:>7.0%}{width:>7.2f}"
     )
+    return text, errors[0] < errors[1] and best[1] < best[2]
 
 
 def main():
     print("Replayed. NN is the nearest neighbour. Width is the 95% interval's high over its low.")
-    print(f"{'':<36}{'median error':>14}{'gain captured':>14}{'coverage':>14}")
+    print(f"{'':<42}{'median error':>14}{'gain captured':>14}{'coverage':>14}")
     names = ("model", "NN", "model", "NN", "all", "picks", "width")
-    print(f"{'landscape':<20}{'held out':<10} pairs" + "".join(f"{n:>7}" for n in names))
+    print(f"{'landscape':<26}{'held out':<10} pairs" + "".join(f"{n:>7}" for n in names))
+    wins = []
     for path in [*map(Path, sys.argv[1:])] or LANDSCAPES:
         recorded = load_landscape(path).times
         times = {cell: recorded[cell] for cell in sorted(recorded) if DEFAULT in recorded[cell]}
@@ -113,9 +119,13 @@ def main():
             for hidden in folds(times):
                 results |= held_out(times, hidden)
             if results:
-                print(f"{path.stem:<20}{name:<10}{scores(results)}", flush=True)
+                text, is_better = scores(results)
+                wins += [is_better] if name == "scales" else []
+                print(f"{path.stem:<26}{name:<10}{text}", flush=True)
+    print(f"On held-out scales the model beats NN in both on {sum(wins)} of {len(wins)}.")
+    return int(sum(wins) < TARGET_SHARE * len(wins))
 
 
 if __name__ == "__main__":
     with threadpool_limits(1):
-        main()
+        sys.exit(main())

@@ -25,7 +25,7 @@ _CHECKSUM_BYTES = 32
 def fitted_model(comparisons: Comparisons) -> CostModel:
     """Fit a model, or load the one that the same versions fitted to the same measurements."""
     versions = [metadata.version(name) for name in _DISTRIBUTIONS]
-    content = (versions, comparisons.candidates, comparisons.controls)
+    content = (versions, comparisons)
     key = hashlib.sha256(repr(content).encode()).hexdigest()
     path = user_cache() / "models" / f"{key}.joblib"
     model = _load(path)

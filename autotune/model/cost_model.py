@@ -17,6 +17,8 @@ from autotune.core.measurement import Pair
 from autotune.core.measurement_set import Comparisons, PairedRatio
 from autotune.model.kernel import Array, config_terms, distinct_cells, features, learn_kernel
 from autotune.model.outliers import RepeatNoise
+from autotune.model.theory import Theory
+from autotune.model.trend import Trend
 
 T = TypeVar("T")
 # Exact inference is cubic, so a large run is fitted in parts, each on the nearest measurements.
@@ -49,13 +51,13 @@ def expand(value: Array) -> Array:
 class Posterior:
     """The posterior distribution of some pairs, on the compressed scale."""
 
-    def __init__(self, process: GaussianProcessRegressor, rows: Array, offset: float) -> None:
+    def __init__(self, process: GaussianProcessRegressor, rows: Array, prior_mean: Array) -> None:
         self._kernel, self._rows = process.kernel, rows
-        self.mean: Array = np.full(len(rows), offset)
+        self.mean: Array = prior_mean
         self._explained: Array = np.zeros((0, len(rows)))
         if hasattr(process, "X_train_"):
             across = self._kernel(process.X_train_, rows)
-            self.mean = offset + process.alpha_ @ across
+            self.mean = prior_mean + process.alpha_ @ across
             self._explained = linalg.solve_triangular(
                 process.L_, across, lower=True, check_finite=False
             )
@@ -100,10 +102,9 @@ class CostModel:
                 for (cell, config, launch, _), old in zip(seen, is_earlier, strict=True)
             ]
         )
-        values = compress(np.array([comparison.log_ratio for comparison in seen]))
-        # Most alternatives lose, and the few first measurements should not say otherwise.
-        self._offset = (float(values.sum()) + 10 * 0.1) / (len(values) + 10)
-        self._targets = values - self._offset
+        self._trend = Trend(Theory(comparisons, known), seen)
+        log_ratios = np.array([comparison.log_ratio for comparison in seen])
+        self._targets = compress(log_ratios) - compress(self._trend.fitted)
         blocks = [
             (self._rows[block], self._targets[block], self._extra_noise[block])
             for block in self._learning_blocks()
@@ -133,7 +134,7 @@ class CostModel:
         for cells in self._parts(sorted(by_cell), len(pairs)):
             part = [pair for cell in cells for pair in by_cell[cell]]
             rows = np.array([features(cell, self._numbers[config]) for cell, config in part])
-            yield part, Posterior(self._process_near(rows), rows, self._offset)
+            yield part, Posterior(self._process_near(rows), rows, compress(self._trend.at(part)))
 
     def _parts(self, cells: list[Cell], pairs: int) -> list[list[Cell]]:
         if not cells or (pairs <= _MOST_PREDICTED and len(self._rows) <= _MOST_TRAINING):

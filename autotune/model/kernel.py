@@ -20,9 +20,9 @@ Array = NDArray[np.float64]
 # A row of features is a cell (four columns), a configuration's number, and a launch.
 _CONFIG, _LAUNCH = 4, 5
 # Length scales, in doublings, over which behaviour is expected to change.
-_SIZE_LENGTH, _LONG_SIZE_LENGTH, _SCALE_LENGTH, _KNOB_LENGTH = 4.0, 8.0, 4.0, 2.0
+_SIZE_LENGTH, _STEP_LENGTH, _SCALE_LENGTH, _KNOB_LENGTH = 4.0, 2.0, 4.0, 2.0
 
-CELL_TERMS = ("collective", "trend", "size", "block", "series", "across", "cell")
+CELL_TERMS = ("size", "block", "step", "block step", "kind", "series", "across", "cell")
 CONFIG_TERMS = ("any", "algorithm", "knobs", "related", "same")
 # Before any data, alternatives are taken to lie within about 40% of the default, with that
 # spread shared evenly among the terms. Each weight may well be 4 times larger or smaller.
@@ -43,6 +43,13 @@ def _matern(distance: Array) -> Array:
     return result
 
 
+def _kinds(cells: Array) -> Array:
+    """Number each cell by whether its nodes and its ranks are a power of two, even or odd."""
+    counts = np.rint(2 ** cells[:, 2:4]).astype(np.int64)
+    result: Array = np.where(counts & (counts - 1), 1.0 + counts % 2, 0.0) @ [3, 1]
+    return result
+
+
 def cell_terms(a: Array, b: Array) -> Array:
     """A matrix for each of `CELL_TERMS`."""
     collective, size, nodes, ranks = (a[:, None, i] - b[None, :, i] for i in range(4))
@@ -50,13 +57,16 @@ def cell_terms(a: Array, b: Array) -> Array:
     near_scale = np.exp(-(np.abs(nodes) + np.abs(ranks)) / (2 * _SCALE_LENGTH))
     near_size = _matern(np.abs(size) / _SIZE_LENGTH)
     series = same & (nodes == 0) & (ranks == 0)
+    near, block = same * near_scale, np.abs(size - ranks)
     return np.stack(
         [
-            same,
-            same * np.exp(-0.5 * (size / _LONG_SIZE_LENGTH) ** 2),
-            same * near_size * near_scale,
+            near * near_size,
             # Latency gives way to bandwidth at a size of each message, not of the whole buffer.
-            same * _matern(np.abs(size - ranks) / _SIZE_LENGTH) * near_scale,
+            near * _matern(block / _SIZE_LENGTH),
+            # A default switches algorithm at a size, or a size per rank, that holds across scales.
+            near * np.exp(-np.abs(size) / _STEP_LENGTH),
+            near * np.exp(-block / _STEP_LENGTH),
+            near * near_size * (_kinds(a)[:, None] == _kinds(b)),
             series * np.exp(-np.abs(size) / _SIZE_LENGTH),
             near_size * near_scale,
             series & (size == 0),
