@@ -64,6 +64,7 @@ def test_a_killed_script_takes_its_own_processes_and_no_other(slurm):
 def test_tune_measures_on_one_node_and_on_two(slurm, tmp_path):
     options = ("--cluster", CLUSTER, "--nodes", "1,2", "--budget", "20m", "--out", tmp_path)
     what = ("--collectives", "alltoall", "--sizes", "1KiB", "--knobs", "algorithm")
+    what += ("--strategy", "exhaustive")
     clock = [f"{name}={value}" for name, value in COUNTED_CLOCK.items()]  # Nothing to confirm.
     result = slurm("env", *clock, "autotune", "tune", *options, *what)
     assert result.returncode == 0, result.stderr
