@@ -21,13 +21,13 @@ from autotune.core.cell import COLLECTIVES, Cell
 from autotune.core.config import DEFAULT, Config
 from autotune.core.measurement import Measurement
 from autotune.runs.budget import CostEstimator
-from autotune.search.journal import Journal, Outcome
+from autotune.search.journal import Journal, TrialResult
 from autotune.search.modelled import CostModelSampler
 from autotune.search.parameters import ParameterSpace, pair_params
 from autotune.search.sampler import RoundBudget
 from autotune.search.state import SearchState
 from autotune.tuning.proposal import propose
-from autotune.tuning.trials import PER_CALL, pair_outcomes
+from autotune.tuning.trials import PER_CALL, pair_results
 
 # By candidate pairs, the most seconds.
 TARGETS_S = {2000: 2, 20_000: 15}
@@ -80,7 +80,7 @@ def one_round(shape, share, path):
     (state, measurements), sampler = made_up_state(*shape, share), CostModelSampler(seed=0)
     pairs = [(cell, c) for cell, configs in state.candidates().items() for c in configs]
     journal = Journal(path, {PER_CALL: ParameterSpace(map(pair_params, pairs))}, "speedup")
-    journal.add(PER_CALL, pair_outcomes(measurements))
+    journal.add(PER_CALL, pair_results(measurements))
     journal.write()
     waves = [[scale] for scale in {cell.scale for cell, _ in pairs}]
 
@@ -90,7 +90,7 @@ def one_round(shape, share, path):
     trials = list(journal.ask(PER_CALL, sampler))
     for trial in trials:
         attrs = {"launch": 1, "time_us": 10.0}
-        journal.tell(trial, Outcome(trial.params, TrialState.COMPLETE, 1.0, attrs))
+        journal.tell(trial, TrialResult(trial.params, TrialState.COMPLETE, 1.0, attrs))
     journal.write()
     wall_s, cpu_s = time.perf_counter() - wall_s, time.process_time() - cpu_s
     peak_gb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9

@@ -19,7 +19,7 @@ from autotune.search.sampler import BatchSampler
 _encode_lines = msgspec.json.Encoder().encode_lines
 
 
-class Outcome(NamedTuple):
+class TrialResult(NamedTuple):
     """How a trial ended."""
 
     params: Params
@@ -81,19 +81,19 @@ class Journal:
             yield study.ask(self._spaces[name].of(parameters))
 
     @staticmethod
-    def tell(trial: optuna.Trial, outcome: Outcome) -> None:
-        for key, value in outcome.attrs.items():
+    def tell(trial: optuna.Trial, result: TrialResult) -> None:
+        for key, value in result.attrs.items():
             trial.set_user_attr(key, value)
-        if outcome.state is TrialState.COMPLETE:
-            trial.study.tell(trial, outcome.speedup)
+        if result.state is TrialState.COMPLETE:
+            trial.study.tell(trial, result.speedup)
             return
-        if outcome.speedup:
-            trial.report(outcome.speedup, 0)  # Optuna makes it a pruned trial's value.
-        trial.study.tell(trial, state=outcome.state)
+        if result.speedup:
+            trial.report(result.speedup, 0)  # Optuna makes it a pruned trial's value.
+        trial.study.tell(trial, state=result.state)
 
-    def add(self, name: str, outcomes: Iterable[Outcome]) -> None:
+    def add(self, name: str, results: Iterable[TrialResult]) -> None:
         """Add trials that have ended already."""
-        for params, state, speedup, attrs in outcomes:
+        for params, state, speedup, attrs in results:
             self.study(name).add_trial(
                 optuna.create_trial(
                     params=dict(params),
@@ -117,7 +117,7 @@ class Journal:
             self._path.unlink(missing_ok=True)
 
 
-def holds(path: Path, outcomes: Mapping[str, list[Outcome]]) -> bool:
+def holds(path: Path, results: Mapping[str, list[TrialResult]]) -> bool:
     """Whether the file is a whole journal with these trials, in any order."""
     try:
         if not path.read_bytes().endswith(b"\n"):
@@ -125,14 +125,14 @@ def holds(path: Path, outcomes: Mapping[str, list[Outcome]]) -> bool:
         storage = JournalStorage(JournalFileBackend(str(path)))
         found = {
             name: optuna.load_study(study_name=name, storage=storage).get_trials(deepcopy=False)
-            for name in outcomes
-            if outcomes[name]
+            for name in results
+            if results[name]
         }
     except Exception:  # Optuna does not check what it reads, so damage can raise anything.
         return False
     return all(
         sorted(_key(t.params, t.state, t.user_attrs) for t in trials)
-        == sorted(_key(o.params, o.state, o.attrs) for o in outcomes[name])
+        == sorted(_key(o.params, o.state, o.attrs) for o in results[name])
         for name, trials in found.items()
     )
 

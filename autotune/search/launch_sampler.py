@@ -63,17 +63,13 @@ class LaunchSampler(BatchSampler):
         for env, gain in tried.items():
             point = {k: v for k, v in env_params(env).items() if {k: v} in self.settings}
             is_set = {f"set {knob.name}": knob.name in point for knob in self._knobs}
-            if gain:
-                copy.add_trial(
-                    optuna.create_trial(
-                        params={**is_set, **point},
-                        distributions=switches | space.of(point),
-                        value=gain,
-                    )
-                )
+            params, distributions = {**is_set, **point}, switches | space.of(point)
+            copy.add_trial(
+                optuna.create_trial(params=params, distributions=distributions, value=gain or 0)
+            )
         for _ in range(_ASKS):
             trial = copy.ask(switches | space.distributions)
-            copy.tell(trial, state=optuna.trial.TrialState.FAIL)
+            copy.tell(trial, 0)  # Another ask means that this was of no use, so TPE must move on.
             asked = trial.params
             chosen = (knob for knob in self._knobs if asked[f"set {knob.name}"])
             yield Config({knob.name: _nearest(knob, asked, space) for knob in chosen})

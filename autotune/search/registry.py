@@ -3,10 +3,12 @@
 import warnings
 from collections.abc import Callable
 from functools import partial
+from importlib.util import find_spec
 
 from optuna.exceptions import ExperimentalWarning
 from optuna.samplers import BaseSampler, GPSampler, NSGAIISampler, QMCSampler, TPESampler
 
+from autotune.core.errors import InputError
 from autotune.search.baselines import Exhaustive, PerCell, Random
 from autotune.search.modelled import CostModelSampler
 from autotune.search.sampler import PairSampler
@@ -30,4 +32,7 @@ def pair_sampler(sampler: str | BaseSampler, seed: int) -> PairSampler:
     if isinstance(sampler, str):
         with warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
             sampler = SAMPLERS[sampler](seed=seed)
+    # Optuna would notice only after the random trials had been paid for.
+    if isinstance(sampler, GPSampler) and not find_spec("torch"):
+        raise InputError("the gp sampler needs torch.", "Install it with: pip install torch")
     return sampler if isinstance(sampler, PairSampler) else PerCell(sampler, seed)

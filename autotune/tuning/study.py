@@ -12,7 +12,7 @@ from autotune.core.cell import Cell
 from autotune.core.config import DEFAULT, Config
 from autotune.core.measurement import Pair
 from autotune.runs.session import Session
-from autotune.search.journal import Journal, Outcome
+from autotune.search.journal import Journal, TrialResult
 from autotune.search.launch_sampler import LaunchSampler, Speedups
 from autotune.search.parameters import ParameterSpace, Params, cell_params, env_of, pair_of
 from autotune.search.registry import pair_sampler
@@ -22,15 +22,15 @@ from autotune.tuning.trials import (
     LAUNCH,
     MOST_MEASUREMENTS,
     PER_CALL,
-    env_outcomes,
-    pair_outcomes,
+    env_results,
+    pair_results,
     read_for_study,
-    recorded_outcomes,
+    recorded_results,
     write_study,
 )
 
 Round = dict[Cell, list[Config]]
-_NOT_RUN = Outcome({}, TrialState.PRUNED, None, {"reason": "not run"})
+_NOT_RUN = TrialResult({}, TrialState.PRUNED, None, {"reason": "not run"})
 
 
 class RunStudy:
@@ -72,8 +72,9 @@ class RunStudy:
     def ask_env(self, sampler: LaunchSampler, planned_trials: int) -> Config | None:
         """Ask for an environment that has not been tried, if one can be found."""
         sampler.plan(self.tried_envs(sampler), planned_trials)
-        for trial in self._covering(LAUNCH, ()).ask(LAUNCH, sampler):
-            self._open_envs[env_of(trial.params)] = trial
+        journal = self._covering(LAUNCH, sampler.settings)
+        self._open_envs = {env_of(trial.params): trial for trial in journal.ask(LAUNCH, sampler)}
+        journal.write()
         return next(iter(self._open_envs), None)
 
     def tell(self) -> None:
@@ -83,15 +84,15 @@ class RunStudy:
         record, measurements = self._session.record, self._session.measurements
         new = list(islice(measurements, self._told, None))
         self._told += len(new)
-        for outcome in pair_outcomes(new):
-            if trial := self._open_pairs.pop(pair_of(outcome.params), None):
-                self._journal.tell(trial, outcome)
+        for result in pair_results(new):
+            if trial := self._open_pairs.pop(pair_of(result.params), None):
+                self._journal.tell(trial, result)
             else:  # It was copied in from another run.
                 self._matches_record = False
         if self._open_envs:
-            for env, outcome in env_outcomes(record, measurements).items():
+            for env, result in env_results(record, measurements).items():
                 if trial := self._open_envs.pop(env, None):
-                    self._journal.tell(trial, outcome)
+                    self._journal.tell(trial, result)
         # The launch ended before their turn, so the record knows nothing of them.
         for trial in (*self._open_pairs.values(), *self._open_envs.values()):
             self._journal.tell(trial, _NOT_RUN)
@@ -114,7 +115,7 @@ class RunStudy:
         folder, record = self._session.folder, self._session.record
         held = self._session.measurements
         is_enough = len(held) >= record.measurements or record.measurements > MOST_MEASUREMENTS
-        outcomes = recorded_outcomes(record, held if is_enough else read_for_study(folder, record))
-        self._journal = write_study(folder, record, outcomes, self._spaces)
+        results = recorded_results(record, held if is_enough else read_for_study(folder, record))
+        self._journal = write_study(folder, record, results, self._spaces)
         self._told, self._matches_record = sum(1 for _ in held), True
         return self._journal

@@ -15,7 +15,7 @@ from autotune.evidence.launch_knobs import CLEARLY_SLOWER, Survey
 from autotune.runs.folder import RunFolder, holder_of
 from autotune.runs.journal import read, read_recent
 from autotune.runs.record import Record, RunKind
-from autotune.search.journal import Journal, Outcome, holds
+from autotune.search.journal import Journal, TrialResult, holds
 from autotune.search.parameters import ParameterSpace, env_params, pair_params
 
 _LOG = logging.getLogger(__name__)
@@ -30,10 +30,10 @@ def restore_study(folder: RunFolder, *, has_lock: bool = False) -> None:
     is_in_use = holder and (holder.is_certain or not (record.finished or record.stopped))
     if record.kind is not RunKind.TUNE or is_in_use or not folder.journal_path.exists():
         return
-    outcomes = recorded_outcomes(record, read_for_study(folder, record))
+    results = recorded_results(record, read_for_study(folder, record))
     try:
-        if not holds(folder.study_path, outcomes):
-            write_study(folder, record, outcomes, defaultdict(ParameterSpace))
+        if not holds(folder.study_path, results):
+            write_study(folder, record, results, defaultdict(ParameterSpace))
     except OSError as error:
         _LOG.warning("could not rebuild %s: %s.", folder.study_path, error.strerror)
 
@@ -43,32 +43,32 @@ def read_for_study(folder: RunFolder, record: Record) -> Measurements:
     return Measurements(read_recent(path)[0] if is_large else read(path))
 
 
-def recorded_outcomes(record: Record, measurements: Measurements) -> dict[str, list[Outcome]]:
+def recorded_results(record: Record, measurements: Measurements) -> dict[str, list[TrialResult]]:
     """Give each study's trials, by its name."""
-    envs, interrupted = env_outcomes(record, measurements), _interrupted_env(record, measurements)
+    envs, interrupted = env_results(record, measurements), _interrupted_env(record, measurements)
     return {
-        LAUNCH: [outcome for env, outcome in envs.items() if env != interrupted],
-        PER_CALL: list(pair_outcomes(measurements)),
+        LAUNCH: [result for env, result in envs.items() if env != interrupted],
+        PER_CALL: list(pair_results(measurements)),
     }
 
 
 def write_study(
     folder: RunFolder,
     record: Record,
-    outcomes: Mapping[str, Collection[Outcome]],
+    results: Mapping[str, Collection[TrialResult]],
     spaces: Mapping[str, ParameterSpace],
 ) -> Journal:
     """Replace the folder's journal with one of these trials."""
     metric = f"speedup ({', '.join(('unconfirmed', *record.system.labels))})"
     journal = Journal(folder.study_path, spaces, metric)
-    for name, ended in outcomes.items():
-        spaces[name].cover(outcome.params for outcome in ended)
+    for name, ended in results.items():
+        spaces[name].cover(result.params for result in ended)
         journal.add(name, ended)
     journal.write()
     return journal
 
 
-def pair_outcomes(measurements: Iterable[Measurement]) -> Iterator[Outcome]:
+def pair_results(measurements: Iterable[Measurement]) -> Iterator[TrialResult]:
     """Yield one for each time that the search measured a candidate."""
     searched = (m for m in measurements if m.phase is Phase.SEARCH and not m.variant)
     for together in grouped(searched, lambda m: (m.launch, m.cell)).values():
@@ -76,10 +76,10 @@ def pair_outcomes(measurements: Iterable[Measurement]) -> Iterator[Outcome]:
         most_samples = max(m.n_samples for m in together)
         for m in together:
             if m.config:
-                yield _pair_outcome(m, log_ratios.get(m.config), m.n_samples < most_samples)
+                yield _pair_result(m, log_ratios.get(m.config), m.n_samples < most_samples)
 
 
-def _pair_outcome(m: Measurement, log_ratio: float | None, was_dropped: bool) -> Outcome:
+def _pair_result(m: Measurement, log_ratio: float | None, was_dropped: bool) -> TrialResult:
     attrs: dict[str, Value | float] = {"launch": m.launch}
     if m.env:
         attrs["launch knobs"] = str(m.env)
@@ -94,22 +94,24 @@ def _pair_outcome(m: Measurement, log_ratio: float | None, was_dropped: bool) ->
     state = TrialState.PRUNED if "reason" in attrs else TrialState.COMPLETE
     speedup = None if log_ratio is None or m.status is not Status.OK else math.exp(-log_ratio)
     params = pair_params((m.cell, m.config))
-    return Outcome(params, TrialState.FAIL if m.status.is_fault else state, speedup, attrs)
+    return TrialResult(params, TrialState.FAIL if m.status.is_fault else state, speedup, attrs)
 
 
-def env_outcomes(record: Record, measurements: Iterable[Measurement]) -> dict[Config, Outcome]:
+def env_results(record: Record, measurements: Iterable[Measurement]) -> dict[Config, TrialResult]:
     """Give one for each surveyed environment, the untouched one included."""
     surveyed = [m for m in measurements if m.phase is Phase.SURVEY]
-    seen, outcomes = Survey(surveyed), {}
+    seen, results = Survey(surveyed), {}
     for env, own in grouped(surveyed, lambda m: m.env).items():
         params, value = env_params(env), survey_value(seen, env, record) if env else 0.0
         if env and (fault := next((m for m in own if m.status.is_fault), None)):
-            outcomes[env] = Outcome(params, TrialState.FAIL, None, {"reason": _reason(fault)})
+            results[env] = TrialResult(params, TrialState.FAIL, None, {"reason": _reason(fault)})
         elif value is None:
-            outcomes[env] = Outcome(params, TrialState.PRUNED, None, {"reason": "nothing timed"})
+            results[env] = TrialResult(
+                params, TrialState.PRUNED, None, {"reason": "nothing timed"}
+            )
         else:
-            outcomes[env] = Outcome(params, TrialState.COMPLETE, math.exp(-value), {})
-    return outcomes
+            results[env] = TrialResult(params, TrialState.COMPLETE, math.exp(-value), {})
+    return results
 
 
 def _interrupted_env(record: Record, measurements: Iterable[Measurement]) -> Config | None:

@@ -199,3 +199,25 @@ def test_a_part_of_a_refused_winner_is_kept(tmp_path):
     assert "EAGER=4, RAILS=4 was not kept" in notes(tmp_path)
     assert profile.env == {"RAILS": "4"}
     assert profile.env_gain.low > 1.5
+
+
+def test_launches_that_are_compared_get_the_same_nodes_and_the_next_pair_gets_others(tmp_path):
+    class Roomy(Formula):
+        def allocated_nodes(self):
+            return 32
+
+        def launch(self, batch):
+            first_nodes.append(batch.first_node)
+            return super().launch(batch)
+
+    first_nodes = []
+    assert tune(tmp_path, Roomy(rails, knobs=[RAILS])).env
+    phases = {m.launch: m.phase for m in RunFolder(tmp_path).read_measurements()}
+    surveyed, paired = (
+        [first_nodes[launch - 1] for launch in phases if phases[launch] is phase]
+        for phase in (Phase.SURVEY, Phase.PAIRED)
+    )
+
+    assert len(set(surveyed)) == 1
+    assert paired[::2] == paired[1::2]
+    assert len(set(paired)) >= 3

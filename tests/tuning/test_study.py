@@ -1,6 +1,7 @@
 """The run's Optuna journal, read as optuna-dashboard reads it."""
 
 import shutil
+import sys
 from collections import Counter
 from dataclasses import replace
 
@@ -282,3 +283,12 @@ def test_sampler_and_strategy_are_one_setting(tmp_path, landscape):
 def test_a_sampler_that_cannot_be_used_is_refused(tmp_path, landscape, settings, message):
     with pytest.raises(autotune.InputError, match=message):
         autotune.tune(tmp_path / "run", replay=landscape, report=False, **settings)
+
+
+def test_the_gp_sampler_is_refused_without_torch_before_anything_is_measured(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    with pytest.raises(autotune.InputError, match="pip install torch"):
+        tune(tmp_path, Mixed(), sampler="gp")
+    assert not RunFolder(tmp_path).read_measurements()
