@@ -113,7 +113,7 @@ def deploy(
 
 def rules_for(profile: Profile, nodes: int | None) -> list[Rule]:
     """The rules to hand to the library for a job on this many nodes."""
-    if target_of(profile).sees_nodes:
+    if target_for(profile.backend).sees_nodes:
         return all_rules(profile)
     rules = all_rules(profile, nodes)
     layouts: dict[int, int] = {}

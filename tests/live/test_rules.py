@@ -11,6 +11,7 @@ import pytest
 
 from autotune.core.cell import BLOCKED
 from autotune.libraries.openmpi.rules import RULES_PATH, TUNED, USE_RULES
+from tests.profile.samples import bridge, bridged, write
 from tests.support.cli import autotune, invoke
 from tests.support.mpi import answer, write_profile
 
@@ -54,6 +55,17 @@ def test_a_rule_fires_in_its_range_at_its_rank_count_and_nowhere_else(fired, col
         inside = [c for c in CALLS if c[:2] == (collective, RANKS) and low <= c[2] <= high]
         assert len(inside) >= 4
         assert [tuple(call) for call in fired[number] if call[0] == collective] == inside
+
+
+def test_a_bridge_fires_at_each_of_its_scales_and_not_between_them(mpi, tmp_path):
+    even = bridge(nodes=[1, 1], ranks=[2, 4], ranks_step=2, config={"algorithm": "ring"})
+    exported = invoke("export", write(tmp_path, bridged(even, rules=[])), "--format", "ompi-rules")
+    (tmp_path / "probe.conf").write_text(exported.stdout.replace("\n1024 4 ", "\n1024 99 "))
+    calls = [["allreduce", ranks, size] for ranks in (2, 3, 4) for size in (1020, 1024, 65536)]
+    env = {USE_RULES: "1", RULES_PATH: str(tmp_path / "probe.conf")}
+    result = mpi.run(4, PROGRAMS / "rule_probe.py", json.dumps(calls), env=env)
+
+    assert answer(result) == [["allreduce", 2, 1024], ["allreduce", 4, 1024]]
 
 
 def _run_with_ignored_counts(mpi, folder, collective, ranks):
