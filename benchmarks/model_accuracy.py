@@ -1,11 +1,12 @@
 """The cost model's error and interval coverage on cells that it has not seen.
 
-Usage: python benchmarks/model_accuracy.py [LANDSCAPE.csv ...]
+Usage: python benchmarks/model_accuracy.py [--seed N] [LANDSCAPE.csv ...]
 The other cells are replayed once, with noise. Held-out pairs are compared with their
 recorded times. The baseline copies the same configuration's ratio from the nearest seen cell.
 Not even the default is seen in a held-out cell. The status is 1 if the target is missed.
 """
 
+import argparse
 import math
 import random
 import statistics
@@ -53,9 +54,9 @@ def distance(a, b):
     return sum(abs(math.log2(getattr(a, field) / getattr(b, field))) for field in fields)
 
 
-def held_out(times, hidden):
+def held_out(times, hidden, seed=0):
     """For each hidden pair: its recorded log ratio, the prediction, and the baseline's."""
-    noise = random.Random(0)
+    noise = random.Random(seed)
     comparisons = Comparisons().add(
         Measurement(cell=cell, config=c, time_us=t.time_us * noise.lognormvariate(0, NOISE_SIGMA))
         for cell in times
@@ -106,18 +107,22 @@ def scores(results):
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("landscapes", nargs="*", type=Path, default=LANDSCAPES)
+    parser.add_argument("--seed", type=int, default=0, help="of the replayed noise")
+    options = parser.parse_args()
     print("Replayed. NN is the nearest neighbour. Width is the 95% interval's high over its low.")
     print(f"{'':<42}{'median error':>14}{'gain captured':>14}{'coverage':>14}")
     names = ("model", "NN", "model", "NN", "all", "picks", "width")
     print(f"{'landscape':<26}{'held out':<10} pairs" + "".join(f"{n:>7}" for n in names))
     wins = []
-    for path in [*map(Path, sys.argv[1:])] or LANDSCAPES:
+    for path in options.landscapes:
         recorded = load_landscape(path).times
         times = {cell: recorded[cell] for cell in sorted(recorded) if DEFAULT in recorded[cell]}
         for name, folds in (("sizes", size_folds), ("scales", scale_folds)):
             results = {}
             for hidden in folds(times):
-                results |= held_out(times, hidden)
+                results |= held_out(times, hidden, options.seed)
             if results:
                 text, is_better = scores(results)
                 wins += [is_better] if name == "scales" else []
