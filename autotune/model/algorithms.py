@@ -23,7 +23,7 @@ _USUAL_FANOUT = 4
 _PROTOCOLS = {"ll": (0.5, 2.0), "ll128": (0.7, 128 / 120)}
 
 
-class Call(NamedTuple):
+class _Call(NamedTuple):
     ranks: Array
     size: Array
     segment_bytes: int = 0
@@ -49,110 +49,110 @@ class Call(NamedTuple):
         return self.depth - self.cube_depth
 
 
-class Cost(NamedTuple):
+class _Cost(NamedTuple):
     rounds: Array
     sent_bytes: Array
 
 
-Phases = tuple[Callable[[Call], Cost], ...]
+_Phases = tuple[Callable[[_Call], _Cost], ...]
 
 
-def _message(call: Call) -> Cost:
-    return Cost(np.ones_like(call.size), call.size)
+def _message(call: _Call) -> _Cost:
+    return _Cost(np.ones_like(call.size), call.size)
 
 
-def _ring(call: Call) -> Cost:
-    return Cost(call.ranks - 1, call.others)
+def _ring(call: _Call) -> _Cost:
+    return _Cost(call.ranks - 1, call.others)
 
 
-def _neighbour(call: Call) -> Cost:
-    return Cost(np.where(call.ranks % 2, call.ranks - 1, call.ranks / 2), call.others)
+def _neighbour(call: _Call) -> _Cost:
+    return _Cost(np.where(call.ranks % 2, call.ranks - 1, call.ranks / 2), call.others)
 
 
-def _posted_blocks(call: Call) -> Cost:
-    return Cost(1 + _POSTED * (call.ranks - 2), call.others)
+def _posted_blocks(call: _Call) -> _Cost:
+    return _Cost(1 + _POSTED * (call.ranks - 2), call.others)
 
 
-def _doubling_blocks(call: Call) -> Cost:
-    return Cost(call.depth, call.others)
+def _doubling_blocks(call: _Call) -> _Cost:
+    return _Cost(call.depth, call.others)
 
 
-def _bruck_alltoall(call: Call) -> Cost:
-    return Cost(call.depth, call.depth * call.size / 2)
+def _bruck_alltoall(call: _Call) -> _Cost:
+    return _Cost(call.depth, call.depth * call.size / 2)
 
 
-def _cube(call: Call) -> Cost:
-    return Cost(call.cube_depth, call.size * (1 - 2**-call.cube_depth))
+def _cube(call: _Call) -> _Cost:
+    return _Cost(call.cube_depth, call.size * (1 - 2**-call.cube_depth))
 
 
-def _cube_of_buffers(call: Call) -> Cost:
-    return Cost(call.cube_depth, call.cube_depth * call.size)
+def _cube_of_buffers(call: _Call) -> _Cost:
+    return _Cost(call.cube_depth, call.cube_depth * call.size)
 
 
-def _fold_buffer(call: Call) -> Cost:
-    return Cost(call.folds, call.folds * call.size)
+def _fold_buffer(call: _Call) -> _Cost:
+    return _Cost(call.folds, call.folds * call.size)
 
 
-def _fold_block(call: Call) -> Cost:
-    return Cost(call.folds, call.folds * call.size / call.ranks)
+def _fold_block(call: _Call) -> _Cost:
+    return _Cost(call.folds, call.folds * call.size / call.ranks)
 
 
-def _tree(call: Call, depth: Array, children: Array | int) -> Cost:
+def _tree(call: _Call, depth: Array, children: Array | int) -> _Cost:
     """Each level passes on a segment to all its children while the next segment arrives."""
     segment = np.minimum(call.segment_bytes or call.size, call.size)
     children = np.minimum(children, call.ranks - 1)
     steps = depth + call.size / segment - 1
-    return Cost(steps * (1 + _POSTED * (children - 1)), steps * children * segment)
+    return _Cost(steps * (1 + _POSTED * (children - 1)), steps * children * segment)
 
 
-def _flat(call: Call) -> Cost:
+def _flat(call: _Call) -> _Cost:
     return _tree(call, np.ones_like(call.ranks), call.ranks - 1)
 
 
-def _pipeline(call: Call) -> Cost:
+def _pipeline(call: _Call) -> _Cost:
     return _tree(call, call.ranks - 1, 1)
 
 
-def _chains(call: Call) -> Cost:
+def _chains(call: _Call) -> _Cost:
     chains = np.minimum(call.fanout or _USUAL_FANOUT, call.ranks - 1)
     rounds, sent = _tree(call, np.ceil((call.ranks - 1) / chains), 1)
-    return Cost(rounds + _POSTED * (chains - 1), sent + (chains - 1) * call.size)
+    return _Cost(rounds + _POSTED * (chains - 1), sent + (chains - 1) * call.size)
 
 
-def _binary(call: Call) -> Cost:
+def _binary(call: _Call) -> _Cost:
     return _tree(call, call.cube_depth, 2)
 
 
-def _split_binary(call: Call) -> Cost:
+def _split_binary(call: _Call) -> _Cost:
     rounds, sent = _binary(call._replace(size=call.size / 2))
-    return Cost(rounds + 1, sent + call.size / 2)
+    return _Cost(rounds + 1, sent + call.size / 2)
 
 
-def _binomial(call: Call) -> Cost:
+def _binomial(call: _Call) -> _Cost:
     segments = np.ceil(call.size / (call.segment_bytes or call.size))
-    return Cost(call.depth * segments, call.depth * call.size)
+    return _Cost(call.depth * segments, call.depth * call.size)
 
 
-def _knomial(call: Call) -> Cost:
+def _knomial(call: _Call) -> _Cost:
     radix = max(call.fanout or _USUAL_FANOUT, 2)
     return _tree(call, np.ceil(call.depth / np.log2(radix)), radix - 1)
 
 
-def _streamed_ring(call: Call) -> Cost:
+def _streamed_ring(call: _Call) -> _Cost:
     """In NCCL's small chunks, so that all links are busy at once."""
-    return Cost(call.ranks - 1, call.size)
+    return _Cost(call.ranks - 1, call.size)
 
 
-def _streamed_tree(call: Call) -> Cost:
-    return Cost(call.depth, call.size)
+def _streamed_tree(call: _Call) -> _Cost:
+    return _Cost(call.depth, call.size)
 
 
-def _in_switch(call: Call) -> Cost:
+def _in_switch(call: _Call) -> _Cost:
     """The switch adds and copies, so a rank sends its buffer once, and then its own block."""
-    return Cost(np.full_like(call.size, 2), call.size * (1 + 1 / call.ranks))
+    return _Cost(np.full_like(call.size, 2), call.size * (1 + 1 / call.ranks))
 
 
-_ROOTED: dict[str, Phases] = {
+_ROOTED: dict[str, _Phases] = {
     "linear": (_flat,),
     "pipeline": (_pipeline,),
     "ring": (_streamed_ring,),
@@ -162,20 +162,20 @@ _ROOTED: dict[str, Phases] = {
     "knomial tree": (_knomial,),
 }
 _RABENSEIFNER = "rabenseifner reducescatterallgather kreducescatterallgather reducescattergather"
-_REDUCE_SCATTER: dict[str, Phases] = {
+_REDUCE_SCATTER: dict[str, _Phases] = {
     "ring pairwise": (_ring,),
     "recursivehalving butterfly": (_fold_buffer, _cube, _fold_block),
     "recursivedoubling": (_fold_buffer, _cube_of_buffers, _fold_block),
     "pat": (_doubling_blocks,),
     "nonoverlapping linear": (_binomial, _posted_blocks),
 }
-_ROOTED_BLOCKS: dict[str, Phases] = {
+_ROOTED_BLOCKS: dict[str, _Phases] = {
     "linear linearnb": (_posted_blocks,),
     "linearsync": (_ring,),
     "binomial": (_doubling_blocks,),
 }
 # Each key lists the libraries' names for one algorithm, as `_plain` spells them.
-_BY_NAMES: dict[str, dict[str, Phases]] = {
+_BY_NAMES: dict[str, dict[str, _Phases]] = {
     "allreduce": {
         "ring segmentedring": (_ring, _ring),
         "recursivedoubling recexch": (_fold_buffer, _cube_of_buffers, _fold_buffer),
@@ -229,16 +229,16 @@ def _plain(name: object) -> str:
 class Algorithm(NamedTuple):
     """All of a configuration that its cost depends on."""
 
-    phases: Phases
+    phases: _Phases
     segment_bytes: int = 0
     fanout: int = 0
     protocol: str = ""
 
-    def cost(self, ranks: Array, size: Array) -> Cost:
-        call = Call(np.maximum(ranks, 2), size, self.segment_bytes, self.fanout)
+    def cost(self, ranks: Array, size: Array) -> _Cost:
+        call = _Call(np.maximum(ranks, 2), size, self.segment_bytes, self.fanout)
         rounds, sent = np.sum([phase(call) for phase in self.phases], axis=0)
         latency, overhead = _PROTOCOLS.get(self.protocol, (1, 1))
-        return Cost(latency * rounds, overhead * sent)
+        return _Cost(latency * rounds, overhead * sent)
 
 
 @cache

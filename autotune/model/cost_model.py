@@ -17,8 +17,8 @@ from autotune.core.measurement import Pair
 from autotune.core.measurement_set import Comparisons, PairedRatio
 from autotune.model.kernel import Array, config_terms, distinct_cells, features, learn_kernel
 from autotune.model.outliers import RepeatNoise
+from autotune.model.prior_mean import PriorMean
 from autotune.model.theory import Theory
-from autotune.model.trend import Trend
 
 T = TypeVar("T")
 # Exact inference is cubic, so a large run is fitted in parts, each on the nearest measurements.
@@ -102,9 +102,9 @@ class CostModel:
                 for (cell, config, launch, _), old in zip(seen, is_earlier, strict=True)
             ]
         )
-        self._trend = Trend(Theory(comparisons, known), seen)
+        self._prior = PriorMean(Theory(comparisons, known), seen)
         log_ratios = np.array([comparison.log_ratio for comparison in seen])
-        self._targets = compress(log_ratios) - compress(self._trend.fitted)
+        self._targets = compress(log_ratios) - compress(self._prior.fitted)
         blocks = [
             (self._rows[block], self._targets[block], self._extra_noise[block])
             for block in self._learning_blocks()
@@ -134,7 +134,7 @@ class CostModel:
         for cells in self._parts(sorted(by_cell), len(pairs)):
             part = [pair for cell in cells for pair in by_cell[cell]]
             rows = np.array([features(cell, self._numbers[config]) for cell, config in part])
-            yield part, Posterior(self._process_near(rows), rows, compress(self._trend.at(part)))
+            yield part, Posterior(self._process_near(rows), rows, compress(self._prior.at(part)))
 
     def _parts(self, cells: list[Cell], pairs: int) -> list[list[Cell]]:
         if not cells or (pairs <= _MOST_PREDICTED and len(self._rows) <= _MOST_TRAINING):

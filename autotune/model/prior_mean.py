@@ -24,7 +24,7 @@ _USUAL_RESIDUAL, _SMALL_RESIDUAL = 0.5, 0.1
 _REWEIGHTINGS = 6
 
 
-class Trend:
+class PriorMean:
     def __init__(self, theory: Theory, seen: Sequence[PairedRatio]) -> None:
         self._theory = theory
         pairs = [(ratio.cell, ratio.config) for ratio in seen]
@@ -43,7 +43,7 @@ class Trend:
                 weighted @ (log_ratios - design @ prior),
             )
         self.fitted: Array = design @ self._coefficients
-        """The trend at each ratio that it was fitted to."""
+        """Its value at each ratio that it was fitted to."""
 
     def at(self, pairs: Sequence[Pair]) -> Array:
         result: Array = self._design(pairs) @ self._coefficients
