@@ -8,7 +8,7 @@ from autotune.core.spec import Spec
 from autotune.core.units import Sizes, format_size
 
 DEFAULT_SIZES = "8B,64B:16MiB"
-MAX_CELLS = 50_000
+MAX_CELLS = 60_000
 MAX_RANGE_CELLS = 500_000  # Few of them are measured.
 MAX_LIVE_BYTES = 8 * 2**30 - 1  # MPI counts elements in an int.
 

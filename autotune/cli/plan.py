@@ -8,7 +8,6 @@ from typing import Any
 from autotune.cli.options import spec_from
 from autotune.cli.output import console, print_table
 from autotune.cli.tune import tune
-from autotune.core.units import format_duration
 from autotune.launchers.cluster import load_cluster
 from autotune.report.terminal import COLUMNS, FIGURE_COLUMNS, scale_rows
 from autotune.tuning.plan import describe, plan_for
@@ -18,11 +17,11 @@ def plan(**options: Any) -> None:
     out = options["out"] or Path("runs", "TIME")
     found = plan_for(spec_from(options), load_cluster(options["cluster"]), out)
     say = console().print
-    say(f"Plan for {found.backend} within {format_duration(found.budget_s)}. Times are guesses.\n")
+    say(f"Plan {found.title()}\n")
     print_table(COLUMNS, scale_rows(found), right=FIGURE_COLUMNS)
     say("", *describe(found), sep="\n")
-    if commands := [s.command for s in found.scales if s.command and not s.is_dropped]:
-        print("\nEach launch is one of these, with a plan file of its own:")
+    if commands := found.commands():
+        print("\nLaunches are like this, each with its own nodes and plan file:")
         print(*(f"  {shlex.join(command)}" for command in commands), sep="\n")
 
 

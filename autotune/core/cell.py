@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from autotune.core.errors import InputError, not_known, plural
@@ -25,6 +26,7 @@ BLOCKED = frozenset(
     {"allgather", "reduce_scatter", "reduce_scatter_block", "alltoall", "gather", "scatter"}
 )
 MAX_RANKS = 2**24
+_MOST_NAMED = 3
 _SPELLINGS = {name.replace("_", ""): name for name in COLLECTIVES} | {"bcast": "broadcast"}
 
 
@@ -52,6 +54,14 @@ class Scale:
 
     def __str__(self) -> str:
         return f"{plural(self.ranks, 'rank')} on {plural(self.nodes, 'node')}"
+
+
+def scales_text(scales: Iterable[Scale]) -> str:
+    """Name a few scales, or say how many there are."""
+    ordered = sorted(scales)
+    if len(ordered) <= _MOST_NAMED:
+        return "; ".join(map(str, ordered))
+    return f"{len(ordered):,} scales, from {ordered[0]} to {ordered[-1]}"
 
 
 @dataclass(frozen=True, kw_only=True, order=True, slots=True)

@@ -11,7 +11,6 @@ from textual.containers import VerticalScroll
 from textual.screen import Screen
 from textual.widgets import Footer, Static
 
-from autotune.core.units import format_duration
 from autotune.report.terminal import COLUMNS, FIGURE_COLUMNS, scale_rows
 from autotune.runs.folder import RunFolder
 from autotune.tui.dialogs import ask_to_save
@@ -34,16 +33,14 @@ class PlanScreen(Screen[None]):
 
     def compose(self) -> ComposeResult:
         plan, out = self._plan, self.request.out
-        title = f"autotune: plan for {plan.backend} within {format_duration(plan.budget_s)}"
-        yield Static(plain(f"{title}. Times are guesses."), classes="title")
+        yield Static(plain(f"autotune: plan {plan.title()}"), classes="title")
         with VerticalScroll(classes="page"):
             yield Static(_scales(plan), classes="block")
             for line in describe(plan):
                 yield Static(plain(line))
             continued = " (its run is continued)" if RunFolder(out).has_run() else ""
-            launches = (s.command for s in plan.scales if s.command and not s.is_dropped)
             rows = [("Run folder", f"{out}{continued}")]
-            rows += [("Launch", shlex.join(command)) for command in launches]
+            rows += [("Launch", shlex.join(command)) for command in plan.commands()]
             yield Static(facts(rows), id="where")
         yield Footer()
 

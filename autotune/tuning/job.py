@@ -8,7 +8,7 @@ from pathlib import Path
 from optuna.samplers import BaseSampler
 
 from autotune.backends.base import Backend
-from autotune.core.cell import Cell
+from autotune.core.cell import Cell, scales_text
 from autotune.core.config import Config
 from autotune.core.errors import plural
 from autotune.core.measurement import Phase
@@ -87,7 +87,7 @@ class Stages:
     def run(self) -> None:
         session, record, budget = self._session, self._record, self._budget
         if self._dropped:
-            names = "; ".join(map(str, sorted(self._dropped)))
+            names = scales_text(self._dropped)
             record.note(NoteKind.BUDGET, f"The budget left no time for launches of {names}.")
         offered = self._candidates(record.cells).values()
         if offered and not any(offered):

@@ -1,15 +1,18 @@
 """What a run would do with its budget, worked out without starting a rank."""
 
 import tempfile
+from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path
 
-from autotune.core.cell import Cell, Scale
+from autotune.core.cell import Cell, Scale, scales_text
 from autotune.core.errors import plural
+from autotune.core.grouping import grouped
 from autotune.core.spec import Spec
 from autotune.core.units import format_duration, format_size
 from autotune.launchers.cluster import Cluster
 from autotune.launchers.registry import launcher_for
+from autotune.runs.allocation import RoundTime
 from autotune.runs.budget import LEAST_CONFIRM_ROUNDS, Budget, CostEstimator, Schedule
 from autotune.runs.folder import RunFolder
 from autotune.runs.lifecycle import check_can_open
@@ -19,6 +22,7 @@ from autotune.runs.submission import check_size_is_given
 
 # A cell is searched once and confirmed twice, each time beside the default.
 _LEAST_MEASUREMENTS = 2 * (1 + LEAST_CONFIRM_ROUNDS)
+_MOST_LISTED, _MOST_COMMANDS = 10, 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +43,16 @@ class Plan:
 
     backend: str
     budget_s: float
+    allocated_nodes: int
     scales: list[ScalePlan]
+    """Those to measure, or some of them if they are many. In a range they are the first ones."""
+    measured: int
+    dropped: set[Scale]
+    other_scales: int
+    """The rest of a range."""
+    waves: int
+    round_s: float
+    """One launch at each scale that is kept, with a measurement in each cell."""
     schedule: Schedule
     out_of_reach: list[Cell]
     """Cells that the budget is unlikely to reach."""
@@ -49,6 +62,23 @@ class Plan:
     """The budget that they need, if this one is too small."""
     notes: list[str]
 
+    def title(self) -> str:
+        return f"for {self.backend} within {self.cost(self.budget_s)}. Times are guesses."
+
+    def cost(self, seconds: float) -> str:
+        if self.allocated_nodes == 1:
+            return format_duration(seconds)
+        node_hours = self.allocated_nodes * seconds / 3600
+        amount = f"{node_hours:,.0f}" if node_hours >= 10 else f"{node_hours:.2g}"
+        return f"{format_duration(seconds)} ({amount} node-hours)"
+
+    def commands(self) -> list[list[str]]:
+        """The launches of the scales that are kept. Of many, the smallest stands for all."""
+        commands = [
+            scale.command for scale in self.scales if scale.command and not scale.is_dropped
+        ]
+        return commands if len(commands) <= _MOST_COMMANDS else commands[:1]
+
 
 def plan_for(spec: Spec, cluster: Cluster, out: Path) -> Plan:
     if launcher_for(cluster).is_submitted_later and not spec.replay:
@@ -56,54 +86,70 @@ def plan_for(spec: Spec, cluster: Cluster, out: Path) -> Plan:
     check_can_open(RunFolder(out), RunKind.TUNE, spec)
     with tempfile.TemporaryDirectory() as scratch:
         scope = scope_of(spec, cluster, Path(scratch))
-        backend, cells, work = scope.backend, scope.cells, str(RunFolder(out).work_path.absolute())
-        forecasts = {scale: backend.forecast(scale) for scale in sorted({c.scale for c in cells})}
-        candidates = {cell: backend.most_candidates(cell) for cell in cells}
-        budget_s = min(spec.budget, backend.seconds_allowed())
-    costs = CostEstimator(backend.cost_s, earlier=scope.earlier)
+        backend, work = scope.backend, str(RunFolder(out).work_path.absolute())
+        cells = grouped(scope.cells, lambda cell: cell.scale)
+        forecasts = {scale: backend.forecast(scale) for scale in sorted(cells)}
     budget = Budget(
-        total_s=budget_s,
-        costs=costs,
-        launch_s=lambda s: forecasts[s].launch_s,
+        total_s=min(spec.budget, backend.seconds_allowed()),
+        costs=CostEstimator(backend.cost_s, earlier=scope.earlier),
+        launch_s=lambda scale: forecasts[scale].launch_s,
         allocation=scope.allocation(spec),
     )
-    dropped = budget.dropped_scales(scope.promises(cells))
-    kept = [cell for cell in cells if cell.scale not in dropped]
-    schedule = budget.schedule(budget_s, kept)
-    left_s = budget_s - (schedule.search_rounds + schedule.confirm_rounds) * budget.overhead_s(
-        kept
-    )
-    out_of_reach = []
-    for cell in sorted(kept, key=costs.seconds):
-        if (left_s := left_s - _LEAST_MEASUREMENTS * costs.seconds(cell)) < 0:
-            out_of_reach.append(cell)
-    round_s = budget.round_s(cells)
-    affords_knobs = budget.affords_knobs(round_s, any(candidates.values()))
+    promises = scope.promises(scope.cells)
+    dropped = budget.dropped_scales(promises)
+    kept = [cell for cell in scope.cells if cell.scale not in dropped]
+    schedule, round_s = budget.schedule(budget.total_s, kept), budget.round_s(kept)
+    affords_knobs = budget.affords_knobs(round_s, any(promises.values()))
+
+    def scale_plan(scale: Scale) -> ScalePlan:
+        counts = {cell: backend.most_candidates(cell) for cell in cells[scale]}
+        return ScalePlan(
+            scale=scale,
+            cells=len(counts),
+            candidates=sum(counts.values()),
+            sweep_s=sum((n + 1) * budget.costs.seconds(cell) for cell, n in counts.items()),
+            launch_s=forecasts[scale].launch_s,
+            command=[word.replace(scratch, work) for word in forecasts[scale].command],
+            is_dropped=scale in dropped,
+        )
+
     return Plan(
         backend=backend.name,
-        budget_s=budget_s,
-        scales=[
-            ScalePlan(
-                scale=scale,
-                cells=sum(cell.scale == scale for cell in cells),
-                candidates=sum(n for cell, n in candidates.items() if cell.scale == scale),
-                sweep_s=sum(
-                    (n + 1) * costs.seconds(c) for c, n in candidates.items() if c.scale == scale
-                ),
-                launch_s=forecast.launch_s,
-                command=[word.replace(scratch, work) for word in forecast.command],
-                is_dropped=scale in dropped,
-            )
-            for scale, forecast in forecasts.items()
-        ],
+        budget_s=budget.total_s,
+        allocated_nodes=budget.allocation.nodes,
+        scales=list(map(scale_plan, _listed(list(forecasts), dropped))),
+        measured=len(forecasts) - len(dropped),
+        dropped=dropped,
+        other_scales=len(scope.scales) - len(forecasts),
+        waves=len(budget.waves(cell.scale for cell in kept)),
+        round_s=round_s,
         schedule=schedule,
-        out_of_reach=out_of_reach,
-        launch_knobs=list(
-            dict.fromkeys(name for f in forecasts.values() for name in f.launch_knobs)
-        ),
+        out_of_reach=_out_of_reach(budget, schedule, kept),
+        launch_knobs=list(dict.fromkeys(n for f in forecasts.values() for n in f.launch_knobs)),
         launch_knobs_need_s=None if affords_knobs else budget.least_for_knobs_s(round_s),
         notes=list(scope.notes),
     )
+
+
+def _listed(scales: list[Scale], dropped: Container[Scale]) -> list[Scale]:
+    """As many as fit on a screen, spread evenly over those that are kept."""
+    if len(scales) <= _MOST_LISTED:
+        return scales
+    kept = [scale for scale in scales if scale not in dropped]
+    return sorted(
+        {kept[round(n * (len(kept) - 1) / (_MOST_LISTED - 1))] for n in range(_MOST_LISTED)}
+    )
+
+
+def _out_of_reach(budget: Budget, schedule: Schedule, cells: list[Cell]) -> list[Cell]:
+    rounds = schedule.search_rounds + schedule.confirm_rounds
+    left_s = budget.total_s - rounds * budget.overhead_s(cells)
+    time, beyond = RoundTime(budget.waves(cell.scale for cell in cells)), []
+    for cell in sorted(cells, key=budget.costs.seconds):
+        left_s -= time.add(cell.scale, _LEAST_MEASUREMENTS * budget.costs.seconds(cell))
+        if left_s < 0:
+            beyond.append(cell)
+    return beyond
 
 
 def describe(found: Plan) -> list[str]:
@@ -111,19 +157,33 @@ def describe(found: Plan) -> list[str]:
     searches = plural(found.schedule.search_rounds, "launch")
     confirmations = found.schedule.confirm_rounds
     lines = [f"At each scale: up to {searches} to search and {confirmations} to confirm."]
+    if found.measured > len(found.scales):
+        lines.insert(
+            0, f"Those are {len(found.scales)} of the {found.measured} scales to measure."
+        )
+    if found.waves < found.measured:
+        waves, cost = plural(found.waves, "wave"), found.cost(found.round_s)
+        lines.append(f"Side by side, a round of all scales takes {waves} and {cost}.")
+    if found.other_scales:
+        lines.append(
+            f"The range has {plural(found.other_scales, 'more scale')}. Some are measured if "
+            "there is time, and the rest are bridged."
+        )
     if names := ", ".join(found.launch_knobs):
         if found.launch_knobs_need_s is None:
             lines.append(f"Launch knobs, where they matter on your transport: {names}.")
         else:
-            need = format_duration(found.launch_knobs_need_s)
+            need = found.cost(found.launch_knobs_need_s)
             lines.append(f"Dropped: launch knobs ({names}). They need a budget of about {need}.")
-    if dropped := [str(scale.scale) for scale in found.scales if scale.is_dropped]:
-        lines.append(f"Dropped: {'; '.join(dropped)}. Their launches alone would use the budget.")
+    if found.dropped:
+        lines.append(
+            f"Dropped: {scales_text(found.dropped)}. Their launches alone would use the budget."
+        )
     if found.out_of_reach:
         smallest = format_size(min(cell.bytes for cell in found.out_of_reach))
         lines.append(
             f"Likely out of reach: {plural(len(found.out_of_reach), 'cell')}, from {smallest} up."
         )
-    if not (dropped or found.out_of_reach or (names and found.launch_knobs_need_s)):
+    if not (found.dropped or found.out_of_reach or (names and found.launch_knobs_need_s)):
         lines.append("Nothing is dropped.")
     return lines + found.notes

@@ -11,7 +11,8 @@ def test_a_plan_gives_the_commands_and_what_is_dropped_and_runs_nothing(tmp_path
     cluster.write_text(f"launcher: mpiexec\nmpiexec: {mpiexec}\nhosts: a,b,c,d\nranks_per_node: 8")
     result = invoke(
         *("plan", "--cluster", cluster, "--backend", "openmpi", "--nodes", "1,2,4"),
-        *("--sizes", "1KiB:4GiB", "--budget", "30s", "--out", tmp_path / "my run"),
+        *("--sizes", "1KiB:4GiB", "--budget", "30s", "--one-at-a-time"),
+        *("--out", tmp_path / "my run"),
     )
     commands = [shlex.split(line) for line in result.stdout.splitlines() if "worker.pyz" in line]
 
@@ -27,3 +28,16 @@ def test_a_plan_gives_the_commands_and_what_is_dropped_and_runs_nothing(tmp_path
 def test_a_replay_can_be_planned():
     result = invoke("plan", "--replay", ROOT / "examples/h100-loopback-nccl.csv")
     assert "8 ranks on 8 nodes" in result.stdout and "Nothing is dropped" in result.stdout
+
+
+def test_a_plan_for_512_nodes_fits_a_screen_and_two_hours(tmp_path):
+    cluster = tmp_path / "cluster.yaml"
+    cluster.write_text("launcher: mpiexec\nhosts: n[001-512]\nranks_per_node: 8")
+    options = ("plan", "--cluster", cluster, "--backend", "openmpi", "--budget", "2h", "--nodes")
+    spanned = invoke(*options, "1:512").stdout
+    listed = invoke(*options, ",".join(map(str, range(1, 513)))).stdout
+
+    assert "1,024 node-hours" in spanned and "4,096 ranks on 512 nodes" in spanned
+    assert "Launch knobs, where" in spanned and "Nothing is dropped" in spanned
+    assert "Dropped: " in listed
+    assert all(len(text.splitlines()) < 30 and len(text) < 3000 for text in (spanned, listed))
