@@ -3,7 +3,8 @@
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from scipy import optimize, special
@@ -11,9 +12,9 @@ from scipy import optimize, special
 from autotune.core.cell import Cell
 from autotune.core.config import Config
 from autotune.core.measurement import Gain, Pair
-from autotune.core.measurement_set import Comparisons
+from autotune.core.measurement_set import Comparisons, PairedRatio
 from autotune.evidence.estimate import Estimate
-from autotune.evidence.noise import Noise, Ratios, fit_noise
+from autotune.evidence.noise import Noise, Ratios, fit_noise, launch_means
 from autotune.evidence.ranges import SizeGrid
 from autotune.profile.model import Rule
 
@@ -28,14 +29,26 @@ _LEAST_ERROR = 0.005
 
 
 class Evidence:
-    """Log ratios to the default by pair and launch, with the noise that they show."""
+    """Log ratios to the default by pair and launch, with the noise that they show.
 
-    def __init__(self, comparisons: Comparisons) -> None:
+    The ratios that were `searched` confirm nothing, but their repeats show the noise too.
+    """
+
+    def __init__(self, comparisons: Comparisons, searched: Iterable[PairedRatio] = ()) -> None:
         self.ratios: dict[Pair, dict[int, float]] = {}
         for cell, config, launch, log_ratio in comparisons.candidates:
             self.ratios.setdefault((cell, config), {})[launch] = log_ratio
         self._across_launches = comparisons.across_launches
-        self.noise = fit_noise(self.ratios, comparisons.controls)
+        seen: dict[Pair, dict[int, float]] = defaultdict(dict)
+        for cell, config, launch, log_ratio in chain(searched, comparisons.candidates):
+            seen[cell, config][launch] = log_ratio
+        scales = {cell.scale for cell, _ in self.ratios}
+        repeats = {
+            pair: ratios
+            for pair, ratios in seen.items()
+            if pair in self.ratios or (len(ratios) > 1 and pair[0].scale in scales)
+        }
+        self.noise = fit_noise(repeats, comparisons.controls)
         self._log_gains: dict[Pair, float] = {}
 
     def launches(self, pair: Pair) -> int:
@@ -99,13 +112,9 @@ class Evidence:
         return max((self.noise[cell.scale] for cell, _ in pairs), key=lambda noise: noise.spread)
 
     def _launch_means(self, pairs: Sequence[Pair]) -> list[float]:
-        """Each launch's mean log gain, allowing for cells that some launches lack."""
-        overall = statistics.fmean(map(self.log_gain, pairs))
-        residuals: dict[int, list[float]] = defaultdict(list)
-        for pair in pairs:
-            for launch, log_ratio in self.ratios[pair].items():
-                residuals[launch].append(-log_ratio - self.log_gain(pair))
-        return [overall + statistics.fmean(each) for each in residuals.values()]
+        """Each launch's mean log gain."""
+        means = launch_means([self.ratios[p] for p in pairs], [-self.log_gain(p) for p in pairs])
+        return [-mean for mean in means.values()]
 
 
 class Confirmed(NamedTuple):

@@ -31,7 +31,8 @@ class RuleEvidence:
             for choice in record.tune.search.choices
             if measurements.allows(choice.cell, choice.config, env)
         }
-        self.usual = Evidence(measurements.comparisons(env, Phase.CONFIRM))
+        searched = measurements.comparisons(env, Phase.SEARCH).candidates
+        self.usual = Evidence(measurements.comparisons(env, Phase.CONFIRM), searched)
         self.reach = Reach(measurements, env, self.usual)
 
     def confirmed(self, *bad: CheckResult) -> Confirmed:

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
 from scipy import optimize, special
 
 from autotune.core.measurement import Gain
@@ -29,24 +30,23 @@ class Estimate:
     def gain_if_selected(self, threshold: float, least: float) -> Gain:
         """The gain of something that is reported only because its estimate passed `threshold`.
 
-        The estimate is then a truncated normal. Its median gives the gain and its quantiles the
-        interval, which the selection has shown to start above 1. The gain is at least `least`.
+        The estimate then follows a truncated t, since a noise level that came out too low helps
+        it to pass as well. Its median gives the gain and its quantiles the interval, which the
+        selection has shown to start above 1. The gain is at least `least`.
         """
-        error = self.half_width(0.025) / 1.96
         threshold = min(threshold, self.log_gain)
 
         def truth_at(share: float, floor: float) -> float:
             def excess(truth: float) -> float:
-                beyond = special.log_ndtr(
-                    [(truth - x) / error for x in (self.log_gain, threshold)]
-                )
-                return float(beyond[0] - beyond[1]) - math.log(share)
+                beyond = (truth - np.array([self.log_gain, threshold])) / self.error
+                seen, selected = special.stdtr(self.dof, beyond)
+                return float(seen / max(selected, 1e-300)) - share
 
-            top = self.log_gain + 3 * error
+            top = self.log_gain + 100 * self.error
             return floor if excess(floor) >= 0 else float(optimize.brentq(excess, floor, top))
 
         centre = truth_at(0.5, least)
-        high = max(truth_at(0.975, least), centre + 1.96 * error)
+        high = max(truth_at(0.975, least), centre + self.half_width(0.025))
         return self._gain(centre, truth_at(0.025, 1e-4), high)
 
     def _gain(self, *logs: float) -> Gain:

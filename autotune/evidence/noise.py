@@ -125,6 +125,16 @@ class Noise:
         return math.sqrt(max(variance, prior))
 
 
+def launch_means(cells: Sequence[Ratios], centres: Sequence[float]) -> dict[int, float]:
+    """Each launch's mean over the cells, allowing for cells that some launches lack."""
+    residuals = defaultdict(list)
+    for cell, centre in zip(cells, centres, strict=True):
+        for launch, value in cell.items():
+            residuals[launch].append(value - centre)
+    overall = statistics.fmean(centres)
+    return {launch: overall + statistics.fmean(each) for launch, each in residuals.items()}
+
+
 def fit_noise(
     ratios: Mapping[Pair, Ratios], controls: Sequence[PairedRatio] = ()
 ) -> dict[Scale, Noise]:

@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from scipy import special
@@ -13,6 +13,7 @@ from autotune.core.config import Config
 from autotune.core.measurement import Gain, Measurement, Phase, Status
 from autotune.core.measurement_set import Measurements
 from autotune.evidence.launch_knobs import is_clearly_slower
+from autotune.evidence.noise import launch_means
 from autotune.profile.model import Rule
 from autotune.profile.side_effects import SideEffects
 from autotune.runs.budget import LEAST_PAIRS
@@ -94,12 +95,5 @@ def side_effects(
     )
 
 
-def _launch_means(cells: Collection[dict[int, float]]) -> dict[int, float]:
-    """Each launch's mean log time, allowing for cells that some launches lack."""
-    means = [statistics.fmean(cell.values()) for cell in cells]
-    residuals = defaultdict(list)
-    for cell, mean in zip(cells, means, strict=True):
-        for launch, log_time in cell.items():
-            residuals[launch].append(log_time - mean)
-    overall = statistics.fmean(means)
-    return {launch: overall + statistics.fmean(each) for launch, each in residuals.items()}
+def _launch_means(cells: Sequence[dict[int, float]]) -> dict[int, float]:
+    return launch_means(cells, [statistics.fmean(cell.values()) for cell in cells])

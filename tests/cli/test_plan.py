@@ -11,7 +11,7 @@ def test_a_plan_gives_the_commands_and_what_is_dropped_and_runs_nothing(tmp_path
     cluster.write_text(f"launcher: mpiexec\nmpiexec: {mpiexec}\nhosts: a,b,c,d\nranks_per_node: 8")
     result = invoke(
         *("plan", "--cluster", cluster, "--backend", "openmpi", "--nodes", "1,2,4"),
-        *("--sizes", "1KiB:4GiB", "--budget", "30s", "--one-at-a-time"),
+        *("--sizes", "1KiB:4GiB", "--budget", "25s", "--one-at-a-time"),
         *("--out", tmp_path / "my run"),
     )
     commands = [shlex.split(line) for line in result.stdout.splitlines() if "worker.pyz" in line]
