@@ -7,6 +7,9 @@ from enum import Enum, auto
 
 from autotune.core.cell import Scale
 
+# The smallest scale of a kind is a rung of its own if it is this far below the one before.
+_LAST_STEP = 1.4
+
 
 class CountKind(Enum):
     """Many algorithms take extra steps unless the count is even, or a power of two."""
@@ -37,7 +40,7 @@ class Line:
         alike = [scale for scale in reversed(self.scales) if self.kind(scale) is kind]
         rungs = alike[:1]
         for scale in alike[1:]:
-            if 2 * scale.ranks <= rungs[-1].ranks or scale == alike[-1]:
+            if rungs[-1].ranks >= scale.ranks * (_LAST_STEP if scale == alike[-1] else 2):
                 rungs.append(scale)
         return rungs
 

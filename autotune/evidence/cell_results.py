@@ -119,7 +119,11 @@ def _tuned(record: Record, measurements: Measurements, profile: Profile) -> Iter
     untouched = Comparisons().add(measurements.untouched())
     # Without launch knobs, a tuning run has a figure only for what it shipped.
     may_lose = bool(env) or record.kind is RunKind.VERIFY
-    evidence, tried, rule_for = Evidence(confirmation), _tried(search), _rule_finder(profile)
+    evidence, tried, rule_for = (
+        Evidence(confirmation, () if env else search.candidates),
+        _tried(search),
+        _rule_finder(profile),
+    )
 
     @cache
     def correction(rule: Rule) -> float:

@@ -4,15 +4,15 @@ import math
 import statistics
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from functools import cache
 
 from autotune.core.cell import Cell, Scale
 from autotune.core.config import Config
 from autotune.core.grouping import grouped
 from autotune.core.ladder import Line
+from autotune.core.measurement import Pair
 from autotune.core.measurement_set import Comparisons
-from autotune.profile.model import Rule
 from autotune.runs.state import Gap
 
 # A scale says nothing of one that is over this factor away, nor a size of one over that.
@@ -63,18 +63,20 @@ def _sizes(cells: Iterable[Cell]) -> dict[str, list[int]]:
 
 
 class Witnesses:
+    """`winners` are the pairs that a bridge may rest on: confirmed, or chosen by the search."""
+
     def __init__(
-        self, cells: Iterable[Cell], comparisons: Comparisons, rules: Sequence[Rule]
+        self, cells: Iterable[Cell], comparisons: Comparisons, winners: Container[Pair]
     ) -> None:
         self._cells = grouped(cells, lambda cell: cell.series)
         self._log_gains: dict[Cell, dict[Config, float]] = defaultdict(dict)
         for (cell, config), own in grouped(comparisons.candidates, lambda c: c[:2]).items():
             self._log_gains[cell][config] = -statistics.median_high(c.log_ratio for c in own)
-        self._confirmed = {(cell, r.config) for r in rules for cell in r.measured_cells()}
+        self._winners = winners
         self._nearest = cache(self._nearest_cell)
 
     def supported(self, gap: Gap, cell: Cell, margin: float) -> dict[Config, float]:
-        """The configurations that gain on both sides and are confirmed on one, with their gains.
+        """The configurations that gain on both sides and win on one, with their gains.
 
         The sides are read at the same size, and at the same size for each rank. So a threshold
         that follows the size for each rank moves with the scale.
@@ -106,7 +108,7 @@ class Witnesses:
         if not all(max(side.values(), default=0) >= least for side in seen):
             return None
         gains = seen[0] | seen[1]
-        if not any((cell, config) in self._confirmed for cell in gains):
+        if not any((cell, config) in self._winners for cell in gains):
             return None
         # The last of each side is the one of this scale's kind, if there is one.
         alike = [[*side][-1] for side in seen]

@@ -4,7 +4,7 @@ import logging
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -32,7 +32,7 @@ _GAIN_PER_DOUBLING = 0.05
 class Scope:
     backend: Backend
     weights: dict[Cell, float]
-    """The cells in order. Their weights average 1."""
+    """The cells in order, at every scale of a range. The weights of `cells` average 1."""
     is_range: bool = False
     notes: Sequence[str] = ()
     earlier: Sequence[Measurement] = ()
@@ -87,7 +87,10 @@ def scope_of(spec: Spec, cluster: Cluster, work: Path, backend: Backend | None =
     if not shares:
         reasons = " ".join(notes) or "It has no collective between two or more ranks."
         raise InputError(f"nothing in the workload can be measured here. {reasons}")
-    mean = statistics.fmean(shares.values())
+    if spec.workload and spec.has_range:
+        shares = _for_the_scales_served(shares)
+    first = first_scales(cell.scale for cell in shares) if spec.has_range else None
+    mean = statistics.fmean(s for c, s in shares.items() if first is None or c.scale in first)
     weights = {
         cell: max(share / mean, _LEAST_WEIGHT) if mean else 1.0
         for cell, share in shares.items()
@@ -101,6 +104,14 @@ def scope_of(spec: Spec, cluster: Cluster, work: Path, backend: Backend | None =
     return Scope(
         backend=backend, weights=weights, is_range=spec.has_range, notes=notes, earlier=earlier
     )
+
+
+def _for_the_scales_served(shares: Mapping[Cell, float]) -> dict[Cell, float]:
+    """Let a measured scale stand for its part of a line, or in-node calls would outweigh all."""
+    factors = {}
+    for line in lines_of(cell.scale for cell in shares):
+        factors |= dict.fromkeys(line.scales, len(line.scales) / len(first_scales(line.scales)))
+    return {cell: share * factors[cell.scale] for cell, share in shares.items()}
 
 
 def _earlier_measurements(folder: RunFolder, backend: Backend) -> list[Measurement]:

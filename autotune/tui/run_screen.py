@@ -20,6 +20,7 @@ from autotune.core.text import printable
 from autotune.evidence.cell_results import Basis
 from autotune.launchers import slurm
 from autotune.profile.model import RULE_COLUMNS, Rule, in_order
+from autotune.profile.overview import contents_in_words
 from autotune.report.verdict import verdict
 from autotune.report.view.summary import Summary
 from autotune.tui.dialogs import Question
@@ -149,6 +150,8 @@ class RunScreen(Screen[None]):
         notes = [f"For the whole job: {k}={v}" for k, v in summary.profile.env.items()]
         if summary.profile.side_effects:
             notes.append(f"Side effects: {summary.profile.side_effects}")
+        if summary.profile.bridges:
+            notes.append(f"{contents_in_words(summary.profile)}. `autotune show` lists those.")
         notes += [] if self._rules else ["No rules: the library's own choice is kept."]
         self._write("rules-note", Text("\n").join(map(plain, notes)))
         self.query_one("#rules-note").display = bool(notes)

@@ -79,7 +79,10 @@ class Bridging:
     def _propose(self) -> None:
         measurements = self._session.measurements
         rules = decide_winners(self._record, measurements).rules
-        witnesses = Witnesses(self._record.all_cells(), measurements.comparisons(self._env), rules)
+        confirmed = {(cell, rule.config) for rule in rules for cell in rule.measured_cells()}
+        witnesses = Witnesses(
+            self._record.all_cells(), measurements.comparisons(self._env), confirmed
+        )
         gaps = self._gaps() if rules else []
         for gap in gaps:
             gap.proposals = self._proposals(gap, witnesses)

@@ -30,7 +30,7 @@ _SPARSE_CONTROLS = 16
 # Launches are cheap while the time left pays for this many.
 _CHEAP_ROUNDS = 8
 # Then the first two rounds take only these shares, until the noise shows what is needed.
-_FIRST_SHARES = (0.6, 0.5)
+_FIRST_SHARES = (0.5, 0.4)
 # Checks wait until their choice is within this many launches of being confirmed, or until the
 # time left pays for only so many launches.
 _NEARLY_CONFIRMED, _CHECK_ROUNDS = 2, 4

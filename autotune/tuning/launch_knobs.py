@@ -73,7 +73,9 @@ class LaunchKnobs:
         stage, progress = self._stage, self._record.tune.confirmation
         if not stage.env:
             return
-        while rules and progress.paired_launches < 2 * (stage.pairs or 0):
+        # Inherited launch knobs have not yet run at the new scales.
+        is_due = rules or self._record.inherited_scales
+        while is_due and progress.paired_launches < 2 * (stage.pairs or 0):
             self._run_paired(progress.paired_launches, stage.env, rules)
             progress.paired_launches += 1
         proven = self._evidence(stage.env).proven(rules)

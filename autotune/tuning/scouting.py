@@ -1,17 +1,15 @@
 """A range's first search: at awkward counts too, and then wherever the winner changes."""
 
-import math
 import statistics
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 from autotune.core.cell import Cell, Scale
-from autotune.core.config import Config
 from autotune.core.grouping import grouped
 from autotune.core.ladder import CountKind, Line
-from autotune.evidence.witnesses import gaps_of
+from autotune.evidence.witnesses import Witnesses, gaps_of
 from autotune.runs.budget import Schedule
 from autotune.runs.session import Session
-from autotune.runs.state import Choice, Gap
+from autotune.runs.state import Choice
 from autotune.tuning.search import Search
 
 # The first pass searches the first scales and the awkward counts. Later ones add to those.
@@ -26,7 +24,7 @@ _LEAST_MEASUREMENTS = 8
 _PLANNED_SHARE = 0.85
 # The search's share of the measuring time.
 _SEARCH_SHARE = 0.45
-# A gap gets a scale if its sides disagree on this share of their gain.
+# A gap gets a scale if a bridge would lose this share of its sides' gain.
 _LEAST_DISAGREEMENT = 0.25
 
 
@@ -85,13 +83,19 @@ class Scouting:
 
     def _where_winners_change(self, choices: Sequence[Choice]) -> list[Scale]:
         """The middle of each gap whose sides disagree, where most is at stake first."""
-        by_scale = grouped(choices, lambda choice: choice.cell.scale)
-        stakes = {
-            gap.next_spot(): len(gap.scales) * stake
-            for line in self._lines
-            for gap in gaps_of(line, self._record.all_cells())
-            if (stake := _stake(gap, by_scale))
-        }
+        record, by_scale = self._record, grouped(choices, lambda choice: choice.cell.scale)
+        comparisons = self._session.measurements.comparisons(record.tune.launch_knobs.env)
+        witnesses = Witnesses(record.all_cells(), comparisons, {c[:2] for c in choices})
+        margin, stakes = record.settings.margin, {}
+        for gap in (gap for line in self._lines for gap in gaps_of(line, record.all_cells())):
+            middle, possible, lost = gap.next_spot(), 0.0, 0.0
+            for choice in (c for side in gap.between for c in by_scale.get(side, ())):
+                cell = middle.cell(choice.cell.collective, choice.cell.bytes)
+                bridged = max(witnesses.supported(gap, cell, margin).values(), default=0.0)
+                possible += choice.log_gain
+                lost += choice.log_gain - bridged
+            if lost > _LEAST_DISAGREEMENT * possible:
+                stakes[middle] = len(gap.scales) * lost
         return sorted(stakes, key=lambda scale: -stakes[scale])
 
     def _add(
@@ -135,19 +139,3 @@ class Scouting:
         )
         measuring_s = max(budget.left_s() - launches_s, (1 - _PLANNED_SHARE) * budget.left_s())
         return _SEARCH_SHARE * measuring_s * self._sweep_s(new) / self._sweep_s(everywhere)
-
-
-def _stake(gap: Gap, choices: Mapping[Scale, Sequence[Choice]]) -> float:
-    """The log gain of the choices that only one side makes, unless that is a small part."""
-
-    def gains(side: Sequence[Scale]) -> dict[tuple[str, int, Config], float]:
-        return {
-            (c.cell.collective, round(math.log2(c.cell.bytes)), c.config): c.log_gain
-            for scale in side
-            for c in choices.get(scale, ())
-        }
-
-    below, above = gains(gap.below), gains(gap.above)
-    both = below | above
-    stake = sum(both[key] for key in below.keys() ^ above.keys())
-    return stake if stake > _LEAST_DISAGREEMENT * sum(both.values()) else 0.0
