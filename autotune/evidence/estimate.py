@@ -9,6 +9,8 @@ from scipy import optimize, special
 from autotune.core.measurement import Gain
 
 _WIDEST_LOG = 5.0
+# So few degrees of freedom come from one choice, which shares its default with no other.
+_FEW_DOF = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,18 +38,20 @@ class Estimate:
         """
         threshold = min(threshold, self.log_gain)
 
-        def truth_at(share: float, floor: float) -> float:
+        def truth_at(share: float, floor: float, dof: float) -> float:
             def excess(truth: float) -> float:
                 beyond = (truth - np.array([self.log_gain, threshold])) / self.error
-                seen, selected = special.stdtr(self.dof, beyond)
+                seen, selected = special.stdtr(dof, beyond)
                 return float(seen / max(selected, 1e-300)) - share
 
             top = self.log_gain + 100 * self.error
             return floor if excess(floor) >= 0 else float(optimize.brentq(excess, floor, top))
 
-        centre = truth_at(0.5, least)
-        high = max(truth_at(0.975, least), centre + self.half_width(0.025))
-        return self._gain(centre, truth_at(0.025, 1e-4), high)
+        centre = truth_at(0.5, least, self.dof)
+        # Half of a ratio's noise is the default's. All choices share that, so they repeat it.
+        tail_dof = max(self.dof / 2, min(self.dof, _FEW_DOF))
+        high = max(truth_at(0.975, least, self.dof), centre + self.half_width(0.025))
+        return self._gain(centre, truth_at(0.025, 1e-4, tail_dof), high)
 
     def _gain(self, *logs: float) -> Gain:
         speedup, low, high = (round(math.exp(value), 4) for value in logs)

@@ -30,7 +30,7 @@ _SIDE_EFFECTS_SHARE = 0.35
 _LAUNCHES_VARY = 1.2
 _QUICK_SEARCH_SHARE = 0.2
 # Shares of the measuring time that the search leaves to confirmation: at first, and at most.
-_FIRST_RESERVE, _LARGEST_RESERVE = 0.4, 0.6
+_FIRST_RESERVE, _LARGEST_RESERVE = 0.5, 0.65
 CostFunction = Callable[[int, float, bool], float]
 # Guesses for use before anything is measured: a hop's latency, and 2 GB/s.
 _HOP_US = 10.0

@@ -77,4 +77,4 @@ def test_the_worked_example_of_the_manual():
     gain = evidence(10).gain_if_confirmed([(cell, RING)], 0.03, 0.025 / 32)
 
     assert p_values == pytest.approx([0.22, 0.0014, 0.0001], rel=0.04)
-    assert str(gain) == "1.14x (1.05 to 1.20)"
+    assert str(gain) == "1.14x (1.00 to 1.20)"
