@@ -16,7 +16,7 @@ from autotune.backends.probe import Facts, probe
 from autotune.core.cell import Cell, Scale, nearest_cell
 from autotune.core.config import Config
 from autotune.core.errors import AutotuneError, InputError
-from autotune.core.ladder import first_scales
+from autotune.core.ladder import first_cells
 from autotune.core.measurement import Status
 from autotune.core.space import LaunchKnob, Space, load_space
 from autotune.core.spec import Spec
@@ -136,8 +136,7 @@ class LiveBackend(Backend):
         return self._weights
 
     def cells(self) -> list[Cell]:
-        first = first_scales(self.scales) if self.spec.has_range else set(self.scales)
-        return [cell for cell in self._weights if cell.scale in first]
+        return first_cells(self._weights, self.spec.has_range)
 
     def grid_scales(self) -> list[Scale]:
         """The scales that the spec asks for."""

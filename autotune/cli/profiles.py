@@ -25,7 +25,7 @@ from autotune.profile.overview import (
     format_node_hours,
     overview,
 )
-from autotune.profile.scale_range import ranges_of
+from autotune.profile.scale_range import count_spans
 from autotune.profile.target import target_for
 
 
@@ -173,7 +173,11 @@ def _why_no_rule(profile: Profile, cell: Cell) -> list[str]:
             "Tune a wider range with: autotune tune --from DIR".format(*profile.scale_range)
         ]
     scales = sorted({rule.scale for rule in related})
-    listed = "; ".join(map(str, ranges_of(scales) if profile.bridges else scales))
+    listed = "; ".join(map(str, scales))
+    if profile.bridges:
+        listed = f"{', '.join(count_spans(scale.ranks for scale in scales))} ranks"
+        if len({scale.nodes for scale in scales}) > 1:
+            listed = f"{', '.join(count_spans(scale.nodes for scale in scales))} nodes"
     return [f"No rule covers this scale. Rules for {cell.collective} are for: {listed}."]
 
 

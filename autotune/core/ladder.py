@@ -1,11 +1,11 @@
 """The scales of a range: which of them can stand in for each other, and which to measure."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from autotune.core.cell import Scale
+from autotune.core.cell import Cell, Scale
 
 # The smallest scale of a kind is a rung of its own if it is this far below the one before.
 _LAST_STEP = 1.4
@@ -67,3 +67,10 @@ def first_scales(scales: Iterable[Scale]) -> set[Scale]:
         for line in lines_of(scales)
         for scale in (line.scales[0], line.scales[-1], *line.rungs(CountKind.POWER_OF_TWO))
     }
+
+
+def first_cells(cells: Collection[Cell], is_range: bool) -> list[Cell]:
+    """The cells that a run begins with: of a range those at its first scales, or else all."""
+    scales = {cell.scale for cell in cells}
+    first = first_scales(scales) if is_range else scales
+    return [cell for cell in cells if cell.scale in first]

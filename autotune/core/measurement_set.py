@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from autotune.core.cell import Cell
+from autotune.core.cell import Cell, Scale
 from autotune.core.config import DEFAULT, Config
 from autotune.core.measurement import CallVariant, Measurement, Phase, Status
 
@@ -125,6 +125,9 @@ class Measurements:
     ) -> list[Measurement]:
         own = (m for m in self.varied if m.variant is variant) if variant else self._usual
         return [m for m in own if m.env == env and phase in (None, m.phase)]
+
+    def searched_scales(self) -> set[Scale]:
+        return {m.cell.scale for m in self._usual if m.config}
 
     def untouched(self) -> list[Measurement]:
         """The valid times of the default, with no launch knob set."""

@@ -12,12 +12,13 @@ from autotune.core.grouping import grouped
 from autotune.core.measurement import CallVariant, Phase
 from autotune.core.measurement_set import Measurements
 from autotune.evidence.ranges import SizeGrid
-from autotune.profile.bridges import bridges_of
+from autotune.evidence.witnesses import SAME_SIZE
+from autotune.profile.bridges import bridges_in_order, bridges_of
 from autotune.profile.model import Bridge, Rule
 from autotune.runs.state import Gap, Proposal, TuneStages
 
-# The least log gain that a spot check must show. In a fresh heap it need only not lose.
-LEAST_LOG_GAINS = {CallVariant.OFF_GRID: 0.0, CallVariant.FRESH_HEAP: -0.05}
+# A spot check must gain in usual calls. In their variants it may lose up to this much.
+_LOSS = 0.05
 # A spot check has an odd count of elements, which can move a small size by this factor.
 _NEAR = 1.5
 
@@ -27,7 +28,7 @@ class SpotChecks:
 
     def __init__(self, measurements: Measurements, env: Config) -> None:
         self._log_gains: dict[tuple[Cell, Config, CallVariant], list[float]] = defaultdict(list)
-        for variant in LEAST_LOG_GAINS:
+        for variant in filter(None, CallVariant):
             for c in measurements.comparisons(env, Phase.CONFIRM, variant).candidates:
                 self._log_gains[c.cell, c.config, variant].append(-c.log_ratio)
         tried = {m.cell for m in measurements.under(env, Phase.CONFIRM, CallVariant.OFF_GRID)}
@@ -42,10 +43,9 @@ class SpotChecks:
         cell = min(cells, key=apart, default=None)
         if cell is None or apart(cell) > math.log(_NEAR) + 1e-9:
             return False
-        seen = {v: self._log_gains.get((cell, proposal.config, v)) for v in LEAST_LOG_GAINS}
-        return bool(seen[CallVariant.OFF_GRID]) and all(
-            statistics.fmean(gains) > LEAST_LOG_GAINS[v] for v, gains in seen.items() if gains
-        )
+        seen = {v: self._log_gains.get((cell, proposal.config, v)) for v in CallVariant}
+        means = {variant: statistics.fmean(gains) for variant, gains in seen.items() if gains}
+        return means.get(CallVariant.OFF_GRID, 0) > 0 and min(means.values()) > -_LOSS
 
 
 def bridges_confirmed(
@@ -54,23 +54,43 @@ def bridges_confirmed(
     """The proposals that one of the shipped `rules` stands behind, and a spot check bears out."""
     checks, bridges = SpotChecks(measurements, stages.launch_knobs.env), list[Bridge]()
     for gap in stages.bridges.gaps or ():
-        shipped = {(r.collective, r.config) for r in rules if r.scale in (*gap.below, *gap.above)}
+        beside = [rule for rule in rules if rule.scale in (*gap.below, *gap.above)]
+        shipped = {(rule.collective, rule.config) for rule in beside}
         backed = [p for p in gap.proposals if (p.collective, p.config) in shipped]
         checked = [scale for scale in gap.scales if scale in checks.scales]
         if not checked:
             continue
         held = {spot: [p for p in backed if checks.bears_out(p, spot)] for spot in checked}
+        cuts = _cuts(backed, beside)
         found = [
             rule
             for scale in gap.scales
-            for rule in _rules_at(scale, gap, held[min(checked, key=scale.distance)])
+            for rule in _rules_at(scale, gap, held[min(checked, key=scale.distance)], cuts)
         ]
         bridges += bridges_of(found, gap.between, checked)
-    return tuple(sorted(bridges, key=lambda b: (b.collective, b.scales.first, b.min_bytes)))
+    return bridges_in_order(bridges)
 
 
-def _rules_at(scale: Scale, gap: Gap, proposals: Sequence[Proposal]) -> list[Rule]:
-    choices = {
-        scale.cell(p.collective, p.bytes): p.config for p in proposals if scale.ranks in p.ranks
-    }
-    return [replace(rule, measured_bytes=()) for rule in SizeGrid(gap.cells(scale)).rules(choices)]
+def _cuts(proposals: Sequence[Proposal], rules: Sequence[Rule]) -> list[set[Proposal]]:
+    """The proposals below which, and above which, a witness's rule was cut back by its checks."""
+
+    def at(ends: Sequence[tuple[Rule, int]]) -> set[Proposal]:
+        return {
+            p
+            for p in proposals
+            for rule, size in ends
+            if (p.collective, p.config) == (rule.collective, rule.config)
+            and size in rule.measured_bytes
+            and 1 / SAME_SIZE <= size / p.bytes <= SAME_SIZE
+        }
+
+    return [at([(r, r.min_bytes) for r in rules]), at([(r, r.max_bytes) for r in rules])]
+
+
+def _rules_at(
+    scale: Scale, gap: Gap, proposals: Sequence[Proposal], cuts: Sequence[set[Proposal]]
+) -> list[Rule]:
+    own = {scale.cell(p.collective, p.bytes): p for p in proposals if scale.ranks in p.ranks}
+    grid = SizeGrid(gap.cells(scale), *({c for c, p in own.items() if p in cut} for cut in cuts))
+    rules = grid.rules({cell: p.config for cell, p in own.items()})
+    return [replace(rule, measured_bytes=()) for rule in rules]

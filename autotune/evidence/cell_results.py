@@ -158,7 +158,7 @@ def _tuned(record: Record, measurements: Measurements, profile: Profile) -> Iter
             tried=tried.get(cell, ()),
         )
 
-    return map(result, record.cells + record.added_cells)
+    return map(result, record.asked_cells())
 
 
 def _scaled(gain: Gain, factor: float) -> Gain:

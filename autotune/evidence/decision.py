@@ -7,7 +7,7 @@ from dataclasses import replace
 from autotune.core.cell import Cell
 from autotune.core.config import Config
 from autotune.core.errors import InputError
-from autotune.core.measurement import Measurement, Phase
+from autotune.core.measurement import Measurement, Pair, Phase
 from autotune.core.measurement_set import Measurements
 from autotune.evidence.bridges import bridges_confirmed
 from autotune.evidence.confirmation import Confirmed, Evidence, confirm
@@ -39,6 +39,14 @@ class RuleEvidence:
         """Test the choices, as far as they reach without a check that has a bad result."""
         kept, grid = self.reach.cut_back(self.choices.values(), self._record.all_cells(), *bad)
         return confirm(self.usual, kept, grid, self._record.settings.margin)
+
+    def refuted_by_variants(self) -> set[Pair]:
+        """The choices that lose at their own size, in a fresh heap or another kind of call."""
+        return {
+            (cell, choice.config)
+            for cell, choice in self.choices.items()
+            if any(check.cell == cell for check in self.reach.checks(choice, CheckResult.FAILS))
+        }
 
 
 def rules_confirmed(record: Record, measurements: Measurements) -> list[Rule]:

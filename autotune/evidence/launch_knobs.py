@@ -178,7 +178,9 @@ class EnvEvidence:
         too_large = {
             m.cell for m in self._measurements if m.is_untouched and m.status is Status.UNAVAILABLE
         }
-        if unseen := set(self._record.cells) - too_large - {cell for cell, _ in pairs}:
+        started = {m.cell.scale for m in self._measurements if m.time_us}
+        asked = {cell for cell in self._record.cells if cell.scale in started}
+        if unseen := asked - too_large - {cell for cell, _ in pairs}:
             where = f"{plural(len(unseen), 'cell')}, such as {min(unseen)}"
             return Objection(f"there was no time to confirm it in {where}", is_lack_of_time=True)
         expected = self._expected_to_gain(pairs)
@@ -188,7 +190,9 @@ class EnvEvidence:
                 f"{slower[0][0]}. --allow-slower accepts that"
             )
         weights = self._record.cell_weights()
-        overall = statistics.fmean(map(evidence.log_gain, pairs), [weights[c] for c, _ in pairs])
+        overall = statistics.fmean(
+            map(evidence.log_gain, pairs), [weights.get(c, 1) for c, _ in pairs]
+        )
         if overall <= 0 or not evidence.is_confirmed(expected, self._settings.margin):
             return Objection("its gain did not hold in fresh launches")
         return None
@@ -196,7 +200,7 @@ class EnvEvidence:
     def _measured(self, rules: Sequence[Rule]) -> list[Pair]:
         """Each cell as it would be deployed, if it has enough launches."""
         choices = {cell: rule.config for rule in rules for cell in rule.measured_cells()}
-        deployed = ((cell, choices.get(cell, DEFAULT)) for cell in self._record.cells)
+        deployed = ((cell, choices.get(cell, DEFAULT)) for cell in self._record.asked_cells())
         return [pair for pair in deployed if self._evidence.launches(pair) >= LEAST_PAIRS]
 
     def _expected_to_gain(self, pairs: Sequence[Pair]) -> list[Pair]:

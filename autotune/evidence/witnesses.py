@@ -18,7 +18,7 @@ from autotune.runs.state import Gap
 # A scale says nothing of one that is over this factor away, nor a size of one over that.
 _FURTHEST_SCALE, _FURTHEST_SIZE = 4, 2
 # Sizes within this factor are one size, rounded to the blocks of different scales.
-_SAME_SIZE = 1.15
+SAME_SIZE = 1.15
 
 
 def gaps_of(line: Line, measured: Sequence[Cell]) -> list[Gap]:
@@ -57,22 +57,26 @@ def _sizes(cells: Iterable[Cell]) -> dict[str, list[int]]:
     sizes: dict[str, list[int]] = defaultdict(list)
     for cell in sorted(cells, key=lambda cell: -cell.bytes):
         own = sizes[cell.collective]
-        if not own or cell.bytes * _SAME_SIZE < own[-1]:
+        if not own or cell.bytes * SAME_SIZE < own[-1]:
             own.append(cell.bytes)
     return {collective: own[::-1] for collective, own in sorted(sizes.items())}
 
 
 class Witnesses:
-    """`winners` are the pairs that a bridge may rest on: confirmed, or chosen by the search."""
+    """A bridge must rest on one of the `winners`, and on none of the `refuted` pairs."""
 
     def __init__(
-        self, cells: Iterable[Cell], comparisons: Comparisons, winners: Container[Pair]
+        self,
+        cells: Iterable[Cell],
+        comparisons: Comparisons,
+        winners: Container[Pair],
+        refuted: Container[Pair] = (),
     ) -> None:
         self._cells = grouped(cells, lambda cell: cell.series)
         self._log_gains: dict[Cell, dict[Config, float]] = defaultdict(dict)
         for (cell, config), own in grouped(comparisons.candidates, lambda c: c[:2]).items():
             self._log_gains[cell][config] = -statistics.median_high(c.log_ratio for c in own)
-        self._winners = winners
+        self._winners, self._refuted = winners, refuted
         self._nearest = cache(self._nearest_cell)
 
     def supported(self, gap: Gap, cell: Cell, margin: float) -> dict[Config, float]:
@@ -108,7 +112,8 @@ class Witnesses:
         if not all(max(side.values(), default=0) >= least for side in seen):
             return None
         gains = seen[0] | seen[1]
-        if not any((cell, config) in self._winners for cell in gains):
+        pairs = [(cell, config) for cell in gains]
+        if any(p in self._refuted for p in pairs) or not any(p in self._winners for p in pairs):
             return None
         # The last of each side is the one of this scale's kind, if there is one.
         alike = [[*side][-1] for side in seen]

@@ -34,7 +34,7 @@ def bridges_of(
         for (collective, config, min_bytes, max_bytes), group in alike.items()
         for scales in ranges_of(rule.scale for rule in group)
     ]
-    return _in_order(bridges)
+    return bridges_in_order(bridges)
 
 
 def repacked(rules: Iterable[Rule]) -> tuple[Bridge, ...]:
@@ -42,10 +42,12 @@ def repacked(rules: Iterable[Rule]) -> tuple[Bridge, ...]:
     alike = grouped(
         rules, lambda r: (r.bridge.between, r.bridge.checked_at) if r.bridge else (None, ())
     )
-    return _in_order(b for evidence, group in alike.items() for b in bridges_of(group, *evidence))
+    return bridges_in_order(
+        b for evidence, group in alike.items() for b in bridges_of(group, *evidence)
+    )
 
 
-def _in_order(bridges: Iterable[Bridge]) -> tuple[Bridge, ...]:
+def bridges_in_order(bridges: Iterable[Bridge]) -> tuple[Bridge, ...]:
     return tuple(sorted(bridges, key=lambda b: (b.collective, b.scales.first, b.min_bytes)))
 
 

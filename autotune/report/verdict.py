@@ -266,11 +266,14 @@ def _scales(summary: Summary, measured: list[CellResult]) -> str:
     profile, timed = summary.profile, {result.cell.scale for result in measured}
     asked = "From {} to {}: ".format(*profile.scale_range) if profile.scale_range else ""
     bridged = len(bridged_scales(profile) - timed)
-    counts = (
-        f"{asked}{plural(len(timed), 'scale')} measured and {bridged:,} bridged, with spot checks "
-        f"at {len(summary.spot_checked):,}."
+    counts = f"{asked}{plural(len(timed), 'scale')} measured"
+    if not bridged:
+        return f"{counts}, and none bridged."
+    checks = plural(len(summary.spot_checked), "spot check")
+    return (
+        f"{counts} and {bridged:,} bridged, with {checks}. "
+        "The figures are for the measured ones only."
     )
-    return f"{counts} The figures are for the measured ones only." if bridged else counts
 
 
 def _not_searched(summary: Summary) -> str:

@@ -1,67 +1,104 @@
 """`tune --from` with a wider range: take over what the earlier run has settled."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
+from autotune.core.cell import Scale
 from autotune.core.grouping import grouped
+from autotune.core.ladder import Line
+from autotune.core.measurement import Phase
+from autotune.core.measurement_set import Measurements
 from autotune.runs import journal
 from autotune.runs.folder import RunFolder
-from autotune.runs.record import NoteKind, Record, RunKind
+from autotune.runs.record import Inheritance, NoteKind, Record, RunKind
 from autotune.runs.scope import Scope
-from autotune.runs.state import SearchStage, TuneStages
+from autotune.runs.state import SearchStage, StageStatus, TuneStages
 
 # Settings that change neither what a measurement means nor what may ship.
 _MAY_DIFFER = {
     *("nodes", "ranks", "budget", "start_from", "seed", "strategy", "sampler", "keep"),
     *("one_at_a_time", "launch_cost"),
 }
+_KNOBS_CUT_SHORT = (
+    "The earlier run had too little time for launch knobs, and its rules rest on what it kept. "
+    "To search them, tune without --from."
+)
 
 
 def inherit(folder: RunFolder, record: Record, scope: Scope, earlier: RunFolder) -> None:
     """Give a new run the earlier run's decisions and measurements at their common scales."""
-    if not record.launches:
-        _take_decisions(record, scope, earlier.read_record())
+    is_new = not record.launches
+    # After `kill -9` between the record and the journal, only the journal is written again.
+    if not (is_new or (record.inherited.scales and not journal.count_lines(folder.journal_path))):
+        return
+    in_range = set(scope.scales)
+    # A fault bans its configuration everywhere, also if its own scale is now left out.
+    shared = [
+        replace(m, at_s=0.0)
+        for m in journal.read(earlier.journal_path)
+        if m.cell.scale in in_range or m.status.is_fault
+    ]
+    if is_new:
+        _take_decisions(record, scope, earlier.read_record(), len(shared))
         folder.write_record(record)
-    # After `kill -9` between the two steps, only this one is repeated.
-    if record.inherited_scales and not journal.count_lines(folder.journal_path):
-        in_range = {cell.scale for cell in scope.weights}
-        shared = (m for m in journal.read(earlier.journal_path) if m.cell.scale in in_range)
-        journal.append(folder.journal_path, (replace(m, at_s=0.0) for m in shared))
+    if record.inherited.scales:
+        journal.append(folder.journal_path, shared)
 
 
-def _take_decisions(record: Record, scope: Scope, theirs: Record) -> None:
-    if obstacle := _obstacle(record, theirs):
-        text = f"The earlier run only guides this one, which measures every scale: {obstacle}."
-        record.note(NoteKind.SETUP, text)
-        return
-    ours = grouped(scope.weights, lambda cell: cell.scale)
-    asked = grouped([*theirs.cells, *theirs.added_cells], lambda cell: cell.scale)
-    searched = {m.cell.scale for m in scope.earlier if m.config and not m.variant}
-    scales = [s for s, cells in asked.items() if s in searched and cells == ours.get(s)]
-    if not scales:
-        return
-    first = {cell.scale for cell in record.cells}
-    record.inherited_scales, record.launches = sorted(scales), theirs.launches
-    record.inherited_launches = theirs.launches
-    record.added_cells = [cell for s in scales if s not in first for cell in ours[s]]
-    record.edge_cells = [cell for cell in theirs.edge_cells if cell.scale in scales]
-    knobs = theirs.tune.launch_knobs
-    record.tune = TuneStages(
-        launch_knobs=knobs,
-        search=SearchStage(
-            choices=[c for c in theirs.tune.search.choices if c.cell.scale in scales]
-        ),
-        side_effects=theirs.tune.side_effects,
-    )
-
-
-def _obstacle(record: Record, theirs: Record) -> str:
+def obstacle_to_inheriting(spec: Mapping[str, Any], theirs: Record) -> str:
+    """Why a run of this recorded spec cannot take over another's results, if it cannot."""
     if theirs.kind is not RunKind.TUNE or not theirs.finished or theirs.settings.keep == "none":
         return "it is no finished tuning with its measurements"
+    keys = sorted({*theirs.spec, *spec} - _MAY_DIFFER)
+    return next((f'its "{k}" differs' for k in keys if theirs.spec.get(k) != spec.get(k)), "")
+
+
+def decided_scales(scope: Scope, theirs: Record) -> list[Scale]:
+    """The common scales that were searched, and whose choices went to confirmation."""
+    earlier = Measurements(scope.earlier)
+    confirmed = {m.cell.scale for m in earlier if m.phase is Phase.CONFIRM}
+    waiting = {choice.cell.scale for choice in theirs.tune.search.choices} - confirmed
+    return sorted(_common_scales(scope, theirs) & earlier.searched_scales() - waiting)
+
+
+def _common_scales(scope: Scope, theirs: Record) -> set[Scale]:
+    ours = grouped(scope.weights, lambda cell: cell.scale)
+    asked = grouped(theirs.asked_cells(), lambda cell: cell.scale)
+    return {scale for scale, cells in asked.items() if cells == ours.get(scale)}
+
+
+def _take_decisions(record: Record, scope: Scope, theirs: Record, measurements: int) -> None:
+    obstacle = obstacle_to_inheriting(record.spec, theirs)
     if theirs.system.fingerprint != record.system.fingerprint:
-        return "it was measured on another system"
-    differing = (
-        k
-        for k in sorted({*theirs.spec, *record.spec} - _MAY_DIFFER)
-        if theirs.spec.get(k) != record.spec.get(k)
-    )
-    return next((f'its "{key}" differs' for key in differing), "")
+        obstacle = "it was measured on another system"
+    if obstacle:
+        text = f"The earlier run only guides this one, which measures every scale: {obstacle}."
+        record.note(NoteKind.SETUP, text)
+    elif scales := decided_scales(scope, theirs):
+        record.launches = theirs.launches
+        record.inherited = Inheritance(
+            scales=scales,
+            settled=_between(scales, scope.lines()) if theirs.scale_range else [],
+            launches=theirs.launches,
+            measurements=measurements,
+        )
+        added = _common_scales(scope, theirs) - {cell.scale for cell in record.cells}
+        record.added_cells = [cell for cell in scope.weights if cell.scale in added]
+        record.edge_cells = [cell for cell in theirs.edge_cells if cell.scale in scales]
+        choices = [choice for choice in theirs.tune.search.choices if choice.cell.scale in scales]
+        record.tune = TuneStages(
+            launch_knobs=theirs.tune.launch_knobs,
+            search=SearchStage(choices=choices),
+            side_effects=theirs.tune.side_effects,
+        )
+        if theirs.tune.launch_knobs.status is StageStatus.OUT_OF_TIME:
+            record.note(NoteKind.SETUP, _KNOBS_CUT_SHORT)
+
+
+def _between(scales: list[Scale], lines: list[Line]) -> list[Scale]:
+    found: list[Scale] = []
+    for line in lines:
+        if own := [scale for scale in scales if scale in line.scales]:
+            found += (scale for scale in line.scales if own[0] < scale < own[-1])
+    return found

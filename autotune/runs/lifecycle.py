@@ -111,6 +111,10 @@ class OpenRun:
                 record.scale_range = scope.scales[0], scope.scales[-1]
                 if self.spec.start_from:
                     inherit(self.folder, record, scope, RunFolder(self.spec.start_from))
+            elif scope.is_range:
+                record.note(
+                    NoteKind.SETUP, "Of a range, only the ends and powers of two are timed."
+                )
             measurements = self._resume(record, scope, [*scope.notes, *runner.notes])
             origin_s = started_s - record.spent_s
             budget = Budget(
@@ -125,7 +129,7 @@ class OpenRun:
             session = Session(self.folder, record, runner, budget, measurements, control)
             record.allocated_nodes = budget.allocation.nodes
             if is_tune:
-                session.left_out |= set(record.inherited_scales)
+                session.left_out |= set(record.inherited.scales)
                 session.left_out |= budget.dropped_scales(scope.promises(session.cells()))
             session.save()
             self.folder.journal_path.touch()

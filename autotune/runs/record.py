@@ -81,6 +81,18 @@ class EarlierFinish:
 
 
 @dataclass(kw_only=True)
+class Inheritance:
+    """What a range took over from an earlier run."""
+
+    scales: list[Scale] = field(default_factory=list)
+    """Those whose rules are decided, and which are not launched again."""
+    settled: list[Scale] = field(default_factory=list)
+    """Those between them that the earlier range has already bridged, as far as it could."""
+    launches: int = 0
+    measurements: int = 0
+
+
+@dataclass(kw_only=True)
 class Record:
     format: int = FORMAT
     started: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
@@ -109,9 +121,7 @@ class Record:
     """The ends of the range that was asked for. `cells` are then at its first scales only."""
     added_cells: list[Cell] = field(default_factory=list)
     """Those at the further scales of a range."""
-    inherited_scales: list[Scale] = field(default_factory=list)
-    """Those that were taken over from an earlier run, with their measurements."""
-    inherited_launches: int = 0
+    inherited: Inheritance = field(default_factory=Inheritance)
     edge_cells: list[Cell] = field(default_factory=list)
     """Sizes that the search added to find where a rule should end."""
     sources: list[Source] = field(default_factory=list)
@@ -126,17 +136,17 @@ class Record:
         nodes = self.allocated_nodes
         return Cost(
             measured_s=round(self.spent_s, 3),
-            launches=self.launches - self.inherited_launches,
-            measurements=self.measurements,
+            launches=self.launches - self.inherited.launches,
+            measurements=self.measurements - self.inherited.measurements,
             node_hours=round(nodes * self.spent_s / 3600, 3) if nodes > 1 else None,
         )
 
-    def all_cells(self) -> list[Cell]:
-        return self.cells + self.added_cells + self.edge_cells
+    def asked_cells(self) -> list[Cell]:
+        """The sizes that were asked for, at every scale that is measured."""
+        return self.cells + self.added_cells
 
-    def is_within_inherited(self, scale: Scale) -> bool:
-        scales = self.inherited_scales
-        return bool(scales) and scales[0] <= scale <= scales[-1]
+    def all_cells(self) -> list[Cell]:
+        return self.asked_cells() + self.edge_cells
 
     def cell_weights(self) -> dict[Cell, float]:
         return dict(zip(self.cells, self.weights or [1.0] * len(self.cells), strict=True))
@@ -164,7 +174,8 @@ class Record:
                 added_cells=[*self.added_cells],
                 launches=self.launches,
             )
-        before, self.tune, self.bench = self.tune, self.tune.reopened(), BenchStage()
+        before, self.bench = self.tune, BenchStage()
+        self.tune = before.reopened(keeps_knobs=bool(self.inherited.scales))
         outdated = {NoteKind.BUDGET, NoteKind.WITHHELD}
         if self.tune.launch_knobs is not before.launch_knobs:
             outdated.add(NoteKind.LAUNCH_KNOBS)

@@ -13,7 +13,7 @@ from autotune.backends.base import Backend, SimulatedBackend
 from autotune.backends.registry import backend_for
 from autotune.core.cell import REDUCING, Cell, Scale
 from autotune.core.errors import InputError
-from autotune.core.ladder import Line, first_scales, lines_of
+from autotune.core.ladder import Line, first_cells, first_scales, lines_of
 from autotune.core.library import OTHER
 from autotune.core.measurement import Measurement
 from autotune.core.measurement_set import Comparisons
@@ -44,9 +44,7 @@ class Scope:
 
     @cached_property
     def cells(self) -> list[Cell]:
-        """Those to measure, which in a range are those of its first scales."""
-        first = first_scales(self.scales) if self.is_range else set(self.scales)
-        return [cell for cell in self.weights if cell.scale in first]
+        return first_cells(self.weights, self.is_range)
 
     def lines(self) -> list[Line]:
         return lines_of(self.scales) if self.is_range else []
@@ -89,8 +87,7 @@ def scope_of(spec: Spec, cluster: Cluster, work: Path, backend: Backend | None =
         raise InputError(f"nothing in the workload can be measured here. {reasons}")
     if spec.workload and spec.has_range:
         shares = _for_the_scales_served(shares)
-    first = first_scales(cell.scale for cell in shares) if spec.has_range else None
-    mean = statistics.fmean(s for c, s in shares.items() if first is None or c.scale in first)
+    mean = statistics.fmean(shares[cell] for cell in first_cells(shares, spec.has_range))
     weights = {
         cell: max(share / mean, _LEAST_WEIGHT) if mean else 1.0
         for cell, share in shares.items()
@@ -108,7 +105,7 @@ def scope_of(spec: Spec, cluster: Cluster, work: Path, backend: Backend | None =
 
 def _for_the_scales_served(shares: Mapping[Cell, float]) -> dict[Cell, float]:
     """Let a measured scale stand for its part of a line, or in-node calls would outweigh all."""
-    factors = {}
+    factors: dict[Scale, float] = {}
     for line in lines_of(cell.scale for cell in shares):
         factors |= dict.fromkeys(line.scales, len(line.scales) / len(first_scales(line.scales)))
     return {cell: share * factors[cell.scale] for cell, share in shares.items()}

@@ -68,6 +68,7 @@ class Session:
     left_out: set[Scale] = field(default_factory=set)
     """Scales that are inherited, that the budget has no room for, or that cannot be started."""
     _rounds: int = 0
+    _shown_s: float = 0.0
     _is_aborted: bool = False
     _lock: AbstractContextManager[bool] = field(default_factory=threading.RLock)
     """Launches of one wave take turns at the record and the journal."""
@@ -96,7 +97,7 @@ class Session:
         Rounds of one `placement` get the same nodes. Without it, each round moves on.
         """
         self._rounds += 1
-        results = []
+        results, failures = [], dict[Scale, _FailedStartError]()
         for wave, own_until_s in self._waves(trials, until_s):
             first_nodes = self.budget.allocation.first_nodes(
                 [*wave], self._rounds if placement is None else placement
@@ -113,7 +114,9 @@ class Session:
                 )
                 for scale, group in wave.items()
             ]
-            results += self._run_wave(phase, batches)
+            results += self._run_wave(phase, batches, failures)
+        for scale, failure in failures.items():
+            self._go_on_without(scale, failure, bool(results))
         return results
 
     def turns(
@@ -139,10 +142,11 @@ class Session:
             allowed_s = max(left_s - later_s, left_s * own_s / (own_s + later_s or 1))
             yield {scale: by_scale[scale] for scale in wave}, budget.spent_s() + allowed_s
 
-    def _run_wave(self, phase: Phase, batches: Sequence[Batch]) -> list[Measurement]:
-        """Run batches at once. One that cannot start is given up if the run can do without it."""
+    def _run_wave(
+        self, phase: Phase, batches: Sequence[Batch], failures: dict[Scale, _FailedStartError]
+    ) -> list[Measurement]:
+        """Run batches at once, and add those that cannot start to `failures`."""
         stored: dict[Scale, list[Measurement]] = {}
-        failures: dict[Scale, _FailedStartError] = {}
 
         def run(batch: Batch) -> None:
             try:
@@ -157,13 +161,16 @@ class Session:
             self.runner.side_by_side([partial(run, batch) for batch in batches], abort)
         else:
             run(batches[0])
-        for scale, failure in failures.items():
-            is_extra = self.record.scale_range and all(c.scale != scale for c in self.record.cells)
-            if not (is_extra or any(stored.values())):
-                raise failure
-            self.left_out.add(scale)
-            self.record.note(NoteKind.SETUP, f"The run went on without a scale: it {failure}.")
         return [m for batch in batches for m in stored.get(batch.scale, ())]
+
+    def _go_on_without(self, scale: Scale, failure: _FailedStartError, others_ran: bool) -> None:
+        """Give up a scale that cannot start. If none can, the run must wait for a remedy."""
+        record = self.record
+        is_extra = record.scale_range and all(cell.scale != scale for cell in record.cells)
+        if record.kind is not RunKind.TUNE or not (others_ran or is_extra):
+            raise failure
+        self.left_out.add(scale)
+        record.note(NoteKind.SETUP, f"The run went on without a scale: it {failure}.")
 
     def measure_defaults(
         self,
@@ -211,7 +218,11 @@ class Session:
                 if not pending:
                     break
                 _LOG.warning("a launch of %s %s: %s", batch.scale, broken.status, broken.detail)
-                if batch.env and (phase is Phase.SURVEY or failed_starts + 1 == _FAILED_STARTS):
+                is_last_try = failed_starts + 1 == _FAILED_STARTS
+                if batch.env and (
+                    phase is Phase.SURVEY
+                    or (is_last_try and self._starts_untouched(phase, attempt))
+                ):
                     # The launch knobs are the suspects, and the run goes on without them.
                     fault = _fault(broken.cell or next(iter(pending.values())).cell, broken)
                     stored += store([fault])
@@ -230,6 +241,20 @@ class Session:
                 self.save()
         self._check_stop()
         return stored
+
+    def _starts_untouched(self, phase: Phase, batch: Batch) -> bool:
+        """Launch without the launch knobs, to tell whether they or the nodes are at fault."""
+        trials = [replace(batch.trials[0], candidates=())]
+        _, seed = self._begin_launch(phase)
+        try:
+            list(
+                self.runner.launch(
+                    replace(batch, trials=trials, env=DEFAULT, deployed=None, seed=seed)
+                )
+            )
+        except BrokenLaunchError:
+            return False
+        return True
 
     def _begin_launch(self, phase: Phase) -> tuple[int, int]:
         """Give a launch its number and its seed."""
@@ -259,10 +284,12 @@ class Session:
         return results
 
     def _show(self, phase: Phase) -> None:
+        # A replay's clock goes back for each launch of a wave.
+        self._shown_s = max(self._shown_s, self.budget.spent_s())
         self.control.on_progress(
             Progress(
                 phase=RunKind.BENCH if self.record.kind is RunKind.BENCH else phase,
-                spent_s=self.budget.spent_s(),
+                spent_s=self._shown_s,
                 budget_s=self.budget.total_s,
                 measurements=self.record.measurements,
             )

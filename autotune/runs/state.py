@@ -172,10 +172,10 @@ class TuneStages:
             and self.search.status is self.confirmation.status is StageStatus.DECIDED
         )
 
-    def reopened(self) -> "TuneStages":
+    def reopened(self, keeps_knobs: bool) -> "TuneStages":
         """The state from which a larger budget goes on."""
         knobs = self.launch_knobs
-        if knobs.status is StageStatus.OUT_OF_TIME:
+        if knobs.status is StageStatus.OUT_OF_TIME and not keeps_knobs:
             knobs = LaunchKnobStage()
         stages = TuneStages(launch_knobs=knobs, search=SearchStage(choices=self.search.choices))
         if knobs is self.launch_knobs and self.side_effects.status is StageStatus.DECIDED:

@@ -15,7 +15,7 @@ from autotune.core.grouping import grouped
 from autotune.core.ladder import Line
 from autotune.core.measurement import CallVariant, Pair, Phase
 from autotune.evidence.bridges import SpotChecks
-from autotune.evidence.decision import decide_winners
+from autotune.evidence.decision import RuleEvidence, decide_winners
 from autotune.evidence.witnesses import Witnesses, gaps_of
 from autotune.model.cost_model import CostModel
 from autotune.runs.record import NoteKind
@@ -48,7 +48,7 @@ class Bridging:
                 needs_s[spot] = self._budget.launch_s(spot) + sum(
                     map(costs.confirmation_s, by_size)
                 )
-        most_s = _MOST_SHARE * self._budget.left_s()
+        most_s = _MOST_SHARE * max(self._budget.left_s(), 0.0)
         return min(_ESTIMATES_VARY * self._budget.wall_s(needs_s), most_s)
 
     def run(self) -> None:
@@ -59,11 +59,12 @@ class Bridging:
             self._propose()
         for number in range(_SPOTS_PER_GAP):
             while due := self._due(number):
-                checked = self._checked()
+                before = self._checked() | self._session.left_out
                 self._spot_check(due)
-                if self._checked() == checked:
+                if self._checked() <= before:
                     break
-        unchecked = sum(len(gap.scales) for gap in self._due(0))
+        left_out = self._session.left_out
+        unchecked = sum(len(g.scales) for g in self._due(0) if left_out.isdisjoint(g.scales))
         stage.status = StageStatus.OUT_OF_TIME if unchecked else StageStatus.DECIDED
         if unchecked:
             text = f"The budget left no spot check for {plural(unchecked, 'scale')}"
@@ -72,7 +73,7 @@ class Bridging:
     def _gaps(self) -> list[Gap]:
         if not self._lines:
             return []
-        searched = {m.cell.scale for m in self._session.measurements if m.config}
+        searched = self._session.measurements.searched_scales()
         cells = [cell for cell in self._record.all_cells() if cell.scale in searched]
         return [gap for line in self._lines for gap in gaps_of(line, cells)]
 
@@ -80,9 +81,9 @@ class Bridging:
         measurements = self._session.measurements
         rules = decide_winners(self._record, measurements).rules
         confirmed = {(cell, rule.config) for rule in rules for cell in rule.measured_cells()}
-        witnesses = Witnesses(
-            self._record.all_cells(), measurements.comparisons(self._env), confirmed
-        )
+        refuted = RuleEvidence(self._record, measurements).refuted_by_variants()
+        comparisons = measurements.comparisons(self._env)
+        witnesses = Witnesses(self._record.all_cells(), comparisons, confirmed, refuted)
         gaps = self._gaps() if rules else []
         for gap in gaps:
             gap.proposals = self._proposals(gap, witnesses)
@@ -133,7 +134,7 @@ class Bridging:
             gap
             for gap in self._stage.gaps or ()
             if len(checked.intersection(gap.scales)) == number < len(gap.scales)
-            and not (number and self._record.is_within_inherited(gap.scales[0]))
+            and not (number and gap.scales[0] in self._record.inherited.settled)
         ]
 
     def _spot_check(self, gaps: Sequence[Gap]) -> None:
@@ -163,8 +164,7 @@ class Bridging:
             if cell and not is_banned and p.config in runner.candidates(cell):
                 configs[cell][p.config] = None
         for cell in sorted(configs, key=costs.seconds):
-            fresh = [v for v in runner.variants(cell) if v is CallVariant.FRESH_HEAP]
-            for variant in (*fresh, CallVariant.OFF_GRID):
+            for variant in (*runner.variants(cell), CallVariant.OFF_GRID):
                 expected_s = (1 + len(configs[cell])) * costs.seconds(cell, thorough=True)
                 yield Trial(
                     cell=cell, candidates=(*configs[cell],), variant=variant, expected_s=expected_s

@@ -98,7 +98,8 @@ class Confirmation:
         rules = evidence.confirmed(CheckResult.FAILS, CheckResult.OPEN).rules
         shipped = {cell for rule in rules for cell in rule.measured_cells()}
         hopes = self._hopes(evidence)
-        return sum(hopes[cell].likely > 2 * self._margin for cell in hopes.keys() - shipped)
+        waiting = (c for c in hopes.keys() - shipped if c.scale not in self._session.left_out)
+        return sum(hopes[cell].likely > 2 * self._margin for cell in waiting)
 
     def _needs(self) -> list[_Need]:
         """What each choice still needs, for those that could yet show a gain worth having."""

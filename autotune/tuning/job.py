@@ -82,7 +82,7 @@ class Stages:
         self._session, self._study, self._scope = session, study, scope
         self._record, self._budget = session.record, session.budget
         # Confirmed rules at some scales are worth more than an unconfirmed search at all.
-        self._dropped = session.left_out - set(self._record.inherited_scales)
+        self._dropped = session.left_out - set(self._record.inherited.scales)
 
     def run(self) -> None:
         session, record, budget = self._session, self._record, self._budget
@@ -90,7 +90,8 @@ class Stages:
             names = scales_text(self._dropped)
             record.note(NoteKind.BUDGET, f"The budget left no time for launches of {names}.")
         offered = self._candidates(record.cells).values()
-        if offered and not any(offered):
+        has_no_choices = bool(offered) and not any(offered)
+        if has_no_choices:
             record.note(NoteKind.SETUP, _NO_CHOICES)
 
         knobs = LaunchKnobs(session, self._study, has_per_call=any(offered))
@@ -103,12 +104,9 @@ class Stages:
         # The quick search takes a round, and so do cells that have only a default to measure.
         other_rounds = record.tune.launch_knobs.unlocks_rules + (not all(offered))
         plan = partial(budget.schedule, record.tune.search.available_s, other_rounds=other_rounds)
-        if lines and any(offered) and record.tune.search.status is StageStatus.PENDING:
-            scouting = Scouting(session, lines, self._scope.weights, partial(self._search_of, env))
-            scouting.run(
-                plan, paired_rounds=2 * (record.tune.launch_knobs.pairs or 0) if env else 0
-            )
-            budget.reserved_s *= budget.pair_s(record.all_cells()) / budget.pair_s(record.cells)
+        if lines and not has_no_choices:
+            Scouting(session, lines, self._scope.weights, partial(self._search_of, env)).run(plan)
+            budget.reserved_s = knobs.reserve_s()
         state = self._search_state(env, record.all_cells())
         schedule = plan(state.candidates())
         search = Search(session, state, self._candidates, self._study)
@@ -126,6 +124,8 @@ class Stages:
         knobs.prove(rules_confirmed(record, session.measurements))
         budget.reserved_s = 0.0
         bridging.run()
+        if lines and session.measurements.fault_under(env):
+            knobs.prove(())  # A spot check may have been the first to fail under them.
         self._record_what_was_left(state, confirmation.unsettled())
 
     def _candidates(self, cells: Iterable[Cell]) -> dict[Cell, list[Config]]:
@@ -147,7 +147,7 @@ class Stages:
             self._budget.costs,
             env=env,
             weight=lambda cell: weights.get(cell, EDGE_WEIGHT),
-            earlier=() if self._record.inherited_scales else self._scope.earlier,
+            earlier=() if self._record.inherited.scales else self._scope.earlier,
             why_no_rule=self._session.runner.why_no_rule,
         )
         state.add(list(self._session.measurements))
@@ -186,7 +186,7 @@ class Stages:
     def _record_what_was_left(self, state: SearchState, unsettled: int) -> None:
         record, budget, candidates = self._record, self._budget, state.candidates()
         timed = {m.cell for m in self._session.measurements if m.time_us}
-        unmeasured = (set(record.cells) & set(candidates)) - timed
+        unmeasured = (set(self._session.cells()) & set(candidates)) - timed
         tried = len({(c.cell, c.config) for c in state.comparisons.candidates})
         record.tune.search.candidates = sum(map(len, candidates.values()))
         record.tune.search.tried = tried

@@ -65,7 +65,8 @@ class LaunchKnobs:
         """Time to keep for `prove`."""
         if not self._stage.env:
             return 0.0
-        pairs_s = _WITH_RULES * (self._stage.pairs or 0) * self._budget.pair_s(self._cells)
+        cells = [c for c in self._record.asked_cells() if c.scale not in self._session.left_out]
+        pairs_s = _WITH_RULES * (self._stage.pairs or 0) * self._budget.pair_s(cells)
         return pairs_s + self._side_effects.reserve_s(self._budget.left_s() - pairs_s)
 
     def prove(self, rules: Sequence[Rule]) -> None:
@@ -73,8 +74,8 @@ class LaunchKnobs:
         stage, progress = self._stage, self._record.tune.confirmation
         if not stage.env:
             return
-        # Inherited launch knobs have not yet run at the new scales.
-        is_due = rules or self._record.inherited_scales
+        # The knobs were screened before a range's added scales, or in an earlier run.
+        is_due = rules or self._record.added_cells or self._record.inherited.scales
         while is_due and progress.paired_launches < 2 * (stage.pairs or 0):
             self._run_paired(progress.paired_launches, stage.env, rules)
             progress.paired_launches += 1
@@ -153,7 +154,7 @@ class LaunchKnobs:
         choices = {cell: rule.config for rule in rules for cell in rule.measured_cells()}
         trials = [
             Trial(cell=cell, expected_s=self._budget.costs.seconds(cell, thorough=True))
-            for cell in sorted({*self._cells, *choices})
+            for cell in sorted({*self._cells, *self._record.added_cells, *choices})
         ]
         # Both launches of a pair get the same nodes, and the next pair gets others.
         run = partial(self._session.run_round, Phase.PAIRED, placement=number // 2)

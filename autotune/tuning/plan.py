@@ -15,9 +15,10 @@ from autotune.launchers.registry import launcher_for
 from autotune.runs.allocation import RoundTime
 from autotune.runs.budget import LEAST_CONFIRM_ROUNDS, Budget, CostEstimator, Schedule
 from autotune.runs.folder import RunFolder
+from autotune.runs.inheritance import decided_scales, obstacle_to_inheriting
 from autotune.runs.lifecycle import check_can_open
-from autotune.runs.record import RunKind
-from autotune.runs.scope import scope_of
+from autotune.runs.record import RunKind, recorded_spec
+from autotune.runs.scope import Scope, scope_of
 from autotune.runs.submission import check_size_is_given
 
 # A cell is searched once and confirmed twice, each time beside the default.
@@ -48,6 +49,7 @@ class Plan:
     """Those to measure, or some of them if they are many. In a range they are the first ones."""
     measured: int
     dropped: set[Scale]
+    inherited: list[Scale]
     other_scales: int
     """The rest of a range."""
     waves: int
@@ -87,7 +89,9 @@ def plan_for(spec: Spec, cluster: Cluster, out: Path) -> Plan:
     with tempfile.TemporaryDirectory() as scratch:
         scope = scope_of(spec, cluster, Path(scratch))
         backend, work = scope.backend, str(RunFolder(out).work_path.absolute())
-        cells = grouped(scope.cells, lambda cell: cell.scale)
+        inherited = _inherited_scales(spec, scope)
+        new = [cell for cell in scope.cells if cell.scale not in inherited]
+        cells = grouped(new, lambda cell: cell.scale)
         forecasts = {scale: backend.forecast(scale) for scale in sorted(cells)}
     budget = Budget(
         total_s=min(spec.budget, backend.seconds_allowed()),
@@ -95,9 +99,9 @@ def plan_for(spec: Spec, cluster: Cluster, out: Path) -> Plan:
         launch_s=lambda scale: forecasts[scale].launch_s,
         allocation=scope.allocation(spec),
     )
-    promises = scope.promises(scope.cells)
+    promises = scope.promises(new)
     dropped = budget.dropped_scales(promises)
-    kept = [cell for cell in scope.cells if cell.scale not in dropped]
+    kept = [cell for cell in new if cell.scale not in dropped]
     schedule, round_s = budget.schedule(budget.total_s, kept), budget.round_s(kept)
     affords_knobs = budget.affords_knobs(round_s, any(promises.values()))
 
@@ -120,7 +124,8 @@ def plan_for(spec: Spec, cluster: Cluster, out: Path) -> Plan:
         scales=list(map(scale_plan, _listed(list(forecasts), dropped))),
         measured=len(forecasts) - len(dropped),
         dropped=dropped,
-        other_scales=len(scope.scales) - len(forecasts),
+        other_scales=len(scope.scales) - len(forecasts) - len(inherited),
+        inherited=inherited,
         waves=len(budget.waves(cell.scale for cell in kept)),
         round_s=round_s,
         schedule=schedule,
@@ -129,6 +134,14 @@ def plan_for(spec: Spec, cluster: Cluster, out: Path) -> Plan:
         launch_knobs_need_s=None if affords_knobs else budget.least_for_knobs_s(round_s),
         notes=list(scope.notes),
     )
+
+
+def _inherited_scales(spec: Spec, scope: Scope) -> list[Scale]:
+    if not (spec.has_range and spec.start_from):
+        return []
+    theirs = RunFolder(spec.start_from).read_record()
+    is_usable = not obstacle_to_inheriting(recorded_spec(spec), theirs)
+    return decided_scales(scope, theirs) if is_usable else []
 
 
 def _listed(scales: list[Scale], dropped: Container[Scale]) -> list[Scale]:
@@ -164,6 +177,8 @@ def describe(found: Plan) -> list[str]:
     if found.waves < found.measured:
         waves, cost = plural(found.waves, "wave"), found.cost(found.round_s)
         lines.append(f"Side by side, a round of all scales takes {waves} and {cost}.")
+    if found.inherited:
+        lines.append(f"Taken over, if the system is the same: {scales_text(found.inherited)}.")
     if found.other_scales:
         lines.append(
             f"The range has {plural(found.other_scales, 'more scale')}. Some are measured if "

@@ -6,10 +6,11 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from autotune.core.cell import Cell, Scale
 from autotune.core.grouping import grouped
 from autotune.core.ladder import CountKind, Line
+from autotune.core.measurement_set import PairedRatio
 from autotune.evidence.witnesses import Witnesses, gaps_of
 from autotune.runs.budget import Schedule
 from autotune.runs.session import Session
-from autotune.runs.state import Choice
+from autotune.runs.state import Choice, StageStatus
 from autotune.tuning.search import Search
 
 # The first pass searches the first scales and the awkward counts. Later ones add to those.
@@ -42,33 +43,25 @@ class Scouting:
         self._record, self._budget = session.record, session.budget
         self._cells = grouped(cells, lambda cell: cell.scale)
 
-    def run(self, plan: Callable[[Iterable[Cell]], Schedule], paired_rounds: int) -> None:
-        """`paired_rounds` are those that launch knobs will take at each scale with a rule."""
+    def run(self, plan: Callable[[Iterable[Cell]], Schedule]) -> None:
         stage = self._record.tune.search
-        while stage.scouting_passes < _PASSES:
-            searched = {
-                m.cell.scale for m in self._session.measurements if m.config and not m.variant
-            }
-            due = self._open_scales() - searched
+        while stage.scouting_passes < _PASSES and stage.status is StageStatus.PENDING:
             if stage.scouting_passes:
-                choices = [
-                    *stage.choices,
-                    *self._search_of(self._cells_at(self._open_scales())).choices(),
-                ]
-                gaining = {choice.cell.scale for choice in choices} & self._open_scales()
-                new = self._add(self._where_winners_change(choices), set(), gaining, paired_rounds)
+                found = self._search_of(self._cells_at(self._open_scales())).choices()
+                gaining = {choice.cell.scale for choice in found}
+                self._add(self._where_winners_change([*stage.choices, *found]), gaining)
             else:
-                new = self._add(self._awkward_counts(), due, set(), paired_rounds)
-                new |= due
-            if new:
-                search_rounds = plan(self._cells_at(self._open_scales())).search_rounds
-                self._search_of(self._cells_at(new)).run_round(
-                    self._measuring_s(new) / search_rounds
-                )
-            stage.scouting_passes = (
-                stage.scouting_passes + 1 if new or not stage.scouting_passes else _PASSES
-            )
-            stage.rounds = max(stage.rounds, 1)
+                self._add(self._awkward_counts(), set())
+            if new := self._unsearched():
+                rounds = plan(self._cells_at(self._open_scales())).search_rounds
+                self._search_of(self._cells_at(new)).run_round(self._measuring_s(new) / rounds)
+                stage.rounds = max(stage.rounds, 1)
+            elif stage.scouting_passes:
+                break
+            stage.scouting_passes += 1
+
+    def _unsearched(self) -> set[Scale]:
+        return self._open_scales() - self._session.measurements.searched_scales()
 
     def _open_scales(self) -> set[Scale]:
         return {cell.scale for cell in self._record.all_cells()} - self._session.left_out
@@ -85,6 +78,8 @@ class Scouting:
         """The middle of each gap whose sides disagree, where most is at stake first."""
         record, by_scale = self._record, grouped(choices, lambda choice: choice.cell.scale)
         comparisons = self._session.measurements.comparisons(record.tune.launch_knobs.env)
+        # The search leaves out what it is sure of, so its estimates stand in for measurements.
+        comparisons.candidates += [PairedRatio(*c[:2], 0, -c.log_gain) for c in choices]
         witnesses = Witnesses(record.all_cells(), comparisons, {c[:2] for c in choices})
         margin, stakes = record.settings.margin, {}
         for gap in (gap for line in self._lines for gap in gaps_of(line, record.all_cells())):
@@ -98,28 +93,25 @@ class Scouting:
                 stakes[middle] = len(gap.scales) * lost
         return sorted(stakes, key=lambda scale: -stakes[scale])
 
-    def _add(
-        self, wanted: Iterable[Scale], due: set[Scale], gaining: set[Scale], paired_rounds: int
-    ) -> set[Scale]:
-        """Add the scales that fit beside those that are `due` a search or are `gaining`."""
-        record, budget, new = self._record, self._budget, set[Scale]()
-        known = {cell.scale for cell in record.all_cells()}
-        for scale in wanted:
-            if scale in known or record.is_within_inherited(scale):
-                continue
-            unsearched = due | new | {scale}
-            everywhere = unsearched | gaining
+    def _add(self, wanted: Iterable[Scale], gaining: set[Scale]) -> None:
+        """Add the scales that fit beside those that wait for a search, and those that gain."""
+        record, budget, knobs = self._record, self._budget, self._record.tune.launch_knobs
+        later = _LATER_LAUNCHES * (1 if gaining else _GAINING_SHARE)
+        paired = 2 * (knobs.pairs or 0) if knobs.env else 0
+        known = {cell.scale for cell in record.all_cells()} | {*record.inherited.settled}
+        unsearched, added = self._unsearched(), {cell.scale for cell in record.added_cells}
+        for scale in (scale for scale in wanted if scale not in known):
+            everywhere = {*unsearched, *gaining, scale}
             needs_s = (
-                budget.launches_s(unsearched)
-                + (_LATER_LAUNCHES + paired_rounds)
-                * budget.launches_s(everywhere)
-                * (1 if gaining else _GAINING_SHARE)
+                budget.launches_s({*unsearched, scale})
+                + later * budget.launches_s(everywhere)
+                + paired * budget.launches_s({*added, scale} - self._session.left_out)
                 + _LEAST_MEASUREMENTS * self._sweep_s(everywhere)
             )
             if needs_s <= _PLANNED_SHARE * budget.left_s():
-                new.add(scale)
+                unsearched.add(scale)
+                added.add(scale)
                 record.added_cells += self._cells[scale]
-        return new
 
     def _sweep_s(self, scales: Iterable[Scale]) -> float:
         """One typical measurement in each cell. The few that cost far more can be left out."""
@@ -134,8 +126,7 @@ class Scouting:
     def _measuring_s(self, new: Collection[Scale]) -> float:
         """The new scales' part of the time that the search has for measuring."""
         budget, everywhere = self._budget, self._open_scales()
-        launches_s = budget.launches_s(new) + _LATER_LAUNCHES * _GAINING_SHARE * budget.launches_s(
-            everywhere
-        )
+        later = _LATER_LAUNCHES * _GAINING_SHARE
+        launches_s = budget.launches_s(new) + later * budget.launches_s(everywhere)
         measuring_s = max(budget.left_s() - launches_s, (1 - _PLANNED_SHARE) * budget.left_s())
         return _SEARCH_SHARE * measuring_s * self._sweep_s(new) / self._sweep_s(everywhere)

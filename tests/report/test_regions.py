@@ -68,6 +68,6 @@ def test_the_verdict_and_the_table_tell_bridged_from_measured(run):
     facts = verdict(run).facts
     rows = dict(tables(run))["rules"].splitlines()[1:]
 
-    assert "2 scales measured and 2 bridged, with spot checks at 1." in facts["Scales"]
+    assert "2 scales measured and 2 bridged, with 1 spot check." in facts["Scales"]
     assert "2.5 node-hours" in facts["Cost"]
     assert [row.split(",")[6] for row in rows] == ["measured", "bridged", "bridged", "measured"]

@@ -160,7 +160,7 @@ def test_an_earlier_run_with_other_settings_only_guides(tmp_path):
     tune(second, path, nodes="2:8", start_from=first)
 
     assert 'its "margin" differs' in notes(second)
-    assert not RunFolder(second).read_record().inherited_scales
+    assert not RunFolder(second).read_record().inherited.scales
 
 
 @pytest.mark.parametrize("spent_s", [50, 200, 380, 480])
