@@ -93,7 +93,7 @@ def _print(forecast: PredictedChoice) -> None:
     if forecast.was_measured:
         print("This cell was in fact measured, so go by the profile and not by the prediction.")
     if rule:
-        evidence = rule.gain or rule.predicted or "unconfirmed"
+        evidence = rule.gain or rule.predicted or ("bridged" if rule.bridge else "unconfirmed")
         print(f"The profile's rule here is {rule.config.label()}: {evidence}.")
     elif forecast.was_measured:
         print("The profile keeps the default here.")

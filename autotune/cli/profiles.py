@@ -14,7 +14,13 @@ from autotune.core.errors import InputError, plural
 from autotune.core.files import write_new
 from autotune.core.library import LIBRARIES
 from autotune.core.system import CAVEATS, group_counts
-from autotune.core.units import format_duration, format_size, format_size_range, parse_size
+from autotune.core.units import (
+    format_duration,
+    format_node_hours,
+    format_size,
+    format_size_range,
+    parse_size,
+)
 from autotune.profile import merging
 from autotune.profile.bridges import all_rules
 from autotune.profile.document import load_profile, to_json
@@ -22,7 +28,6 @@ from autotune.profile.model import RULE_COLUMNS, Profile, Rule, in_order
 from autotune.profile.overview import (
     bridge_evidence,
     contents_in_words,
-    format_node_hours,
     overview,
 )
 from autotune.profile.scale_range import count_spans

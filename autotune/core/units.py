@@ -149,3 +149,7 @@ def format_time_us(time_us: float) -> str:
     if time_us < 999_500:
         return f"{time_us / 1e3:.3g} ms"
     return f"{time_us / 1e6:,.2f} s"
+
+
+def format_node_hours(hours: float) -> str:
+    return f"{hours:,.0f} node-hours" if hours >= 10 else f"{hours:.2g} node-hours"

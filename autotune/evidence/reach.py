@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from enum import Enum, auto
 from itertools import pairwise
@@ -44,6 +44,14 @@ def probe_cells(rule: Rule, probe_cell: ProbeCell) -> list[Cell]:
     return sorted({cell for cell in found if cell and rule.covers(cell)} - {*measured})
 
 
+def probe_checks(probes: Iterable[Cell], runner: Runner) -> Iterator[ReachCheck]:
+    """Check each probe in a warm heap, and in a fresh one where that can differ."""
+    for probe in probes:
+        yield ReachCheck(probe, CallVariant.OFF_GRID)
+        if CallVariant.FRESH_HEAP in runner.variants(probe):
+            yield ReachCheck(probe, CallVariant.FRESH_HEAP)
+
+
 def with_checks(choices: Sequence[Choice], grid: SizeGrid, runner: Runner) -> list[Choice]:
     """Give each choice the variants of its own call, and a probe at each end of its range."""
     config_of = {choice.cell: choice.config for choice in choices}
@@ -57,10 +65,7 @@ def with_checks(choices: Sequence[Choice], grid: SizeGrid, runner: Runner) -> li
                 probes = shared + above
             shared = above
             checks[cell] = [ReachCheck(cell, variant) for variant in runner.variants(cell)]
-            for probe in probes:
-                checks[cell].append(ReachCheck(probe, CallVariant.OFF_GRID))
-                if CallVariant.FRESH_HEAP in runner.variants(probe):
-                    checks[cell].append(ReachCheck(probe, CallVariant.FRESH_HEAP))
+            checks[cell] += probe_checks(probes, runner)
     return [choice._replace(checks=tuple(checks[choice.cell])) for choice in choices]
 
 

@@ -18,6 +18,8 @@ from autotune.model.kernel import Array
 _POSTED = 0.25
 # Open MPI's fanout for chains and k-nomial trees, where none is set.
 _USUAL_FANOUT = 4
+# A pipeline or chain that names no segment size is taken to choose one itself, such as this.
+_USUAL_SEGMENT_BYTES = 2**16
 # NCCL's low-latency protocols shorten a round, and send flags among the data: 4 bytes in 8, or 8
 # in 128. By protocol, the factors on rounds and on bytes.
 _PROTOCOLS = {"ll": (0.5, 2.0), "ll128": (0.7, 128 / 120)}
@@ -248,6 +250,8 @@ def algorithm_of(collective: str, config: Config) -> Algorithm | None:
         return None
     knobs = (config.get(knob) for knob in ("segment_bytes", "fanout"))
     segment_bytes, fanout = (value if isinstance(value, int) else 0 for value in knobs)
+    if "segment_bytes" not in config and phases in ((_pipeline,), (_chains,)):
+        segment_bytes = _USUAL_SEGMENT_BYTES
     return Algorithm(phases, segment_bytes, fanout, _plain(config.get("protocol", "")))
 
 

@@ -22,6 +22,7 @@ from autotune.core.units import MAX_BYTES, format_size
 from autotune.evidence.decision import profile_of
 from autotune.evidence.ranges import SizeGrid
 from autotune.model.cache import fitted_model
+from autotune.profile.bridges import all_rules
 from autotune.profile.document import save_profile
 from autotune.profile.hazards import Use
 from autotune.profile.model import PredictedGain, Profile, Rule, in_order
@@ -54,7 +55,7 @@ class PredictedChoice:
     @property
     def rule(self) -> Rule | None:
         """The rule that the run's profile already has for the cell."""
-        return next((rule for rule in self.profile.rules if rule.covers(self.cell)), None)
+        return self.profile.rule_for(self.cell)
 
 
 def predict(
@@ -197,7 +198,7 @@ def _rule(forecast: PredictedChoice) -> Rule:
     """Make a rule as wide as a measured size's would be, but overlapping no other."""
     cell, record = forecast.cell, forecast.record
     rule = SizeGrid([*record.all_cells(), cell]).rule([cell], forecast.config)
-    others = [other for other in forecast.profile.rules if other.series == cell.series]
+    others = [r for r in all_rules(forecast.profile, cell.nodes) if r.series == cell.series]
     start = max([rule.min_bytes, *(r.max_bytes + 1 for r in others if r.max_bytes < cell.bytes)])
     end = min([rule.max_bytes, *(r.min_bytes - 1 for r in others if r.min_bytes > cell.bytes)])
     start, end = (

@@ -22,10 +22,6 @@ def contents_in_words(profile: Profile, *, with_scales: bool = False) -> str:
     return words
 
 
-def format_node_hours(hours: float) -> str:
-    return f"{hours:,.0f} node-hours" if hours >= 100 else f"{hours:.3g} node-hours"
-
-
 def bridge_evidence(bridge: Bridge) -> str:
     sides = " between {} and {}".format(*bridge.between) if bridge.between else " by hand"
     checks = "; ".join(map(str, bridge.checked_at))

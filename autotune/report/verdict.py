@@ -10,12 +10,17 @@ from autotune.core.errors import plural
 from autotune.core.library import traits_of
 from autotune.core.measurement import Gain
 from autotune.core.system import CAVEATS
-from autotune.core.units import format_duration, format_size, format_size_range, format_time_us
+from autotune.core.units import (
+    format_duration,
+    format_node_hours,
+    format_size,
+    format_size_range,
+    format_time_us,
+)
 from autotune.evidence.cell_results import Basis, CellResult, Outcome
 from autotune.health.findings import first_names
 from autotune.profile.bridges import bridged_scales
 from autotune.profile.model import side_effect_warnings
-from autotune.profile.overview import format_node_hours
 from autotune.report.grid import any_oversubscribed, collective_order
 from autotune.report.health import curve_ends
 from autotune.report.view.summary import Summary

@@ -17,7 +17,7 @@ from autotune.runs.state import SearchStage, StageStatus, TuneStages
 
 # Settings that change neither what a measurement means nor what may ship.
 _MAY_DIFFER = {
-    *("nodes", "ranks", "budget", "start_from", "seed", "strategy", "sampler", "keep"),
+    *("nodes", "ranks", "budget", "start_from", "seed", "strategy", "keep"),
     *("one_at_a_time", "launch_cost"),
 }
 _KNOBS_CUT_SHORT = (

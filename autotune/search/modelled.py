@@ -19,7 +19,7 @@ from autotune.search.state import SearchState
 
 # A measurement must promise this much log gain, or the search is over.
 _LEAST_VALUE = 3e-4
-_SHORTLIST = 700
+_SHORTLIST, _MOST_LONG_SHOTS = 700, 2000
 # Confirming a choice takes launches until its gain is this many standard errors, within limits.
 _CONFIRMING_Z, _CONFIRMATIONS = 3, (2.5, 30)
 # A candidate that may get no rule is measured only to tell the user what it would gain.
@@ -83,7 +83,28 @@ class CostModelSampler(PairSampler):
                     chosen.append(pair)
                 elif not budget.has_room(least_s):
                     break
-        return chosen
+        return chosen + _long_shots(parts, state, chosen, budget)
+
+
+def _long_shots(
+    parts: Sequence["_Part"], state: SearchState, chosen: Sequence[Pair], budget: RoundBudget
+) -> list[Pair]:
+    """Fill the launches that are made anyway with untried pairs, the cheapest first.
+
+    The model can be sure and wrong, as when an algorithm is far faster than its formula.
+    """
+    scales, known = {cell.scale for cell, _ in chosen}, state.tried.union(chosen)
+    costs_s = {
+        pair: cost_s
+        for part in parts
+        for pair, cost_s in zip(part.pairs, part.cost_s.tolist(), strict=True)
+        if pair not in known and pair[0].scale in scales and not state.why_no_rule(*pair)
+    }
+    return [
+        pair
+        for pair in sorted(costs_s, key=costs_s.__getitem__)[:_MOST_LONG_SHOTS]
+        if budget.take(pair[0], costs_s[pair], state.costs.seconds(pair[0]))
+    ]
 
 
 def _squeezed(log_ratio: float) -> float:

@@ -9,7 +9,7 @@ from autotune.core.cell import Cell, Scale, scales_text
 from autotune.core.errors import plural
 from autotune.core.grouping import grouped
 from autotune.core.spec import Spec
-from autotune.core.units import format_duration, format_size
+from autotune.core.units import format_duration, format_node_hours, format_size
 from autotune.launchers.cluster import Cluster
 from autotune.launchers.registry import launcher_for
 from autotune.runs.allocation import RoundTime
@@ -70,9 +70,8 @@ class Plan:
     def cost(self, seconds: float) -> str:
         if self.allocated_nodes == 1:
             return format_duration(seconds)
-        node_hours = self.allocated_nodes * seconds / 3600
-        amount = f"{node_hours:,.0f}" if node_hours >= 10 else f"{node_hours:.2g}"
-        return f"{format_duration(seconds)} ({amount} node-hours)"
+        node_hours = format_node_hours(self.allocated_nodes * seconds / 3600)
+        return f"{format_duration(seconds)} ({node_hours})"
 
     def commands(self) -> list[list[str]]:
         """The launches of the scales that are kept. Of many, the smallest stands for all."""

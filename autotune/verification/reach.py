@@ -10,7 +10,7 @@ from autotune.core.cell import Cell
 from autotune.core.config import Config
 from autotune.core.measurement import CallVariant, Pair
 from autotune.core.units import format_size
-from autotune.evidence.reach import probe_cells
+from autotune.evidence.reach import probe_cells, probe_checks
 from autotune.profile.model import Rule
 
 _MANNERS = {
@@ -40,11 +40,8 @@ def further_calls(rule: Rule, pairs: Sequence[Pair], runner: Runner) -> list[Rul
     planned, config = [cell.bytes for cell, _ in pairs], pairs[0][1]
     sizes = {*planned, *(s for s in rule.measured_bytes if planned[0] <= s <= planned[-1])}
     calls = [RuleCall(*pair, variant) for pair in pairs for variant in runner.variants(pair[0])]
-    for cell in probe_cells(replace(rule, measured_bytes=tuple(sorted(sizes))), runner.probe_cell):
-        calls.append(RuleCall(cell, config, CallVariant.OFF_GRID))
-        if CallVariant.FRESH_HEAP in runner.variants(cell):
-            calls.append(RuleCall(cell, config, CallVariant.FRESH_HEAP))
-    return calls
+    probes = probe_cells(replace(rule, measured_bytes=tuple(sorted(sizes))), runner.probe_cell)
+    return calls + [RuleCall(c, config, variant) for c, variant in probe_checks(probes, runner)]
 
 
 def cut_back(rule: Rule, tried: Collection[int], bad: Collection[int]) -> Iterator[Rule]:

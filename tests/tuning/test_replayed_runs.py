@@ -16,6 +16,7 @@ from tests.support.landscapes import (
     chosen_ratios,
     gain_captured,
     write_biased_landscape,
+    write_formula_landscape,
     write_landscape,
 )
 
@@ -201,3 +202,11 @@ def test_the_default_being_best_is_a_normal_result(tmp_path):
     assert result.returncode == 0
     assert "The default is already best" in result.stdout
     assert not (tmp_path / "run" / "report.html").exists()
+
+
+def test_algorithms_that_belie_their_formulas_are_found_when_there_is_time(tmp_path):
+    path = write_formula_landscape(tmp_path / "l.csv", [32, 64])
+    text = path.read_text().replace("=pipeline", "=swapped").replace("=basic_linear", "=pipeline")
+    path.write_text(text.replace("=swapped", "=basic_linear"))
+    profile = autotune.tune(tmp_path / "run", replay=path, budget="1h", report=False)
+    assert gain_captured(profile, load_landscape(path)) > 0.9
