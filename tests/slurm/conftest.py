@@ -30,7 +30,7 @@ def slurm():
     def run(*command, **options):
         with start(*command, **options) as process:
             try:
-                output = process.communicate(timeout=200)
+                output = process.communicate(timeout=400)
             finally:
                 process.terminate()
         return subprocess.CompletedProcess(command, process.returncode, *output)

@@ -41,6 +41,7 @@ exec env "$name=$copy" "$@"
 
 
 def test_a_range_is_tuned_side_by_side_and_serves_a_count_between(slurm, tmp_path):
+    """On emulated nodes MPI_Init hangs now and then, under plain srun too. The tuner retries."""
     (tmp_path / "spoil.sh").write_text(SPOIL)
     site = {"OMPI_MCA_coll": "^han", "OMPI_MCA_mpi_yield_when_idle": "1"}
     slow_default = {"LD_PRELOAD": compile_shim(tmp_path), "SHIM_CHARGE_US": "450", **COUNTED_CLOCK}
