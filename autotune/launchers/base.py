@@ -82,11 +82,9 @@ class Launcher(ABC):
     def hosts_of(self, job: Job) -> list[str]:
         """The job's nodes. They keep the order of `hosts`, which srun would restore anyway."""
         hosts = self.hosts()
-        return [
-            host
-            for index, host in enumerate(hosts)
-            if (index - job.first_node) % len(hosts) < job.scale.nodes
-        ]
+        first = job.first_node % max(len(hosts), 1)
+        wrapped = min(max(first + job.scale.nodes - len(hosts), 0), first)
+        return hosts[:wrapped] + hosts[first : first + job.scale.nodes]
 
     def file_if_long(self, lines: Sequence[str]) -> str | None:
         """Write a list of hosts that is too long for an argument, and give the file's path."""
