@@ -54,7 +54,8 @@ def test_nearly_all_of_the_shipped_spaces_is_known():
 
 
 def test_segments_fill_a_pipeline_and_ll_sends_twice_the_bytes():
-    assert cost("broadcast", 9, algorithm="pipeline") == (8, 8 * SIZE)
+    assert cost("broadcast", 9, algorithm="pipeline", segment_bytes=0) == (8, 8 * SIZE)
+    assert cost("broadcast", 9, algorithm="pipeline") == (23, 23 * 2**16)
     assert cost("broadcast", 9, algorithm="pipeline", segment_bytes=2**18) == (11, 11 * 2**18)
     assert cost("allgather", 2, algorithm="ring", protocol="ll")[1] == SIZE
 
