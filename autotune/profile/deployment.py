@@ -17,7 +17,7 @@ from autotune.profile.bundles import other_architectures
 from autotune.profile.code_variables import code_warnings
 from autotune.profile.fit import JobFit, far_knob_warnings, fit_of, unrepaired_warnings
 from autotune.profile.job_facts import fits, is_for_this_node, partition_of
-from autotune.profile.launch.mpi_launcher import launcher_warnings
+from autotune.profile.launch.mpi_launcher import launcher_warnings, unknown_launcher_warnings
 from autotune.profile.model import (
     Profile,
     Rule,
@@ -75,6 +75,8 @@ def deploy(
     rules, deployment.env, deployment.conflicts = give_way(
         target, rules, profile.env, site, already_set
     )
+    if rules or deployment.env:
+        deployment.warnings += unknown_launcher_warnings(profile, command, site)
     for name, why in target.corrupting_variables(profile, deployment.env, site).items():
         value = deployment.env.pop(name)
         deployment.warnings.append(f"the profile's {name}={value} is left out: {why}.")

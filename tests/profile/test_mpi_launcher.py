@@ -2,6 +2,7 @@
 
 import pytest
 
+from autotune.profile.deployment import deploy
 from autotune.profile.launch.mpi_launcher import launcher_warnings
 from autotune.profile.model import Profile
 
@@ -47,6 +48,20 @@ def test_every_other_mpi_is_named(root, backend, library, own, command):
     said = {folder: warnings(backend, library, command, root / folder) for folder in FILES}
     assert {folder for folder in said if said[folder]} == set(TITLES) - {own}
     assert all(f"belongs to {TITLES[f]}" in said[f][0] for f in TITLES if f != own)
+
+
+@pytest.mark.parametrize(("backend", "library", "own"), PROFILES)
+def test_an_unknown_launcher_is_doubted_until_answered(root, monkeypatch, backend, library, own):
+    fingerprint = {"library": library} if library else {}
+    profile = Profile(backend=backend, fingerprint=fingerprint, env={"A": "1"})
+
+    def doubts(folder):
+        found = deploy(profile, {"PATH": str(root / folder)}, nodes=1, command=["mpiexec", "app"])
+        return [warning for warning in found.warnings if "whose launcher it is" in warning]
+
+    assert [folder for folder in FILES if doubts(folder)] == ["unknown"]
+    monkeypatch.setenv("AUTOTUNE_IGNORE", "mpiexec")
+    assert not doubts("unknown")
 
 
 def test_srun_may_start_any_mpi_on_the_path_and_mpiexec_only_its_own(root):

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from autotune.core.library import LIBRARIES, KnownMpiexec, traits_of
+from autotune.profile.answers import answerable
 from autotune.profile.launch.command_line import read_launch
 from autotune.profile.model import Profile
 from autotune.profile.precedence import Environment
@@ -20,17 +21,40 @@ def known_mpiexec(program: str) -> KnownMpiexec | None:
 
 
 def launcher_warnings(profile: Profile, command: Sequence[str], site: Environment) -> list[str]:
-    traits, tuned = traits_of(profile.backend), profile.fingerprint.get("library", "")
-    mpi = traits.mpi if traits.takes_rules else tuned
+    mpi = _mpi_of(profile)
     programs = _launchers(command, site) if mpi else []
     found = [(program, known) for program in programs if (known := known_mpiexec(program))]
     if not found or any(mpi.startswith(known.starts) for _, known in found):
         return []
     program, known = found[0]
     return [
-        f"the profile is for {tuned or traits.title}, but {program} belongs to {known.title}. "
+        f"the profile is for {_title(profile)}, but {program} belongs to {known.title}. "
         "Load the MPI that it was tuned on, or tune this one."
     ]
+
+
+def unknown_launcher_warnings(
+    profile: Profile, command: Sequence[str], site: Environment
+) -> list[str]:
+    """It may be a site's script around the right MPI, so this is no mismatch."""
+    if not _mpi_of(profile) or read_launch(command).launcher != "mpiexec":
+        return []
+    doubts = [
+        f"the profile is for {_title(profile)}, and nothing beside {program} shows whose "
+        "launcher it is. Another MPI would ignore the profile."
+        for program in _launchers(command, site)
+        if not known_mpiexec(program)
+    ]
+    return answerable("mpiexec", doubts, "If it is the right one")
+
+
+def _mpi_of(profile: Profile) -> str:
+    traits = traits_of(profile.backend)
+    return traits.mpi if traits.takes_rules else profile.fingerprint.get("library", "")
+
+
+def _title(profile: Profile) -> str:
+    return profile.fingerprint.get("library") or traits_of(profile.backend).title
 
 
 def _launchers(command: Sequence[str], site: Environment) -> list[str]:
