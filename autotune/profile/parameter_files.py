@@ -26,6 +26,7 @@ class ParameterFile(NamedTuple):
     """The path is under the folder that this names."""
     program: str = ""
     """The path is under the folder in which PATH has this."""
+    beats_environment: bool = False
 
     def located(self, site: Environment) -> Path | None:
         if self.program:

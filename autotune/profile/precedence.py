@@ -38,6 +38,15 @@ class Family(NamedTuple):
     """What a mix of the user's values and a profile's can do."""
 
 
+class Dormant(NamedTuple):
+    """Settings that do nothing until a switch is on, as deployed rules need it to be."""
+
+    switch: str
+    names: tuple[str, ...]
+    harmless: tuple[str, ...]
+    """The last of these is what undoes a file's setting."""
+
+
 class Plugin(NamedTuple):
     """A plugin of ours that replaces the user's, and passes it the calls that have no rule."""
 

@@ -19,6 +19,7 @@ from autotune.profile.model import Profile, Rule
 from autotune.profile.parameter_files import ParameterFile
 from autotune.profile.precedence import (
     ConfigFiles,
+    Dormant,
     Environment,
     Family,
     FileSetting,
@@ -52,6 +53,8 @@ class Target(ABC):
     config_files: ConfigFiles | None = None
     parameter_files: Sequence[ParameterFile] = ()
     """For exports, which read them as the job starts. `configured` must cover them for `run`."""
+    dormant: Dormant | None = None
+    """For exports. `settings` and `job_warnings` must cover it for `run`."""
     plugin: Plugin | None = None
     command: Sequence[str] = ()
     """The job's command, which decides the copy of the library that is loaded."""

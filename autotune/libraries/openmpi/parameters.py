@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from autotune.profile.launch.command import find_open_mpi_launcher
@@ -16,7 +17,7 @@ MCA = "OMPI_MCA_"
 USE_RULES = f"{MCA}coll_tuned_use_dynamic_rules"
 RULES_PATH = f"{MCA}coll_tuned_dynamic_rules_filename"
 TRUE = ("1", "true", "t", "enabled", "yes", "y")
-NOT_FORCED = ("", "0", "ignore")
+NOT_FORCED = ("", "ignore", "0")
 _FORCING = re.compile(rf"{MCA}coll_tuned_\w+_algorithm")
 _OVERRIDE = "openmpi-mca-params-override.conf"
 _TUNE_OPTION = re.compile(
@@ -24,17 +25,18 @@ _TUNE_OPTION = re.compile(
 )
 
 
-def _system_wide(name: str) -> tuple[ParameterFile, ...]:
+def _system_wide(name: str, *, beats_environment: bool = False) -> tuple[ParameterFile, ...]:
     """Asking ompi_info for the folder would add a tenth of a second to every `run`."""
+    file = partial(ParameterFile, MCA, beats_environment=beats_environment)
     return (
-        ParameterFile(MCA, name, variable="OPAL_SYSCONFDIR"),
-        ParameterFile(MCA, f"etc/{name}", variable="OPAL_PREFIX"),
-        ParameterFile(MCA, f"../etc/{name}", program="ompi_info"),
-        ParameterFile(MCA, f"../../etc/openmpi/{name}", program="ompi_info"),  # Debian
+        file(name, variable="OPAL_SYSCONFDIR"),
+        file(f"etc/{name}", variable="OPAL_PREFIX"),
+        file(f"../etc/{name}", program="ompi_info"),
+        file(f"../../etc/openmpi/{name}", program="ompi_info"),  # Debian
     )
 
 
-_OVERRIDES = _system_wide(_OVERRIDE)
+_OVERRIDES = _system_wide(_OVERRIDE, beats_environment=True)
 _USUAL = (
     ParameterFile(MCA, ".openmpi/mca-params.conf", variable="HOME"),
     *_system_wide("openmpi-mca-params.conf"),

@@ -25,7 +25,7 @@ from autotune.libraries.openmpi.table import RulesTable, SiteRules
 from autotune.profile.hazards import Hazard, Use, mixed_types
 from autotune.profile.launch.command import find_open_mpi_launcher
 from autotune.profile.model import Profile, Rule, in_order
-from autotune.profile.precedence import Environment, FileSetting, Guards
+from autotune.profile.precedence import Dormant, Environment, FileSetting, Guards
 from autotune.profile.target import Target, check_knobs, checked_algorithm, hazard_for
 
 RULES_FILE = "ompi-rules.conf"
@@ -33,6 +33,10 @@ PASSED_ON = "PMIX_MCA_pmdl_ompi_include_envars"
 # Keys of the fingerprint.
 COMPONENTS, SITE_RULES, GPU_BUFFERS = "coll", "site_rules", "gpu_buffers"
 _RDMA_DEVICES, _HCOLL_MODULE = "/sys/class/infiniband", "lib*/openmpi/mca_coll_hcoll.so"
+_FORCEABLE = (
+    *(tuned.name for tuned in TUNED.values()),
+    *("allgatherv", "alltoallv", "barrier", "exscan", "scan"),
+)
 _INT_MAX = 2**31 - 1
 _TUNED_PRIORITY = 30
 _PML = f"{MCA}pml"
@@ -90,6 +94,9 @@ class OpenMpiTarget(Target):
         mixed_types(lambda use: _turns_on(use, "han", "hcoll", "ucc", "xhc")),
     )
     parameter_files = parameters.FILES
+    dormant = Dormant(
+        USE_RULES, tuple(f"{MCA}coll_tuned_{name}_algorithm" for name in _FORCEABLE), NOT_FORCED
+    )
     _site_rules: SiteRules | None = None
     _kept_dormant: Sequence[str] = ()
 
@@ -184,7 +191,7 @@ class OpenMpiTarget(Target):
             f"{name}={site[name]} takes effect only because the profile sets {USE_RULES}. "
             "Unset it unless you want that."
             for name in parameters.dormant(site)
-            if name != RULES_PATH
+            if name != RULES_PATH and name not in profile.env
         ]
 
     def _has_hcoll(self, profile: Profile, site: Environment) -> bool:

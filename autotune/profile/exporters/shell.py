@@ -40,7 +40,7 @@ _FILES = r"""
     done"""
 _PARAMETER_FILES = r"""
     _autotune_value=$(
-        wanted=$1 blanks=$(printf ' \t\r')
+        wanted=$1 only_final=${2-} blanks=$(printf ' \t\r')
         beside() { found=$(command -v "$1") && echo "${found%/*}"; }
         # look PREFIX FOLDER PATH: ends with the value of the file's last `name = value` line.
         look() {
@@ -54,6 +54,26 @@ _PARAMETER_FILES = r"""
         }@LOOKS@
         exit 1
     ) && return 0"""
+# A second word limits `_autotune_get` to what an exported variable cannot undo, or must not.
+_KEEP_DORMANT = """\
+_autotune_woken=
+if ! _autotune_get @SWITCH@ || [ -z "$_autotune_value" ]; then
+    for _autotune_name in @NAMES@; do
+        _autotune_get "$_autotune_name" || continue
+        case $_autotune_value in @HARMLESS@) continue ;; esac
+        if _autotune_get "$_autotune_name" final; then
+            _autotune_woken="$_autotune_woken $_autotune_name=$_autotune_value"
+        else
+            export "$_autotune_name=@UNDOING@"
+        fi
+    done
+fi
+"""
+_SAY_WOKEN = """\
+[ -z "$_autotune_woken" ] ||
+    printf 'autotune:%s takes effect only because the profile sets @SWITCH@.\\n' \\
+        "$_autotune_woken" >&2
+"""
 _CHAIN = """\
 # Calls without a rule go to the site's own plugin.
 if _autotune_get @VARIABLE@; then
@@ -103,9 +123,11 @@ def functions(request: ExportRequest) -> str:
     if found := request.target.config_files:
         files = fill(_FILES, VARIABLE=found.variable, IN_HOME=found.in_home, SYSTEM=found.system)
     if parameter_files := request.target.parameter_files:
-        looks = (
+        looks = [
             f'\n        look {_word(f.prefix)} "{_folder(f)}" {f.path}' for f in parameter_files
-        )
+        ]
+        final = sum(file.beats_environment for file in parameter_files)  # They come first.
+        looks.insert(final, '\n        [ -z "$only_final" ] || exit 1')
         tests = " | ".join(HARDWARE_TESTS)
         files += fill(_PARAMETER_FILES, HARDWARE_TESTS=tests, LOOKS="".join(looks))
     return fill(_FUNCTIONS, FILES=files)
@@ -136,7 +158,17 @@ def statements(
         text += fill(_CHAIN, VARIABLE=plugin.variable, OWN_NAMES=names, NEXT=plugin.next_variable)
     for name, value in settings.items():
         text += prepend(value) if name == LOADER_PATH else f"export {name}={_word(value)}\n"
-    return f"{text}{last_lines}fi\n"
+    if not (dormant := request.target.dormant):
+        return f"{text}{last_lines}fi\n"
+    return fill(
+        f"{_KEEP_DORMANT}@RULES@{_SAY_WOKEN}@LAST@fi\nunset _autotune_name _autotune_woken\n",
+        SWITCH=dormant.switch,
+        NAMES=" \\\n        ".join(dormant.names),
+        HARMLESS=" | ".join(map(_word, dormant.harmless)),
+        UNDOING=dormant.harmless[-1],
+        LAST=last_lines,
+        RULES=text,
+    )
 
 
 def prepend(folder: str) -> str:

@@ -81,7 +81,7 @@ def answers(tmp_path, monkeypatch):
                 for name, value in env.items()
                 if name != PASSED_ON
             }
-            found[way] = changed, "already set" in said
+            found[way] = changed, "already set" in said or "takes effect only" in said
         return found
 
     return ask
@@ -127,6 +127,19 @@ def test_every_way_reads_open_mpis_files_and_ucxs(answers, tmp_path):
     found = answers(sample("openmpi", env=knobs), site)
     applied = {"OMPI_MCA_b", "OMPI_MCA_c", "UCX_B", "UCX_C", *RULES["openmpi"]}
     assert found["run"][0].keys() == applied
+    assert found == dict.fromkeys(found, found["run"])
+
+
+@pytest.mark.parametrize(
+    ("file", "is_woken"),
+    [("openmpi-mca-params.conf", False), ("openmpi-mca-params-override.conf", True)],
+)
+def test_no_way_wakes_a_files_dormant_algorithm_in_silence(answers, tmp_path, file, is_woken):
+    (tmp_path / file).write_text("coll_tuned_barrier_algorithm = 2\n")
+    found = answers(sample("openmpi", env={}), {"OPAL_SYSCONFDIR": str(tmp_path)})
+    changed, is_reported = found["run"]
+    assert changed.get("OMPI_MCA_coll_tuned_barrier_algorithm") == (None if is_woken else "0")
+    assert is_reported == is_woken and RULES["openmpi"] <= changed.keys()
     assert found == dict.fromkeys(found, found["run"])
 
 
