@@ -233,10 +233,14 @@ class Space(UserModel):
         )
 
 
-def knobs_in(env: Config, knobs: Sequence[LaunchKnob]) -> int:
-    """Count an environment's knobs. A variable that is set with another's value is none."""
-    companions = {name for knob in knobs for name in knob.also.get(str(env.get(knob.name)), {})}
-    return len(env.keys() - companions)
+def knobs_in(env: Config, knobs: Sequence[LaunchKnob]) -> list[Config]:
+    """An environment's knobs, each with the variables that are set with its value."""
+    companions = {knob.name: knob.also.get(str(env.get(knob.name)), {}) for knob in knobs}
+    return [
+        Config({name: value, **companions.get(name, {})})
+        for name, value in env.items()
+        if not any(name in others for others in companions.values())
+    ]
 
 
 def space_model(knobs: Mapping[str, PerCallKnob], **fields: Any) -> type[Space]:

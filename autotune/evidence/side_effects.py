@@ -67,7 +67,9 @@ class _Samples(NamedTuple):
 def screening_of(stage: SideEffectStage, measurements: Measurements) -> list[Measurement]:
     """The measurements of the stage's present screening."""
     own = (m for m in measurements.varied if m.phase is Phase.SIDE_EFFECTS)
-    return [m for m in own if m.launch > stage.after_launch]
+    return [
+        m for m in own if stage.after_launch < m.launch <= (stage.attributed_after or math.inf)
+    ]
 
 
 def cells_to_screen(
@@ -86,6 +88,24 @@ def side_effects(
     screening = screening_of(stage, measurements) if env == stage.env else []
     if not (cells := cells_to_screen(stage, screening, rules)):
         return None
+    return _compared(screening, cells)
+
+
+def costs_by_knob(stage: SideEffectStage, measurements: Measurements) -> dict[Config, SideEffects]:
+    """What each knob costs alone, in fresh launches of the cells where they cost together."""
+    own = [
+        m
+        for m in measurements.varied
+        if m.phase is Phase.SIDE_EFFECTS and m.launch > (stage.attributed_after or math.inf)
+    ]
+    cells = list(dict.fromkeys(m.cell for m in own))
+    return {
+        knob: _compared([m for m in own if not m.env or m.env == knob], cells)
+        for knob in dict.fromkeys(m.env for m in own if m.env)
+    }
+
+
+def _compared(screening: Iterable[Measurement], cells: Sequence[Cell]) -> SideEffects:
     timed: dict[Cell, _Samples] = defaultdict(lambda: _Samples({}, {}))
     for m in screening:
         if m.time_us:

@@ -7,6 +7,7 @@ from statistics import geometric_mean
 
 from autotune.core.bandwidth import format_gbs
 from autotune.core.cell import Cell
+from autotune.core.config import Config
 from autotune.core.errors import plural
 from autotune.core.gain import Gain
 from autotune.core.grouping import grouped
@@ -23,6 +24,7 @@ from autotune.evidence.cell_results import Basis, CellResult, Outcome
 from autotune.health.findings import first_names
 from autotune.profile.bridges import bridged_scales
 from autotune.profile.model import side_effect_warnings
+from autotune.profile.side_effects import SideEffects
 from autotune.report.grid import any_oversubscribed, collective_order
 from autotune.report.health import curve_ends
 from autotune.report.view.summary import Summary
@@ -332,7 +334,19 @@ def _side_effects(summary: Summary) -> str:
     if found.slower[1:]:
         by_collective = grouped(found.worst_first(), lambda loss: loss[0].collective)
         sentences.append(f"By collective: {'; '.join(map(_costs, by_collective.values()))}.")
+    if found.is_costly:
+        sentences += [_cost_alone(knob, alone) for knob, alone in summary.knob_costs.items()]
+        if len(summary.profile.env) > 1 and not summary.knob_costs:
+            sentences.append("The settings were not timed one by one.")
     return " ".join(filter(None, sentences))
+
+
+def _cost_alone(knob: Config, alone: SideEffects) -> str:
+    if by_collective := grouped(alone.worst_first(), lambda loss: loss[0].collective):
+        cost = f"slows {'; '.join(map(_costs, by_collective.values()))}"
+    else:
+        cost = f"has a speedup of {alone.mean} there" if alone.mean else "was not timed enough"
+    return f"Alone, {knob.label()} {cost}."
 
 
 def _costs(losses: list[tuple[Cell, Gain]]) -> str:

@@ -3,7 +3,8 @@
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -140,6 +141,16 @@ class Budget:
     spent_s: Callable[[], float] = lambda: 0.0
     reserved_s: float = 0.0
     """The end of the budget, which the present stage must leave to a later one."""
+
+    @contextmanager
+    def keeping(self, seconds: float) -> Iterator[None]:
+        """Leave this much more to what comes after the block."""
+        before = self.reserved_s
+        self.reserved_s += seconds
+        try:
+            yield
+        finally:
+            self.reserved_s = before
 
     def left_s(self, until_s: float = math.inf) -> float:
         """Time until a point of the budget, or its end."""

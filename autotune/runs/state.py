@@ -116,6 +116,9 @@ class SideEffectStage:
     """The run's last launch before those of `env`. Earlier ones screened something else."""
     pairs: int = 0
     launches: int = 0
+    attributed_after: int | None = None
+    """The launch after which each knob of a costly `env` was timed alone."""
+    attribution_launches: int = 0
 
 
 class Proposal(NamedTuple):

@@ -111,19 +111,17 @@ class Stages:
         state = self._search_state(env, record.all_cells())
         schedule = plan(state.candidates())
         search = Search(session, state, self._candidates, self._study)
-        bridging, knobs_s = Bridging(session, lines), budget.reserved_s
-        budget.reserved_s = knobs_s + bridging.reserve_s()
-        self._search(search, schedule)
+        bridging = Bridging(session, lines)
+        with budget.keeping(bridging.reserve_s()):
+            self._search(search, schedule)
 
-        budget.reserved_s = knobs_s
-        spot_checks_s = bridging.reserve_s()
-        budget.reserved_s += spot_checks_s
         confirmation = Confirmation(session, state, search.choices)
-        confirmation.run(schedule.confirm_rounds)
-        self._measure_untunable(state)
-        budget.reserved_s = spot_checks_s
-        knobs.prove(rules_confirmed(record, session.measurements))
+        with budget.keeping(spot_checks_s := bridging.reserve_s()):
+            confirmation.run(schedule.confirm_rounds)
+            self._measure_untunable(state)
         budget.reserved_s = 0.0
+        with budget.keeping(spot_checks_s):
+            knobs.prove(rules_confirmed(record, session.measurements))
         bridging.run()
         if lines and session.measurements.fault_under(env):
             knobs.prove(())  # A spot check may have been the first to fail under them.

@@ -6,6 +6,7 @@ from autotune.backends.base import Trial
 from autotune.core.cell import Cell
 from autotune.core.config import DEFAULT, Config
 from autotune.core.measurement import CallVariant, Phase
+from autotune.core.space import knobs_in
 from autotune.evidence.launch_knobs import is_baseline_turn
 from autotune.evidence.side_effects import cells_to_screen, screening_of, side_effects
 from autotune.profile.model import Rule
@@ -19,6 +20,8 @@ _NEAR = 2
 _FIRST_SHARE = 0.7
 # While the ends of the mean's interval are further apart, spare time goes to more launches.
 _WIDEST_INTERVAL = 1.15
+# With several knobs, the time that is kept for telling their costs apart.
+_ATTRIBUTION_SHARE = 0.3
 
 
 class SideEffectScreen:
@@ -40,10 +43,26 @@ class SideEffectScreen:
         if stage.env != env:
             stage.status, stage.env = StageStatus.PENDING, env
             stage.after_launch, stage.launches = session.record.launches, 0
+            stage.attributed_after, stage.attribution_launches = None, 0
             has_time = budget.left_s() > 2 * LEAST_PAIRS * budget.overhead_s(stage.cells)
             stage.pairs = LEAST_PAIRS if has_time else 0
         if stage.status is not StageStatus.PENDING:
             return
+        knobs = knobs_in(env, session.runner.launch_knobs())
+        kept_s = _ATTRIBUTION_SHARE * budget.left_s() if knobs[1:] else 0.0
+        with budget.keeping(kept_s):
+            self._screen(env, rules)
+        found = side_effects(stage, session.measurements, env, rules)
+        if found and found.is_costly and knobs[1:] and not session.measurements.fault_under(env):
+            slower = [cell for cell, _ in found.slower]
+            self._attribute(knobs, slower or self._timed_cells(rules))
+        if found:
+            stage.status = StageStatus.OUT_OF_TIME if found.unscreened else StageStatus.DECIDED
+        else:
+            stage.status = StageStatus.NOTHING_TO_TRY
+
+    def _screen(self, env: Config, rules: Sequence[Rule]) -> None:
+        stage, session, budget = self._stage, self._session, self._budget
         while stage.launches < 2 * stage.pairs and not session.measurements.fault_under(env):
             began_s = budget.spent_s()
             self._launch(DEFAULT if is_baseline_turn(stage.launches) else env, rules)
@@ -55,10 +74,19 @@ class SideEffectScreen:
                 stage.pairs, budget.spent_s() - began_s
             ):
                 stage.pairs += self._is_too_noisy(env, rules)
-        if found := side_effects(stage, session.measurements, env, rules):
-            stage.status = StageStatus.OUT_OF_TIME if found.unscreened else StageStatus.DECIDED
-        else:
-            stage.status = StageStatus.NOTHING_TO_TRY
+
+    def _attribute(self, knobs: Sequence[Config], cells: Sequence[Cell]) -> None:
+        """Time the default and each knob alone in turn, while whole rounds fit."""
+        stage, session, budget = self._stage, self._session, self._budget
+        arms = [DEFAULT, *(knob for knob in knobs if not session.runner.why_not_env(knob))]
+        stage.attributed_after = stage.attributed_after or session.record.launches
+        while stage.attribution_launches < max(stage.pairs, LEAST_PAIRS) * len(arms):
+            done, turn = divmod(stage.attribution_launches, len(arms))
+            due = max(LEAST_PAIRS - done, 1) * len(arms) - turn
+            if budget.left_s() < due * budget.round_s(cells):
+                break
+            self._time(cells, arms[(turn + done) % len(arms)], budget.left_s() / due, done)
+            stage.attribution_launches += 1
 
     def _is_too_noisy(self, env: Config, rules: Sequence[Rule]) -> bool:
         """This goes by the noise and not by the result, so looking again adds no false alarms."""
@@ -78,17 +106,24 @@ class SideEffectScreen:
             )
         ]
 
+    def _timed_cells(self, rules: Sequence[Rule]) -> list[Cell]:
+        """Only where the default is known to work can a fault be blamed on the knobs."""
+        screening = screening_of(self._stage, self._session.measurements)
+        timed = {m.cell for m in screening if m.time_us and not m.env}
+        return [cell for cell in cells_to_screen(self._stage, screening, rules) if cell in timed]
+
     def _launch(self, env: Config, rules: Sequence[Rule]) -> None:
         stage, budget = self._stage, self._budget
-        screening = screening_of(stage, self._session.measurements)
-        cells = cells_to_screen(stage, screening, rules)
         allowed_s = budget.left_s() / (2 * stage.pairs - stage.launches)
         if stage.launches:
-            # Only where the default is known to work can a fault be blamed on the knobs.
-            timed = {m.cell for m in screening if m.time_us and not m.env}
-            cells = [cell for cell in cells if cell in timed]
+            cells = self._timed_cells(rules)
         else:
+            cells = cells_to_screen(stage, screening_of(stage, self._session.measurements), rules)
             allowed_s -= (1 - _FIRST_SHARE) * (allowed_s - budget.overhead_s(cells))
+        self._time(cells, env, allowed_s, stage.launches // 2)
+
+    def _time(self, cells: Sequence[Cell], env: Config, allowed_s: float, placement: int) -> None:
+        budget = self._budget
         # As a variant, these times stay out of everything that reads the run's own cells.
         trials = [
             Trial(cell=cell, variant=CallVariant.OFF_GRID, expected_s=budget.costs.seconds(cell))
@@ -96,5 +131,5 @@ class SideEffectScreen:
         ]
         until_s = budget.spent_s() + allowed_s
         self._session.run_round(
-            Phase.SIDE_EFFECTS, trials, until_s=until_s, env=env, placement=stage.launches // 2
+            Phase.SIDE_EFFECTS, trials, until_s=until_s, env=env, placement=placement
         )

@@ -95,7 +95,7 @@ class Ranking:
         return self.seen.value(env, self._record, repairs) or 0.0
 
     def _score(self, env: Config, repairs: Mapping[Cell, float] | None = None) -> float:
-        return self._value(env, repairs) + self._price * knobs_in(env, self._knobs)
+        return self._value(env, repairs) + self._price * len(knobs_in(env, self._knobs))
 
 
 def survey_round(session: Session, env: Config, until_s: float = math.inf) -> list[Measurement]:

@@ -64,6 +64,20 @@ def test_the_verdict_the_report_and_show_name_the_cost(out):
     assert "slower cell" in shown
 
 
+def test_the_verdict_names_which_of_several_knobs_has_the_cost(tmp_path):
+    def factor(cell, algorithm, env):
+        eager = 0.6 if "EAGER" in env and cell.collective == "allreduce" else 1
+        return costly(cell, algorithm, env) * eager
+
+    profile = tune(tmp_path, backend(factor, knobs=[RAILS, {"name": "EAGER", "values": ["1"]}]))
+    said = verdict(summarise(RunFolder(tmp_path))).facts["Side effects"]
+
+    assert profile.env.keys() == {"RAILS", "EAGER"} and said.startswith(COST)
+    assert "Alone, RAILS=4 slows broadcast at 4 KiB" in said
+    assert "Alone, EAGER=1 has a speedup of" in said
+    assert profile.cost.measured_s <= 300
+
+
 def test_the_screened_cells_count_in_nothing_else(out):
     folder = RunFolder(out)
     summary, asked = summarise(folder), set(folder.read_record().cells)

@@ -13,11 +13,13 @@ from autotune.core.measurement_set import Measurements
 from autotune.core.system import System
 from autotune.evidence.cell_results import Basis, CellResult, Outcome, cell_results
 from autotune.evidence.decision import profile_of
+from autotune.evidence.side_effects import costs_by_knob
 from autotune.evidence.survey import Survey
 from autotune.health.diagnosis import diagnose
 from autotune.health.diagnosis.tails import Tail, tails
 from autotune.health.findings import Finding
 from autotune.profile.model import Profile
+from autotune.profile.side_effects import SideEffects
 from autotune.report.view.search import KnobEffects, Moment, knob_effects, timeline
 from autotune.runs.folder import RunFolder
 from autotune.runs.record import NoteKind, RunKind, Source
@@ -38,6 +40,8 @@ class Summary:
     notes: tuple[str, ...] = ()
     refusals: tuple[str, ...] = ()
     """For launch knobs that gain and were not kept: why, how much, and how to get them."""
+    knob_costs: Mapping[Config, SideEffects] = field(default_factory=dict)
+    """Each kept knob alone, where several have a cost together."""
     unavailable: Mapping[str, list[str]] = field(default_factory=dict)
     """By reason, the collectives that had candidates, of which none could run at some scale."""
     is_conclusive: bool = True
@@ -122,6 +126,7 @@ def summarise(folder: RunFolder) -> Summary:
         spot_checked=frozenset(checked - {cell.scale for cell in timed}),
         notes=(*filter(None, notes), *(n.text for n in record.notes if n not in refusals)),
         refusals=tuple(note.text for note in refusals),
+        knob_costs=costs_by_knob(record.tune.side_effects, measurements),
         unavailable=_unavailable(measurements.under(env, Phase.SEARCH)),
         knob_effects=knob_effects(Survey(measurements)),
         timeline=timeline(measurements, env, timed) if is_tune else (),
