@@ -1,15 +1,17 @@
 """The `__main__.py` of `autotune.pyz`: import the runtime from the archive, and run it.
 
 Python compiles zipped sources at every start, and bytecode in the archive would fit only one
-version. So each module's bytecode is kept in the user's cache, where there is one.
+version. So bytecode is kept in the user's cache, where there is one, with other slow results.
 """
 
 import importlib.util
 import marshal
 import os
 import sys
+from collections.abc import Callable
 from importlib.machinery import ModuleSpec
-from types import CodeType, ModuleType
+from types import ModuleType
+from typing import Any
 from zipimport import zipimporter
 
 # This file suits Python 3.6, which is RHEL 8's, so that it gets as far as this message.
@@ -17,10 +19,30 @@ if sys.version_info < (3, 9):  # noqa: UP036
     sys.exit("error: autotune.pyz needs Python 3.9 or later. Without one, source its env.sh.")
 
 
+class Cache:
+    """Results that depend only on their name and on this archive."""
+
+    def __init__(self, archive: str) -> None:
+        self._folder = _cache_folder()
+        with open(archive, "rb") as file:  # The hash covers the version of the bytecode too.
+            self._release = importlib.util.source_hash(file.read()).hex()
+
+    def __call__(self, name: str, make: "Callable[[], Any]", codec: ModuleType) -> "Any":
+        if not self._folder:
+            return make()
+        path = os.path.join(self._folder, name + "." + self._release)
+        data = _load(path)
+        if data:
+            return codec.loads(data)
+        result = make()
+        if result:
+            _save(codec.dumps(result), path)
+        return result
+
+
 class CachingImporter:
-    def __init__(self, archive: str, cache: "str | None") -> None:
+    def __init__(self, archive: str, cache: Cache) -> None:
         self._archive, self._cache = zipimporter(archive), cache
-        self._sources: dict[str, bytes] = {}
         self.get_data = self._archive.get_data
 
     def find_spec(
@@ -28,33 +50,26 @@ class CachingImporter:
     ) -> "ModuleSpec | None":
         if name.partition(".")[0] != "autotune":
             return None
-        stem = os.path.join(self._archive.archive, *name.split("."))
-        for file, folders in ((stem + ".py", None), (stem + "/__init__.py", [stem])):
-            try:
-                self._sources[name] = self.get_data(file)
-            except OSError:
-                continue
-            spec = ModuleSpec(name, self, origin=file)  # type: ignore[arg-type]
-            spec.has_location, spec.submodule_search_locations = True, folders
-            return spec
-        return None
+        stem = name.replace(".", "/")
+        try:
+            is_package = self._archive.is_package(stem)
+        except ImportError:
+            return None
+        stem = os.path.join(self._archive.archive, stem)
+        file = stem + ("/__init__.py" if is_package else ".py")
+        spec = ModuleSpec(name, self, origin=file)  # type: ignore[arg-type]
+        spec.has_location, spec.submodule_search_locations = True, [stem] if is_package else None
+        return spec
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        exec(self._code(module.__name__, self._sources[module.__name__]), vars(module))
-
-    def _code(self, name: str, source: bytes) -> CodeType:
-        # The hash covers the version of the bytecode too.
-        file = name + "." + importlib.util.source_hash(source).hex()
-        path = self._cache and os.path.join(self._cache, file)
-        code = _load(path) if path else None
-        if code is None:
-            code = compile(source, name, "exec", optimize=0)
-            if path:
-                _save(code, path)
-        return code
+        name, file = module.__name__, str(module.__file__)
+        code = self._cache(
+            name, lambda: compile(self.get_data(file), name, "exec", optimize=0), marshal
+        )
+        exec(code, vars(module))
 
 
 def _cache_folder() -> "str | None":
@@ -73,18 +88,17 @@ def _cache_folder() -> "str | None":
     return folder if found.st_uid == os.geteuid() and not found.st_mode & 0o022 else None
 
 
-def _load(path: str) -> "CodeType | None":
+def _load(path: str) -> "bytes | None":
     try:
         with open(path, "rb") as file:
             checksum, data = file.read(8), file.read()
     except OSError:
         return None
-    return marshal.loads(data) if checksum == importlib.util.source_hash(data) else None
+    return data if checksum == importlib.util.source_hash(data) else None
 
 
-def _save(code: CodeType, path: str) -> None:
+def _save(data: bytes, path: str) -> None:
     """Ranks may write at once, and a disk may be full. The checksum tells a file that is whole."""
-    data = marshal.dumps(code)
     try:
         with open(path, "wb") as file:
             file.write(importlib.util.source_hash(data) + data)
@@ -93,7 +107,19 @@ def _save(code: CodeType, path: str) -> None:
 
 
 if __name__ == "__main__":
-    sys.meta_path.insert(0, CachingImporter(os.path.realpath(sys.path[0]), _cache_folder()))
-    from autotune.cli import main
+    own = os.path.realpath(sys.path[0])
+    cache = Cache(own)
+    sys.meta_path.insert(0, CachingImporter(own, cache))
+    import dataclasses
 
+    from autotune.cli import main
+    from autotune.core import startup_cache
+
+    def exec_cached(source: str, *scopes: Any) -> None:
+        code = startup_cache.remembered("method", source, lambda: compile(source, "", "exec"))
+        exec(code, *scopes)
+
+    startup_cache.cache = cache
+    # It would compile some hundred methods at every start, which is a tenth of the time.
+    vars(dataclasses)["exec"] = exec_cached
     main()

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 _Variables = Mapping[str, str]
 _POWERS_OF_TWO = [2**power for power in range(12, 31)]
-_C_INTEGER = re.compile(r"\s*([-+]?)(?:0x([0-9a-f]{1,99})|(0[0-7]{0,99})|([0-9]{1,99}))", re.I)
+_C_INTEGER = r"(?i)\s*([-+]?)(?:0x([0-9a-f]{1,99})|(0[0-7]{0,99})|([0-9]{1,99}))"
 
 
 class Constraint(NamedTuple):
@@ -100,7 +100,7 @@ def _number(text: str | None) -> int | None:
     """Read a value as C's strtoll does, so "4M" is 4. Empty and negative ones mean unset."""
     if not text:
         return None
-    if not (found := _C_INTEGER.match(text)):
+    if not (found := re.match(_C_INTEGER, text)):
         return 0
     sign, hexadecimal, octal, decimal = found.groups()
     number = int(hexadecimal, 16) if hexadecimal else int(octal, 8) if octal else int(decimal)

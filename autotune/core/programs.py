@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -30,6 +29,8 @@ def ask(
     stdin: str = "",
 ) -> Answer:
     """Run a program to its end. One that is absent, fails or hangs raises nothing."""
+    import subprocess  # A plain `run` starts sooner without it.
+
     try:
         done = subprocess.run(
             command, input=stdin, env=env, capture_output=True, errors="replace", timeout=limit_s

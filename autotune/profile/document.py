@@ -22,6 +22,7 @@ from autotune.core.errors import InputError, not_known
 from autotune.core.files import read_text, write_atomically
 from autotune.core.gain import Gain
 from autotune.core.library import LIBRARIES, OTHER
+from autotune.core.startup_cache import remembered
 from autotune.core.system import CAVEATS, CONDITIONS, DTYPE_BYTES, as_conditions
 from autotune.core.text import printable
 from autotune.core.units import MAX_BYTES
@@ -43,6 +44,7 @@ from autotune.profile.target import target_of
 FORMAT = 3
 FILE_NAME = "profile.json"
 MAX_FILE_BYTES = 16 * 2**20
+_LEAST_CACHED_BYTES = 2**14
 _OPTIONAL_KEYS = (
     *("env", "rules", "evidence", "side_effects", "uniform"),
     *("fingerprint", "conditions", "assumptions", "labels", "cost"),
@@ -68,7 +70,7 @@ def load_profile(path: str | os.PathLike[str]) -> Profile:
     text = read_text(file, "profile", MAX_FILE_BYTES)
     try:
         with _at(file):
-            profile = replace(_profile(json.loads(text, object_pairs_hook=_object)), path=file)
+            profile = replace(_parsed(text), path=file)
     except json.JSONDecodeError as error:
         raise InputError(
             f"{file}, line {error.lineno}: not valid JSON ({error.msg}). "
@@ -80,6 +82,17 @@ def load_profile(path: str | os.PathLike[str]) -> Profile:
     if profile.backend in LIBRARIES and "replayed" not in profile.labels:
         target_of(profile)
     return profile
+
+
+def _parsed(text: str) -> Profile:
+    def parse() -> Profile:
+        return _profile(json.loads(text, object_pairs_hook=_object))
+
+    if len(text) < _LEAST_CACHED_BYTES:
+        return parse()
+    import pickle
+
+    return remembered("profile", text, parse, pickle)
 
 
 def save_profile(profile: Profile, path: Path) -> Profile:

@@ -14,6 +14,7 @@ from autotune.core.config import Config
 from autotune.core.errors import InputError
 from autotune.core.files import own_bundle
 from autotune.core.grouping import grouped
+from autotune.core.startup_cache import remembered
 from autotune.core.system import version_tuple
 from autotune.libraries.nccl import installed as nccl_installed
 from autotune.libraries.nccl import variables
@@ -127,7 +128,8 @@ def rules_file(rules: Sequence[Rule]) -> str:
     version = 1
     if " else " in lines or "%" in lines:
         version, legend = 2, f"{legend} [chunk%] [else second choice]"
-    return f"autotune-rules {version}\n{legend}\n{lines}end {_fnv1a(lines)}\n"
+    checksum = remembered("fnv1a", lines, lambda: _fnv1a(lines))
+    return f"autotune-rules {version}\n{legend}\n{lines}end {checksum}\n"
 
 
 def rules_hash(rules: Sequence[Rule]) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +11,7 @@ from pathlib import Path
 from autotune.core.errors import InputError
 from autotune.core.grouping import grouped
 from autotune.core.programs import ask
+from autotune.core.startup_cache import remembered
 from autotune.core.system import version_tuple
 from autotune.libraries.openmpi import parameters
 from autotune.libraries.openmpi.algorithms import (
@@ -26,7 +28,7 @@ from autotune.profile.hazards import Hazard, Use, mixed_types
 from autotune.profile.launch.command import find_open_mpi_launcher
 from autotune.profile.model import Profile, Rule, in_order
 from autotune.profile.precedence import Dormant, Environment, FileSetting, Guards
-from autotune.profile.target import Target, check_knobs, checked_algorithm, hazard_for
+from autotune.profile.target import LOADER_PATH, Target, check_knobs, checked_algorithm, hazard_for
 
 RULES_FILE = "ompi-rules.conf"
 PASSED_ON = "PMIX_MCA_pmdl_ompi_include_envars"
@@ -218,11 +220,20 @@ class OpenMpiTarget(Target):
 
     def installed(self, command: Sequence[str], site: Environment) -> dict[str, str]:
         launcher = find_open_mpi_launcher(command, site)
-        said = ask([launcher, "--version"], limit_s=2).stdout if launcher else ""
+        said = _version_text(launcher) if launcher else ""
         words = said.partition("\n")[0].split()
         own = _site_rules(self.for_command(command).in_force(site))
         library = {"library": f"openmpi-{words[-1]}"} if words else {}
         return library | {SITE_RULES: str(own or "none")}
+
+
+def _version_text(launcher: str) -> str:
+    """The version is compiled into the launcher or its libraries, so those decide the answer."""
+    file = os.stat(launcher)
+    identity = os.path.realpath(launcher), file.st_ctime_ns, os.environ.get(LOADER_PATH)
+    return remembered(
+        "mpiexec", repr(identity), lambda: ask([launcher, "--version"], limit_s=2).stdout
+    )
 
 
 def _gpu_warnings(profile: Profile, part: str) -> list[str]:

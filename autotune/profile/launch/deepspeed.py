@@ -24,8 +24,8 @@ ENV_FILE = "DS_ENV_FILE"
 DEFAULT_HOSTFILE = "/job/hostfile"
 # DeepSpeed puts double quotes around an unusual value. Only pdsh's shell takes them off again.
 # Its file is read as text, so no launcher gets the bytes of a path that is not UTF-8.
-_LOST_BY_PDSH = re.compile(r'["$`\\\udc80-\udcff]')
-_LOST_BY_OTHERS = re.compile(r"[^\w@%+=:,./-]")
+_LOST_BY_PDSH = r'["$`\\\udc80-\udcff]'
+_LOST_BY_OTHERS = r"[^\w@%+=:,./-]"
 
 
 def remote_launcher(command: Sequence[str], site: Mapping[str, str]) -> str | None:
@@ -68,7 +68,7 @@ def forwarding_file(
     if not launcher or not env:
         return {}
     for name, value in env.items():
-        if lost := (_LOST_BY_PDSH if launcher == "pdsh" else _LOST_BY_OTHERS).search(value):
+        if lost := re.search(_LOST_BY_PDSH if launcher == "pdsh" else _LOST_BY_OTHERS, value):
             raise InputError(
                 f"deepspeed cannot pass {lost[0]!r} in {name}={value} to other nodes. "
                 "If that is the folder of the rules, choose a plainer one with AUTOTUNE_CACHE."

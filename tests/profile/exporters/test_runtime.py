@@ -1,5 +1,6 @@
 """A bundle's autotune.pyz, with no package in sight, on this Python and on a real 3.9."""
 
+import json
 import os
 import subprocess
 import sys
@@ -12,7 +13,7 @@ import pytest
 from autotune.core.library import LIBRARIES
 from autotune.libraries.nccl import rules as nccl
 from autotune.profile.bundles import RUNTIME_FILE
-from tests.profile.samples import write
+from tests.profile.samples import EVIDENCE, rule, write
 from tests.release.test_interface import write_audit
 from tests.support.cli import BIN, ROOT, assert_refused, autotune, invoke
 from tests.support.deploying import AWKWARD, make_bundle, nccl_document, sample
@@ -178,6 +179,27 @@ def test_it_needs_no_cache_and_trusts_no_damaged_or_open_one(bundle, tmp_path):
     folder.chmod(0o700)
     start(HOME=str(tmp_path))
     assert len(entry.read_bytes()) == len(whole)
+
+
+def test_a_second_start_gives_the_same_and_notices_what_changed(python, tmp_path):
+    rules = [rule(min_bytes=size, max_bytes=size, evidence=EVIDENCE) for size in range(200)]
+    content = sample("openmpi", rules=rules, fingerprint={"library": "openmpi-1.0"})
+    bundle, launcher = make_bundle(tmp_path, content), tmp_path / "mpiexec"
+    (tmp_path / "ompi_info").touch()
+
+    def start(version=None):
+        if version:
+            launcher.write_text(f"#!/bin/sh\necho mpiexec {version}\n")
+            launcher.chmod(0o755)
+        command = [python, "-IS", bundle / RUNTIME_FILE, "run", "--dry-run", "--", launcher, "app"]
+        env = {"XDG_CACHE_HOME": str(tmp_path / "cache")}
+        return outcome(subprocess.run(command, env=env, capture_output=True, text=True))
+
+    first = start("1.0")
+    assert list((tmp_path / "cache").rglob("profile-*")) and start() == first
+    assert "200 rules" in first[2] and "is here" not in first[2]
+    (bundle / "profile.json").write_text(json.dumps(content | {"rules": rules[1:]}))
+    assert "199 rules" in (said := start("2.0")[2]) and "openmpi-2.0 is here" in said
 
 
 def test_a_bundle_is_reproducible(tmp_path):
