@@ -18,7 +18,7 @@ TWO_AT_ONCE := OPENBLAS_NUM_THREADS=1 $(PYTEST) --numprocesses=2 --dist=workstea
 OUT ?= runs/gpu-check
 SLOWDOWN := 1
 
-.PHONY: quickstart check quick-tests test test-clusters test-nccl gpu-check mpis test-mpis test-lmod test-launchers oldest-python lint clean
+.PHONY: quickstart check quick-tests test-needs test test-clusters test-nccl gpu-check mpis test-mpis test-lmod test-launchers oldest-python lint clean
 
 quickstart: $(VENV)/.installed
 	@$(COMPILE)
@@ -31,7 +31,9 @@ quick-tests: $(PLUGIN)
 	@$(COMPILE)
 	$(TWO_AT_ONCE) -m "not live and not heavy"
 
-test: $(VENV)/.installed-dev $(VENV)/.installed-mpich $(PLUGIN) $(NCCL_FOLDERS)
+test-needs: $(VENV)/.installed-dev $(VENV)/.installed-mpich $(PLUGIN) $(NCCL_FOLDERS)
+
+test: test-needs
 	@$(COMPILE)
 ifdef ARGS
 	$(PYTEST) $(ARGS)
