@@ -12,6 +12,7 @@ from pathlib import Path
 from autotune.cli import RUNTIME_COMMANDS
 from autotune.cli.arguments import Parser, count_of, split_command
 from autotune.core.errors import InputError, plural
+from autotune.profile.launch.submission import refuse_submission
 from autotune.workloads.tracing.capture import NO_TRACE, SKIP, Capture
 
 _PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
@@ -47,6 +48,7 @@ def trace(arguments: list[str]) -> int:
     options = _parser().parse_intermixed_args(own)
     if not (command := options.command + rest):
         raise InputError(f"there is no command to trace. Use: {_USAGE}")
+    refuse_submission(command, os.environ, "autotune trace", may_wait=True)
     names = (f"trace-{number}" if number > 1 else "trace" for number in itertools.count(1))
     folder = options.out or next(Path(name) for name in names if not os.path.lexists(name))
     with Capture(command, os.environ, folder, steps=options.steps, skip=options.skip) as capture:

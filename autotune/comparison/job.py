@@ -10,17 +10,22 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from autotune.comparison.paired_runs import Change, RunPair, paired_change
-from autotune.comparison.runs import Metric, RunError, run_once
+from autotune.comparison.progress import ARMS, FailedRun, SavedPairs, VariantRuns
+from autotune.comparison.runs import Metric, MetricError, RunError, run_once
 from autotune.comparison.variations import Variant
 from autotune.core.errors import InputError, plural
-from autotune.core.secrets import redacted
+from autotune.core.secrets import for_the_record, redacted
 from autotune.profile.audit import audit_job
 from autotune.profile.bridges import marked
+from autotune.profile.document import to_json
 from autotune.profile.launch.command import settings_in
+from autotune.profile.launch.guard import guarding
+from autotune.profile.launch.scale import nodes_of, tasks_of
+from autotune.profile.launch.submission import refuse_submission
 from autotune.profile.launch.wrapping import Wrapped, wrap
 from autotune.profile.model import Profile, Rule
 from autotune.profile.precedence import is_disabled
-from autotune.profile.store import shared_places
+from autotune.profile.store import digest, shared_places
 from autotune.profile.target import target_of
 from autotune.workloads.tracing.capture import NO_TRACE, Capture, Captured
 
@@ -52,7 +57,7 @@ def from_audit(folder: Path, profile: Profile) -> Firing:
     return Firing(
         fired=audit.hits > 0,
         method="audit",
-        detail=f"{counted}, by the plugin's audit of the last run{doubts and f'; {doubts}'}",
+        detail=f"{counted}, by the plugin's audit of an untimed run{doubts and f'; {doubts}'}",
         hits={marked(use.rule, profile): use.hits for use in audit.rules if use.hits},
     )
 
@@ -80,7 +85,7 @@ def from_trace(captured: Captured | None, rules: Sequence[Rule]) -> Firing:
 @dataclass(frozen=True, kw_only=True)
 class VariantResult:
     variant: Variant
-    pairs: list[RunPair]
+    runs: VariantRuns
     change: Change
     firing: Firing
     launch_settings: dict[str, str]
@@ -88,10 +93,21 @@ class VariantResult:
     trace: Captured | None
 
     @property
+    def doubt(self) -> str | None:
+        """Why a difference that the interval shows is not to be believed."""
+        is_idle = self.firing.fired is False and not self.launch_settings
+        if is_idle and self.firing is NO_RULES and not self.change.low <= 1 <= self.change.high:
+            return "both arms ran the same settings, so this is the machine's noise"
+        if is_idle and self.change.low > 1:
+            return "nothing in the profile explains a gain"
+        # One failure is what a bad node does to either arm.
+        if self.runs.failed("tuned") > self.runs.failed("default") + 1 and self.change.high >= 1:
+            return "the job fails more often with the profile"
+        return None
+
+    @property
     def verdict(self) -> str:
-        """Faster, slower or neither. A profile that changed nothing is never credited."""
-        is_idle = self.firing is NO_RULES and not self.launch_settings
-        return "no difference shown" if is_idle else self.change.verdict
+        return "inconclusive" if self.doubt else self.change.verdict
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,12 +126,43 @@ class Experiment:
     @contextlib.contextmanager
     def run(self, say: Callable[[str], None]) -> Iterator[list[VariantResult]]:
         """Measure each variant. `say` gets warnings and progress. Traces end with the block."""
+        self._check(say)
         with _shared_scratch(self.profile) as scratch:
-            self._check(say)
-            yield [
-                self._measure(variant, Path(scratch, str(number)), say)
-                for number, variant in enumerate(self.variants)
-            ]
+            path = Path(scratch).with_name(f"compare-{self._identity()}.json")
+            saved = SavedPairs(path, len(self.variants))
+            if saved.pairs:
+                say(f"Resuming after {plural(saved.pairs, 'pair')}. To start over, delete {path}")
+            try:
+                yield [
+                    self._measure(variant, runs, Path(scratch, str(number)), saved.save, say)
+                    for number, (variant, runs) in enumerate(
+                        zip(self.variants, saved.variants, strict=True)
+                    )
+                ]
+            except BaseException:
+                if saved.pairs:
+                    with contextlib.suppress(OSError):  # The terminal may be gone.
+                        say(f"Saved {plural(saved.pairs, 'pair')}. The same command resumes.")
+                raise
+            saved.discard()
+
+    def _identity(self) -> str:
+        """A name for all that must be unchanged if earlier pairs are to count."""
+        commands = [variant.command for variant in self.variants]
+        programs = [
+            (word, os.stat(word).st_mtime_ns)
+            for command in commands
+            for word in command
+            if os.path.isfile(word) and (word.endswith((".py", ".sh")) or os.access(word, os.X_OK))
+        ]
+        metric = self.metric.pattern and self.metric.pattern.pattern, self.metric.higher_is_better
+        env = for_the_record(self.environ)
+        for name in ("SLURM_JOB_ID", "SLURM_JOB_NODELIST", "CUDA_VISIBLE_DEVICES"):
+            env.pop(name, None)  # Another allocation of the same size will do.
+        sizes = [(nodes_of(each, self.environ), tasks_of(each, self.environ)) for each in commands]
+        site = os.getcwd(), self.nodes, sizes, env
+        parts = to_json(self.profile), commands, programs, metric, self.metric.warmup, site
+        return digest(ascii(parts).encode())
 
     def _check(self, say: Callable[[str], None]) -> None:
         """Refuse bad input and give all warnings before the first run."""
@@ -123,6 +170,8 @@ class Experiment:
             raise InputError("AUTOTUNE_DISABLE is set, so no run would get the profile. Unset it.")
         messages: list[str] = []
         for variant in self.variants:
+            words = variant.command
+            refuse_submission(words, self.environ, "autotune compare PROFILE", may_wait=False)
             if not shutil.which(variant.command[0], path=self.environ.get("PATH")):
                 raise InputError(f'cannot run "{variant.command[0]}". Check its name and PATH.')
             wrapped = wrap(self.profile, variant.command, self.environ, nodes=self.nodes)
@@ -142,61 +191,108 @@ class Experiment:
         return {name: value for name, value in wrapped.env.items() if site.get(name) != value}
 
     def _measure(
-        self, variant: Variant, folder: Path, say: Callable[[str], None]
+        self,
+        variant: Variant,
+        runs: VariantRuns,
+        folder: Path,
+        save: Callable[[], None],
+        say: Callable[[str], None],
     ) -> VariantResult:
-        profile, audit = self.profile, folder / "audit"
-        audit_variable = target_of(profile).audit_variable
-        audited = {**self.environ, audit_variable: str(audit)} if audit_variable else self.environ
-        wrapped = wrap(profile, variant.command, audited, nodes=self.nodes)
-        arms = {
-            "with": (wrapped.command, {**self.environ, **wrapped.env}),
-            "without": (variant.command, dict(self.environ)),
-        }
         label = f"{variant}, " if variant.values else ""
-        pairs = []
-        for number in range(1, self.pairs + 1):
-            shutil.rmtree(audit, ignore_errors=True)
-            audit.mkdir(parents=True)
-            # Alternating cancels drift. The profile takes the cold first run, which is slower.
-            order = ("with", "without") if number % 2 else ("without", "with")
-            found = {}
-            for arm in order:
-                name = f"the run {arm} the profile ({label}pair {number})"
-                found[arm] = run_once(*arms[arm], self.metric, self.limit_s, name)
-            pairs.append(RunPair(default=found["without"], tuned=found["with"]))
-            values = f"{found['without'].value:.5g} without the profile, {found['with'].value:.5g}"
-            say(f"{label}pair {number} of {self.pairs}: {values} with it")
-        firing = None if wrapped.rules else NO_RULES
-        if wrapped.rules and audit_variable:
-            firing = from_audit(audit, profile)
-        trace = None
-        if firing is None or self.keep_traces:
-            say(f"{label}one more run, traced and not timed")
-            try:
-                trace = self._trace(wrapped, folder / "trace")
-            except (RunError, InputError) as error:
-                say(f"warning: {error}")
-                firing = firing or Firing(detail="the traced run failed")
-            else:
-                if trace is None and self.keep_traces:
-                    say(f"warning: {NO_TRACE}")
+        firing, trace = self._observe(variant, runs, folder, label, say)
+        wrapped = wrap(self.profile, variant.command, self.environ, nodes=self.nodes)
+        arms = {
+            "tuned": (wrapped.command, {**self.environ, **wrapped.env}),
+            "default": (self._guarded_alike(variant, wrapped), dict(self.environ)),
+        }
+        spoiled = 0
+        while (number := len(runs.pairs) + 1) <= self.pairs:
+            found, errors = {}, {}
+            # Alternating cancels drift. Both run even if one fails, which shows whose fault it is.
+            for arm in ARMS if number % 2 else reversed(ARMS):
+                name = f"the run {ARMS[arm]} ({label}pair {number})"
+                try:
+                    found[arm] = run_once(*arms[arm], self.metric, self.limit_s, name)
+                except RunError as error:
+                    errors[arm] = error
+            runs.failures += [FailedRun(arm, error.summary) for arm, error in errors.items()]
+            if not errors:
+                runs.pairs.append(RunPair(**found))
+            save()
+            spoiled = spoiled + 1 if errors else 0
+            if spoiled > 1 or not (found or runs.pairs):
+                ran = f" The job ran {ARMS[next(iter(found))]}." if found else ""
+                reason = errors.get("default") or errors["tuned"]
+                raise RunError(f"{reason}\nGave up on {label}pair {number}.{ran} {runs.tally()}")
+            for failure in errors.values():
+                say(f"warning: {failure}")
+            values = ", ".join(f"{found[a].value:.5g} {ARMS[a]}" for a in sorted(found))
+            outcome = "spoiled, so it is run again" if errors else values
+            say(f"{label}pair {number} of {self.pairs}: {outcome}")
         changed = self._changes(variant, wrapped)
         return VariantResult(
             variant=variant,
-            pairs=pairs,
+            runs=runs,
             change=paired_change(
-                pairs, higher_is_better=self.metric.higher_is_better, among=len(self.variants)
+                runs.pairs, higher_is_better=self.metric.higher_is_better, among=len(self.variants)
             ),
-            firing=firing or from_trace(trace, wrapped.rules),
-            launch_settings={k: redacted(k, v) for k, v in profile.env.items() if k in changed},
+            firing=firing,
+            launch_settings={
+                name: redacted(name, value)
+                for name, value in self.profile.env.items()
+                if name in changed
+            },
             trace=trace,
         )
 
-    def _trace(self, wrapped: Wrapped, folder: Path) -> Captured | None:
-        env = {**self.environ, **wrapped.env}
-        with Capture(wrapped.command, env, folder) as capture:
-            run_once(capture.command, env | capture.env, Metric(), self.limit_s, "the traced run")
-            return capture.collect()
+    def _guarded_alike(self, variant: Variant, wrapped: Wrapped) -> list[str]:
+        """The default's command, with a shell in front of each rank where the profile has one."""
+        if wrapped.command.count("/bin/sh") == variant.command.count("/bin/sh"):
+            return variant.command
+        architecture = None if wrapped.elsewhere else wrapped.architecture
+        return guarding(variant.command, [os.devnull], self.environ, architecture)
+
+    def _observe(
+        self,
+        variant: Variant,
+        runs: VariantRuns,
+        folder: Path,
+        label: str,
+        say: Callable[[str], None],
+    ) -> tuple[Firing, Captured | None]:
+        """Run once with the profile, untimed, and see what its rules do.
+
+        So neither arm pays for the cold start, the audit or the tracer.
+        """
+        audit, variable = folder / "audit", target_of(self.profile).audit_variable
+        audit.mkdir(parents=True)
+        audited = {**self.environ, variable: str(audit)} if variable else self.environ
+        wrapped = wrap(self.profile, variant.command, audited, nodes=self.nodes)
+        env, trace = {**self.environ, **wrapped.env}, None
+        is_traced = self.keep_traces or bool(wrapped.rules and not variable)
+        name = f"the {'traced' if is_traced else 'first'} run, with the profile,"
+        say(f"{label}one run first, {'traced and ' if is_traced else ''}not timed")
+        try:
+            if is_traced:
+                with Capture(wrapped.command, env, folder / "trace") as capture:
+                    run_once(capture.command, env | capture.env, self.metric, self.limit_s, name)
+                    trace = capture.collect()
+            else:
+                run_once(wrapped.command, env, self.metric, self.limit_s, name)
+        except MetricError:
+            raise
+        except (RunError, InputError) as error:
+            say(f"warning: {error}")
+            if isinstance(error, RunError):
+                runs.failures.append(FailedRun("tuned", f"{error.summary} in the untimed run"))
+            return Firing(detail="the untimed run failed") if wrapped.rules else NO_RULES, None
+        if trace is None and self.keep_traces:
+            say(f"warning: {NO_TRACE}")
+        if not wrapped.rules:
+            return NO_RULES, trace
+        if variable:
+            return from_audit(audit, self.profile), trace
+        return from_trace(trace, wrapped.rules), trace
 
 
 def _shared_scratch(profile: Profile) -> tempfile.TemporaryDirectory[str]:

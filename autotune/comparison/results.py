@@ -49,8 +49,10 @@ class Comparison(NamedTuple):
         return {
             "setting": dict(result.variant.values),
             "verdict": result.verdict,
+            "doubt": result.doubt,
             **asdict(result.change),
-            "pairs": [_by_arm([reading.value for reading in pair]) for pair in result.pairs],
+            "pairs": [_by_arm([reading.value for reading in pair]) for pair in result.runs.pairs],
+            "failed_runs": [failure._asdict() for failure in result.runs.failures],
             "throughput": _by_arm(self.throughput(result)),
             "scaling_efficiency": _by_arm(efficiency or [None, None]),
             "rules": {
@@ -76,9 +78,11 @@ class Comparison(NamedTuple):
         change = result.change
         speed = (
             f"{_ratio(change.speedup)}x the default's speed "
-            f"(95% interval {_interval(result)}, {plural(self.experiment.pairs, 'pair')})"
+            f"(95% interval {_interval(result)}, {plural(len(result.runs.pairs), 'pair')})"
         )
-        if result.verdict == "no difference shown":
+        if result.doubt:
+            yield f"The result is inconclusive: {speed}."
+        elif result.verdict == "no difference shown":
             yield f"No difference is shown: {speed}."
         else:
             yield f"The job is {result.verdict} with the profile: {speed}."
@@ -129,7 +133,9 @@ def _by_arm(values: Sequence[float | None]) -> dict[str, float | None]:
 
 
 def _ratio(value: float) -> str:
-    return f"{value:.3f}" if value < 1000 else f"{value:.2g}"
+    """Three decimals, or as many more as it takes to show on which side of 1 it lies."""
+    digits = next((n for n in range(3, 9) if round(value, n) != 1), 3)
+    return f"{value:.{digits}f}" if value < 1000 else f"{value:.2g}"
 
 
 def _interval(result: VariantResult) -> str:
@@ -137,11 +143,15 @@ def _interval(result: VariantResult) -> str:
 
 
 def _effects(result: VariantResult) -> Iterator[str]:
-    firing = result.firing
+    firing, runs = result.firing, result.runs
+    if result.doubt:
+        yield f"It is not to be trusted: {result.doubt}."
+    if runs.failures:
+        yield f"{runs.tally()} They are not in the figures."
+        if runs.failed("tuned") > runs.failed("default"):
+            yield "Rule out the profile as the cause before you use it."
     yield f"Rules fired: {_ANSWERS[firing.fired]}; {firing.detail}."
     for rule, calls in firing.hits.items():
         yield f"  {rule}: {rule.label()}, {plural(calls, 'call')}"
     applied = " ".join(f"{name}={value}" for name, value in result.launch_settings.items())
     yield f"Launch settings applied: {applied or 'none'}."
-    if firing.fired is False and not applied and result.change.low > 1:
-        yield "Nothing in the profile explains a gain, so take it for noise."

@@ -2,6 +2,7 @@
 
 import math
 import re
+import statistics
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,7 +20,14 @@ _NUMBER = re.compile(r"\+?([1-9]\d{0,2}(,\d{3})+(\.\d*)?|\d+\.?\d*|\.\d+)([eE][-
 
 
 class RunError(AutotuneError):
-    pass
+    def __init__(self, message: str, summary: str = "") -> None:
+        super().__init__(message)
+        self.summary = summary
+        """What went wrong, without any of the job's output."""
+
+
+class MetricError(RunError):
+    """The job ended well, but gave no number."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,9 +35,26 @@ class Metric:
     pattern: re.Pattern[str] | None = None
     """None stands for wall time."""
     higher_is_better: bool = False
+    warmup: int | None = None
+    """How many matches to leave out. None stands for a quarter of them, but never the only one."""
+
+    def steady(self, matches: Sequence[str]) -> Sequence[str]:
+        quarter = min(math.ceil(len(matches) / 4), len(matches) - 1)
+        return matches[quarter if self.warmup is None else self.warmup :]
+
+    def average(self, readings: Sequence[Reading]) -> Reading:
+        """One start's figure, which is that of the total time: a median would hide stalls."""
+        values = [reading.value for reading in readings]
+        mean = statistics.harmonic_mean if self.higher_is_better else statistics.mean
+        resolution = statistics.fmean(reading.resolution for reading in readings)
+        # Rounding averages out only where the values spread over several printed steps.
+        independent = len(values) if len(set(values)) > 2 else 1
+        return Reading(mean(values), resolution / math.sqrt(independent))
 
 
-def parse_metric(text: str | None, higher_is_better: bool) -> Metric:
+def parse_metric(text: str | None, higher_is_better: bool, warmup: int | None = None) -> Metric:
+    if warmup is not None and (text is None or warmup < 0):
+        raise InputError("--warmup counts matches of --metric. Give both, and 0 or more.")
     if text is None:
         if higher_is_better:
             raise InputError("--higher-is-better needs --metric, since less wall time is better.")
@@ -43,22 +68,22 @@ def parse_metric(text: str | None, higher_is_better: bool) -> Metric:
         ) from None
     if not pattern.groups:
         raise InputError(f"--metric has no group. Put the number in parentheses, {example}")
-    return Metric(pattern=pattern, higher_is_better=higher_is_better)
+    return Metric(pattern=pattern, higher_is_better=higher_is_better, warmup=warmup)
 
 
 def run_once(
     command: Sequence[str], env: Mapping[str, str], metric: Metric, limit_s: float, name: str
 ) -> Reading:
-    """Run the job, and give its wall time in seconds or the metric's last match."""
-    start, printed = time.perf_counter(), None
+    """Run the job, and give its wall time in seconds or the metric's mean after the warm-up."""
+    start, printed = time.perf_counter(), list[str]()
     next_scan_s = 0.5
     with LaunchProcess(command, env) as process:
 
-        def failure(problem: str) -> RunError:
+        def failure(problem: str, detail: str = "", kind: type[RunError] = RunError) -> RunError:
             lines = list(process.tail)[-_SHOWN_LINES:]
             output = "".join(f"\n  | {line[-500:]}" for line in lines)
             said = f"Its last output:{output}" if lines else "It printed nothing."
-            return RunError(f"{name} {problem} {said}")
+            return kind(f"{name} {problem}{detail}. {said}", problem)
 
         status = None
         while status is None:
@@ -68,23 +93,31 @@ def run_once(
             elapsed_s = time.perf_counter() - start
             for line in _COLOURS.sub("", "\n".join(lines or ())).splitlines():
                 process.tail.append(line)
-                for match in metric.pattern.finditer(line) if metric.pattern else ():
-                    printed = match[1] or printed
+                if metric.pattern:
+                    printed += [match[1] for match in metric.pattern.finditer(line) if match[1]]
             if status is None and elapsed_s > limit_s:
-                raise failure(f"was stopped after {format_duration(limit_s)}. Raise --timeout.")
+                raise failure(f"was stopped after {format_duration(limit_s)}", ". Raise --timeout")
             if elapsed_s > next_scan_s:
                 process.note_descendants()
                 next_scan_s = 2 * elapsed_s  # Back off: a scan takes time from the job.
         if status:
             how = f"status {status}" if status > 0 else f"signal {-status}"
-            raise failure(f"failed with {how}.")
+            raise failure(f"failed with {how}")
         if metric.pattern is None:
             return Reading(elapsed_s)
-        if printed is None:
-            raise failure("printed no line that matches --metric. Check the pattern.")
-        if reading := read_number(printed):
-            return reading
-        raise failure(f'gave "{printed[:40]}" for --metric, which is no number above zero.')
+        if not printed:
+            problem = "printed no line that matches --metric"
+            raise failure(problem, ". Check the pattern", MetricError)
+        readings = []
+        for text in metric.steady(printed):
+            if not (reading := read_number(text)):
+                problem = "gave no number above zero for --metric"
+                raise failure(problem, f', but "{text[:40]}"', MetricError)
+            readings.append(reading)
+        if not readings:
+            problem = "ended within the warm-up"
+            raise failure(problem, f". Make --warmup less than {len(printed)}", MetricError)
+        return metric.average(readings)
 
 
 def read_number(text: str) -> Reading | None:

@@ -35,7 +35,7 @@ def test_pairs_alternate_and_the_gain_and_settings_are_named(profile, tmp_path):
     done = invoke(
         "compare", profile, "--pairs=3", *METRIC, "--", "sh", "-c", job, tmp_path / "log"
     )
-    assert (tmp_path / "log").read_text().split() == ["sm", "none", "none", "sm", "sm", "none"]
+    assert (tmp_path / "log").read_text().split()[1:] == ["sm", "none", "none", "sm", "sm", "none"]
     assert "faster with the profile: 1.250x" in done.stdout and "(-20.0%)" in done.stdout
     assert "Rules fired: no" in done.stdout and "applied: UCX_TLS=sm." in done.stdout
 
@@ -47,9 +47,84 @@ def test_no_difference_is_said_plainly(profile):
 
 def test_a_profile_that_changes_nothing_is_credited_with_nothing(profile, tmp_path, monkeypatch):
     monkeypatch.setenv("UCX_TLS", "sm")
-    job = 'echo >> "$0"; case $(wc -l < "$0") in 1|4) echo time: 1.00;; *) echo time: 2.00;; esac'
+    job = 'echo >> "$0"; case $(wc -l < "$0") in 2|5) echo time: 1.00;; *) echo time: 2.00;; esac'
     (result,) = results(profile, *METRIC, "--", "sh", "-c", job, tmp_path / "log")
-    assert result["low"] > 1 and result["verdict"] == "no difference shown"
+    assert result["low"] > 1 and result["verdict"] == "inconclusive"
+    assert "same settings" in result["doubt"]
+
+
+def counted(tmp_path, cases):
+    """A job that does something more in some of its starts. The untimed one is the first."""
+    job = f'echo >> "$0"; case $(wc -l < "$0") in {cases};; esac; {JOB}'
+    return (*METRIC, "--", "sh", "-c", job, tmp_path / "log")
+
+
+def test_neither_arm_pays_for_the_cold_start(profile, tmp_path):
+    (result,) = results(profile, *counted(tmp_path, "1) echo time: 80.00; exit"))
+    assert result["pairs"] == [{"default": 10, "tuned": 8}] * 2
+
+
+def test_both_arms_have_the_guard_and_neither_the_audit(tmp_path):
+    srun, log = tmp_path / "srun", tmp_path / "log"
+    srun.write_text(
+        f'#!/bin/sh\necho "$2 ${{NCCL_AUTOTUNE_AUDIT:+audited}}" >> {log}; shift; "$@"\n'
+    )
+    srun.chmod(0o755)
+    (result,) = results(write(tmp_path, nccl_document()), "--", srun, "-N2", "true")
+    assert log.read_text().splitlines() == ["/bin/sh audited", *["/bin/sh "] * 4]
+    assert not result["failed_runs"]
+
+
+@pytest.mark.parametrize(
+    ("options", "mean"),
+    [([], 3), (["--warmup=3"], 3.2), (["--higher-is-better"], 5 / 3)],
+)
+def test_every_match_after_the_warm_up_counts(profile, options, mean):
+    job = "for t in nan 90 2 1 1 2 2 10; do echo time: $t; done"
+    (result,) = results(profile, *options, *METRIC, "--", "sh", "-c", job)
+    assert [pair["tuned"] for pair in result["pairs"]] == pytest.approx([mean] * 2)
+
+
+@pytest.mark.parametrize(
+    ("starts", "arms", "verdict"),
+    [
+        ("4", ["default"], "faster"),
+        ("5", ["tuned"], "faster"),
+        ("2|7", ["tuned", "tuned"], "inconclusive"),
+    ],
+)
+def test_a_failed_run_is_repeated_and_its_arm_is_named(profile, tmp_path, starts, arms, verdict):
+    job = counted(tmp_path, f"{starts}) echo time: 1; exit 3")
+    (result,) = results(profile, *job)
+    assert result["failed_runs"] == [{"arm": a, "problem": "failed with status 3"} for a in arms]
+    assert (result["verdict"], result["speedup"]) == (verdict, pytest.approx(1.25))
+    (tmp_path / "log").unlink()
+    said = invoke("compare", profile, "--pairs=2", *job).stdout
+    assert ("Rule out the profile" in said) == ("tuned" in arms)
+
+
+@pytest.mark.heavy
+def test_it_resumes_after_a_kill_in_another_allocation(profile, tmp_path, monkeypatch):
+    words = ["--pairs=3", profile, *counted(tmp_path, "2) exit 1;; 9) kill -9 $PPID")]
+    killed = subprocess.run([BIN / "autotune", "compare", *words], capture_output=True)
+    assert killed.returncode == -signal.SIGKILL
+    monkeypatch.setenv("SLURM_JOB_ID", "2")
+    (result,) = results(*words)
+    assert len((tmp_path / "log").read_text()) == 9 + 3
+    assert (len(result["pairs"]), len(result["failed_runs"])) == (3, 1)
+    assert not list(tmp_path.glob(".autotune/*.json"))
+
+
+@pytest.mark.parametrize("is_edited", [False, True])
+def test_pairs_are_kept_only_for_the_same_program(profile, tmp_path, is_edited):
+    *options, _, _, text, log = counted(tmp_path, "[4-7]) exit 1")
+    (script := tmp_path / "job.sh").write_text(text.replace("$0", "$1"))
+    words = "compare", profile, "--pairs=2", *options, "sh", script, log
+    assert "Saved 1 pair. The same command resumes." in invoke(*words).stderr
+    if is_edited:
+        os.utime(script, (0, 0))
+    done = invoke(*words)
+    assert done.returncode == 0 and ("Resuming after 1 pair" in done.stderr) != is_edited
 
 
 def test_wall_time_is_the_default_metric(profile):
@@ -86,13 +161,17 @@ def test_nccl_rules_are_counted_by_the_plugin(tmp_path, size, fired):
     [
         (
             'echo time: 1; echo last words >&2; [ "$UCX_TLS" ]',
-            "without the profile (pair 1) failed",
+            "ran with the profile. Failed runs: 0 with the profile, 2 without",
+        ),
+        (
+            'echo time: 1; echo last words >&2; [ -z "$UCX_TLS" ]',
+            "ran without the profile. Failed runs: 3 with the profile, 0 without",
         ),
         ("echo last words", "no line that matches"),
         ("echo last words, time: nan", "no number above zero"),
     ],
 )
-def test_a_bad_run_stops_it_with_its_output(profile, job, message):
+def test_a_job_that_always_fails_stops_it_with_its_output(profile, job, message):
     done = invoke("compare", profile, *METRIC, "--", "sh", "-c", job)
     assert (done.returncode, done.stdout) == (1, "")
     assert message in done.stderr and "| last words" in done.stderr
@@ -102,7 +181,7 @@ def test_a_bad_run_stops_it_with_its_output(profile, job, message):
 def test_the_time_limit_and_signals_leave_no_process(profile, tmp_path, stop):
     marker = tmp_path / "started"
     job = """setsid sh -c 'touch "$0"; while :; do sleep 0.1; done' "$0" & wait"""
-    words = ["compare", profile, f"--timeout={60 if stop else 1}", "--", "sh", "-c", job, marker]
+    words = ["compare", profile, f"--timeout={60 if stop else 0.3}", "--", "sh", "-c", job, marker]
     with subprocess.Popen(
         [BIN / "autotune", *words], stderr=subprocess.PIPE, text=True
     ) as process:
@@ -123,6 +202,7 @@ def test_the_time_limit_and_signals_leave_no_process(profile, tmp_path, stop):
         (["--metric=("], "no regular expression"),
         (["--metric=time"], "parentheses"),
         (["--higher-is-better"], "needs --metric"),
+        (["--warmup=1"], "counts matches of --metric"),
         (["--vary=b=1,2"], "no {b}"),
         (["--vary=a"], "batch=8,16"),
         (["--vary=a=1", "--vary=a=2"], "twice"),

@@ -7,8 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from autotune.comparison.bundle import launch_script
+from autotune.comparison.progress import SavedPairs
 from autotune.comparison.runs import read_number
 from autotune.comparison.variations import variants_of
+from autotune.core.errors import InputError
+from tests.support.cli import ROOT
 
 
 def test_values_go_into_words_once_and_other_braces_stay():
@@ -45,6 +48,17 @@ def test_a_launchers_count_is_the_scale(line, is_scale):
 )
 def test_numbers_as_jobs_print_them(text, expected):
     assert read_number(text) == (pytest.approx(expected) if expected else None)
+
+
+def test_saved_pairs_of_format_1_open_and_others_are_refused(tmp_path):
+    sample = ROOT / "tests" / "formats" / "compare-pairs-1.json"
+    (runs,) = SavedPairs(sample, 1).variants
+    assert [(pair.default.value, pair.tuned.value) for pair in runs.pairs] == [(10, 8)]
+    assert (runs.failed("tuned"), runs.failed("default")) == (1, 0)
+    for text in (sample.read_text().replace('"format": 1', '"format": 2'), "{", "[]"):
+        (tmp_path / "pairs.json").write_text(text)
+        with pytest.raises(InputError, match="Delete it"):
+            SavedPairs(tmp_path / "pairs.json", 1)
 
 
 def words_run_by(script, folder, **env):

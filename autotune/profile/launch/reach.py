@@ -54,7 +54,7 @@ def hidden_launchers(
             "RAY_ADDRESS is set, and a running Ray cluster's workers do not get the profile. "
             "Wrap `ray job submit`, or `ray start` on every node."
         )
-    where, lines, assigned = _script(command, launch)
+    where, lines, assigned = script_of(command, launch)
     for variable in sorted(assigned.keys() & env.keys()):
         if env[variable] in files and "$" not in assigned[variable]:
             found.append(
@@ -91,7 +91,7 @@ def hang_risks(
             f"Ray's workers get the profile only from a vLLM that reads {VLLM_COPIES}, and only "
             f"if they can read its files. {CAN_HANG} To be sure, wrap `ray start` on every node."
         ]
-    lines = _script(command, launch).launches
+    lines = script_of(command, launch).launches
     scripted = [read_launch(words) for words in lines if nodes_of(words, site) != 1]
     spreads = remote_launcher(command, site) not in (None, "nossh") or any(
         each.layer("srun", "mpiexec", "sbatch", "ray job") for each in (launch, *scripted)
@@ -125,7 +125,7 @@ def _cleaner(command: Sequence[str], launch: Launch) -> str | None:
     return None
 
 
-def _script(command: Sequence[str], launch: Launch) -> _Script:
+def script_of(command: Sequence[str], launch: Launch) -> _Script:
     """The shell code that the command runs."""
     program, *arguments = command[launch.end :] or [""]
     batch = launch.layer("sbatch")
