@@ -37,6 +37,8 @@ def write_job_page(job: Explanation, path: Path) -> None:
             notes=notes,
             bars=[(rank, _parts(rank)) for rank in job.ranks if rank in slowest],
             collectives=job_text.collectives(job),
+            groups=job_text.groups(job),
+            other_calls=job_text.other_calls(job),
             calls=job_text.calls(job, _MAX_CALLS),
             roofline=_roofline(job.efficiency) if isinstance(job.efficiency, Efficiency) else None,
         )

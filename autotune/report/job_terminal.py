@@ -26,6 +26,12 @@ def print_explanation(job: Explanation, console: Console) -> None:
     if len(job.collectives) < len(job.calls):
         _heading(console, "By collective")
         _print_listing(console, job_text.collectives(job))
+    if (groups := job_text.groups(job)).rows:
+        _heading(console, "By group")
+        _print_listing(console, groups)
+    if job.other_calls:
+        _heading(console, "Calls that cannot be tuned")
+        _print_listing(console, job_text.other_calls(job))
     if sum(bool(each.count) for each in job.sizes) > 1:
         _heading(console, "By size")
         _print_listing(console, _sizes(job, console))
@@ -114,10 +120,11 @@ def _heading(console: Console, text: str) -> None:
 def _print_listing(console: Console, listing: Listing, of_total: int = 0) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     for index, name in enumerate(listing.header):
-        justify: JustifyMethod = "left" if index == 0 or name in _WORD_COLUMNS else "right"
+        is_words = index < listing.word_columns or name in _WORD_COLUMNS
+        justify: JustifyMethod = "left" if is_words else "right"
         table.add_column(name, justify=justify, header_style="dim", overflow="fold")
     for row in listing.rows:
-        table.add_row(*map(Text, row))
+        table.add_row(*(Text(printable(cell)) for cell in row))
     console.print(table)
     if of_total > len(listing.rows):
         rest = plural(of_total - len(listing.rows), "lighter kind")

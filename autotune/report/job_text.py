@@ -8,6 +8,7 @@ from autotune.core.errors import plural
 from autotune.core.units import format_size, format_time_us
 from autotune.whatif.efficiency import Efficiency
 from autotune.whatif.explanation import Explanation
+from autotune.whatif.groups import GroupVolume
 from autotune.whatif.timelines import Unknown
 from autotune.whatif.timing import Copies, StepTime, Straggler, Waiting
 from autotune.whatif.volume import CallVolume
@@ -30,7 +31,8 @@ class Fact(NamedTuple):
 class Listing(NamedTuple):
     header: tuple[str, ...]
     rows: list[tuple[str, ...]]
-    """The first column is words, and the others are numbers."""
+    word_columns: int = 1
+    """How many columns hold words, before those of numbers."""
 
 
 def subject(job: Explanation) -> str:
@@ -118,6 +120,36 @@ def calls(job: Explanation, limit: int) -> Listing:
     return Listing(header, [_row(c, size(c.bytes)) for c in job.calls if id(c) in heaviest])
 
 
+def groups(job: Explanation) -> Listing:
+    """Each group's collectives, if there is more than one group."""
+    rows = [
+        ("" if index else _group_label(group), *_row(each))
+        for group in (job.groups if len(job.groups) > 1 else ())
+        for index, each in enumerate(group.collectives)
+    ]
+    return Listing(("Group", *collectives(job).header), rows, word_columns=2)
+
+
+def _group_label(group: GroupVolume) -> str:
+    if group.role:
+        return f"{group.role}-parallel ({group.name})"
+    if group.name:
+        return "whole job" if group.name == "default_pg" else group.name
+    if not (members := group.members):
+        return "unnamed" if group.is_recorded else "not recorded"
+    shown = members if len(members) <= 4 else (*members[:2], "...", members[-1])
+    return f"ranks {', '.join(map(str, shown))}"
+
+
+def other_calls(job: Explanation) -> Listing:
+    rows = [(c.name, f"{c.count:,}", _time(c.time_us)) for c in job.other_calls]
+    return Listing(("Call", "Calls", "Time"), list(rows))
+
+
+def _time(time_us: float | None) -> str:
+    return UNKNOWN if time_us is None else format_time_us(time_us)
+
+
 def share_heading(job: Explanation) -> str:
     return "Share" if all(each.time_us for each in job.calls) else "Share (guess)"
 
@@ -129,7 +161,7 @@ def _row(volume: CallVolume, *size_column: str) -> tuple[str, ...]:
         *size_column,
         f"{volume.count:,}",
         size(volume.volume_bytes),
-        UNKNOWN if volume.time_us is None else format_time_us(volume.time_us),
+        _time(volume.time_us),
         percent(volume.share),
         UNKNOWN if volume.bus_gb_per_s is None else _rate(volume.bus_gb_per_s),
     )

@@ -5,9 +5,10 @@ from typing import Any
 
 from autotune.whatif import timing
 from autotune.whatif.efficiency import Efficiency, efficiency
+from autotune.whatif.groups import GroupVolume, group_volumes
 from autotune.whatif.potential import TuningPotential, tuning_potential
 from autotune.whatif.timelines import NO_TIMELINE, TracedJob, Unknown, traced_job
-from autotune.whatif.volume import CallVolume, SizeClass, Volume
+from autotune.whatif.volume import CallVolume, OtherCall, SizeClass, Volume
 from autotune.workloads.card import Card
 from autotune.workloads.gc_disabled import gc_disabled
 from autotune.workloads.model import Workload
@@ -17,6 +18,8 @@ from autotune.workloads.model import Workload
 class Explanation:
     calls: list[CallVolume]
     collectives: list[CallVolume]
+    groups: list[GroupVolume]
+    other_calls: list[OtherCall]
     sizes: list[SizeClass]
     files: list[str]
     formats: list[str]
@@ -46,12 +49,14 @@ class Explanation:
 def explain(workload: Workload, card: Card | None = None) -> Explanation:
     job = traced_job(workload)
     ranks = [timing.rank_timing(timeline) for timeline in job.timelines] if job else []
-    volume, traces = Volume(workload, job), workload.traces
+    volume, traces = Volume(workload, job.communication() if job else ()), workload.traces
     device = next((trace.device for trace in traces if trace.device), None)
     world_size = next((trace.world_size for trace in traces if trace.world_size), None)
     return Explanation(
         calls=volume.calls(),
         collectives=volume.collectives(),
+        groups=group_volumes(workload, job),
+        other_calls=[OtherCall(name, *usage) for name, usage in workload.other_calls.items()],
         sizes=volume.sizes(),
         files=list(dict.fromkeys(str(trace.source) for trace in traces)),
         formats=list(dict.fromkeys(trace.format for trace in traces)),

@@ -30,22 +30,25 @@ def tuning_potential(
     workload: Workload, job: TracedJob | None, ranks: list[RankTiming]
 ) -> TuningPotential:
     is_timed = any(rank.communication_us for rank in ranks)
-    if not is_timed and not workload.calls:
+    if not workload.calls and (workload.other_calls or not is_timed):
         return TuningPotential(
             can_help=False,
             headline="Tuning cannot help what was recorded",
-            reason="The input holds no collectives.",
+            reason="The input holds no collectives that can be tuned.",
         )
     if job is None or not is_timed or any(each.trace.is_sampled for each in job.timelines):
-        return TuningPotential(
-            can_help=None,
-            headline="What tuning could save is unknown",
-            reason=_SAMPLED if is_timed else _UNTIMED,
-        )
+        return _inconclusive(_SAMPLED if is_timed else _UNTIMED)
     saving_us = max(job.step_us - simulate(job, _without_library_time), 0.0)
     share = saving_us / job.step_us
     span = "a step" if job.has_steps else "the traced time"
+    caveat = _host_caveat(job, ranks, saving_us)
     if share < WORTHWHILE_SHARE:
+        if caveat:
+            return _inconclusive(f"As traced, faster transfers would not shorten {span}. {caveat}")
+        if any(usage.time_us is None for usage in workload.calls.values()):
+            return _inconclusive(
+                "The timed calls leave no room for a gain, but some have no time."
+            )
         headline = "Tuning cannot help this job"
         reason = (
             f"{_why_no_gain(job, ranks)} If every transfer took no time, "
@@ -53,6 +56,8 @@ def tuning_potential(
         )
     else:
         headline = f"Tuning could save at most {share:.1%} of {span}"
+        if caveat and job.has_steps:
+            headline += " as profiled"
         reason = (
             f"That is {format_time_us(saving_us)} of {format_time_us(job.step_us)}, "
             "projected by simulating the trace with every transfer taking no time. "
@@ -60,14 +65,18 @@ def tuning_potential(
         )
         if job.unmatched:
             reason += " It includes waiting for late ranks, which tuning does not remove."
-    reason += _host_caveat(job, ranks, saving_us)
     return TuningPotential(
         can_help=share >= WORTHWHILE_SHARE,
         headline=headline,
-        reason=reason,
+        reason=f"{reason} {caveat}".strip(),
         max_saving_us=saving_us,
         max_saving_share=share,
     )
+
+
+def _inconclusive(reason: str) -> TuningPotential:
+    headline = "Inconclusive: what tuning could save is unknown"
+    return TuningPotential(can_help=None, headline=headline, reason=reason)
 
 
 def _without_library_time(operation: TracedOp, transfer_us: float) -> float:
@@ -85,8 +94,9 @@ def _host_caveat(job: TracedJob, ranks: list[RankTiming], saving_us: float) -> s
     ):
         return ""
     return (
-        " The limit here is how fast the host launches work, and profiling slows the host. With "
-        f"a faster host the limit would be the exposed transfer, {exposed / job.step_us:.1%}."
+        "The limit here is how fast the host launches work, and profiling slows the host. With a "
+        f"faster host, tuning could save up to the exposed transfer, {exposed / job.step_us:.1%}. "
+        "`autotune compare` measures the job without a profiler."
     )
 
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from autotune.core.bandwidth import bus_factor
 from autotune.core.grouping import grouped
-from autotune.whatif.timelines import TracedJob
+from autotune.whatif.timelines import TimedOp
 from autotune.workloads.model import Call, Workload
 from autotune.workloads.weights import call_weights
 
@@ -38,12 +38,21 @@ class SizeClass:
     share: float
 
 
+@dataclass(frozen=True)
+class OtherCall:
+    """One rank's calls of a kind that cannot be tuned."""
+
+    name: str
+    count: int
+    time_us: float | None
+
+
 class Volume:
-    def __init__(self, workload: Workload, job: TracedJob | None) -> None:
+    def __init__(self, workload: Workload, transfers: Iterable[tuple[TimedOp, float]]) -> None:
         self._usage = workload.calls
         self._weights = call_weights(workload)
         self._transfers_us: dict[Call | None, list[float]] = defaultdict(list)
-        for item, transfer_us in job.communication() if job else ():
+        for item, transfer_us in transfers:
             self._transfers_us[item.operation.call].append(transfer_us)
 
     def calls(self) -> list[CallVolume]:

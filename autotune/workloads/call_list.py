@@ -2,7 +2,8 @@
 
 import difflib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -13,9 +14,18 @@ from autotune.core.dtypes import dtype_name
 from autotune.core.errors import InputError, not_known
 from autotune.core.files import decode
 from autotune.core.table import TableRow, read_rows
-from autotune.core.units import parse_size
+from autotune.core.units import number_readings, parse_size
 from autotune.core.userfile import parse_yaml
-from autotune.workloads.model import UNEVEN, Call, RankTrace, Usage, Workload, sum_usage
+from autotune.workloads.model import (
+    UNEVEN,
+    Call,
+    RankTrace,
+    Usage,
+    Workload,
+    bare_name,
+    is_untunable,
+    sum_usage,
+)
 from autotune.workloads.unpacking import NoWorkloadError, WorkloadFile
 
 FORMAT = "list"
@@ -24,6 +34,8 @@ _FIELDS = (
     *("collective", "ranks", "bytes", "size", "count"),
     *("nodes", "time", "time_us", "dtype", "reduction"),
 )
+_COUNTING = ("ranks", "nodes", "count", "bytes", "size")
+_POINT_TO_POINT = re.compile(r"i?([bsr]?send|recv)|i?sendrecvreplace")
 _UNKNOWN = "unknown"
 _EXAMPLE = "- {collective: allreduce, ranks: 8, size: 25MiB, count: 100}"
 _MICROSECONDS = {"ns": 1e-3, "us": 1, "\u00b5s": 1, "\u03bcs": 1, "ms": 1e3, "s": 1e6}
@@ -45,13 +57,51 @@ def recognises(head: bytes) -> bool:
 def read(source: WorkloadFile) -> list[RankTrace]:
     data, path = source.stream.read(), source.path
     if _YAML_KEY.search(data[:16384]):
-        rows = _yaml_rows(decode(data), path)
+        rows = list(_yaml_rows(decode(data), path))
     else:
-        rows = read_rows(decode(data), path, ("collective", "count"))
-    calls = sum_usage(_entry(row) for row in rows)
-    if not calls:
+        rows = _with_one_mark(list(read_rows(decode(data), path, ("collective", "count"))))
+    if not rows:
         raise NoWorkloadError(f"{path} lists no calls. Add one for each kind of call.")
-    return [RankTrace(source=path, format=FORMAT, calls=calls)]
+    calls, others = [], []
+    for row in rows:
+        _check_names(row)
+        if is_untunable(name := row.text("collective")):
+            others.append((re.sub(r"^mpi_", "", name.lower()), _usage(row)))
+        else:
+            calls.append((_call(row), _usage(row)))
+    return [
+        RankTrace(
+            source=path, format=FORMAT, calls=sum_usage(calls), other_calls=sum_usage(others)
+        )
+    ]
+
+
+def _with_one_mark(rows: list[TableRow]) -> list[TableRow]:
+    """Read `1.200` by one convention in every column: the one that all the numbers allow."""
+    proofs: dict[str, str] = {}
+    doubtful = None
+    for row in rows:
+        for field in (*_COUNTING, "time", "time_us"):
+            text = row.text(field)
+            number = re.sub(r"\s*[^\W\d]+$", "", text)
+            readings = number_readings(number)
+            if len(set(readings.values())) > 1:
+                doubtful = doubtful or (row, field)
+            is_whole = field in _COUNTING and number == text
+            marks = [mark for mark, value in readings.items() if value.isdecimal() or not is_whole]
+            if len(marks) == 1:
+                proofs.setdefault(marks[0], f'{field} "{text}"')
+    if len(proofs) > 1 and doubtful:
+        row, field = doubtful
+        raise InputError(
+            f'{row.place}: {field} "{row.text(field)}" is in doubt, since the file mixes decimal '
+            f"marks: {proofs['.']} needs a point, and {proofs[',']} a comma.",
+            "Use one mark, and none between thousands.",
+        )
+    if len(proofs) != 1:
+        return rows
+    (mark,) = proofs
+    return [replace(row, decimal_mark=lambda _: mark) for row in rows]
 
 
 def _yaml_rows(text: str, path: Path) -> Iterator[TableRow]:
@@ -77,20 +127,24 @@ def _yaml_decimal_mark(fields: dict[str, str], name: str) -> str:
     return "" if name.startswith(("time", "size")) and "," in fields[name] else "."
 
 
-def _entry(row: TableRow) -> tuple[Call, Usage]:
-    _check_names(row)
+def _call(row: TableRow) -> Call:
     ranks = row.whole("ranks", most=MAX_RANKS) if _is_given(row, "ranks") else None
     nodes = row.whole("nodes", most=ranks or MAX_RANKS) if _is_given(row, "nodes") else None
     dtype = dtype_name(row.text("dtype"))
     if _is_given(row, "dtype") and not dtype:
         raise row.error("dtype", "one of torch's types, such as bfloat16")
     name = row.text("collective")
-    is_uneven = name.lower() in UNEVEN
+    is_uneven = bare_name(name) in UNEVEN
+    if _POINT_TO_POINT.fullmatch(bare_name(name)):
+        name = "sendrecv"
     collective = row.parsed(parse_collective, name[:-1] if is_uneven else name)
-    count, time_us = row.whole("count"), _time_us(row)
     reduction = _reduction(row, collective)
-    call = Call(plain(collective), ranks, _size(row), nodes, dtype, is_uneven, reduction)
-    return call, Usage(count, None if time_us is None else time_us * count)
+    return Call(plain(collective), ranks, _size(row), nodes, dtype, is_uneven, reduction)
+
+
+def _usage(row: TableRow) -> Usage:
+    count, time_us = row.whole("count"), _time_us(row)
+    return Usage(count, None if time_us is None else time_us * count)
 
 
 def _reduction(row: TableRow, collective: str) -> str | None:
@@ -152,15 +206,22 @@ def write_list(workload: Workload) -> str:
     lines = ["# bytes: the whole buffer. count: one rank's calls. time_us: one call.", "calls:"]
     for call, usage in workload.calls.items():
         fields = {
-            "collective": call.name,
             "ranks": call.ranks or _UNKNOWN,
             "nodes": call.nodes or _UNKNOWN,
             "bytes": _UNKNOWN if call.bytes is None else call.bytes,
             "count": usage.count,
             "dtype": dtype_name(call.dtype or ""),
             "reduction": call.reduction,
-            "time_us": f"{usage.time_us / usage.count:.9g}" if usage.time_us else None,
         }
-        pairs = (f"{name}: {value}" for name, value in fields.items() if value is not None)
-        lines.append(f"  - {{{', '.join(pairs)}}}")
+        lines.append(_line(call.name, fields, usage))
+    for name, usage in workload.other_calls.items():
+        if is_untunable(name):  # Any other would be refused as a misspelling.
+            lines.append(_line("_".join(name.split()), {"count": usage.count}, usage))
     return "\n".join(lines) + "\n"
+
+
+def _line(name: str, fields: Mapping[str, object], usage: Usage) -> str:
+    time_us = f"{usage.time_us / usage.count:.9g}" if usage.time_us else None
+    given = {"collective": name, **fields, "time_us": time_us}
+    pairs = (f"{key}: {value}" for key, value in given.items() if value is not None)
+    return f"  - {{{', '.join(pairs)}}}"

@@ -7,7 +7,7 @@ from typing import Any
 from autotune.core.cell import BLOCKED, MAX_RANKS
 from autotune.core.dtypes import dtype_name
 from autotune.core.errors import InputError
-from autotune.workloads.kineto.metadata import TORCH_NAMES
+from autotune.workloads.kineto.metadata import NO_CALLS, TORCH_NAMES
 from autotune.workloads.model import (
     INIT_NODE,
     RECEIVE,
@@ -17,6 +17,7 @@ from autotune.workloads.model import (
     ProcessGroups,
     RankTrace,
     TracedOp,
+    Usage,
     usage_of,
 )
 from autotune.workloads.unpacking import NoWorkloadError, WorkloadFile
@@ -24,7 +25,6 @@ from autotune.workloads.unpacking import NoWorkloadError, WorkloadFile
 FORMAT = "execution-trace"
 MAX_NESTING = 64
 _COMMS_NODE = "record_param_comms"
-_MOVE_NO_DATA = ("wait", "barrier", "init", "coalesced")
 # The others record the root or the peer in place of the caller's rank.
 _WITHOUT_ROOT = ("allreduce", "allgather", "reduce_scatter", "alltoall")
 _Node = dict[str, Any]
@@ -57,7 +57,7 @@ def read(source: WorkloadFile) -> list[RankTrace]:
             f"{source.path} has nodes that no known execution trace has. "
             "Record the job with: autotune trace -- COMMAND"
         ) from None
-    if not trace.calls:
+    if not (trace.calls or trace.other_calls):
         raise NoWorkloadError(
             f"{source.path} is an execution trace without {_COMMS_NODE} nodes that move data. "
             "Trace a step of a job that uses torch.distributed with NCCL."
@@ -79,6 +79,7 @@ def _trace(source: WorkloadFile, nodes: list[_Node]) -> RankTrace:
         if node["name"] == _COMMS_NODE:
             _add_call(trace, node, groups, source.ranks)
     trace.world_size, trace.calls = groups.world_size, usage_of(trace.operations)
+    trace.groups = groups.facts
     return trace
 
 
@@ -95,8 +96,9 @@ def _add_call(
     key = re.sub(r"[^a-z]", "", name.lower())
     collective = next((known for part, known in TORCH_NAMES.items() if part in key), None)
     if not collective:
-        if key not in _MOVE_NO_DATA:
-            trace.notes.append(f"Left out the calls of {name[:40]}, which is no known collective.")
+        if key not in NO_CALLS:
+            earlier = trace.other_calls.get(name[:40], Usage(0))
+            trace.other_calls[name[:40]] = Usage(earlier.count + 1)
         return
     group = groups.name(
         attributes.get("pg_name") or (group[0] if isinstance(group, list) else group)

@@ -1,13 +1,15 @@
 """A workload: the collectives that a job calls, and when, as far as its source says."""
 
 import json
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 INIT_NODE = "## process_group:init ##"
+_Key = TypeVar("_Key", bound=Hashable)
 
 
 class Call(NamedTuple):
@@ -43,7 +45,37 @@ class Usage(NamedTuple):
 SEND, RECEIVE = "send", "recv"
 """Where a source tells them apart. Each counts as one `sendrecv`."""
 BARRIER = "barrier"
-"""The name of a communication operation that has no call, since it moves no data."""
+_MOVING = (
+    "all(gather|toall)v?|(all)?reduce|reducescatter(block)?|bcast|broadcast|(gather|scatter)v?"
+)
+_UNTUNABLE = re.compile(
+    rf"i?(barrier|(ex)?scan|alltoallw|neighborall(gatherv?|toall[vw]?))(init)?|i({_MOVING})"
+    rf"|({_MOVING})init|monitoredbarrier|wait(all|any|some)|r?(put|get|accumulate)|winfence"
+)
+
+
+def bare_name(name: str) -> str:
+    """A call's name without its library's prefix, case and separators."""
+    return re.sub(r"^(mpi|nccl)|[\s_-]", "", name.lower())
+
+
+def is_untunable(name: str) -> bool:
+    """Whether a name is that of a real call which nothing here tunes, and no misspelling."""
+    return bool(_UNTUNABLE.fullmatch(bare_name(name)))
+
+
+class GroupFacts(NamedTuple):
+    name: str | None = None
+    """The job's own, such as `mesh_tp`."""
+    members: tuple[int, ...] | None = None
+
+    @classmethod
+    def of(cls, description: object, members: object) -> "GroupFacts":
+        """From PyTorch's words. It gives members as a list, or as text that may be cut short."""
+        is_named = isinstance(description, str) and description not in ("", "undefined")
+        is_whole = re.fullmatch(r"\[\d{1,8}(, ?\d{1,8})*\]", text := str(members))
+        ranks = tuple(map(int, text[1:-1].split(","))) if is_whole else None
+        return cls(str(description)[:80] if is_named else None, ranks)
 
 
 class Kind(StrEnum):
@@ -89,6 +121,10 @@ class RankTrace:
     device: str | None = None
     """The accelerator's name."""
     calls: dict[Call, Usage] = field(default_factory=dict)
+    other_calls: dict[str, Usage] = field(default_factory=dict)
+    """By name, those that cannot be tuned, such as barriers."""
+    groups: dict[str, GroupFacts] = field(default_factory=dict)
+    """By the `group` of operations."""
     operations: list[TracedOp] = field(default_factory=list)
     """Empty where the source has no order or times."""
     steps_us: list[tuple[float, float]] = field(default_factory=list)
@@ -104,12 +140,13 @@ class Workload:
     traces: tuple[RankTrace, ...]
     calls: Mapping[Call, Usage]
     """The same whether one rank's file was read or all of them."""
+    other_calls: Mapping[str, Usage] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
 
 
-def sum_usage(entries: Iterable[tuple[Call, Usage]]) -> dict[Call, Usage]:
+def sum_usage(entries: Iterable[tuple[_Key, Usage]]) -> dict[_Key, Usage]:
     """Sum one rank's calls by kind. A time is known only if all its parts are."""
-    calls: dict[Call, Usage] = {}
+    calls: dict[_Key, Usage] = {}
     for call, usage in entries:
         count, time_us = calls.get(call, Usage(0, 0.0))
         total_us = None if time_us is None or usage.time_us is None else time_us + usage.time_us
@@ -124,6 +161,7 @@ def usage_of(operations: Iterable[TracedOp]) -> dict[Call, Usage]:
 @dataclass
 class ProcessGroups:
     sizes: dict[str, int] = field(default_factory=dict)
+    facts: dict[str, GroupFacts] = field(default_factory=dict)
     world_size: int | None = None
     _names_by_backend: dict[str, str] = field(default_factory=dict)
 
@@ -134,6 +172,7 @@ class ProcessGroups:
                 name = str(group["pg_name"])
                 size = int(group.get("group_size") or len(group["ranks"]))
                 self._names_by_backend[str(group.get("backend_id"))] = name
+                self.facts[name] = GroupFacts.of(group.get("pg_desc"), group.get("ranks"))
                 if size > 0:
                     self.sizes[name] = size
                     if group.get("ranks") == [] or group.get("pg_desc") == "default_pg":

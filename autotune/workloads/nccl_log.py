@@ -1,5 +1,6 @@
 """NCCL's debug log: a COLL line for each call, and INIT lines for each communicator."""
 
+import contextlib
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -7,7 +8,17 @@ from dataclasses import dataclass, field
 from autotune.core.cell import AVERAGE_OF, BLOCKED, parse_collective
 from autotune.core.dtypes import NCCL_DTYPES, buffer_bytes
 from autotune.core.errors import InputError, plural
-from autotune.workloads.model import RECEIVE, SEND, Call, Kind, RankTrace, TracedOp, usage_of
+from autotune.workloads.model import (
+    RECEIVE,
+    SEND,
+    Call,
+    Kind,
+    RankTrace,
+    TracedOp,
+    Usage,
+    sum_usage,
+    usage_of,
+)
 from autotune.workloads.unpacking import NoWorkloadError, WorkloadFile
 
 FORMAT = "nccl-log"
@@ -176,10 +187,9 @@ def _trace(
     # Calls that are alike share one operation, which keeps a long log small in memory.
     operations: dict[_Entry, TracedOp] = {}
     for entry in dict.fromkeys(entries):
-        try:
+        with contextlib.suppress(InputError):
             operations[entry] = _operation(entry, source, notes)
-        except InputError:
-            notes.append(f"Left out the calls of {entry[1][:40]}, which is no known collective.")
+    others = ((entry[1][:40], Usage(1)) for entry in entries if entry not in operations)
     in_order = [operations[entry] for entry in entries if entry in operations]
     return RankTrace(
         source=source.path,
@@ -187,6 +197,7 @@ def _trace(
         rank=widest.rank,
         host=widest.host,
         calls=usage_of(in_order),
+        other_calls=sum_usage(others),
         operations=in_order,
         notes=notes,
     )

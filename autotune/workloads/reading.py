@@ -8,7 +8,8 @@ from pathlib import Path
 
 from autotune.core.domains import NO_DOMAINS, Domains
 from autotune.core.errors import InputError, plural
-from autotune.workloads.model import Call, RankTrace, Usage, Workload, sum_usage
+from autotune.workloads.counting import by_rank, most_often, one_ranks_calls
+from autotune.workloads.model import Call, RankTrace, Workload, sum_usage
 from autotune.workloads.registry import READERS, format_of
 from autotune.workloads.scale import ScaleHints, count_nodes, least_ranks, unknown_scale_notes
 from autotune.workloads.unpacking import NoWorkloadError, WorkloadFile, open_unpacked
@@ -57,10 +58,15 @@ def _workload(traces: list[RankTrace], hints: ScaleHints, notes: list[str]) -> W
     traces.sort(key=lambda trace: (trace.rank is None, trace.rank or 0))
     hints.fill(traces)
     count_nodes(traces, hints.domains)  # After the hints: a container can have any host name.
-    calls = _one_ranks_calls(traces, notes)
+    ranks = by_rank(traces)
+    calls = one_ranks_calls([sum_usage(e for t in r for e in t.calls.items()) for r in ranks])
+    others = most_often(sum_usage(e for t in r for e in t.other_calls.items()) for r in ranks)
+    notes += _mixing_notes(ranks)
     notes += [note for trace in traces for note in trace.notes]
     notes += unknown_scale_notes(calls, hints)
-    return Workload(traces=tuple(traces), calls=calls, notes=tuple(dict.fromkeys(notes)))
+    return Workload(
+        traces=tuple(traces), calls=calls, other_calls=others, notes=tuple(dict.fromkeys(notes))
+    )
 
 
 def _read_best_kind(paths: list[Path], ranks: int | None, notes: list[str]) -> list[RankTrace]:
@@ -135,16 +141,16 @@ def _without_copies(traces: Iterable[RankTrace], notes: list[str]) -> list[RankT
     """Drop what an earlier file said already, such as a trace beside its packed copy."""
     kept: list[RankTrace] = []
     copies: list[str] = []
-    by_rank: defaultdict[int | None, list[RankTrace]] = defaultdict(list)
+    earlier: defaultdict[int | None, list[RankTrace]] = defaultdict(list)
     for trace in traces:
-        for other in by_rank[trace.rank]:
+        for other in earlier[trace.rank]:
             if other.source != trace.source and other == replace(
                 trace, source=other.source, notes=other.notes
             ):
                 copies.append(f"{trace.source} says the same as {other.source}")
                 break
         else:
-            by_rank[trace.rank].append(trace)
+            earlier[trace.rank].append(trace)
             kept.append(trace)
     if copies:
         others = f" So do {len(set(copies)) - 1} more." if len(set(copies)) > 1 else ""
@@ -152,30 +158,10 @@ def _without_copies(traces: Iterable[RankTrace], notes: list[str]) -> list[RankT
     return kept
 
 
-def _one_ranks_calls(traces: Sequence[RankTrace], notes: list[str]) -> dict[Call, Usage]:
-    """Sum each rank's files, and take each call from the rank that makes it most often."""
-    by_rank: defaultdict[object, list[RankTrace]] = defaultdict(list)
-    for position, trace in enumerate(traces):
-        # A log numbers ranks only within a communicator, so two processes may both be rank 0.
-        is_anonymous = trace.format == "nccl-log" or (
-            trace.rank is None and trace.format != "list"
-        )
-        by_rank[position if is_anonymous else (trace.world_size, trace.rank)].append(trace)
-    usages: defaultdict[Call, list[Usage]] = defaultdict(list)
-    for parts in by_rank.values():
-        summed = sum_usage(item for part in parts for item in part.calls.items())
-        for call, usage in summed.items():
-            usages[call].append(usage)
-    if repeated := next((parts for parts in by_rank.values() if len(parts) > 1), None):
+def _mixing_notes(ranks: list[list[RankTrace]]) -> Iterator[str]:
+    if repeated := next((parts for parts in ranks if len(parts) > 1), None):
         names = " and ".join(dict.fromkeys(str(part.source) for part in repeated[:2]))
-        notes.append(f"Several recordings are of one rank, so their calls are added: {names}.")
-    if len(sizes := {trace.world_size for trace in traces if trace.world_size}) > 1:
+        yield f"Several recordings are of one rank, so their calls are added: {names}."
+    if len(sizes := {part.world_size for parts in ranks for part in parts if part.world_size}) > 1:
         listed = " and ".join(map(str, sorted(sizes)))
-        notes.append(f"The files are from jobs of {listed} ranks. Give one job at a time.")
-    return {call: _typical(found) for call, found in usages.items()}
-
-
-def _typical(usages: list[Usage]) -> Usage:
-    count = max(usage.count for usage in usages)
-    times = [u.time_us for u in usages if u.time_us is not None and u.count == count]
-    return Usage(count, sum(times) / len(times) if times else None)
+        yield f"The files are from jobs of {listed} ranks. Give one job at a time."

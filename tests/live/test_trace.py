@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from autotune.whatif.explanation import explain
 from autotune.workloads.card import load_card
 from autotune.workloads.reading import read_workload
 from tests.support.cli import BIN, ROOT, assert_refused, autotune, invoke
@@ -107,6 +108,8 @@ def test_a_torch_job_that_ends_early_gives_its_whole_steps(tmp_path):
     assert "ended after 2 of the 3 steps" in done.stderr
     workload = read_workload([tmp_path / "trace"])
     assert [len(trace.steps_us) for trace in workload.traces] == [2, 2]
+    (group,) = explain(workload).groups  # gloo's events name none, so the tracer has to.
+    assert (group.name, group.members) == ("default_pg", (0, 1))
     # The loss, and the gradients of the layer's 49,984 parameters.
     assert counts(tmp_path / "trace") == {("allreduce", 2, 4): 2, ("allreduce", 2, 199_936): 2}
 

@@ -67,6 +67,7 @@ def test_time_in_a_barrier_is_waiting_and_no_call(tmp_path):
     ]
     job = explained(tmp_path, *traces)
     assert (job.load_imbalance, job.waiting.waiting_us, len(job.calls)) == (2, 20, 1)
+    assert [astuple(each) for each in job.other_calls] == [("barrier", 1, 30)]
 
 
 def test_ranks_with_different_calls_are_not_matched(tmp_path):
@@ -85,7 +86,6 @@ def test_a_step_lasts_until_the_device_is_done(tmp_path):
     [
         ([Trace().collective(0, 0, 500).kernel(1, 1, 1000)], "hidden behind compute"),
         ([Trace().kernel(0, 0, 999).collective(1, 999, 1000)], "hardly communicates"),
-        ([Trace().collective(0, 0, 500).kernel(900, 900, 1000)], "host launches"),
         (
             [Trace().kernel(0, 0, 900, "one_shot_all_reduce").collective(1, 900, 901)],
             "own kernels",
@@ -101,6 +101,19 @@ def test_the_verdict_says_why_tuning_cannot_help(tmp_path, traces, cause):
     verdict = explained(tmp_path, *traces).verdict
     assert verdict.can_help is False
     assert cause in verdict.reason
+
+
+@pytest.mark.parametrize(
+    ("trace", "cause"),
+    [
+        (Trace().collective(0, 0, 500).kernel(900, 900, 1000), "exposed transfer, 50.0%"),
+        (Trace().collective(0, 0, 500).kernel(1, 1, 1000).blocking(2, 3, 64), "have no time"),
+    ],
+)
+def test_a_verdict_that_the_trace_cannot_support_is_inconclusive(tmp_path, trace, cause):
+    verdict = explained(tmp_path, trace).verdict
+    assert (verdict.can_help, verdict.max_saving_share) == (None, None)
+    assert verdict.headline.startswith("Inconclusive") and cause in verdict.reason
 
 
 CARD = Card(

@@ -85,3 +85,27 @@ def test_an_average_is_named_or_marked(tmp_path, start):
         [saved(tmp_path, f"- {{collective: {start}, bytes: 8, count: 1}}")]
     ).calls
     assert (call.collective, call.reduction) == ("allreduce", "avg")
+
+
+def semicolon_list(folder, *rows):
+    lines = (f"allreduce;{size};{count};{time}\n" for size, (count, time) in enumerate(rows))
+    return read_workload([saved(folder, "collective;bytes;count;time\n" + "".join(lines))])
+
+
+@pytest.mark.parametrize(
+    ("rows", "first"),
+    [
+        ([("1.200", "1.400 us")], (1200, 1400)),
+        ([("1.200", "1,400 us")], (1200, 1.4)),
+        ([("1,200", "1.400 us"), ("3", "2.5 us")], (1200, 1.4)),
+        ([("1200", "1.5 us"), ("3", "2,5 us")], (1200, 1.5)),
+    ],
+)
+def test_one_decimal_mark_holds_for_all_columns(tmp_path, rows, first):
+    usage, *_ = semicolon_list(tmp_path, *rows).calls.values()
+    assert (usage.count, usage.time_us / usage.count) == pytest.approx(first)
+
+
+def test_columns_that_need_different_marks_are_refused(tmp_path):
+    with pytest.raises(InputError, match=r'line 2: count "1\.200" .* "2\.5 us" needs a point'):
+        semicolon_list(tmp_path, ("1.200", "1.400 us"), ("3", "2.5 us"))

@@ -12,6 +12,7 @@ from autotune.core.errors import InputError, plural
 from autotune.workloads.chakra import schema
 from autotune.workloads.chakra.schema import NodeType, Value
 from autotune.workloads.model import (
+    BARRIER,
     INIT_NODE,
     RECEIVE,
     SEND,
@@ -20,6 +21,8 @@ from autotune.workloads.model import (
     ProcessGroups,
     RankTrace,
     TracedOp,
+    Usage,
+    sum_usage,
     usage_of,
 )
 from autotune.workloads.unpacking import NoWorkloadError, WorkloadFile
@@ -70,7 +73,15 @@ def _trace(source: WorkloadFile, header: bytes, bodies: list[bytes]) -> RankTrac
         trace.operations.append(_operation(node, groups, source.ranks))
     _resolve_ids_and_times(trace.operations, positions)
     trace.calls = usage_of(trace.operations)
-    if not trace.calls:
+    trace.groups, trace.other_calls = (
+        groups.facts,
+        sum_usage(
+            (each.name[:40], Usage(1, each.duration_us))
+            for each in trace.operations
+            if each.kind is Kind.COMMUNICATION and not each.call
+        ),
+    )
+    if not (trace.calls or trace.other_calls):
         raise NoWorkloadError(
             f"{source.path} is a Chakra trace of {plural(len(trace.operations), 'node')}, none "
             "with a comm_size. Convert it with the GPU's trace linked in, or give that trace."
@@ -99,8 +110,10 @@ def _operation(node: Any, groups: ProcessGroups, given_ranks: int | None) -> Tra
         lane=lane if isinstance(lane, int) else 0,
         after=tuple(node.data_deps),
     )
+    if is_barrier := attributes.get("comm_type") == schema.BARRIER and not is_on_host:
+        operation.name = BARRIER
     # Older files also give the collective's type to the host's wrappers, which have no size.
-    if node.type < NodeType.SEND or "comm_size" not in attributes:
+    if node.type < NodeType.SEND or ("comm_size" not in attributes and not is_barrier):
         return operation
     operation.kind = Kind.COMMUNICATION
     operation.group = groups.name(attributes.get("pg_name"))

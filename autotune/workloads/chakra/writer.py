@@ -6,7 +6,7 @@ from autotune.core.errors import InputError, plural
 from autotune.workloads.chakra import schema
 from autotune.workloads.chakra.reader import FORMAT, MAX_NODES
 from autotune.workloads.chakra.schema import NodeType, Value
-from autotune.workloads.model import RECEIVE, Kind, RankTrace, TracedOp, Workload
+from autotune.workloads.model import BARRIER, RECEIVE, Kind, RankTrace, TracedOp, Workload
 
 
 def write_chakra(workload: Workload, prefix: str) -> tuple[dict[str, bytes], list[str]]:
@@ -100,6 +100,8 @@ def _type_and_attributes(operation: TracedOp) -> tuple[NodeType, dict[str, Value
             f"Chakra needs one rank's block of each {call.collective}, but the group size is "
             "unknown. Give it with --ranks."
         )
+    if operation.name == BARRIER and operation.kind is Kind.COMMUNICATION:
+        return NodeType.COLLECTIVE, {"comm_type": schema.BARRIER, "comm_size": 0}
     if not call or call.bytes is None:
         return NodeType.COMPUTE, {}
     blocks = call.ranks if call.ranks and call.collective in schema.SIZED_BY_BLOCK else 1
@@ -119,7 +121,11 @@ def _type_and_attributes(operation: TracedOp) -> tuple[NodeType, dict[str, Value
 
 
 def _gaps(operations: Sequence[TracedOp], files: int) -> list[str]:
-    calls = [each.call for each in operations if each.kind is Kind.COMMUNICATION]
+    calls = [
+        each.call
+        for each in operations
+        if each.kind is Kind.COMMUNICATION and each.name != BARRIER
+    ]
     gaps = []
     if unsized := sum(not call or call.bytes is None for call in calls):
         gaps.append(f"Wrote {plural(unsized, 'transfer')} of unknown size as compute nodes.")

@@ -1,9 +1,10 @@
 """Count each collective once, though a trace shows it at up to five levels."""
 
 from bisect import bisect_right
-from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from typing import Generic, TypeVar
 
 from autotune.workloads.kineto import metadata
@@ -11,6 +12,9 @@ from autotune.workloads.kineto.events import ANNOTATIONS, Events, Span, Thread
 from autotune.workloads.model import BARRIER, Call
 
 _Item = TypeVar("_Item")
+_MOST_IN_FLIGHT = 256
+Workers = Mapping[str, tuple[str | None, int | None]]
+"""By thread, the group that it works for and that group's size. gloo's events name neither."""
 
 
 @dataclass(kw_only=True, slots=True)
@@ -39,7 +43,9 @@ class Enclosing(Generic[_Item]):
         return items[index][1] if index >= 0 and inner.start_us < items[index][0].end_us else None
 
 
-def host_collectives(events: Events, given_ranks: int | None) -> list[Collective]:
+def host_collectives(
+    events: Events, given_ranks: int | None, workers: Workers
+) -> list[Collective]:
     """Take `record_param_comms` where it describes the call, and otherwise the annotation."""
     found = [
         Collective(
@@ -55,31 +61,63 @@ def host_collectives(events: Events, given_ranks: int | None) -> list[Collective
     operators = _named(events, ("c10d::",))
     annotations = _named(events, ANNOTATIONS)
     outers = Enclosing((span, span) for span in operators)
-    in_turn = len(operators) == len(annotations)
     annotated_threads = {span.thread for span in annotations}
     if found and not annotated_threads & {each.span.thread for each in found if each.span}:
         annotations = []  # Worker threads repeat the records.
-    for position, span in enumerate(annotations):
+    issuers = _issuers(operators, annotations)
+    for span, issuer in zip(annotations, issuers, strict=True):
         name = metadata.collective_named(span.name)
         if name and not described.around(span):
-            outer = outers.around(span) or (operators[position] if in_turn else None)
+            outer = outers.around(span) or issuer
             # gloo runs some collectives as others, and labels them with what it ran.
             name = (outer and metadata.collective_named(outer.name)) or name
-            call = metadata.shaped_call(name, span.args, outer.args if outer else {}, given_ranks)
-            found.append(Collective(call=call, span=span, issued=outer))
+            group, size = workers.get(str(span.thread[1]), (None, None))
+            shapes = span.args, outer.args if outer else {}
+            call = metadata.shaped_call(name, *shapes, size or given_ranks)
+            call = call._replace(ranks=size or call.ranks)
+            found.append(Collective(call=call, group=group, span=span, issued=outer))
     return sorted(found, key=lambda each: each.span.start_us if each.span else 0)
 
 
-def host_barriers(events: Events) -> list[Collective]:
-    """Find the barriers, which are not tuned but whose time is waiting, not compute."""
-    barrier = Call(BARRIER, None, None)
+def _issuers(operators: list[Span], annotations: list[Span]) -> list[Span | None]:
+    """The operator of each annotation. Groups have their own threads, so one may overtake."""
+    if len(operators) != len(annotations):
+        return [None] * len(annotations)
+    waiting, found = deque(operators), list[Span | None]()
+    for span in annotations:
+        earlier = islice(waiting, _MOST_IN_FLIGHT)
+        fitting = (o for o in earlier if o.start_us <= span.start_us and _could_run_as(o, span))
+        found.append(issuer := next(fitting, waiting[0]))
+        waiting.remove(issuer)
+    return found
+
+
+def _could_run_as(operator: Span, annotation: Span) -> bool:
+    """Whether gloo's worker could be running this `c10d::*` operator, by kind and shape."""
+    kinds = metadata.collective_named(operator.name), metadata.collective_named(annotation.name)
+    if kinds[0] != kinds[1] and kinds != ("reduce_scatter", "allreduce"):
+        return False
+    shapes = annotation.args.get("Input Dims")
+    shape = str(shapes[0]) if isinstance(shapes, list) and shapes else ""
+    return shape in str(operator.args.get("Input Dims"))
+
+
+def other_calls(events: Events, workers: Workers) -> list[Collective]:
+    """Find the barriers and other calls that are not tuned. Their time is no compute."""
     recorded = [
-        Collective(call=barrier, group=metadata.group_of(span.args), span=span)
+        Collective(call=Call(name[:40], None, None), group=metadata.group_of(span.args), span=span)
         for span in events.host
-        if span.name == "record_param_comms" and span.args.get("Collective name") == BARRIER
+        if span.name == "record_param_comms"
+        and isinstance(name := span.args.get("Collective name"), str)
+        and name not in ("", *metadata.NO_CALLS)
+        and not metadata.collective_named(name)
     ]
     return recorded or [
-        Collective(call=barrier, span=span)
+        Collective(
+            call=Call(BARRIER, None, None),
+            group=workers.get(str(span.thread[1]), (None,))[0],
+            span=span,
+        )
         for span in events.host
         if span.name.startswith(ANNOTATIONS) and span.name.endswith(BARRIER)
     ]

@@ -6,13 +6,14 @@ Whenever the main thread is not blocked by a collective, it is taken to compute.
 from bisect import bisect_right
 from itertools import accumulate, pairwise
 
-from autotune.workloads.kineto.collectives import Collective, host_barriers
+from autotune.core.cell import COLLECTIVES
+from autotune.workloads.kineto.collectives import Collective
 from autotune.workloads.kineto.events import Events, Span, host_operation
-from autotune.workloads.model import BARRIER, Kind, TracedOp
+from autotune.workloads.model import Kind, TracedOp
 
 
 def host_operations(events: Events, collectives: list[Collective]) -> list[TracedOp]:
-    spans = [(each.span, each) for each in collectives + host_barriers(events) if each.span]
+    spans = [(each.span, each) for each in collectives if each.span]
     if not spans:
         return []
     main = events.steps[0].thread if events.steps else (spans[0][1].issued or spans[0][0]).thread
@@ -27,7 +28,7 @@ def host_operations(events: Events, collectives: list[Collective]) -> list[Trace
         collective.time_us = span.end_us - span.start_us
         lane = lanes.setdefault(span.thread, len(lanes))
         operation = host_operation(collective.call.collective, Kind.COMMUNICATION, *span[:2])
-        operation.call = None if operation.name == BARRIER else collective.call
+        operation.call = collective.call if operation.name in COLLECTIVES else None
         operation.group, operation.lane = collective.group, lane
         operation.blocks_host = lane == 0
         operations.append(operation)

@@ -8,11 +8,13 @@ from typing import Any
 from autotune.core.cell import COLLECTIVES, MAX_RANKS
 from autotune.core.dtypes import buffer_bytes, dtype_name
 from autotune.core.units import MAX_BYTES
-from autotune.workloads.model import UNEVEN, Call
+from autotune.workloads.model import UNEVEN, Call, GroupFacts, is_untunable
 
 # Parts of PyTorch's names. The first that matches counts, so `allgather` precedes `gather`.
 TORCH_NAMES = {name.replace("_", ""): name for name in sorted(COLLECTIVES, key=len, reverse=True)}
 TORCH_NAMES |= {"bcast": "broadcast", "send": "sendrecv", "recv": "sendrecv"}
+NO_CALLS = ("wait", "init", "split", "coalesced")
+"""What else PyTorch records under the name of a collective."""
 _MEMBERS = "Process Group Ranks"
 _KERNEL = re.compile(r"Kernel_([A-Za-z]+)")
 _BY_SHARD = ("allgather", "gather", "scatter")
@@ -21,7 +23,7 @@ _BY_SHARD = ("allgather", "gather", "scatter")
 def collective_named(name: object) -> str | None:
     """The collective in an event's name. None for what moves no data, such as `wait`."""
     key = re.sub(r"^\w+:+|_", "", str(name).lower())
-    if "barrier" in key:
+    if "barrier" in key or is_untunable(key):
         return None
     return next((known for start, known in TORCH_NAMES.items() if key.startswith(start)), None)
 
@@ -69,6 +71,10 @@ def group_of(args: Mapping[str, Any]) -> str | None:
     """Name a process group, with its members, since sibling groups can share a name."""
     parts = (args.get("Process Group Name", args.get("Process Group ID")), args.get(_MEMBERS))
     return " ".join(str(part) for part in parts if part is not None) or None
+
+
+def group_facts(args: Mapping[str, Any]) -> GroupFacts:
+    return GroupFacts.of(args.get("Process Group Description"), args.get(_MEMBERS))
 
 
 def whole_number(value: object, limit: int = MAX_BYTES // 16) -> int | None:

@@ -9,13 +9,18 @@ from typing import IO, Any
 from autotune.core.cell import MAX_RANKS
 from autotune.core.errors import plural
 from autotune.workloads.gc_disabled import gc_disabled
-from autotune.workloads.kineto.collectives import Collective, host_collectives, pair_kernels
+from autotune.workloads.kineto.collectives import (
+    Collective,
+    host_collectives,
+    other_calls,
+    pair_kernels,
+)
 from autotune.workloads.kineto.device_graph import device_operations
 from autotune.workloads.kineto.events import Events
 from autotune.workloads.kineto.host_graph import host_operations
-from autotune.workloads.kineto.metadata import whole_number
+from autotune.workloads.kineto.metadata import group_facts, group_of, whole_number
 from autotune.workloads.kineto.stream import EventStream
-from autotune.workloads.model import Call, RankTrace, TracedOp, Usage
+from autotune.workloads.model import Call, GroupFacts, RankTrace, TracedOp, Usage
 
 _HOST_BACKENDS = ("mpi", "gloo")
 
@@ -32,13 +37,19 @@ def read_kineto(path: Path, stream: IO[bytes], ranks: int | None = None) -> list
     events.steps.sort(key=lambda step: step.start_us)
     job = _mapping(source.header.get("distributedInfo"))
     size = _only_group_size(job)
-    collectives = host_collectives(events, size or ranks)
+    owners = {k: _mapping(v) for k, v in _mapping(source.header.get("autotune_threads")).items()}
+    workers = {
+        thread: (group_of(args), len(group_facts(args).members or ()) or None)
+        for thread, args in owners.items()
+    }
+    collectives = host_collectives(events, size or ranks, workers)
+    others = other_calls(events, workers)
     runs_on_host = not events.kernel_args and (
         job.get("backend") in _HOST_BACKENDS
         or any(span.name.startswith(_HOST_BACKENDS) for span in events.host)
     )
     if runs_on_host:
-        operations = host_operations(events, collectives)
+        operations = host_operations(events, collectives + others)
     else:
         collectives += pair_kernels(events, collectives)
         operations = device_operations(events)
@@ -63,6 +74,10 @@ def read_kineto(path: Path, stream: IO[bytes], ranks: int | None = None) -> list
         host=host if isinstance(host, str) else None,
         device=device if isinstance(device, str) else None,
         calls=_usage(collectives),
+        other_calls={call.collective: usage for call, usage in _usage(others).items()},
+        groups=_groups(
+            *owners.values(), *events.kernel_args.values(), *(s.args for s in events.host)
+        ),
         operations=operations,
         steps_us=[(step.start_us, step.end_us - step.start_us) for step in events.steps],
         is_sampled=events.is_sampled(),
@@ -73,6 +88,11 @@ def read_kineto(path: Path, stream: IO[bytes], ranks: int | None = None) -> list
 
 def _mapping(value: object) -> Mapping[str, Any]:
     return value if isinstance(value, dict) else {}
+
+
+def _groups(*described: Mapping[str, Any]) -> dict[str, GroupFacts]:
+    latest = {group_of(args): args for args in described}
+    return {group: group_facts(args) for group, args in latest.items() if group}
 
 
 def _only_group_size(job: Mapping[str, Any]) -> int | None:

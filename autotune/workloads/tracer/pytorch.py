@@ -26,6 +26,7 @@ _REDUCING = {
     "reduce_scatter_single": ("reduce_scatter", "input", 2),
 }
 _STEP = "ProfilerStep#"
+_THREAD_GROUPS: dict[str, dict[str, Any]] = {}
 
 
 def _guarded(method: Any) -> Any:
@@ -188,6 +189,7 @@ class _Tracer:
         self._close_step()
         profiler, self._profiler, self._is_recording = self._profiler, None, False
         profiler.add_metadata_json("autotune_reductions", json.dumps(self._reductions))
+        profiler.add_metadata_json("autotune_threads", json.dumps(_THREAD_GROUPS))
         profiler.stop_trace()
         steps = max(self._steps - self._skip, 0)
         path = self._folder / f"rank{self._rank}.json"
@@ -227,7 +229,34 @@ def _drop_unfinished_step(path: Path, name: str, keep_its_events: bool) -> None:
     path.write_text(json.dumps(trace))
 
 
+def _note_group_threads(c10d: Any) -> None:
+    """Note the threads that each new group starts. gloo's events name no group, but run there."""
+    make = c10d._new_process_group_helper
+
+    def threads() -> set[str]:
+        return set(os.listdir("/proc/self/task"))
+
+    @functools.wraps(make)
+    def make_and_note(*args: Any, **named: Any) -> Any:
+        before, made = threads(), make(*args, **named)
+        with contextlib.suppress(Exception):  # A rank that is no member gets no group.
+            size, _, members = args[:3]
+            facts = {
+                "Process Group Name": made[0].group_name,
+                "Process Group Description": made[0].group_desc,
+                "Process Group Ranks": list(members or range(size)),
+            }
+            if "gloo" in str(c10d.get_backend_config(made[0])):
+                _THREAD_GROUPS.update(dict.fromkeys(threads() - before, facts))
+        return made
+
+    threads()  # Without /proc, fail here and not in the job.
+    c10d._new_process_group_helper = make_and_note
+
+
 def attach(c10d: Any, folder: Path, settings: dict[str, Any]) -> None:
+    with contextlib.suppress(AttributeError, OSError):
+        _note_group_threads(c10d)
     join, leave = c10d.init_process_group, c10d.destroy_process_group
     tracers: list[_Tracer] = []
 
