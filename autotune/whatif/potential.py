@@ -38,7 +38,12 @@ def tuning_potential(
         )
     if job is None or not is_timed or any(each.trace.is_sampled for each in job.timelines):
         return _inconclusive(_SAMPLED if is_timed else _UNTIMED)
-    saving_us = max(job.step_us - simulate(job, _without_library_time), 0.0)
+
+    def untunable_us(operation: TracedOp, transfer_us: float) -> float:
+        is_kept = operation.bypasses_library or operation.name in workload.other_calls
+        return transfer_us if is_kept else 0.0
+
+    saving_us = max(job.step_us - simulate(job, untunable_us), 0.0)
     share = saving_us / job.step_us
     span = "a step" if job.has_steps else "the traced time"
     caveat = _host_caveat(job, ranks, saving_us)
@@ -51,7 +56,7 @@ def tuning_potential(
             )
         headline = "Tuning cannot help this job"
         reason = (
-            f"{_why_no_gain(job, ranks)} If every transfer took no time, "
+            f"{_why_no_gain(workload, job, ranks)} If every tunable transfer took no time, "
             f"{span} would shrink by less than {WORTHWHILE_SHARE:.0%}."
         )
     else:
@@ -79,10 +84,6 @@ def _inconclusive(reason: str) -> TuningPotential:
     return TuningPotential(can_help=None, headline=headline, reason=reason)
 
 
-def _without_library_time(operation: TracedOp, transfer_us: float) -> float:
-    return transfer_us if operation.bypasses_library else 0.0
-
-
 def _host_caveat(job: TracedJob, ranks: list[RankTiming], saving_us: float) -> str:
     """Warn where the profiled host is the bottleneck, since the real job may gain more."""
     exposed = fmean(rank.exposed_us - (rank.exposed_waiting_us or 0.0) for rank in ranks)
@@ -100,7 +101,7 @@ def _host_caveat(job: TracedJob, ranks: list[RankTiming], saving_us: float) -> s
     )
 
 
-def _why_no_gain(job: TracedJob, ranks: list[RankTiming]) -> str:
+def _why_no_gain(workload: Workload, job: TracedJob, ranks: list[RankTiming]) -> str:
     time_us = {True: 0.0, False: 0.0}
     for item, _ in job.communication():
         time_us[item.operation.bypasses_library] += item.duration_us
@@ -114,4 +115,8 @@ def _why_no_gain(job: TracedJob, ranks: list[RankTiming]) -> str:
         return "Its communication is hidden behind compute."
     if fmean(rank.exposed_waiting_us or 0.0 for rank in ranks) > exposed / 2:
         return "Its exposed communication is mostly waiting for late ranks."
+    if sum(usage.time_us or 0.0 for usage in workload.other_calls.values()) > sum(
+        usage.time_us or 0.0 for usage in workload.calls.values()
+    ):
+        return "It communicates mostly in calls that cannot be tuned."
     return "What follows its communication would not start any sooner."

@@ -8,9 +8,11 @@ from operator import attrgetter
 from autotune.core.errors import InputError
 from autotune.core.library import LIBRARIES, traits_of
 from autotune.core.units import format_size, format_time_us
+from autotune.whatif.potential import WORTHWHILE_SHARE, tuning_potential
 from autotune.whatif.simulation import Transfer, simulate, unchanged
 from autotune.whatif.speedups import Speedups
 from autotune.whatif.timelines import TracedJob, traced_job
+from autotune.whatif.timing import rank_timing
 from autotune.workloads.gc_disabled import gc_disabled
 from autotune.workloads.model import Call, TracedOp, Workload
 from autotune.workloads.weights import call_weights, guessed_latency_us
@@ -97,6 +99,10 @@ def project(
     if any(effect.gain for effect in effects.values()):
         best, worst = simulate(job, changed("high")), simulate(job, changed("low"))
     notes = list(_trace_notes(workload, job))
+    if 0 <= simulated - projected < WORTHWHILE_SHARE * simulated:
+        verdict = tuning_potential(workload, job, list(map(rank_timing, job.timelines)))
+        if verdict.can_help is None:
+            notes.append(f"This is inconclusive. {verdict.reason}")
     if speedups:
         notes += [*speedups.notes, *_library_notes(job, speedups.profile.backend)]
     if (bandwidth, latency) != (1, 1):

@@ -90,6 +90,7 @@ def test_a_step_lasts_until_the_device_is_done(tmp_path):
             [Trace().kernel(0, 0, 900, "one_shot_all_reduce").collective(1, 900, 901)],
             "own kernels",
         ),
+        ([Trace(0, "mpi").blocking(0, 999, name="scan").blocking(999, 1000)], "cannot be tuned"),
         ([Trace().kernel(0, 0, 9)], "no collectives"),
         (
             [Trace().collective(0, 0, 1000), Trace(1).kernel(0, 0, 999).collective(1, 999, 1000)],

@@ -146,3 +146,11 @@ def test_a_call_gets_the_gain_of_its_own_reduction_or_the_lesser(reduction, spee
     assert found(sums, averages) == gain(speedup)
     assert found(sums) == (gain(3) if reduction == "sum" else None)
     assert found(replace(sums, only_sums=False)) == gain(3)
+
+
+@pytest.mark.parametrize("is_host_bound", [False, True])
+def test_no_gain_is_inconclusive_where_the_profiled_host_sets_the_pace(tmp_path, is_host_bound):
+    start = 900 if is_host_bound else 1
+    trace = Trace().collective(0, 0, 500).kernel(start, start, 1000)
+    notes = project(read_workload([trace.save(tmp_path)]), bandwidth=2).notes
+    assert any("inconclusive" in note for note in notes) == is_host_bound

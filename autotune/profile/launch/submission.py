@@ -30,14 +30,10 @@ def refuse_submission(
     for launches in ([command], scripted):
         names = [_submitter(words, environ, may_wait) for words in launches]
         if names and all(names):
-            other = ", or inside `salloc`" if names[0] == "sbatch" else ""
+            remedy = f"Put `{own_command} --` in the batch script, in front of the job's launcher."
             if may_wait and names[0] == "sbatch":
-                other += ", or use `sbatch --wait`"
-            raise InputError(
-                f"{names[0]} only puts the job in a queue, so nothing was submitted.",
-                f"Put `{own_command} --` in the batch script, in front of the job's launcher"
-                f"{other}.",
-            )
+                remedy += " Or use `sbatch --wait`."
+            raise InputError(f"{names[0]} hands the job to a queue, so it was not run.", remedy)
 
 
 def _submitter(words: Sequence[str], environ: Mapping[str, str], may_wait: bool) -> str | None:
