@@ -1,22 +1,26 @@
 """`autotune trace`: capture a workload from an unmodified job."""
 
+import argparse
 import itertools
 import os
+import re
 import shlex
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from autotune.cli import RUNTIME_COMMANDS
 from autotune.cli.arguments import Parser, count_of, split_command
+from autotune.core.cell import MAX_RANKS
 from autotune.core.errors import InputError, plural
+from autotune.profile.launch.command_line import read_launch
 from autotune.profile.launch.submission import refuse_submission
 from autotune.workloads.tracing.capture import NO_TRACE, SKIP, Capture
+from autotune.workloads.tracing.ending import end_job, wait_until
 
 _PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
-_USAGE = "autotune trace [--out DIR] [--steps N] [--skip N] -- COMMAND..."
+_USAGE = "autotune trace [OPTIONS] -- COMMAND..."
 
 
 def _parser() -> Parser:
@@ -40,7 +44,27 @@ def _parser() -> Parser:
         metavar="N",
         help=f"steps to leave out first (default: {SKIP})",
     )
+    parser.add_argument(
+        "--stop", action="store_true", help="end the job after those steps, with status 0"
+    )
+    parser.add_argument(
+        "--only-ranks",
+        type=_ranks,
+        default=(),
+        metavar="LIST",
+        help="record only these ranks, such as 0,8-15",
+    )
     return parser
+
+
+def _ranks(text: str) -> set[int]:
+    ranks: set[int] = set()
+    for part in text.split(","):
+        span = re.fullmatch(r" *(\d+)(?:[-:](\d+))? *", part)
+        if not span or not int(span[1]) <= (last := int(span[2] or span[1])) < MAX_RANKS:
+            raise argparse.ArgumentTypeError(f'"{text}" is not a list of ranks, such as 0,8-15')
+        ranks.update(range(int(span[1]), last + 1))
+    return ranks
 
 
 def trace(arguments: list[str]) -> int:
@@ -51,15 +75,26 @@ def trace(arguments: list[str]) -> int:
     refuse_submission(command, os.environ, "autotune trace", may_wait=True)
     names = (f"trace-{number}" if number > 1 else "trace" for number in itertools.count(1))
     folder = options.out or next(Path(name) for name in names if not os.path.lexists(name))
-    with Capture(command, os.environ, folder, steps=options.steps, skip=options.skip) as capture:
-        status = _run_in_foreground(capture.command, {**os.environ, **capture.env})
+    with Capture(
+        command,
+        os.environ,
+        folder,
+        steps=options.steps,
+        skip=options.skip,
+        only_ranks=options.only_ranks,
+        stops=options.stop,
+    ) as capture:
+        for warning in capture.warnings:
+            print(f"warning: {warning}", file=sys.stderr, flush=True)
+        status = _run_in_foreground(capture, options.stop)
         for line in capture.nccl_warnings():
             print(line, file=sys.stderr)
         captured = capture.collect()
     # Standard output is the job's.
     if captured is None:
         failed = f"the job ended with status {status} before it left a trace."
-        print(f"error: {failed if status else NO_TRACE}", file=sys.stderr)
+        hint = " It must also have a rank that --only-ranks names." if options.only_ranks else ""
+        print(f"error: {failed if status else NO_TRACE + hint}", file=sys.stderr)
         return status or 1
     for note in captured.notes:
         print(f"warning: {note}", file=sys.stderr)
@@ -72,8 +107,9 @@ def trace(arguments: list[str]) -> int:
     return status
 
 
-def _run_in_foreground(command: Sequence[str], env: Mapping[str, str]) -> int:
+def _run_in_foreground(capture: Capture, stops: bool) -> int:
     """Run as a shell would, but wait whatever signal comes, so that the trace is collected."""
+    command, env = capture.command, {**os.environ, **capture.env}
     try:
         process = subprocess.Popen(command, env=env, close_fds=False)
     except OSError as error:
@@ -88,11 +124,27 @@ def _run_in_foreground(command: Sequence[str], env: Mapping[str, str]) -> int:
 
     before = {number: signal.signal(number, pass_on) for number in _PASSED_ON}
     try:
+        if stops and wait_until(process, capture.is_complete):
+            _stop(process, capture)
+            return 0
         status = process.wait()
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
     return status if status >= 0 else 128 - status
+
+
+def _stop(process: "subprocess.Popen[bytes]", capture: Capture) -> None:
+    print("The trace is complete, so the job is ended.", file=sys.stderr, flush=True)
+    had_to_kill = end_job(process, capture.release)
+    # A signal ends only these commands themselves, and not the job that they handed on.
+    is_handed_on = read_launch(capture.command).layer("sbatch", "ray job")
+    if had_to_kill or (is_handed_on and process.returncode):
+        print(
+            "warning: the job did not end when asked. Check that none of it still runs on other "
+            "nodes or in a container.",
+            file=sys.stderr,
+        )
 
 
 def _has_the_terminal() -> bool:

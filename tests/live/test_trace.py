@@ -7,6 +7,7 @@ import socket
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 from autotune.whatif.explanation import explain
@@ -43,6 +44,33 @@ for _ in range(1100):
 dist.destroy_process_group()
 print("threads:", *(open(path).read() for path in glob.glob("/proc/self/task/*/comm")))
 """
+TRAINS_FOR_EVER = """
+import os, torch, torch.distributed as dist
+dist.init_process_group("gloo")
+weight = torch.ones(100, requires_grad=True)
+optimizer = torch.optim.SGD([weight], lr=0.1)
+try:
+    for batch in torch.utils.data.DataLoader(range(10**6), num_workers=1):
+        (weight * batch).sum().backward()
+        dist.all_reduce(weight.grad)
+        os.write(1, b"step %d\\n" % batch.item())
+        optimizer.step()
+finally:
+    print("saved as if trained")
+"""
+REDUCES_FOR_EVER = """
+import time
+from mpi4py import MPI
+while True:
+    MPI.COMM_WORLD.Allreduce([bytearray(8), MPI.INT], [bytearray(8), MPI.INT])
+    MPI.COMM_WORLD.Bcast(bytearray(3))
+    time.sleep(0.01)
+"""
+
+
+def still_running(folder):
+    """The processes that were started in a folder."""
+    return [each for each in psutil.process_iter(["cwd"]) if each.info["cwd"] == str(folder)]
 
 
 def counts(*paths):
@@ -114,6 +142,28 @@ def test_a_torch_job_that_ends_early_gives_its_whole_steps(tmp_path):
     assert counts(tmp_path / "trace") == {("allreduce", 2, 4): 2, ("allreduce", 2, 199_936): 2}
 
 
+def test_every_rank_of_a_torch_job_exits_after_the_steps_and_one_records(tmp_path):
+    (tmp_path / "job.py").write_text(TRAINS_FOR_EVER)
+    job = "sh", "-c", '"$@"; echo status $?', "sh", *torchrun("job.py")
+    done = autotune("trace", "--steps=3", "--stop", "--only-ranks=1", "--", *job, cwd=tmp_path)
+    assert done.returncode == 0 and "warning: " not in done.stderr, done.stderr
+    steps = [f"step {number}" for number in range(5)]
+    assert sorted(done.stdout.splitlines()) == sorted(["status 0", *steps, *steps])
+    assert os.listdir(tmp_path / "trace") == ["rank1.json"] and not still_running(tmp_path)
+    assert counts(tmp_path / "trace") == {("allreduce", 2, 400): 3}
+
+
+def test_an_mpi_job_behind_a_shell_is_ended_once_its_calls_have_repeated(tmp_path):
+    (tmp_path / "job.py").write_text(REDUCES_FOR_EVER)
+    mpi, options = open_mpi(), ("--steps=20", "--stop", "--only-ranks=1-2")
+    job = "sh", "-c", '"$@"; echo next command', "sh", *mpi.command(2, "job.py")
+    done = autotune("trace", *options, "--", *job, env=mpi.env, cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (0, ""), done.stderr
+    assert "names 2, but the last rank is 1" in done.stderr
+    assert os.listdir(tmp_path / "trace") == ["rank1.json"] and not still_running(tmp_path)
+    assert counts(tmp_path / "trace") == {("allreduce", 2, 8): 20, ("broadcast", 2, 3): 20}
+
+
 def test_a_failing_torch_job_with_no_optimizer_is_traced_on_every_rank(tmp_path):
     (tmp_path / "job.py").write_text(NO_OPTIMIZER)
     done = autotune("trace", "--", *torchrun("job.py"), cwd=tmp_path)
@@ -158,5 +208,7 @@ def test_the_sites_own_start_up_still_runs_and_no_trace_is_an_error(tmp_path):
 def test_a_used_folder_and_a_missing_program_are_refused(tmp_path):
     assert_refused(invoke("trace", "--out", tmp_path / "new", "--", "no-such-job"), "PATH")
     assert not os.listdir(tmp_path)
+    for ranks in ("3-1", "0,", "-1", "all"):
+        assert_refused(invoke("trace", f"--only-ranks={ranks}", "--", "true"), "list of ranks")
     (tmp_path / "rank0.json").touch()
     assert_refused(invoke("trace", "--out", tmp_path, "--", "true"), "never overwritten")

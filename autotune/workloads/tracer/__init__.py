@@ -6,18 +6,52 @@ lack autotune. So it imports only itself, the standard library and the library t
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import json
+import os
 import sys
+import time
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 _TRACERS = {"mpi4py.MPI": ".mpi", "torch.distributed.distributed_c10d": ".pytorch"}
+ONLY_RANKS = "only-ranks"
+"""If this file is there, a rank records only if the byte at its offset is `1`."""
+STOP = "stop"
+"""With --stop this file is there, and empty until the waiting ranks may exit."""
+USES_TORCH = "uses-torch"
+"""This file says that the ranks count their own steps, so repeated calls are no reason to stop."""
+_LONGEST_WAIT_S = 900
 
 
 def warn(problem: object) -> None:
     print(f"warning: autotune trace: {problem}. The job goes on.", file=sys.stderr, flush=True)
+
+
+def is_recorded(folder: Path, rank: int) -> bool:
+    path = folder / ONLY_RANKS
+    return not path.exists() or path.read_bytes()[rank : rank + 1] == b"1"
+
+
+def exit_with_the_others(folder: Path, rank: int, world: int) -> None:
+    """Wait until all ranks have saved their traces, since an exit fails the peers of a rank.
+
+    The job's own clean-up is skipped, or it might save a checkpoint as if training were over.
+    """
+    with contextlib.suppress(OSError, ValueError, AttributeError):
+        sys.stdout.flush()
+        sys.stderr.flush()
+    deadline = time.monotonic() + _LONGEST_WAIT_S
+    with contextlib.suppress(OSError):
+        (folder / f"{rank}.{world}.waiting").touch()
+        # NFS may hide a new file for a minute, but it shows new content at each opening.
+        while not (folder / STOP).read_bytes() and time.monotonic() < deadline:
+            time.sleep(0.2)
+    for child in importlib.import_module("multiprocessing").active_children():
+        child.kill()  # Such as the workers of a data loader.
+    os._exit(0)
 
 
 class _AfterImport:

@@ -14,7 +14,7 @@ from collections import Counter, deque
 from pathlib import Path
 from typing import Any
 
-from . import warn
+from . import is_recorded, warn
 
 _WRITE_EVERY_S = 0.2
 _COLLECTIVES = (
@@ -67,7 +67,9 @@ class _Recorder:
         everyone.Free()
         with self._lock:
             number = sum(self._alike.values())
-            if not number:
+            if not number and not is_recorded(self._folder, world.rank):
+                self.left, self._pid = 0, 0  # So no process writes this call either.
+            elif not number:
                 self._groups.append({**self._header, "rank": world.rank, "world": world.size})
                 atexit.register(self.write)
                 threading.Thread(target=self._keep_writing, daemon=True).start()

@@ -13,7 +13,7 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from . import warn
+from . import STOP, USES_TORCH, exit_with_the_others, is_recorded, warn
 
 _COLLECTIVES = (
     "all_reduce all_gather all_gather_into_tensor reduce_scatter reduce_scatter_tensor broadcast "
@@ -254,6 +254,21 @@ def _note_group_threads(c10d: Any) -> None:
     c10d._new_process_group_helper = make_and_note
 
 
+def _exit_after(steps: int, torch: Any, folder: Path) -> None:
+    """Count steps apart from the tracer, since a rank that records nothing must end too."""
+    from torch.optim.optimizer import register_optimizer_step_post_hook
+
+    rank, world = torch.distributed.get_rank(), torch.distributed.get_world_size()
+    counts: dict[int, int] = {}
+
+    def step(optimizer: Any, *_: Any) -> None:
+        counts[id(optimizer)] = counts.get(id(optimizer), 0) + 1
+        if next(iter(counts.values())) == steps:
+            exit_with_the_others(folder, rank, world)
+
+    register_optimizer_step_post_hook(step)
+
+
 def attach(c10d: Any, folder: Path, settings: dict[str, Any]) -> None:
     with contextlib.suppress(AttributeError, OSError):
         _note_group_threads(c10d)
@@ -276,7 +291,12 @@ def attach(c10d: Any, folder: Path, settings: dict[str, Any]) -> None:
         result = join(*args, **named)
         if not tracers:
             tracers.append(_Tracer(torch, folder, settings))
+            tracers[0].is_over = not is_recorded(folder, torch.distributed.get_rank())
             tracers[0].start()
+            with contextlib.suppress(OSError):
+                if (folder / STOP).exists():
+                    (folder / USES_TORCH).touch()
+                    _exit_after(settings["skip"] + settings["torch_steps"], torch, folder)
         return result
 
     @functools.wraps(leave)

@@ -7,15 +7,16 @@ import os
 import pkgutil
 import re
 import shutil
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import field
 from pathlib import Path
 
 from autotune.core.compat import dataclass
 from autotune.core.errors import InputError, plural
-from autotune.profile.launch import deepspeed
-from autotune.profile.launch.command import forwarding, reassigning, settings_in
+from autotune.profile.launch.delivery import site_of
 from autotune.workloads import tracer
+from autotune.workloads.tracing.injection import ENTRY_SCRIPT, Variables, inject
 from autotune.workloads.tracing.mpi_records import (
     count_calls,
     find_steps,
@@ -28,6 +29,10 @@ TORCH_STEPS = 5
 MPI_STEPS = 100
 MOST_MPI_CALLS = 100_000
 _MOST_STEPLESS_CALLS = 1000
+# How long waiting ranks hold out for one more, which may count its steps differently.
+_PATIENCE_S = 120
+# How long a job has to follow its ranks' exit, and ranks to write what they have recorded.
+_EXIT_S, _FLUSH_S = 30, 1
 _TRACER_FILES = ("__init__.py", "mpi.py", "pytorch.py", "startup.py")
 NO_TRACE = (
     "the job left no trace. It must use torch.distributed, mpi4py's blocking buffer collectives "
@@ -59,8 +64,12 @@ class Capture:
         *,
         steps: int | None = None,
         skip: int = SKIP,
+        only_ranks: Collection[int] = (),
+        stops: bool = False,
     ) -> None:
         self._folder, self._steps, self._skip = folder, steps, skip
+        self._only_ranks, self._stops = set(only_ranks), stops
+        self._waiting, self._waiting_since = 0, 0.0
         # The tracer travels with the trace, since that folder is the one that all nodes see.
         self._scratch = folder.resolve() / ".tracer"
         if odd := re.search("[:%]", str(self._scratch)):
@@ -71,8 +80,7 @@ class Capture:
         if os.path.lexists(folder) and (not folder.is_dir() or any(folder.iterdir())):
             raise InputError(f"{folder} exists, and is never overwritten. Choose another --out.")
         self._is_new = not folder.exists()
-        site = {**environ, **settings_in(command)}
-        site |= deepspeed.settings_in_file(command, site)
+        site = site_of(command, environ)
         log = {
             "NCCL_DEBUG": "INFO",
             "NCCL_DEBUG_SUBSYS": "INIT,COLL",
@@ -85,10 +93,10 @@ class Capture:
             "most_stepless_calls": _MOST_STEPLESS_CALLS,
             "nccl_log": {name: (value, site.get(name)) for name, value in log.items()},
         }
-        paths = filter(None, (str(self._scratch), site.get("PYTHONPATH")))
-        self.env = {"PYTHONPATH": os.pathsep.join(paths), **log}
-        self.env |= deepspeed.forwarding_file(command, self.env, site)
-        self.command = forwarding(reassigning(command, self.env), list(self.env), site)
+        self._variables = Variables(log, {"PYTHONPATH": str(self._scratch)}, {})
+        self.command, self.env, self.warnings = inject(
+            command, site, self._variables, self._scratch
+        )
 
     def __enter__(self) -> Capture:
         package = self._scratch / "autotune_tracer"
@@ -98,6 +106,12 @@ class Capture:
                 (package / name).write_bytes(pkgutil.get_data(tracer.__name__, name) or b"")
             (package / "startup.py").rename(self._scratch / "sitecustomize.py")
             (self._scratch / "settings.json").write_text(json.dumps(self._settings))
+            (self._scratch / ENTRY_SCRIPT).write_bytes(os.fsencode(self._variables.entry_script()))
+            if only := self._only_ranks:
+                marks = (str(int(rank in only)) for rank in range(max(only) + 1))
+                (self._scratch / tracer.ONLY_RANKS).write_text("".join(marks))
+            if self._stops:
+                (self._scratch / tracer.STOP).touch()
         except OSError as error:
             raise InputError(
                 f"cannot write to {self._folder}: {error.strerror}. "
@@ -110,14 +124,50 @@ class Capture:
         if self._is_new and self._folder.is_dir() and not any(self._folder.iterdir()):
             self._folder.rmdir()
 
+    def is_complete(self) -> bool:
+        """Whether the running job has recorded all that is wanted."""
+        if (self._scratch / tracer.USES_TORCH).exists():
+            return self._all_ranks_wait()
+        wanted = self._steps or MPI_STEPS
+
+        def has_enough(path: Path) -> bool:
+            if not (record := read_record(path)):
+                return False
+            steps = find_steps([record], self._skip, wanted + 1)  # Another rank may be behind.
+            has_steps = steps is not None and steps[0].numbers.stop > self._skip + wanted
+            return has_steps or len(record.calls) >= MOST_MPI_CALLS
+
+        paths = list(self._scratch.glob("*.mpi"))
+        return bool(paths) and all(map(has_enough, paths))
+
+    def _all_ranks_wait(self) -> bool:
+        marks = [list(map(int, p.name.split(".")[:2])) for p in self._scratch.glob("*.waiting")]
+        # A rank that records nothing is there long before one that has a trace to save.
+        if len(marks) != self._waiting or not any(self._wants(rank) for rank, _ in marks):
+            self._waiting, self._waiting_since = len(marks), time.monotonic()
+        is_overdue = time.monotonic() - self._waiting_since > _PATIENCE_S
+        return bool(marks) and (len(marks) >= marks[0][1] or is_overdue)
+
+    def _wants(self, rank: int) -> bool:
+        return not self._only_ranks or rank in self._only_ranks
+
+    def release(self) -> float:
+        """Let waiting ranks exit. Gives the seconds to wait before the job is sent a signal."""
+        (self._scratch / tracer.STOP).write_text("now")
+        return _EXIT_S if self._waiting else _FLUSH_S
+
     def collect(self) -> Captured | None:
         # A torch job may use MPI just to find its peers, so torch's trace comes first.
         captured = self._from_torch() or self._from_mpi4py() or self._from_nccl_logs()
-        if captured and captured.world_size and len(captured.files) < captured.world_size:
+        if not captured or not (world := captured.world_size):
+            return captured
+        if len(captured.files) < (wanted := sum(map(self._wants, range(world)))):
             captured.notes.append(
-                f"only {len(captured.files):,} of {captured.world_size:,} ranks left a trace. "
+                f"only {len(captured.files):,} of {wanted:,} ranks left a trace. "
                 f"The others were killed first, or cannot see {self._folder}."
             )
+        if (last := max(self._only_ranks, default=0)) >= world:
+            captured.notes.append(f"--only-ranks names {last}, but the last rank is {world - 1}.")
         return captured
 
     def nccl_warnings(self) -> list[str]:
@@ -155,6 +205,7 @@ class Capture:
 
     def _from_mpi4py(self) -> Captured | None:
         found = list(filter(None, map(read_record, self._scratch.glob("*.mpi"))))
+        found = [record for record in found if self._wants(record.rank)]
         by_rank = {record.rank: record for record in sorted(found, key=lambda r: r.start_ns)}
         if not by_rank:
             return None
