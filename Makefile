@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PLUGIN := autotune/libraries/nccl/plugin/libnccl-tuner-autotune.so
+SHIM := autotune/workloads/shim
 # Where Python may not write bytecode, every start of the command would compile it again.
 COMPILE := $(BIN)/python -m compileall -q autotune
 # Likewise, every pytest process would rewrite the asserts of all tests again.
@@ -131,8 +132,9 @@ $(VENV)/nccl/%: | $(BIN)/python
 	$(BIN)/pip install --quiet --no-deps --upgrade --target $@.partial "nvidia-nccl-cu12==$*"
 	@mv $@.partial $@
 
-$(PLUGIN): $(wildcard $(dir $(PLUGIN))*.[ch]) hatch_build.py | $(VENV)/.installed-dev
+# It builds the MPI shim too.
+$(PLUGIN): $(wildcard $(dir $(PLUGIN))*.[ch] $(SHIM)/*.[ch]) hatch_build.py | $(VENV)/.installed-dev
 	$(BIN)/python hatch_build.py
 
 clean:
-	rm -rf $(VENV) $(PLUGIN) build dist
+	rm -rf $(VENV) $(PLUGIN) $(SHIM)/*.so build dist

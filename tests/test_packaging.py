@@ -9,6 +9,7 @@ import zipfile
 
 import pytest
 
+from autotune.workloads.tracing.mpi_shim import SHIM
 from tests.support.cli import ROOT, assert_refused
 from tests.support.landscapes import write_landscape
 
@@ -56,6 +57,7 @@ assert autotune.tune("run", replay={str(landscape)!r}).rules
 
     plugin = run_under(NCCL_PROFILE, tmp_path, "printenv", "NCCL_TUNER_PLUGIN").stdout.strip()
     assert ctypes.CDLL(plugin).ncclTunerPlugin_v6
+    assert ctypes.CDLL(tmp_path / "site/autotune/workloads" / SHIM).PMPI_Allreduce
 
 
 def test_without_a_compiler_only_nccl_is_refused(tmp_path):

@@ -35,7 +35,7 @@ def _parser() -> Parser:
         "--steps",
         type=count_of("steps"),
         metavar="N",
-        help="steps to keep (default: 5, or 100 with mpi4py)",
+        help="steps to keep (default: 5, or 100 with MPI)",
     )
     parser.add_argument(
         "--skip",

@@ -28,6 +28,8 @@ from autotune.profile.precedence import is_disabled
 from autotune.profile.store import digest, shared_places
 from autotune.profile.target import target_of
 from autotune.workloads.tracing.capture import NO_TRACE, Capture, Captured
+from autotune.workloads.tracing.mpi_assumptions import why_partial
+from autotune.workloads.tracing.mpi_records import RankCalls, count_calls
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,24 +64,38 @@ def from_audit(folder: Path, profile: Profile) -> Firing:
     )
 
 
-def from_trace(captured: Captured | None, rules: Sequence[Rule]) -> Firing:
+def from_trace(records: Sequence[RankCalls], rules: Sequence[Rule]) -> Firing:
     """Look up a traced run's calls in the deployed rules, for a library that has no audit."""
-    if captured is None or captured.source != "mpi4py":
-        return Firing(detail="MPI keeps no count, and only mpi4py's blocking calls can be traced")
+    if not records:
+        return Firing(detail="MPI keeps no count, and the traced run showed no MPI collective")
+    if lacking := [record for record in records if record.lacking]:
+        lost = f"{plural(len(lacking), 'rank')} did not have the profile's {lacking[0].lacking}"
+        return Firing(detail=f"{lost}. Check that no script unsets or changes it")
+    calls, unusual = count_calls(records), 0
     hits: Counter[Rule] = Counter()
-    for (collective, ranks, size), count in captured.mpi_calls.items():
+    for (collective, ranks, size, is_plain), count in calls.items():
         for rule in rules:
             is_alike = (collective, ranks) == (rule.collective, rule.ranks)
             if is_alike and rule.min_bytes <= size <= rule.max_bytes:
-                hits[rule] += count
-    total = plural(sum(captured.mpi_calls.values()), "call")
-    return Firing(
-        fired=bool(hits),
-        method="trace",
-        detail=f"rules cover {hits.total():,} of {total} over all ranks, "
-        "looked up from one extra, untimed, traced run",
-        hits=hits,
-    )
+                if is_plain:
+                    hits[rule] += count
+                else:
+                    unusual += count
+                break
+    is_cut = any(record.is_cut for record in records)
+    gap = "only its first calls were recorded" if is_cut else why_partial(records)
+    parts = [
+        f"they cover {hits.total():,} of {plural(calls.total(), 'call')} over the ranks of an "
+        "untimed, traced run"
+    ]
+    if unusual:
+        parts.append(f"{unusual:,} more have an MPI_Op or a send count that may keep the default")
+    if gap:
+        parts.append(gap)
+    if hits:
+        parts.append("MPI does not say which algorithm it ran")
+    fired = True if hits else None if unusual or gap else False
+    return Firing(fired=fired, method="trace", detail="; ".join(parts), hits=hits)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -274,9 +290,10 @@ class Experiment:
         say(f"{label}one run first, {'traced and ' if is_traced else ''}not timed")
         try:
             if is_traced:
-                with Capture(wrapped.command, env, folder / "trace") as capture:
+                rules = {each: env[each] for each in wrapped.rule_variables}
+                with Capture(wrapped.command, env, folder / "trace", expected=rules) as capture:
                     run_once(capture.command, env | capture.env, self.metric, self.limit_s, name)
-                    trace = capture.collect()
+                    trace, records = capture.collect(), capture.mpi_records()
             else:
                 run_once(wrapped.command, env, self.metric, self.limit_s, name)
         except MetricError:
@@ -292,7 +309,7 @@ class Experiment:
             return NO_RULES, trace
         if variable:
             return from_audit(audit, self.profile), trace
-        return from_trace(trace, wrapped.rules), trace
+        return from_trace(records, wrapped.rules), trace
 
 
 def _shared_scratch(profile: Profile) -> tempfile.TemporaryDirectory[str]:

@@ -150,7 +150,8 @@ def _effects(result: VariantResult) -> Iterator[str]:
         yield f"{runs.tally()} They are not in the figures."
         if runs.failed("tuned") > runs.failed("default"):
             yield "Rule out the profile as the cause before you use it."
-    yield f"Rules fired: {_ANSWERS[firing.fired]}; {firing.detail}."
+    answer = "probably" if firing.fired and firing.method == "trace" else _ANSWERS[firing.fired]
+    yield f"Rules fired: {answer}; {firing.detail}."
     for rule, calls in firing.hits.items():
         yield f"  {rule}: {rule.label()}, {plural(calls, 'call')}"
     applied = " ".join(f"{name}={value}" for name, value in result.launch_settings.items())

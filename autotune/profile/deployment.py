@@ -36,6 +36,8 @@ class Deployment:
     """The variables to set."""
     rules: list[Rule] = field(default_factory=list)
     """The rules that they put into effect."""
+    rule_variables: list[str] = field(default_factory=list)
+    """The names of those variables that do so."""
     paths: list[str] = field(default_factory=list)
     """The deployed files that they name, which every node must be able to read."""
     architecture: str | None = None
@@ -111,6 +113,7 @@ def deploy(
         return deployment
     deployment.warnings += target.job_warnings(profile, rules, site | deployment.env)
     deployment.env |= settings
+    deployment.rule_variables = list(settings)
     deployment.rules, deployment.architecture = rules, built_for(files.values())
     for built, other in other_architectures(folder, files).items():
         theirs = target.settings(other, site)

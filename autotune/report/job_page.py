@@ -33,7 +33,7 @@ def write_job_page(job: Explanation, path: Path) -> None:
             job=job,
             percent=job_text.percent,
             inputs=job_text.subject(job),
-            facts=facts,
+            facts=facts + job_text.assumptions(job),
             notes=notes,
             bars=[(rank, _parts(rank)) for rank in job.ranks if rank in slowest],
             collectives=job_text.collectives(job),

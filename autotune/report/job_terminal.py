@@ -40,6 +40,9 @@ def print_explanation(job: Explanation, console: Console) -> None:
         _heading(console, "Where the time goes")
         _print_facts(console, facts)
     _print_notes(console, notes)
+    if job.assumptions:
+        _heading(console, "Conditions of tune's options, in this run of the job")
+        _print_facts(console, job_text.assumptions(job))
     _heading(console, f"{job.verdict.headline}.")
     console.print(Text(job.verdict.reason))
 

@@ -73,6 +73,14 @@ def facts_and_notes(job: Explanation) -> tuple[list[Fact], list[str]]:
     return facts, [*gaps, *job.notes]
 
 
+def assumptions(job: Explanation) -> list[Fact]:
+    answers = {True: "met", False: "not met", None: "cannot tell"}
+    return [
+        Fact(f"--{key.replace('_', '-')}", answers[each.met], each.reason)
+        for key, each in job.assumptions.items()
+    ]
+
+
 def _step(step: StepTime) -> _Words:
     detail = f"mean of {plural(step.count, 'step')}" if step.count else "no steps are marked"
     if step.host_time_us and abs(step.host_time_us / step.time_us - 1) > 0.02:

@@ -1,5 +1,6 @@
 """Everything that `autotune workload` says about a job."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ from autotune.whatif.timelines import NO_TIMELINE, TracedJob, Unknown, traced_jo
 from autotune.whatif.volume import CallVolume, OtherCall, SizeClass, Volume
 from autotune.workloads.card import Card
 from autotune.workloads.gc_disabled import gc_disabled
-from autotune.workloads.model import Workload
+from autotune.workloads.model import Assumption, RankTrace, Workload
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +35,7 @@ class Explanation:
     sm_share: float | Unknown
     copies: timing.Copies | Unknown
     efficiency: Efficiency | Unknown
+    assumptions: dict[str, Assumption]
     notes: list[str]
     verdict: TuningPotential
 
@@ -71,9 +73,22 @@ def explain(workload: Workload, card: Card | None = None) -> Explanation:
         sm_share=timing.sm_share(job) if job else NO_TIMELINE,
         copies=timing.copies(job, ranks) if job else NO_TIMELINE,
         efficiency=_efficiency(card, job, device, world_size) if job else NO_TIMELINE,
+        assumptions=_assumptions(traces),
         notes=[*workload.notes, *(job.notes if job else ())],
         verdict=tuning_potential(workload, job, ranks),
     )
+
+
+def _assumptions(traces: Sequence[RankTrace]) -> dict[str, Assumption]:
+    """The worst of each, since the files may be of several jobs."""
+    unseen = Assumption(None, "some of the files do not say")
+    return {
+        key: min(
+            (trace.assumptions.get(key, unseen) for trace in traces),
+            key=lambda each: (False, None, True).index(each.met),
+        )
+        for key in dict.fromkeys(key for trace in traces for key in trace.assumptions)
+    }
 
 
 def _efficiency(

@@ -109,6 +109,15 @@ class TracedOp:
     copied_bytes: int | None = None
 
 
+@dataclass(frozen=True)
+class Assumption:
+    """Whether a job meets the condition of an `--assume-...` option."""
+
+    met: bool | None
+    """None if the trace cannot tell."""
+    reason: str
+
+
 @dataclass(kw_only=True)
 class RankTrace:
     """What a reader finds for one rank. A file may hold several."""
@@ -133,6 +142,8 @@ class RankTrace:
     """Events were left out, so one rank's calls cannot be matched with another's."""
     notes: list[str] = field(default_factory=list)
     """What the source lacks, and how to get it."""
+    assumptions: dict[str, Assumption] = field(default_factory=dict)
+    """Of the rank's whole job, by spec key."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,7 +17,7 @@ from autotune.profile.document import FILE_NAME, to_json
 from autotune.profile.exporters import shell
 from autotune.profile.exporters.base import Export, ExportRequest
 from autotune.profile.exporters.folder import exported_files
-from autotune.profile.exporters.runtime import runtime_archive
+from autotune.profile.exporters.runtime import is_this_release, runtime_archive
 from autotune.profile.scale_range import count_spans
 from autotune.profile.store import digest
 
@@ -112,7 +112,9 @@ def bundle(request: ExportRequest) -> Export:
     counts = () if whole.target.sees_nodes else sorted({rule.nodes for rule in whole.rules})
     layouts = [replace(request, nodes=nodes) for nodes in counts]
     top = {} if layouts and confusable_layouts(whole.rules) else request.files
-    others, outdated = _earlier_plugins(whole)
+    earlier = exported_files(request.folder) if request.folder else {}
+    runtime = runtime_archive(earlier.get(RUNTIME_FILE, b""))
+    others, outdated = _earlier_plugins(whole, earlier)
     folders = _by_architecture(top, others)
     folders |= {node_count_folder(one.nodes): one.files for one in layouts if one.files != top}
     profile = to_json(request.profile).encode()
@@ -125,7 +127,7 @@ def bundle(request: ExportRequest) -> Export:
         STATEMENTS=_by_node_count(whole, layouts, top) if layouts else _by_kind(request, folders),
     )
     files = {str(Path(folder, name)): own[name] for folder, own in folders.items() for name in own}
-    files |= {FILE_NAME: profile, RUNTIME_FILE: runtime_archive(), "env.sh": script.encode()}
+    files |= {FILE_NAME: profile, RUNTIME_FILE: runtime, "env.sh": script.encode()}
     built = _architectures(folders)
     lost = sorted(set(outdated.values()) - set(built)) if built else []
     return Export(
@@ -141,14 +143,13 @@ def bundle(request: ExportRequest) -> Export:
     )
 
 
-def _earlier_plugins(request: ExportRequest) -> tuple[dict[str, bytes], dict[str, str]]:
+def _earlier_plugins(request: ExportRequest, earlier: Files) -> tuple[Files, dict[str, str]]:
     """The other architectures' plugins that stay, and the architectures of those that do not.
 
     Both are by path. Two releases of the plugin could read the same rules differently.
     """
-    earlier = exported_files(request.folder) if request.folder else {}
     built = {path: name for path in earlier if (name := built_for([earlier[path]]))}
-    if not built or not request.target.plugin or earlier.get(RUNTIME_FILE) != runtime_archive():
+    if not (built and request.target.plugin and is_this_release(earlier.get(RUNTIME_FILE, b""))):
         return {}, built
     return {path: earlier[path] for path in built if built[path] != request.architecture}, {}
 

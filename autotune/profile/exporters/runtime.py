@@ -1,7 +1,10 @@
 """Pack the runtime, which is `run`, `audit` and `trace`, as a bundle's `autotune.pyz`."""
 
+import io
 import re
+import zipfile
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -10,6 +13,7 @@ from autotune.core.library import LIBRARIES
 
 _ROOT = Path(__file__).parents[3]
 _MAIN = "autotune/cli/archive_main.py"
+_SHIMS = "autotune/workloads/shim"
 # What the runtime imports by name, or copies. The rest is found through import statements.
 _ENTRIES = (
     *(f"autotune.cli.{name}" for name in ("run", "audit", "trace", "bundled")),
@@ -20,16 +24,31 @@ _NEEDS_INSTALLING = ("autotune.api", "autotune.cli.app")
 _IMPORT = re.compile(r"^ *from (autotune[\w.]*) import (\([^)]*|.*)", re.MULTILINE)
 
 
+def runtime_archive(earlier: bytes = b"") -> bytes:
+    """The same bytes for every profile, and on every machine but for the MPI shim.
+
+    An `earlier` archive of this release passes on its shims for other architectures.
+    """
+    shims = {name: data for name, data in _unzipped(earlier).items() if name.endswith(".so")}
+    own = {str(p.relative_to(_ROOT)): p.read_bytes() for p in (_ROOT / _SHIMS).glob("lib*.so")}
+    files = _sources() | (shims if is_this_release(earlier) else {}) | own
+    return b"#!/usr/bin/env python3\n" + zipped(files)
+
+
+def is_this_release(archive: bytes) -> bool:
+    return _sources() == {n: data for n, data in _unzipped(archive).items() if n.endswith(".py")}
+
+
+def _unzipped(archive: bytes) -> dict[str, bytes]:
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(io.BytesIO(archive)) as files:
+        return {name: files.read(name) for name in files.namelist()}
+    return {}
+
+
 @cache
-def runtime_archive() -> bytes:
-    """The same bytes for every profile and on every machine."""
-    return b"#!/usr/bin/env python3\n" + zipped(
-        {"__main__.py": (_ROOT / _MAIN).read_bytes(), **_sources()}
-    )
-
-
 def _sources() -> dict[str, bytes]:
-    sources, waiting, seen = {}, list(_ENTRIES), {"", *_NEEDS_INSTALLING}
+    sources = {"__main__.py": (_ROOT / _MAIN).read_bytes()}
+    waiting, seen = list(_ENTRIES), {"", *_NEEDS_INSTALLING}
     while waiting:
         if (module := waiting.pop()) in seen:
             continue

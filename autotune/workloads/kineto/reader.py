@@ -20,7 +20,7 @@ from autotune.workloads.kineto.events import Events
 from autotune.workloads.kineto.host_graph import host_operations
 from autotune.workloads.kineto.metadata import group_facts, group_of, whole_number
 from autotune.workloads.kineto.stream import EventStream
-from autotune.workloads.model import Call, GroupFacts, RankTrace, TracedOp, Usage
+from autotune.workloads.model import Assumption, Call, GroupFacts, RankTrace, TracedOp, Usage
 
 _HOST_BACKENDS = ("mpi", "gloo")
 
@@ -82,6 +82,7 @@ def read_kineto(path: Path, stream: IO[bytes], ranks: int | None = None) -> list
         steps_us=[(step.start_us, step.end_us - step.start_us) for step in events.steps],
         is_sampled=events.is_sampled(),
         notes=list(_notes(events, collectives)),
+        assumptions=_assumptions(_mapping(source.header.get("autotune_assumptions"))),
     )
     return [trace]
 
@@ -93,6 +94,14 @@ def _mapping(value: object) -> Mapping[str, Any]:
 def _groups(*described: Mapping[str, Any]) -> dict[str, GroupFacts]:
     latest = {group_of(args): args for args in described}
     return {group: group_facts(args) for group, args in latest.items() if group}
+
+
+def _assumptions(entries: Mapping[str, Any]) -> dict[str, Assumption]:
+    return {
+        key: Assumption(met if isinstance(met := entry.get("met"), bool) else None, reason)
+        for key, entry in entries.items()
+        if isinstance(reason := _mapping(entry).get("reason"), str)
+    }
 
 
 def _only_group_size(job: Mapping[str, Any]) -> int | None:

@@ -1,4 +1,7 @@
-"""Times the blocking buffer collectives of mpi4py, on COMM_WORLD and what is derived from it."""
+"""Times the blocking buffer collectives of mpi4py, on COMM_WORLD and what is derived from it.
+
+It serves where the shim cannot: with no C compiler, on another architecture, or in an unknown MPI.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,7 @@ import os
 import socket
 import threading
 import time
-from collections import Counter, deque
+from collections import deque
 from pathlib import Path
 from typing import Any
 
@@ -55,7 +58,7 @@ class _Recorder:
             "start_ns": time.perf_counter_ns(),
         }
         self._groups: deque[dict[str, Any]] = deque()
-        self._alike: Counter[tuple[int, ...]] = Counter()
+        self._group_count = 0
         self._lock = threading.Lock()
 
     def join(self, comm: Any) -> tuple[int, int]:
@@ -66,15 +69,15 @@ class _Recorder:
         own.Free()
         everyone.Free()
         with self._lock:
-            number = sum(self._alike.values())
+            number = self._group_count
             if not number and not is_recorded(self._folder, world.rank):
                 self.left, self._pid = 0, 0  # So no process writes this call either.
             elif not number:
                 self._groups.append({**self._header, "rank": world.rank, "world": world.size})
                 atexit.register(self.write)
                 threading.Thread(target=self._keep_writing, daemon=True).start()
-            self._groups.append({"ranks": ranks, "copy": self._alike[ranks]})
-            self._alike[ranks] += 1
+            self._groups.append({"ranks": ranks})
+            self._group_count += 1
         return number, len(ranks)
 
     def _keep_writing(self) -> None:
@@ -197,6 +200,8 @@ def _timed(mpi: Any, record: _Recorder, method: Any) -> Any:
 
 
 def attach(mpi: Any, folder: Path, settings: dict[str, Any]) -> None:
+    if os.path.exists(maps := "/proc/self/maps") and b".calls\n" in Path(maps).read_bytes():
+        return  # The shim is recording this process.
     record = _Recorder(mpi, folder, settings["most_mpi_calls"])
     traced: dict[type, type] = {}
 

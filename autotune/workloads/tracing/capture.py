@@ -16,18 +16,19 @@ from autotune.core.compat import dataclass
 from autotune.core.errors import InputError, plural
 from autotune.profile.launch.delivery import site_of
 from autotune.workloads import tracer
+from autotune.workloads.tracing import mpi_shim
 from autotune.workloads.tracing.injection import ENTRY_SCRIPT, Variables, inject
+from autotune.workloads.tracing.mpi_assumptions import assumptions_of
 from autotune.workloads.tracing.mpi_records import (
-    count_calls,
+    MOST_MPI_CALLS,
+    RankCalls,
     find_steps,
     kineto_trace,
-    read_record,
 )
 
 SKIP = 2
 TORCH_STEPS = 5
 MPI_STEPS = 100
-MOST_MPI_CALLS = 100_000
 _MOST_STEPLESS_CALLS = 1000
 # How long waiting ranks hold out for one more, which may count its steps differently.
 _PATIENCE_S = 120
@@ -35,22 +36,20 @@ _PATIENCE_S = 120
 _EXIT_S, _FLUSH_S = 30, 1
 _TRACER_FILES = ("__init__.py", "mpi.py", "pytorch.py", "startup.py")
 NO_TRACE = (
-    "the job left no trace. It must use torch.distributed, mpi4py's blocking buffer collectives "
-    "(Allreduce, not allreduce or Iallreduce) or NCCL. Every node and container must see the "
-    "trace's folder, and Python must get PYTHONPATH (no -E, -I or -S)."
-)
+    "the job left no trace. It must use torch.distributed, NCCL, or the collectives of a "
+    "dynamically linked MPI. Every node and container must see the trace's folder, and the ranks "
+    "must get LD_PRELOAD and PYTHONPATH (no python -E, -I or -S)."
+) + ("" if mpi_shim.built_shim() else f" {mpi_shim.NOT_BUILT}")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Captured:
     source: str
-    """`torch`, `mpi4py` or `nccl-log`."""
+    """`torch`, `mpi` or `nccl-log`."""
     files: list[Path]
     world_size: int | None = None
     steps: int = 0
     notes: list[str] = field(default_factory=list)
-    mpi_calls: Mapping[tuple[str, int, int], int] = field(default_factory=dict)
-    """Those outside the kept steps too."""
 
 
 class Capture:
@@ -66,10 +65,12 @@ class Capture:
         skip: int = SKIP,
         only_ranks: Collection[int] = (),
         stops: bool = False,
+        expected: Mapping[str, str] = {},
     ) -> None:
         self._folder, self._steps, self._skip = folder, steps, skip
         self._only_ranks, self._stops = set(only_ranks), stops
         self._waiting, self._waiting_since = 0, 0.0
+        self._expected = expected
         # The tracer travels with the trace, since that folder is the one that all nodes see.
         self._scratch = folder.resolve() / ".tracer"
         if odd := re.search("[:%]", str(self._scratch)):
@@ -93,7 +94,8 @@ class Capture:
             "most_stepless_calls": _MOST_STEPLESS_CALLS,
             "nccl_log": {name: (value, site.get(name)) for name, value in log.items()},
         }
-        self._variables = Variables(log, {"PYTHONPATH": str(self._scratch)}, {})
+        lists = {"PYTHONPATH": str(self._scratch), **mpi_shim.preloading(self._scratch)}
+        self._variables = Variables(log, lists, {})
         self.command, self.env, self.warnings = inject(
             command, site, self._variables, self._scratch
         )
@@ -112,6 +114,7 @@ class Capture:
                 (self._scratch / tracer.ONLY_RANKS).write_text("".join(marks))
             if self._stops:
                 (self._scratch / tracer.STOP).touch()
+            mpi_shim.install_shim(self._scratch, self._expected)
         except OSError as error:
             raise InputError(
                 f"cannot write to {self._folder}: {error.strerror}. "
@@ -130,15 +133,13 @@ class Capture:
             return self._all_ranks_wait()
         wanted = self._steps or MPI_STEPS
 
-        def has_enough(path: Path) -> bool:
-            if not (record := read_record(path)):
-                return False
+        def has_enough(record: RankCalls) -> bool:
             steps = find_steps([record], self._skip, wanted + 1)  # Another rank may be behind.
             has_steps = steps is not None and steps[0].numbers.stop > self._skip + wanted
-            return has_steps or len(record.calls) >= MOST_MPI_CALLS
+            return has_steps or record.is_cut
 
-        paths = list(self._scratch.glob("*.mpi"))
-        return bool(paths) and all(map(has_enough, paths))
+        records = self.mpi_records()
+        return bool(records) and all(map(has_enough, records))
 
     def _all_ranks_wait(self) -> bool:
         marks = [list(map(int, p.name.split(".")[:2])) for p in self._scratch.glob("*.waiting")]
@@ -157,8 +158,8 @@ class Capture:
         return _EXIT_S if self._waiting else _FLUSH_S
 
     def collect(self) -> Captured | None:
-        # A torch job may use MPI just to find its peers, so torch's trace comes first.
-        captured = self._from_torch() or self._from_mpi4py() or self._from_nccl_logs()
+        # A job on GPUs may use MPI just to find its peers, so that comes last.
+        captured = self._from_torch() or self._from_nccl_logs() or self._from_mpi()
         if not captured or not (world := captured.world_size):
             return captured
         if len(captured.files) < (wanted := sum(map(self._wants, range(world)))):
@@ -169,6 +170,10 @@ class Capture:
         if (last := max(self._only_ranks, default=0)) >= world:
             captured.notes.append(f"--only-ranks names {last}, but the last rank is {world - 1}.")
         return captured
+
+    def mpi_records(self) -> list[RankCalls]:
+        """With the calls outside the kept steps, whichever trace `collect` prefers."""
+        return mpi_shim.read_records(self._scratch, list(self._expected))
 
     def nccl_warnings(self) -> list[str]:
         """The warnings that NCCL would have printed if its log were not redirected."""
@@ -203,8 +208,8 @@ class Capture:
             notes=notes,
         )
 
-    def _from_mpi4py(self) -> Captured | None:
-        found = list(filter(None, map(read_record, self._scratch.glob("*.mpi"))))
+    def _from_mpi(self) -> Captured | None:
+        found = self.mpi_records()
         found = [record for record in found if self._wants(record.rank)]
         by_rank = {record.rank: record for record in sorted(found, key=lambda r: r.start_ns)}
         if not by_rank:
@@ -213,21 +218,22 @@ class Capture:
         records = [by_rank[rank] for rank in sorted(by_rank) if by_rank[rank].world == world]
         steps = find_steps(records, self._skip, self._steps or MPI_STEPS)
         files = [self._folder / f"rank{record.rank}.json" for record in records]
+        judged = assumptions_of(records, is_only_job=len(records) == len(found))
         for index, (record, path) in enumerate(zip(records, files)):
-            path.write_text(json.dumps(kineto_trace(record, steps[index] if steps else None)))
+            trace = kineto_trace(record, steps[index] if steps else None)
+            path.write_text(json.dumps(trace | {"autotune_assumptions": judged}))
         notes = []
         if len(records) < len(found):
             notes.append("the command started several MPI jobs, and the trace is of the last.")
         if not steps:
-            is_cut = any(len(record.calls) >= MOST_MPI_CALLS for record in records)
-            held = f"the first {MOST_MPI_CALLS:,}" if is_cut else "all of them"
+            cut = [len(record.calls) for record in records if record.is_cut]
+            held = f"the first {min(cut):,}" if cut else "all of them"
             notes.append(f"the calls do not clearly repeat, so the trace has {held} and no steps.")
         elif steps[0].numbers.start < self._skip:
             repeats = plural(steps[0].numbers.stop, "step")
             notes.append(f"only {repeats} were recorded, so the trace is of the last one.")
         return Captured(
-            source="mpi4py",
-            mpi_calls=count_calls(records),
+            source="mpi",
             files=files,
             world_size=world,
             steps=len(steps[0].numbers) if steps else 0,

@@ -1,12 +1,14 @@
-"""Turning what the ranks of an mpi4py job recorded into traces in the PyTorch profiler's form."""
+"""Turning what the ranks of an MPI job recorded into traces in the PyTorch profiler's form."""
 
 from __future__ import annotations
 
+import enum
 import hashlib
 import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import field
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +16,21 @@ from autotune.core.compat import dataclass
 from autotune.core.dtypes import buffer_bytes, dtype_name
 from autotune.workloads.tracing.repetition import Repetition, find_repetition
 
+MOST_MPI_CALLS = 100_000
 _START_UP = ("broadcast", "scatter", "barrier")
+_START_UP_NS = 10**9
+
+
+class Unusual(enum.IntFlag):
+    """What the shim notes of a call, as in shim/log.h."""
+
+    OWN_OP = 1
+    NON_COMMUTATIVE = 2
+    DERIVED_TYPE = 4
+    TYPES_DIFFER = 8
+    WRONG_COUNT = 16
+    UNCHECKED_COUNT = 32
+    BETWEEN_GROUPS = 64
 
 
 class TimedCall(NamedTuple):
@@ -25,6 +41,18 @@ class TimedCall(NamedTuple):
     dtype: str
     start_ns: int
     end_ns: int
+    thread: int = 0
+    type_bytes: int = 0
+    unusual: int = 0
+
+    @property
+    def bytes(self) -> int:
+        return max(self.elements_in, self.elements_out) * _element_bytes(self.dtype)
+
+
+@cache
+def _element_bytes(dtype: str) -> int:
+    return buffer_bytes(1, dtype_name(dtype)) or 0
 
 
 class Group(NamedTuple):
@@ -42,6 +70,22 @@ class RankCalls:
     start_ns: int
     groups: list[Group] = field(default_factory=list)
     calls: list[TimedCall] = field(default_factory=list)
+    is_cut: bool = False
+    """It made more calls than it could record."""
+    has_finalized: bool = False
+    unusual: dict[str, int] | None = None
+    """By MPI function, over all calls. None from the mpi4py tracer, which does not look."""
+    lacking: str | None = None
+    """An expected variable that this rank did not have."""
+    _copies: Counter[str] = field(default_factory=Counter)
+
+    def add_group(self, ranks: list[int], is_inter: bool = False) -> None:
+        """Communicators of the same ranks are told apart by the order of their first calls."""
+        members = hashlib.sha256(str((ranks, is_inter)).encode()).hexdigest()[:8]
+        is_world = ranks == list(range(self.world)) and not is_inter
+        copy = self._copies[members]
+        self._copies[members] += 1
+        self.groups.append(Group(str(copy) if is_world else f"{members}.{copy}", ranks))
 
 
 class Steps(NamedTuple):
@@ -52,7 +96,7 @@ class Steps(NamedTuple):
     numbers: range
 
 
-def read_record(path: Path) -> RankCalls | None:
+def read_mpi4py_record(path: Path) -> RankCalls | None:
     record = None
     # A rank that is killed as it writes leaves half a line.
     for line in path.read_text().split("\n")[:-1]:
@@ -60,23 +104,22 @@ def read_record(path: Path) -> RankCalls | None:
         if record is None:
             record = RankCalls(**entry)
         elif isinstance(entry, list):
-            record.calls += map(TimedCall._make, entry)
+            record.calls += (TimedCall(*call) for call in entry)
         else:
-            is_world = entry["ranks"] == list(range(record.world))
-            members = hashlib.sha256(str(entry["ranks"]).encode()).hexdigest()[:8]
-            name = str(entry["copy"]) if is_world else f"{members}.{entry['copy']}"
-            record.groups.append(Group(name, entry["ranks"]))
-    return record if record and record.calls else None
+            record.add_group(entry["ranks"])
+    if record:
+        record.is_cut = len(record.calls) >= MOST_MPI_CALLS
+    return record
 
 
-def count_calls(records: Sequence[RankCalls]) -> Counter[tuple[str, int, int]]:
-    """All ranks' calls, by MPI's own collective, group size and whole-buffer bytes."""
+def count_calls(records: Sequence[RankCalls]) -> Counter[tuple[str, int, int, bool]]:
+    """All ranks' calls, by collective, group size, bytes and whether rules take them as they are.
+
+    MPICH's rules pass over a program's own operation, and Open MPI's go by the send count.
+    """
+    unsure = (Unusual.OWN_OP | Unusual.WRONG_COUNT | Unusual.UNCHECKED_COUNT).value
     return Counter(
-        (
-            call.name,
-            len(record.groups[call.group].ranks),
-            buffer_bytes(max(call.elements_in, call.elements_out), dtype_name(call.dtype)) or 0,
-        )
+        (call.name, len(record.groups[call.group].ranks), call.bytes, not call.unusual & unsure)
         for record in records
         for call in record.calls
         if call.name != "barrier"
@@ -105,9 +148,26 @@ def find_steps(records: Sequence[RankCalls], skip: int, most: int) -> list[Steps
 def _repetition(record: RankCalls) -> Repetition | None:
     calls = record.calls
     start_up = next((i for i, call in enumerate(calls) if call.name not in _START_UP), 0)
-    # The sizes of Allgatherv and the other v variants may change from step to step.
-    kinds = [call[:2] if call.name.endswith("v") else call[:5] for call in calls]
-    return find_repetition(kinds, start_up)
+    # A step may make its communicators anew, so they count by their members.
+    members = [group.name.rpartition(".")[0] for group in record.groups]
+
+    def kinds(*varying_types: str) -> list[tuple[object, ...]]:
+        # The sizes of Allgatherv and the other v variants may change from step to step.
+        return [
+            (call.name, members[call.group])
+            + (() if call.name.endswith("v") or call.dtype in varying_types else call[2:5])
+            for call in calls
+        ]
+
+    # So may those of pickled or packed data.
+    found = find_repetition(kinds(), start_up) or find_repetition(kinds("Byte"), start_up)
+    if found is None:
+        return None
+    # Many quick calls in one phase, such as a solver's, are not the steps of a job of several.
+    end = found.start + found.period * found.repeats
+    rest_ns = sum(c.end_ns - c.start_ns for c in calls[start_up : found.start] + calls[end:])
+    span_ns = calls[end - 1].end_ns - calls[found.start].start_ns
+    return found if rest_ns <= max(span_ns, _START_UP_NS) else None
 
 
 def kineto_trace(record: RankCalls, steps: Steps | None) -> dict[str, Any]:
@@ -140,6 +200,7 @@ def kineto_trace(record: RankCalls, steps: Steps | None) -> dict[str, Any]:
     members = [_rank_list(group.ranks) for group in record.groups]
     for number, call in enumerate(calls, start=1):
         events.append(event("cpu_op", "record_param_comms", call.start_ns, call.end_ns))
+        events[-1]["tid"] = call.thread
         events[-1]["args"] = {
             "External id": number,
             "Collective name": call.name,

@@ -1,5 +1,6 @@
 """A bundle's autotune.pyz, with no package in sight, on this Python and on a real 3.9."""
 
+import io
 import json
 import os
 import subprocess
@@ -10,9 +11,12 @@ from fnmatch import fnmatch
 
 import pytest
 
+from autotune.core.files import zipped
 from autotune.core.library import LIBRARIES
 from autotune.libraries.nccl import rules as nccl
 from autotune.profile.bundles import RUNTIME_FILE
+from autotune.profile.exporters.runtime import runtime_archive
+from autotune.workloads.tracing.mpi_shim import SHIM
 from tests.profile.samples import EVIDENCE, rule, write
 from tests.release.test_interface import write_audit
 from tests.support.cli import BIN, ROOT, assert_refused, autotune, invoke
@@ -21,13 +25,14 @@ from tests.support.mpich import mocked_library
 
 pytestmark = pytest.mark.heavy
 OLDEST = BIN.parent / "python3.9" / "bin" / "python"
+SHIM_FILE = f"autotune/workloads/{SHIM}"
 IMPORT_ALL = """
 import importlib, sys, zipfile
 sys.path.insert(0, sys.argv[1])
 for name in zipfile.ZipFile(sys.argv[1]).namelist():
     if "/tracer/" in name:  # These import torch or mpi4py, on the ranks.
         compile(zipfile.ZipFile(sys.argv[1]).read(name), name, "exec")
-    elif name != "__main__.py":
+    elif name != "__main__.py" and name.endswith(".py"):
         importlib.import_module(name[:-3].replace("/__init__", "").replace("/", "."))
 print(sys.version_info[:2])
 """
@@ -81,7 +86,7 @@ def test_ruff_holds_every_module_to_python_3_9(bundle):
     for pattern in ruff["per-file-target-version"]:
         folder, _, names = pattern.removesuffix(".py").rpartition("/")
         patterns += [f"{folder}/{name}.py" for name in names.strip("{}").split(",")]
-    names = set(zipfile.ZipFile(bundle / RUNTIME_FILE).namelist()) - {"__main__.py"}
+    names = set(zipfile.ZipFile(bundle / RUNTIME_FILE).namelist()) - {"__main__.py", SHIM_FILE}
     assert [name for name in names if not any(fnmatch(name, p) for p in patterns)] == []
 
 
@@ -145,6 +150,26 @@ def test_trace(pyz, bundle, tmp_path):
     sources = {path.name for path in (ROOT / "autotune/workloads/tracer").glob("*.py")}
     assert set(traced.stdout.split()) == sources - {"startup.py"}
     assert (tmp_path / "trace" / "nccl.a.1.log").is_file()
+
+
+def test_trace_preloads_the_archives_shim_in_front_of_the_users_own(pyz, bundle):
+    job = 'echo "${LD_PRELOAD##*:}"; grep -o "libautotune-mpi.*" /proc/self/maps | uniq'
+    traced = pyz(bundle, "trace", "--", "sh", "-c", job, env={"LD_PRELOAD": "libm.so.6"})
+    assert traced.stdout.split() == ["libm.so.6", SHIM.removeprefix("shim/")]
+    assert traced.stderr.startswith("error: the job left no trace")
+
+
+def test_an_export_keeps_the_shims_of_other_architectures_from_the_same_release():
+    members = zipfile.ZipFile(io.BytesIO(runtime_archive()))
+    files = {name: members.read(name) for name in members.namelist() if name != SHIM_FILE}
+    files[other := "autotune/workloads/shim/libautotune-mpi-other.so"] = b"theirs"
+
+    def shims(earlier):
+        archive = zipfile.ZipFile(io.BytesIO(runtime_archive(zipped(earlier))))
+        return {name for name in archive.namelist() if name.endswith(".so")}
+
+    assert shims(files) == {SHIM_FILE, other}
+    assert shims(files | {"__main__.py": b"older"}) == {SHIM_FILE}
 
 
 def test_bad_input(pyz, bundle):

@@ -144,7 +144,7 @@ def test_new_rules_reach_both_kinds(profile, two_kinds):
 
 
 def test_a_plugin_of_another_release_goes(profile, two_kinds, monkeypatch):
-    monkeypatch.setattr("autotune.profile.exporters.bundle.runtime_archive", lambda: b"newer")
+    monkeypatch.setattr("autotune.profile.exporters.runtime._sources", lambda: {"new.py": b""})
     assert f"Repeat this export on {OTHER}" in export_bundle(profile)[1]
     assert [built_for([path.read_bytes()]) for path in two_kinds.rglob("*.so")] == [HERE]
 

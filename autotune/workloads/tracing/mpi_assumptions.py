@@ -1,0 +1,100 @@
+"""Whether a traced MPI job meets the conditions of `tune`'s `--assume-...` options.
+
+One call is enough to break a condition. It is met only if every rank was seen to its end.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from autotune.workloads.tracing.mpi_records import RankCalls, TimedCall, Unusual
+
+
+class _Condition(NamedTuple):
+    kept: str
+    broken_by: int
+    broken: str
+    obscured_by: int = 0
+    obscured: str = ""
+
+
+_CONDITIONS = {
+    "assume_commutative": _Condition(
+        "every reduction commutes", Unusual.NON_COMMUTATIVE, "a non-commutative MPI_Op in"
+    ),
+    "assume_matching_counts": _Condition(
+        "every send count that MPI ignores is the true one",
+        Unusual.WRONG_COUNT,
+        "an ignored send count that is not the true one in",
+        Unusual.UNCHECKED_COUNT,
+        "an ignored send type that cannot be checked in",
+    ),
+    "assume_matching_types": _Condition(
+        "each call has one datatype on all sides",
+        Unusual.TYPES_DIFFER,
+        "different datatypes within a call of",
+        Unusual.DERIVED_TYPE,
+        "the trace cannot compare the layouts of derived or packed types in",
+    ),
+    "assume_builtin_ops": _Condition(
+        "every reduction is one of MPI's own", Unusual.OWN_OP, "the program's own MPI_Op in"
+    ),
+}
+# No rule is looked up by any other function's ignored count in a way that does harm.
+_COUNTS_MATTER = ("Gather", "Scatter", "Allgather")
+
+
+def assumptions_of(records: Sequence[RankCalls], is_only_job: bool) -> dict[str, Any]:
+    """By spec key, `met` (None if the trace cannot tell) and the `reason`."""
+    unusual: defaultdict[str, int] = defaultdict(int)
+    for record in records:
+        for function, flags in (record.unusual or {}).items():
+            harmless = Unusual.WRONG_COUNT | Unusual.UNCHECKED_COUNT
+            unusual[function] |= flags if function in _COUNTS_MATTER else flags & ~harmless.value
+    for name in _with_types_that_differ(records):
+        unusual[name.replace("broadcast", "bcast").capitalize()] |= Unusual.TYPES_DIFFER
+
+    def functions(flag: int) -> str:
+        return ", ".join(f"MPI_{name}" for name in sorted(unusual) if unusual[name] & flag)
+
+    def judged(condition: _Condition) -> tuple[bool | None, str]:
+        if found := functions(condition.broken_by):
+            return False, f"{condition.broken} {found}"
+        if found := functions(condition.obscured_by):
+            return None, f"{condition.obscured} {found}"
+        return (None, gap) if gap else (True, condition.kept)
+
+    gap = why_partial(records) if is_only_job else "only the command's last MPI job was examined"
+    if any(record.unusual is None for record in records):
+        gap = "only the shim looks at this, and the job was traced without it"
+    return {key: dict(zip(("met", "reason"), judged(each))) for key, each in _CONDITIONS.items()}
+
+
+def why_partial(records: Sequence[RankCalls]) -> str | None:
+    if len(records) < records[0].world:
+        return f"only {len(records):,} of {records[0].world:,} ranks were traced"
+    if not all(record.has_finalized or record.unusual is None for record in records):
+        return "the job was not traced up to MPI_Finalize"
+    return None
+
+
+def _with_types_that_differ(records: Sequence[RankCalls]) -> Iterable[str]:
+    """The collectives in which one rank passed a derived type, and another a different one."""
+    first: dict[tuple[str, int], TimedCall] = {}
+    found = set()
+    derived = Unusual.DERIVED_TYPE.value
+    if not any(flags & derived for r in records for flags in (r.unusual or {}).values()):
+        return ()
+    for record in records:
+        made = [0] * len(record.groups)
+        for call in record.calls:
+            made[call.group] += 1
+            other = first.setdefault((record.groups[call.group].name, made[call.group]), call)
+            # Threads may have numbered alike communicators in different orders.
+            if call.name == other.name and call.type_bytes and other.type_bytes:
+                kinds = {(each.type_bytes, each.unusual & derived) for each in (call, other)}
+                if len(kinds) > 1 and any(is_derived for _, is_derived in kinds):
+                    found.add(call.name)
+    return found
