@@ -60,10 +60,12 @@ def deploy(
     ranks: int | None = None,
     folder: Path | None = None,
     command: Sequence[str] = (),
+    files_of: Callable[[Sequence[Rule]], dict[str, bytes]] | None = None,
 ) -> Deployment:
     """Write the profile's rules where the library can read them, and say what to set.
 
-    `site` is the environment that the job would have had. Its settings win.
+    `site` is the environment that the job would have had. Its settings win. `files_of` stands in
+    for the target's `files`.
     """
     target = target_of(profile).for_command(command).building_on(profile.fingerprint, site)
     in_files, site = target.configured(site), target.in_force(site)
@@ -94,7 +96,7 @@ def deploy(
         deployment.warnings += unrepaired_warnings(profile, rules, deployment.fit, nodes)
     if not rules:
         return deployment
-    files = target.files(rules)
+    files = (files_of or target.files)(rules)
     if folder:
         folder = store(files, [folder.absolute()], is_checked=False)
     else:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from autotune.profile.deployment import Deployment, deploy, mismatches
@@ -11,7 +11,7 @@ from autotune.profile.launch.delivery import deliver, site_of
 from autotune.profile.launch.guard import guarding
 from autotune.profile.launch.reach import hang_risks, hidden_launchers
 from autotune.profile.launch.scale import nodes_of, ranks_of, tasks_of
-from autotune.profile.model import Profile
+from autotune.profile.model import Profile, Rule
 from autotune.profile.precedence import Environment
 from autotune.profile.target import target_for
 
@@ -27,7 +27,12 @@ class Wrapped(Deployment):
 
 
 def wrap(
-    profile: Profile, command: Sequence[str], environ: Environment, *, nodes: int | None = None
+    profile: Profile,
+    command: Sequence[str],
+    environ: Environment,
+    *,
+    nodes: int | None = None,
+    files_of: Callable[[Sequence[Rule]], dict[str, bytes]] | None = None,
 ) -> Wrapped:
     site, launch = site_of(command, environ), read_launch(command)
     target = target_for(profile.backend)
@@ -36,7 +41,7 @@ def wrap(
     # Outside MPI, a node's only task may be a script that starts the ranks.
     if not ranks and tasks and not (target.sees_nodes and tasks <= (nodes or tasks)):
         ranks = None if launch.layer("torchrun", "accelerate") else tasks
-    deployment = deploy(profile, site, nodes=nodes, ranks=ranks, command=command)
+    deployment = deploy(profile, site, nodes=nodes, ranks=ranks, command=command, files_of=files_of)
     audit = deployment.env.get(target.audit_variable or "")
     written = [audit] if audit else []
     sent = deliver(command, deployment.env, site, deployment.paths, written, nodes)
