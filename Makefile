@@ -44,7 +44,7 @@ else
 endif
 
 test-clusters:
-	$(MAKE) test ARGS="tests/gpu/test_mocked_clusters.py -m rehearsal"
+	$(MAKE) test ARGS="tests/gpu/test_mocked_clusters.py tests/gpu/test_in_job.py -m rehearsal"
 
 test-nccl:
 	$(MAKE) test ARGS=tests/libraries/nccl/plugin/in_nccl NCCL="$(EVERY_NCCL)"

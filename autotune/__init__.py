@@ -3,6 +3,7 @@
 Importing this, loading a profile and applying it need only the standard library.
 """
 
+import sys
 from importlib import import_module
 
 from autotune.core.errors import AutotuneError, InputError
@@ -15,7 +16,16 @@ if TYPE_CHECKING:
     from autotune.profile.model import Profile, Rule
 
 __version__ = VERSION
-__all__ = ["AutotuneError", "InputError", "Profile", "Rule", "apply", "load_profile", "tune"]
+__all__ = [
+    "AutotuneError",
+    "InputError",
+    "Profile",
+    "Rule",
+    "apply",
+    "load_profile",
+    "step",
+    "tune",
+]
 _HOMES = {
     "apply": "api",
     "tune": "api",
@@ -23,6 +33,15 @@ _HOMES = {
     "Profile": "profile.model",
     "Rule": "profile.model",
 }
+
+
+def step() -> None:
+    """Mark the end of a training step, on every rank, for `trace` and `compare --in-job`.
+
+    It replaces the optimizer's step as the sign of one, and does nothing in any other run.
+    """
+    if steps := sys.modules.get("autotune_tracer.steps"):
+        steps.mark()
 
 
 def __getattr__(name: str) -> object:

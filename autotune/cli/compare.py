@@ -10,14 +10,22 @@ from typing import Annotated
 import typer
 
 from autotune.cli import options as shared
+from autotune.cli.compare_in_job import compare_in_job
 from autotune.cli.options import flag, on_stop_signals, option
 from autotune.cli.output import print_table
 from autotune.comparison.across_starts import compare_starts
+from autotune.comparison.in_job.job import LEAST_STEPS, Design
 from autotune.comparison.results import FIGURE_COLUMNS
+from autotune.core.errors import InputError
 from autotune.profile.document import load_profile
+
+_IN_JOB = "In one start of a torch job"
+_ONLY_IN_JOB = ("steps", "prune", "stop")
+_EITHER_WAY = ("profile", "command", "nodes", "as_json", "in_job")
 
 
 def compare(
+    context: typer.Context,
     profile: shared.ProfileArgument,
     command: Annotated[
         list[str], typer.Argument(metavar="-- COMMAND", help="The job, with its launcher.")
@@ -46,7 +54,31 @@ def compare(
     ] = None,
     card: Annotated[Path | None, option("FILE", "The workload card for --bundle.")] = None,
     as_json: shared.JsonOption = False,
+    in_job: Annotated[
+        bool, flag("--in-job", "Switch NCCL rules between the steps of one run.", _IN_JOB)
+    ] = False,
+    steps: Annotated[
+        int,
+        typer.Option(
+            min=LEAST_STEPS,
+            max=1_000_000,
+            metavar="N",
+            help="The job's steps to use.",
+            rich_help_panel=_IN_JOB,
+        ),
+    ] = Design.steps,
+    prune: Annotated[
+        Path | None, option("FILE", "Write the best arm as a profile.", _IN_JOB)
+    ] = None,
+    stop: Annotated[bool, flag("--stop", "End the job after those steps.", _IN_JOB)] = False,
 ) -> None:
+    _check_options(context, in_job)
+    if in_job:
+        design, loaded = Design(steps=steps), load_profile(profile)
+        compare_in_job(
+            loaded, command, design, prune=prune, stop=stop, nodes=nodes, as_json=as_json
+        )
+        return
     with on_stop_signals(_exit):
         comparison = compare_starts(
             load_profile(profile),
@@ -69,6 +101,17 @@ def compare(
         print(*comparison.table_notes(), sep="\n")
     else:
         print(*comparison.sentences(), sep="\n")
+
+
+def _check_options(context: typer.Context, in_job: bool) -> None:
+    """Refuse an option of the other kind of comparison."""
+    for name in context.params:
+        source = context.get_parameter_source(name)
+        if name in _EITHER_WAY or not source or source.name == "DEFAULT":
+            continue
+        if in_job != (name in _ONLY_IN_JOB):
+            problem = "is not for --in-job" if in_job else "needs --in-job"
+            raise InputError(f"{shared.option_name(name)} {problem}.", "Drop it.")
 
 
 def _exit(number: int, _: object) -> None:

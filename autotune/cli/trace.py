@@ -5,7 +5,6 @@ import itertools
 import os
 import re
 import shlex
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -14,12 +13,10 @@ from autotune.cli import RUNTIME_COMMANDS
 from autotune.cli.arguments import Parser, count_of, split_command
 from autotune.core.cell import MAX_RANKS
 from autotune.core.errors import InputError, plural
-from autotune.profile.launch.command_line import read_launch
 from autotune.profile.launch.submission import refuse_submission
 from autotune.workloads.tracing.capture import NO_TRACE, SKIP, Capture
-from autotune.workloads.tracing.ending import end_job, wait_until
+from autotune.workloads.tracing.ending import passing_signals_on, stop_job, wait_until
 
-_PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 _USAGE = "autotune trace [OPTIONS] -- COMMAND..."
 
 
@@ -117,39 +114,11 @@ def _run_in_foreground(capture: Capture, stops: bool) -> int:
             f'cannot run "{command[0]}": {error.strerror}. Check its name and PATH.'
         ) from None
 
-    def pass_on(number: int, _: object) -> None:
-        # The terminal has sent Ctrl-C to the job too, and a second makes launchers quit uncleanly.
-        if number != signal.SIGINT or not _has_the_terminal():
-            process.send_signal(number)
-
-    before = {number: signal.signal(number, pass_on) for number in _PASSED_ON}
-    try:
+    with passing_signals_on(process):
         if stops and wait_until(process, capture.is_complete):
-            _stop(process, capture)
+            print("The trace is complete, so the job is ended.", file=sys.stderr, flush=True)
+            if warning := stop_job(process, command, capture.release):
+                print(f"warning: {warning}", file=sys.stderr)
             return 0
         status = process.wait()
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
     return status if status >= 0 else 128 - status
-
-
-def _stop(process: "subprocess.Popen[bytes]", capture: Capture) -> None:
-    print("The trace is complete, so the job is ended.", file=sys.stderr, flush=True)
-    had_to_kill = end_job(process, capture.release)
-    # A signal ends only these commands themselves, and not the job that they handed on.
-    is_handed_on = read_launch(capture.command).layer("sbatch", "ray job")
-    if had_to_kill or (is_handed_on and process.returncode):
-        print(
-            "warning: the job did not end when asked. Check that none of it still runs on other "
-            "nodes or in a container.",
-            file=sys.stderr,
-        )
-
-
-def _has_the_terminal() -> bool:
-    try:
-        with open("/dev/tty", "rb", buffering=0) as terminal:
-            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    except OSError:
-        return False

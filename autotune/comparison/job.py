@@ -143,7 +143,7 @@ class Experiment:
     def run(self, say: Callable[[str], None]) -> Iterator[list[VariantResult]]:
         """Measure each variant. `say` gets warnings and progress. Traces end with the block."""
         self._check(say)
-        with _shared_scratch(self.profile) as scratch:
+        with shared_scratch(self.profile) as scratch:
             path = Path(scratch).with_name(f"compare-{self._identity()}.json")
             saved = SavedPairs(path, len(self.variants))
             if saved.pairs:
@@ -312,7 +312,7 @@ class Experiment:
         return from_trace(records, wrapped.rules), trace
 
 
-def _shared_scratch(profile: Profile) -> tempfile.TemporaryDirectory[str]:
+def shared_scratch(profile: Profile) -> tempfile.TemporaryDirectory[str]:
     """A folder for the ranks to write to. It goes where the rules go, which all nodes see."""
     for place in shared_places(profile):
         with contextlib.suppress(OSError):

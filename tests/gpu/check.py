@@ -89,7 +89,7 @@ def steps(work, out, slowdown):
     yield Step("packages", 12, (*_PYTHON, "-c", _DESCRIBE))
 
     tuned, loaded = work / "tune", work / "under-load"
-    yield Step("tune", 160, (*_AUTOTUNE, *tuning(tuned, 145 * slowdown)), "Loopback")
+    yield Step("tune", 145, (*_AUTOTUNE, *tuning(tuned, 130 * slowdown)), "Loopback")
     few = ("--ranks", "2", "--collectives", "allreduce", "--sizes", "64KiB,1MiB,4MiB")
     under_load = _tune(
         loaded, 55 * slowdown, "--under-load", *few, "--knobs", "algorithm,channels"
@@ -104,7 +104,7 @@ def steps(work, out, slowdown):
     )
 
     tests = ("-m", "pytest", "-m", "gpu", "-v", "--tb=short", "--basetemp", work / "tests")
-    yield Step("tests", 90, (*_PYTHON, *tests, ROOT / "tests/gpu"), r"\d+ passed")
+    yield Step("tests", 85, (*_PYTHON, *tests, ROOT / "tests/gpu"), r"\d+ passed")
 
     profile, statuses = tuned / "profile.json", (0,)
     if not (profile.exists() and json.loads(profile.read_text()).get("rules")):
@@ -120,7 +120,14 @@ def steps(work, out, slowdown):
     yield Step("trace", 30, (*_AUTOTUNE, *trace), needs_mps=True)
     yield Step("workload", 5, (*_AUTOTUNE, "workload", work / "trace"), "reduce_scatter")
     compare = ("compare", profile, "--pairs", "2", "--metric", "step time: ([0-9.]+)", "--", *job)
-    yield Step("compare", 50, (*_AUTOTUNE, *compare), needs_mps=True)
+    yield Step("compare", 45, (*_AUTOTUNE, *compare), needs_mps=True)
+    # Tuned rules need not cover the example's calls, and these do.
+    switched = write_stand_in(work / "switched.json", 2)
+    in_job = ("compare", switched, "--in-job", "--steps", "150", "--stop", "--", *job)
+    in_job += ("--mode", "fsdp", "--layers", "1", "--heads", "1", "--steps", "100000")
+    # Status 1 is for a control that differs by chance too. A job that was not switched has no row.
+    has_arms = r"(?s)\A(?!.*\berror: ).*\nprofile +\d+ "
+    yield Step("compare in job", 25, (*_AUTOTUNE, *in_job), has_arms, (0, 1), needs_mps=True)
 
     phases = ("phases", "allreduce", "--share-gpu", "--ranks", "2", "--sizes", "64KiB,4MiB")
     yield Step("phases", 30, (*_AUTOTUNE, *phases, "--out", work / "phases"), "Loopback")

@@ -35,6 +35,26 @@ for _ in range(3):
 dist.all_reduce(torch.ones(2), dist.ReduceOp.AVG)
 sys.exit(5) if dist.get_rank() else time.sleep(60)
 """
+STEPS_AS_ZERO_DOES = f"""
+import runpy, torch
+
+class InSubGroups:
+    def __init__(self, parameters, SGD=torch.optim.SGD, **options):
+        self.parameters = list(parameters)
+        self.inner = SGD(self.parameters, **options)
+
+    def step(self):
+        for parameter in self.parameters:
+            self.inner.param_groups[0]["params"] = [parameter]
+            self.inner.step()
+
+    def zero_grad(self):
+        for parameter in self.parameters:
+            parameter.grad = None
+
+torch.optim.SGD = InSubGroups
+runpy.run_path({str(ROOT / "examples/training/train.py")!r}, run_name="__main__")
+"""
 ONLY_GATHERS = """
 import glob, torch, torch.distributed as dist
 dist.init_process_group("gloo")
@@ -130,7 +150,8 @@ def test_compare_looks_an_mpi_job_up_in_the_rules_and_bundles_its_trace(tmp_path
 
 
 def test_a_torch_job_that_ends_early_gives_its_whole_steps(tmp_path):
-    train = ROOT / "examples" / "training" / "train.py", "--steps=2", "--heads=1", "--layers=1"
+    (tmp_path / "job.py").write_text(STEPS_AS_ZERO_DOES)
+    train = "job.py", "--steps=2", "--heads=1", "--layers=1"
     done = autotune("trace", "--steps=3", "--", *torchrun(*train), cwd=tmp_path)
     assert done.returncode == 0 and "step time:" in done.stdout, done.stderr
     assert "ended after 2 of the 3 steps" in done.stderr

@@ -84,7 +84,7 @@ class Decision(NamedTuple):
 class Communicator:
     """One communicator's life: `init`, then `getCollInfo` for each call, then `destroy`."""
 
-    def __init__(self, path=None, *, abi=4, nodes=2, ranks=8):
+    def __init__(self, path=None, *, abi=4, nodes=2, ranks=8, id=77):
         self.library = ctypes.CDLL(str(path or plugin_under_test()))
         self.abi, self.log_levels = abi, []
         self._slots = (c_void_p * (5 if abi == 6 else 4)).in_dll(
@@ -99,7 +99,7 @@ class Communicator:
         else:
             domains = (c_int * 3)(nodes, 1, ranks)
             status = _INIT_V5(self._slots[1])(
-                byref(self._context), 77, ranks, nodes, self._logger, domains, self.constants
+                byref(self._context), id, ranks, nodes, self._logger, domains, self.constants
             )
         _check(status)
 

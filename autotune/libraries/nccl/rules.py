@@ -132,6 +132,12 @@ def rules_file(rules: Sequence[Rule]) -> str:
     return f"autotune-rules {version}\n{legend}\n{lines}end {checksum}\n"
 
 
+def file_of_sets(sets: Sequence[Sequence[Rule]]) -> str:
+    """Several sets of rules under one hash. The plugin follows the first until told otherwise."""
+    lines = "next\n".join(map(_lines, sets))
+    return f"autotune-rules 3\n{lines}end {_fnv1a(lines)}\n"
+
+
 def rules_hash(rules: Sequence[Rule]) -> str:
     """The hash that names these rules in the plugin's log and in an audit."""
     return _fnv1a(_lines(rules))

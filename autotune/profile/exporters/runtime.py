@@ -18,7 +18,7 @@ _SHIMS = "autotune/workloads/shim"
 _ENTRIES = (
     *(f"autotune.cli.{name}" for name in ("run", "audit", "trace", "bundled")),
     *(f"{package}.{part}" for package in LIBRARIES.values() for part in ("rules", "audit")),
-    *(f"autotune.workloads.tracer.{name}" for name in ("mpi", "pytorch", "startup")),
+    *(f"autotune.workloads.tracer.{name}" for name in ("mpi", "pytorch", "startup", "steps")),
 )
 _NEEDS_INSTALLING = ("autotune.api", "autotune.cli.app")
 _IMPORT = re.compile(r"^ *from (autotune[\w.]*) import (\([^)]*|.*)", re.MULTILINE)

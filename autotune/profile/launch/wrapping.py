@@ -41,7 +41,9 @@ def wrap(
     # Outside MPI, a node's only task may be a script that starts the ranks.
     if not ranks and tasks and not (target.sees_nodes and tasks <= (nodes or tasks)):
         ranks = None if launch.layer("torchrun", "accelerate") else tasks
-    deployment = deploy(profile, site, nodes=nodes, ranks=ranks, command=command, files_of=files_of)
+    deployment = deploy(
+        profile, site, nodes=nodes, ranks=ranks, command=command, files_of=files_of
+    )
     audit = deployment.env.get(target.audit_variable or "")
     written = [audit] if audit else []
     sent = deliver(command, deployment.env, site, deployment.paths, written, nodes)

@@ -76,8 +76,10 @@ class _AfterImport:
                 return
             try:
                 settings = json.loads((self._folder / "settings.json").read_text())
-                tracer = importlib.import_module(_TRACERS[name], __name__)
-                tracer.attach(module, self._folder, settings)
+                if tracer := settings.get("tracers", _TRACERS).get(name):
+                    importlib.import_module(tracer, __name__).attach(
+                        module, self._folder, settings
+                    )
             except Exception as error:
                 warn(f"cannot trace {name}: {error}")
 

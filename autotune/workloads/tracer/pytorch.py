@@ -1,4 +1,4 @@
-"""Runs the PyTorch profiler over a few training steps, told apart by the optimizer's steps."""
+"""Runs the PyTorch profiler over a few training steps, as `StepWatcher` tells them apart."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import atexit
 import contextlib
 import functools
 import importlib
+import itertools
 import json
 import os
 import signal
@@ -14,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from . import STOP, USES_TORCH, exit_with_the_others, is_recorded, warn
+from .steps import StepWatcher
 
 _COLLECTIVES = (
     "all_reduce all_gather all_gather_into_tensor reduce_scatter reduce_scatter_tensor broadcast "
@@ -56,7 +58,6 @@ class _Tracer:
         self._rank, self._world = torch.distributed.get_rank(), torch.distributed.get_world_size()
         self._skip, self._wanted = settings["skip"], settings["torch_steps"]
         self._calls_left = settings["most_stepless_calls"]
-        self._optimizer: int | None = None
         self._steps = 0
         self._profiler: Any = None
         self._annotation: Any = None
@@ -66,9 +67,7 @@ class _Tracer:
 
     @_guarded
     def start(self) -> None:
-        from torch.optim.optimizer import register_optimizer_step_post_hook
-
-        register_optimizer_step_post_hook(lambda optimizer, *_: self._step(id(optimizer)))
+        StepWatcher(self._torch, self._step)
         for name in filter(
             functools.partial(hasattr, self._torch.distributed), _COLLECTIVES.split()
         ):
@@ -128,10 +127,7 @@ class _Tracer:
         profile._prepare_trace = prepare_alone
 
     @_guarded
-    def _step(self, optimizer: int) -> None:
-        if self._optimizer not in (None, optimizer):
-            return  # With several optimizers, a step is a turn of them all.
-        self._optimizer = optimizer
+    def _step(self) -> None:
         self._steps += 1
         self._close_step()
         if self._steps == 1:
@@ -256,17 +252,14 @@ def _note_group_threads(c10d: Any) -> None:
 
 def _exit_after(steps: int, torch: Any, folder: Path) -> None:
     """Count steps apart from the tracer, since a rank that records nothing must end too."""
-    from torch.optim.optimizer import register_optimizer_step_post_hook
-
     rank, world = torch.distributed.get_rank(), torch.distributed.get_world_size()
-    counts: dict[int, int] = {}
+    numbers = itertools.count(1)
 
-    def step(optimizer: Any, *_: Any) -> None:
-        counts[id(optimizer)] = counts.get(id(optimizer), 0) + 1
-        if next(iter(counts.values())) == steps:
+    def step() -> None:
+        if next(numbers) == steps:
             exit_with_the_others(folder, rank, world)
 
-    register_optimizer_step_post_hook(step)
+    StepWatcher(torch, step)
 
 
 def attach(c10d: Any, folder: Path, settings: dict[str, Any]) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import pkgutil
 import re
 import shutil
 import time
@@ -17,7 +16,7 @@ from autotune.core.errors import InputError, plural
 from autotune.profile.launch.delivery import site_of
 from autotune.workloads import tracer
 from autotune.workloads.tracing import mpi_shim
-from autotune.workloads.tracing.injection import ENTRY_SCRIPT, Variables, inject
+from autotune.workloads.tracing.injection import Variables, inject, write_tracer
 from autotune.workloads.tracing.mpi_assumptions import assumptions_of
 from autotune.workloads.tracing.mpi_records import (
     MOST_MPI_CALLS,
@@ -34,7 +33,6 @@ _MOST_STEPLESS_CALLS = 1000
 _PATIENCE_S = 120
 # How long a job has to follow its ranks' exit, and ranks to write what they have recorded.
 _EXIT_S, _FLUSH_S = 30, 1
-_TRACER_FILES = ("__init__.py", "mpi.py", "pytorch.py", "startup.py")
 NO_TRACE = (
     "the job left no trace. It must use torch.distributed, NCCL, or the collectives of a "
     "dynamically linked MPI. Every node and container must see the trace's folder, and the ranks "
@@ -101,14 +99,8 @@ class Capture:
         )
 
     def __enter__(self) -> Capture:
-        package = self._scratch / "autotune_tracer"
         try:
-            package.mkdir(parents=True)
-            for name in _TRACER_FILES:  # They may be in an archive.
-                (package / name).write_bytes(pkgutil.get_data(tracer.__name__, name) or b"")
-            (package / "startup.py").rename(self._scratch / "sitecustomize.py")
-            (self._scratch / "settings.json").write_text(json.dumps(self._settings))
-            (self._scratch / ENTRY_SCRIPT).write_bytes(os.fsencode(self._variables.entry_script()))
+            write_tracer(self._scratch, ("mpi", "pytorch"), self._settings, self._variables)
             if only := self._only_ranks:
                 marks = (str(int(rank in only)) for rank in range(max(only) + 1))
                 (self._scratch / tracer.ONLY_RANKS).write_text("".join(marks))

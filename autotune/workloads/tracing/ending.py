@@ -1,4 +1,4 @@
-"""End a job once its trace is complete, and leave none of its processes behind."""
+"""Wait for a job as a shell would, or end it early and leave none of its processes behind."""
 
 from __future__ import annotations
 
@@ -6,15 +6,43 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from autotune.profile.launch.command_line import read_launch
+
+_PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 _POLL_S = 0.25
 # A launcher gets the first SIGTERM alone, so that it can end its ranks on other nodes.
 _ALL_TERMINATED_S, _KILLED_S = 10, 40
 _Process = tuple[int, str]
 """Its id and its start time, since an id can be reused."""
+
+
+@contextmanager
+def passing_signals_on(job: subprocess.Popen[bytes]) -> Iterator[None]:
+    """Within the block, signals are for the job, and this process outlives it."""
+
+    def pass_on(number: int, _: object) -> None:
+        # The terminal has sent Ctrl-C to the job too, and a second makes launchers quit uncleanly.
+        if number != signal.SIGINT or not _has_the_terminal():
+            job.send_signal(number)
+
+    before = {number: signal.signal(number, pass_on) for number in _PASSED_ON}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _has_the_terminal() -> bool:
+    try:
+        with open("/dev/tty", "rb", buffering=0) as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False
 
 
 def wait_until(job: subprocess.Popen[bytes], is_done: Callable[[], bool]) -> bool:
@@ -26,6 +54,21 @@ def wait_until(job: subprocess.Popen[bytes], is_done: Callable[[], bool]) -> boo
         with suppress(subprocess.TimeoutExpired):
             job.wait(max(_POLL_S, 4 * (time.monotonic() - start)))
     return False
+
+
+def stop_job(
+    job: subprocess.Popen[bytes], command: Sequence[str], release: Callable[[], float] = float
+) -> str | None:
+    """End a job as `end_job` does. Gives a warning if some of it may still run."""
+    had_to_kill = end_job(job, release)
+    # A signal ends only these commands themselves, and not the job that they handed on.
+    is_handed_on = read_launch(command).layer("sbatch", "ray job")
+    if had_to_kill or (is_handed_on and job.returncode):
+        return (
+            "the job did not end when asked. Check that none of it still runs on other nodes or "
+            "in a container."
+        )
+    return None
 
 
 def end_job(job: subprocess.Popen[bytes], release: Callable[[], float]) -> bool:

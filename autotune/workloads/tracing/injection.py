@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import os
+import pkgutil
 import re
 import shlex
 from collections.abc import Mapping, Sequence
@@ -17,6 +19,7 @@ from autotune.profile.launch.guard import program_places
 from autotune.profile.launch.known import PYTHON, STARTERS, starter_at
 from autotune.profile.launch.reach import hidden_launchers
 from autotune.profile.launch.scale import nodes_of
+from autotune.workloads import tracer
 
 ENTRY_SCRIPT = "enter.sh"
 
@@ -72,6 +75,20 @@ def inject(
         for reason in sent.unreached + hidden_launchers(command, env, site, lists, nodes)
     )
     return Injected(sent.words, sent.env, warnings)
+
+
+def write_tracer(
+    folder: Path, modules: Sequence[str], settings: Mapping[str, object], variables: Variables
+) -> None:
+    """Put into `folder` these modules of the tracer, and all else that the job loads."""
+    package = folder / "autotune_tracer"
+    package.mkdir(parents=True)
+    for module in ("__init__", "startup", "steps", *modules):
+        name = f"{module}.py"  # It may be in an archive.
+        (package / name).write_bytes(pkgutil.get_data(tracer.__name__, name) or b"")
+    (package / "startup.py").rename(folder / "sitecustomize.py")
+    (folder / "settings.json").write_text(json.dumps(settings))
+    (folder / ENTRY_SCRIPT).write_bytes(os.fsencode(variables.entry_script()))
 
 
 def _of_tracer(message: str) -> str:

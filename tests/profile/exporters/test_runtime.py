@@ -148,7 +148,7 @@ def test_trace(pyz, bundle, tmp_path):
     traced = pyz(bundle, "trace", "--steps", 3, "--", "sh", "-c", job)
     assert traced.returncode == 0 and "Traced 1 rank (nccl-log)" in traced.stderr
     sources = {path.name for path in (ROOT / "autotune/workloads/tracer").glob("*.py")}
-    assert set(traced.stdout.split()) == sources - {"startup.py"}
+    assert set(traced.stdout.split()) == sources - {"startup.py", "agreement.py", "switching.py"}
     assert (tmp_path / "trace" / "nccl.a.1.log").is_file()
 
 

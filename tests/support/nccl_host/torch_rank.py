@@ -12,6 +12,7 @@ import random
 
 import torch
 import torch.distributed as dist
+import torch.distributed._functional_collectives as functional
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 from torch.nn.parallel import DistributedDataParallel
 
@@ -121,6 +122,13 @@ def _also_in_nccl(function, collective, whole):
     return call
 
 
+def _functional_all_reduce(tensor, reduceOp, group, start=functional.all_reduce, **named):
+    """Tensor parallelism reduces through this, in C++."""
+    mesh, dimension = group
+    _communicator(mesh.get_group(dimension)).call("allreduce", tensor.nbytes, reduceOp == "avg")
+    return start(tensor, reduceOp, group, **named)
+
+
 def _exchange(batch, start=dist.batch_isend_irecv):
     """NCCL asks no tuner about send and receive, so they only move data and the clock."""
     Event.now_us += 50 + max(message.tensor.nbytes for message in batch) / 1e3
@@ -162,6 +170,7 @@ def install():
     torch.cuda.stream = contextlib.nullcontext
     for name, (collective, whole) in _FUNCTIONS.items():
         setattr(dist, name, _also_in_nccl(getattr(dist, name), collective, whole))
+    functional.all_reduce = _functional_all_reduce
     dist.new_group, DistributedDataParallel.__init__ = _new_group, _start_ddp
     torch.cuda.Event, torch.cuda.CUDAGraph, torch.cuda.graph = Event, Graph, _capture
     torch.cuda._sleep = lambda cycles: setattr(Event, "is_timing", True)

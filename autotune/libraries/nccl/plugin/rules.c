@@ -9,8 +9,6 @@
 #include "quirks.h"
 
 #define HEADER "autotune-rules"
-#define FNV_OFFSET UINT64_C(0xcbf29ce484222325)
-#define FNV_PRIME UINT64_C(0x100000001b3)
 
 enum { LINE_BYTES = 256, MAX_CHUNK_PERCENT = 200 };
 
@@ -95,7 +93,8 @@ static const char *parse(FILE *file, Rules *rules, const Setup *setup, size_t *l
     enum { BEFORE, INSIDE, AFTER } place = BEFORE;
     uint64_t hash = FNV_OFFSET;
     char buffer[LINE_BYTES];
-    int pat_may_average = may_average_with_pat(setup);
+    int pat_may_average = may_average_with_pat(setup), sets_left = 0;
+    Rules *set = rules;
     while (fgets(buffer, sizeof buffer, file)) {
         char *line = buffer;
         ++*line_number;
@@ -107,8 +106,9 @@ static const char *parse(FILE *file, Rules *rules, const Setup *setup, size_t *l
 
         if (place == AFTER) return "there is text after the \"end\" line";
         if (place == BEFORE) {
-            if (strcmp(line, HEADER " 1") != 0 && strcmp(line, HEADER " 2") != 0)
-                return "a rules file starts with \"" HEADER "\" and its version, 1 or 2";
+            if (strcmp(line, HEADER " 3") == 0) sets_left = MAX_SETS - 1;
+            else if (strcmp(line, HEADER " 1") != 0 && strcmp(line, HEADER " 2") != 0)
+                return "a rules file starts with \"" HEADER "\" and its version, 1 to 3";
             place = INSIDE;
         } else if (strncmp(line, "end ", 4) == 0) {
             snprintf(rules->hash, sizeof rules->hash, "%016" PRIx64, hash);
@@ -116,19 +116,29 @@ static const char *parse(FILE *file, Rules *rules, const Setup *setup, size_t *l
                 return "the rules do not match their hash, so the file is damaged or was edited";
             place = AFTER;
         } else {
-            for (size_t at = 0; at <= length; at++)
-                hash = (hash ^ (at < length ? (unsigned char)line[at] : '\n')) * FNV_PRIME;
+            hash = fnv1a(fnv1a(hash, line, length), "\n", 1);
+            if (sets_left && strcmp(line, "next") == 0) {
+                if (!(set = set->next_set = calloc(1, sizeof *set))) return "out of memory";
+                sets_left--;
+                continue;
+            }
             Rule rule;
             uint64_t nodes, ranks;
             if (!parse_rule(line, &rule, &nodes, &ranks)) return "this is not a whole, valid rule";
             if (nodes != setup->nodes || ranks != setup->ranks) continue;
             if (rule.has_second && rule.collective == REDUCE_SCATTER && pat_may_average) continue;
-            const char *fault = append(rules, &rule);
+            const char *fault = append(set, &rule);
             if (fault) return fault;
         }
     }
     if (ferror(file)) return strerror(errno);
     return place == AFTER ? NULL : "the file is cut short";
+}
+
+void rules_free(Rules *rules) {
+    if (rules->next_set) rules_free(rules->next_set);
+    free(rules->next_set);
+    free(rules->all);
 }
 
 int rules_load(Rules *rules, const Setup *setup, char error[ERROR_BYTES]) {

@@ -4,7 +4,15 @@
 
 #include "nccl_abi.h"
 
-enum { ANY = -1, ERROR_BYTES = 1024 };
+enum { ANY = -1, ERROR_BYTES = 1024, MAX_SETS = 8 };
+
+#define FNV_OFFSET UINT64_C(0xcbf29ce484222325)
+
+static inline uint64_t fnv1a(uint64_t hash, const void *data, size_t bytes) {
+    for (size_t at = 0; at < bytes; at++)
+        hash = (hash ^ ((const unsigned char *)data)[at]) * UINT64_C(0x100000001b3);
+    return hash;
+}
 
 typedef struct {
     int algorithm, protocol; /* ANY leaves it open. */
@@ -25,11 +33,12 @@ typedef struct {
 } Rule;
 
 /* One communicator's rules, by collective and then by size. */
-typedef struct {
+typedef struct Rules {
     Rule *all;
     size_t count;
     struct { size_t first, count; } of[COLLECTIVES];
     char hash[17];
+    struct Rules *next_set; /* Only `compare --in-job` writes a file with several. */
 } Rules;
 
 extern const char *const COLLECTIVE_NAMES[COLLECTIVES];
@@ -39,6 +48,7 @@ extern const char *const PROTOCOL_NAMES[1 + PROTOCOLS];
 
 /* Check the whole file and keep the rules for this scale. On failure give 0 and fill `error`. */
 int rules_load(Rules *rules, const Setup *setup, char error[ERROR_BYTES]);
+void rules_free(Rules *rules);
 
 static inline Rule *rules_find(const Rules *rules, int collective, uint64_t bytes) {
     size_t count = rules->of[collective].count;

@@ -11,12 +11,14 @@
 #include "profiler.h"
 #include "quirks.h"
 #include "rules.h"
+#include "schedule.h"
 #include "site_tuner.h"
 
 typedef struct {
     Rules rules;
     SiteTuner site;
     Audit audit;
+    Schedule *schedule; /* NULL unless the file has several sets of rules. */
     int64_t nodes, ranks;
     int abi, ll_may_turn_symmetric;
     Choice last_choice[COLLECTIVES]; /* See chunk.h. */
@@ -80,14 +82,21 @@ static int weighs_symmetric(const Communicator *comm, const Call *call, const Ch
            cheapest(call, choice->algorithm, choice->protocol).protocol == LL;
 }
 
+static int is_allowed(const Communicator *comm, const Call *call, const Choice *choice) {
+    return !refuses_chunk(comm, choice, call->collective) && !weighs_symmetric(comm, call, choice);
+}
+
+static float *least_cost(const Call *call, int algorithm, int protocol) {
+    Cell cell = cheapest(call, algorithm, protocol);
+    return offered(call, cell.algorithm, cell.protocol);
+}
+
 /* Apply a choice if it is on offer. Unless it settles the cell, the site's tuner is asked. */
 static int decide(Communicator *comm, const Call *call, const Choice *choice, int *applied) {
     float *cost = NULL;
-    *applied = choice && !refuses_chunk(comm, choice, call->collective) &&
-               !weighs_symmetric(comm, call, choice);
+    *applied = choice && is_allowed(comm, call, choice);
     if (*applied && (choice->algorithm != ANY || choice->protocol != ANY)) {
-        Cell cell = cheapest(call, choice->algorithm, choice->protocol);
-        cost = offered(call, cell.algorithm, cell.protocol);
+        cost = least_cost(call, choice->algorithm, choice->protocol);
         *applied = cost != NULL;
     }
     if (cost) *cost = 0;
@@ -106,6 +115,22 @@ static int follow_rules(Communicator *comm, const Call *call, int *applied) {
         if (branch) audit_count(*applied ? &branch->hits : &branch->not_offered);
     }
     return status;
+}
+
+/* Every set is looked up for every call, so that a decision takes as long under each. */
+static int follow_schedule(Communicator *comm, const Call *call) {
+    const Choice *choices[MAX_SETS] = {NULL}, **choice = choices;
+    for (const Rules *set = &comm->rules; set; set = set->next_set, choice++) {
+        const Branch *branch = rules_branch(set, call);
+        if (branch && is_allowed(comm, call, &branch->choice) &&
+            least_cost(call, branch->choice.algorithm, branch->choice.protocol))
+            *choice = &branch->choice;
+    }
+    int applied, set = schedule_set_for(comm->schedule, call, choices, *least_cost(call, ANY, ANY));
+    if (set != NO_ANSWER) return decide(comm, call, choices[set], &applied);
+    fputs("autotune: error: this rank never learned whether the others switch rules, so its "
+          "call fails. It could otherwise hang the job.\n", stderr);
+    return SYSTEM_ERROR;
 }
 
 static int follow_controls(Communicator *comm, const Call *call) {
@@ -172,6 +197,12 @@ static void report_failure(const Setup *setup, const char *error) {
     audit_failure(setup, error);
 }
 
+static void discard(Communicator *comm) {
+    schedule_end(comm->schedule);
+    rules_free(&comm->rules);
+    free(comm);
+}
+
 static int start(const Setup *setup, void **context) {
     *context = NULL;
     Communicator *comm = calloc(1, sizeof *comm);
@@ -182,6 +213,10 @@ static int start(const Setup *setup, void **context) {
     comm->ranks = (int64_t)setup->ranks;
     char error[ERROR_BYTES];
     int status = rules_load(&comm->rules, setup, error) ? SUCCESS : INVALID_USAGE;
+    if (status == SUCCESS && comm->rules.next_set && !(comm->schedule = schedule_start(setup))) {
+        snprintf(error, sizeof error, "out of memory.");
+        status = SYSTEM_ERROR;
+    }
     if (status == SUCCESS && (status = site_tuner_start(&comm->site, setup)) != SUCCESS)
         snprintf(error, sizeof error,
                  "the site's tuner %.200s failed to start, with status %d. "
@@ -189,8 +224,7 @@ static int start(const Setup *setup, void **context) {
                  site_tuner_name(&comm->site), status);
     if (status != SUCCESS) {
         report_failure(setup, error);
-        free(comm->rules.all);
-        free(comm);
+        discard(comm);
         return status;
     }
     audit_start(&comm->audit, setup, &comm->rules, site_tuner_name(&comm->site));
@@ -208,8 +242,7 @@ static int destroy(void *context) {
     if (!comm) return SUCCESS;
     audit_end(&comm->audit);
     int status = site_tuner_stop(&comm->site);
-    free(comm->rules.all);
-    free(comm);
+    discard(comm);
     return status;
 }
 
@@ -238,6 +271,8 @@ static int choose_v4(void *context, int collective, size_t bytes, int pipelined,
     Call call = {collective, bytes, pipelined, registered, costs, algorithms, protocols, channels};
     if (!is_about_a_call(&call)) return site_tuner_choose(&((Communicator *)context)->site, &call);
     if (__atomic_load_n(&is_controlled, __ATOMIC_ACQUIRE)) return follow_controls(context, &call);
+    if (((Communicator *)context)->schedule && is_ruled(collective))
+        return follow_schedule(context, &call);
     int applied;
     return follow_rules(context, &call, &applied);
 }

@@ -18,6 +18,7 @@ def test_the_plugin_loads_on_old_systems_and_exports_only_its_interface():
         "autotune_switch_chunk",
         "autotune_last_call",
         "autotune_last_costs",
+        *("autotune_end_step", "autotune_follow", "autotune_release"),
         "ncclProfiler_v4",
         *(f"ncclTunerPlugin_v{abi}" for abi in (3, 4, 5, 6)),
     }
@@ -43,7 +44,7 @@ def test_under_the_address_and_undefined_behaviour_sanitizers(tmp_path):
     files = [
         f"tests/libraries/nccl/plugin/test_{n}.py"
         for n in ("decisions", "averages", "chunks", "rules_file", "site_tuner", "audit")
-    ]
+    ] + ["tests/comparison/in_job/test_switching.py"]
     result = subprocess.run(
         [sys.executable, "-m", "pytest", "-qx", f"--basetemp={tmp_path}/inner", *files],
         cwd=ROOT,
