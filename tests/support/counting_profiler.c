@@ -4,7 +4,8 @@
 
 static long allreduce, broadcast, alltoall, reduce, gather;
 
-int MPI_Allreduce(const void *in, void *out, int count, MPI_Datatype type, MPI_Op op, MPI_Comm comm) {
+int MPI_Allreduce(const void *in, void *out, int count, MPI_Datatype type, MPI_Op op,
+                  MPI_Comm comm) {
     allreduce++;
     return PMPI_Allreduce(in, out, count, type, op, comm);
 }
@@ -36,7 +37,8 @@ int MPI_Finalize(void) {
     int rank;
     PMPI_Comm_rank(MPI_COMM_WORLD, &rank);
     printf("{\"rank\": %d, \"allreduce\": %ld, \"broadcast\": %ld, \"alltoall\": %ld, "
-           "\"reduce\": %ld, \"gather\": %ld}\n", rank, allreduce, broadcast, alltoall, reduce, gather);
+           "\"reduce\": %ld, \"gather\": %ld}\n",
+           rank, allreduce, broadcast, alltoall, reduce, gather);
     fflush(stdout);
     return PMPI_Finalize();
 }

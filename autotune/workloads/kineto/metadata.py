@@ -44,10 +44,11 @@ def described_call(args: Mapping[str, Any]) -> Call | None:
     dtype = dtype_name(str(args.get("dtype")))
     given, taken = (whole_number(args.get(f"{side} msg nelems")) for side in ("In", "Out"))
     elements = max(given or 0, taken or 0) if (given, taken) != (None, None) else None
-    if collective in _BY_SHARD and elements and not (given and taken and given != taken):
+    is_uneven = args["Collective name"] in UNEVEN
+    is_whole = is_uneven or (given and taken and given != taken)
+    if collective in _BY_SHARD and elements and not is_whole:
         # Only one rank's block is recorded, as on the ranks that are not the root.
         elements = elements * ranks if ranks else None
-    is_uneven = args["Collective name"] in UNEVEN
     return Call(collective, ranks, buffer_bytes(elements, dtype), dtype=dtype, is_uneven=is_uneven)
 
 

@@ -18,9 +18,10 @@ static __thread int depth __attribute__((tls_model("initial-exec")));
 static int forward(struct function *function, const word *a);
 
 /* mpi4py calls MPI_X_c wherever that is defined, as it now is in a library older than MPI 4. */
-static int forward_narrowed(const struct function *large, const word *arguments) {
+static int forward_narrowed(struct function *large, const word *arguments) {
     char symbol[NAME_BYTES] = "";
     struct function plain = {.symbol = memcpy(symbol, large->symbol, strlen(large->symbol) - 2)};
+    plain.next = __atomic_load_n(&large->next_plain, __ATOMIC_RELAXED);
     const char *letters = large->arguments;
     word narrowed[1 + MOST_ARGUMENTS], comm = arguments[1 + strcspn(letters, "m")];
     int ranks = 0, is_inter = 0, fits = 1, *arrays = NULL;
@@ -39,6 +40,7 @@ static int forward_narrowed(const struct function *large, const word *arguments)
         narrowed[i] = (word)array;
     }
     int status = fits ? forward(&plain, narrowed) : ERR_OTHER;
+    __atomic_store_n(&large->next_plain, plain.next, __ATOMIC_RELAXED);
     free(arrays);
     return status;
 }

@@ -52,7 +52,7 @@ bool bind_library(void *function) {
           BIND(Comm_group) && BIND(Group_translate_ranks) && BIND(Group_free) &&
           BIND(Op_commutative) && BIND(Type_get_name) && BIND(Type_size_x)))
         return false;
-    /* Each mpi.h names one of these symbols. A layer that only links such an MPI has its own ABI. */
+    /* Each mpi.h names one of these symbols. A layer over such an MPI has its own ABI. */
     if (file_of(dlsym(file, "ompi_mpi_comm_world")) == file_of(function)) {
         word (*comm_from_fortran)(int) = dlsym(file, "PMPI_Comm_f2c");
         op_to_fortran = dlsym(file, "PMPI_Op_c2f");

@@ -6,7 +6,7 @@
 
 enum { BUCKETS = 251 };
 
-/* A living communicator. MPI's attributes would do, but MPICH's cannot be read while it is freed. */
+/* A living communicator. It is no MPI attribute, so that the program's own are left alone. */
 struct group {
     word comm;
     uint32_t number;
@@ -70,7 +70,7 @@ void forget_group(word comm) {
     free(group);
 }
 
-/* Numbers a communicator at its first call. The caller holds the lock. */
+/* Numbers a communicator at its first call. The caller holds the lock, which this may drop. */
 static uint32_t group_number(word comm, int size, bool is_inter) {
     struct group *group = *place_of(comm);
     if (group) return group->number;
@@ -121,7 +121,8 @@ static inline struct type type_of(word handle) {
 }
 
 /* The bytes of a side. An empty block's type is never looked at, since it may be invalid. */
-static inline int64_t measure(const struct side *side, bool is_large, int ranks, struct type *type) {
+static inline int64_t measure(const struct side *side, bool is_large, int ranks,
+                              struct type *type) {
     int64_t count = side->count, bytes = 0;
     for (int rank = 0; side->counts && rank < ranks; rank++) {
         int64_t one = is_large ? ((int64_t *)side->counts)[rank] : ((int *)side->counts)[rank];
@@ -133,7 +134,8 @@ static inline int64_t measure(const struct side *side, bool is_large, int ranks,
 }
 
 /* Open MPI looks rules up by the send count and type even where MPI says to ignore them. */
-static int check_ignored(const struct side *sent, const struct side *received, int64_t block_bytes) {
+static int check_ignored(const struct side *sent, const struct side *received,
+                         int64_t block_bytes) {
     if (sent->type == received->type) return sent->count == received->count ? 0 : WRONG_COUNT;
     const struct type *type = known_type(sent->type);
     if (sent->count && !type) return UNCHECKED_COUNT;

@@ -17,7 +17,7 @@ struct function {
     bool has_large_counts;
     uint8_t number; /* In the record, from its first call on. */
     uint8_t places['z' - 'A']; /* Of each letter among the arguments, from 1. */
-    void *next;
+    void *next, *next_plain; /* The latter stands in for a large form that the library lacks. */
 };
 
 void start_recording(void);

@@ -42,7 +42,8 @@ _CONDITIONS = {
         "every reduction is one of MPI's own", Unusual.OWN_OP, "the program's own MPI_Op in"
     ),
 }
-# No rule is looked up by any other function's ignored count in a way that does harm.
+_OF_COUNTS = (Unusual.WRONG_COUNT | Unusual.UNCHECKED_COUNT).value
+# In any other function, a wrong count at worst keeps the default.
 _COUNTS_MATTER = ("Gather", "Scatter", "Allgather")
 
 
@@ -51,8 +52,7 @@ def assumptions_of(records: Sequence[RankCalls], is_only_job: bool) -> dict[str,
     unusual: defaultdict[str, int] = defaultdict(int)
     for record in records:
         for function, flags in (record.unusual or {}).items():
-            harmless = Unusual.WRONG_COUNT | Unusual.UNCHECKED_COUNT
-            unusual[function] |= flags if function in _COUNTS_MATTER else flags & ~harmless.value
+            unusual[function] |= flags if function in _COUNTS_MATTER else flags & ~_OF_COUNTS
     for name in _with_types_that_differ(records):
         unusual[name.replace("broadcast", "bcast").capitalize()] |= Unusual.TYPES_DIFFER
 
@@ -81,20 +81,20 @@ def why_partial(records: Sequence[RankCalls]) -> str | None:
 
 
 def _with_types_that_differ(records: Sequence[RankCalls]) -> Iterable[str]:
-    """The collectives in which one rank passed a derived type, and another a different one."""
+    """The collectives in which the ranks' types differ in size, or only some are derived."""
     first: dict[tuple[str, int], TimedCall] = {}
     found = set()
     derived = Unusual.DERIVED_TYPE.value
-    if not any(flags & derived for r in records for flags in (r.unusual or {}).values()):
-        return ()
     for record in records:
         made = [0] * len(record.groups)
         for call in record.calls:
             made[call.group] += 1
             other = first.setdefault((record.groups[call.group].name, made[call.group]), call)
+            if not call.type_bytes or not other.type_bytes or call.name != other.name:
+                continue
+            differs = call.type_bytes != other.type_bytes
+            differs |= bool((call.unusual ^ other.unusual) & derived)
             # Threads may have numbered alike communicators in different orders.
-            if call.name == other.name and call.type_bytes and other.type_bytes:
-                kinds = {(each.type_bytes, each.unusual & derived) for each in (call, other)}
-                if len(kinds) > 1 and any(is_derived for _, is_derived in kinds):
-                    found.add(call.name)
+            if differs and (call.bytes == other.bytes or call.name.endswith("v")):
+                found.add(call.name)
     return found

@@ -8,6 +8,7 @@ from autotune.profile.model import Rule
 from autotune.workloads.tracing.mpi_assumptions import assumptions_of
 from autotune.workloads.tracing.mpi_records import RankCalls, TimedCall, Unusual, find_steps
 
+DERIVED = Unusual.DERIVED_TYPE
 RULE = Rule(collective="allreduce", nodes=1, ranks=2, min_bytes=8, max_bytes=64, config=Config({}))
 
 
@@ -36,13 +37,19 @@ def test_a_phase_of_quick_calls_does_not_hide_a_long_one(ms, has_steps):
 
 
 @pytest.mark.parametrize(
-    ("other", "met"),
-    [((80, Unusual.DERIVED_TYPE), None), ((40, Unusual.DERIVED_TYPE), False), ((80, 0), False)],
+    ("types", "met"),
+    [
+        ([(8, 0), (8, 0)], True),
+        ([(8, 0), (1, 0)], False),
+        ([(80, DERIVED), (80, DERIVED)], None),
+        ([(80, DERIVED), (40, DERIVED)], False),
+        ([(8, DERIVED), (8, 0)], False),
+    ],
 )
-def test_derived_types_are_never_proven_alike(other, met):
+def test_types_are_compared_across_ranks_and_derived_ones_never_proven_alike(types, met):
     records = [
         record([call("broadcast", 80, type_bytes=size, unusual=flags)], rank)
-        for rank, (size, flags) in enumerate([(80, Unusual.DERIVED_TYPE), other])
+        for rank, (size, flags) in enumerate(types)
     ]
     assert assumptions_of(records, is_only_job=True)["assume_matching_types"]["met"] is met
 
