@@ -49,7 +49,7 @@ def compare_in_job(
         status = job.process.wait()
     if status and not is_stopped:
         how = f"status {status}" if status > 0 else f"signal {-status}"
-        raise AutotuneError(f"the job failed with {how}. {result.last_arm()}".rstrip())
+        raise AutotuneError(f"the job failed with {how}.")
     if unwritten:
         raise AutotuneError(unwritten)
     if result.problem:

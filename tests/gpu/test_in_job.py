@@ -70,7 +70,7 @@ def switches(nccl_wheel, tmp_path):
 
 
 def test_ddp_with_accumulation_zero_steps_and_skipped_steps(profile, env, switches, tmp_path):
-    options = ("--in-job", "--steps", 1900, "--stop", "--json", "--prune", tmp_path / "new.json")
+    options = ("--in-job", "--steps", 2000, "--stop", "--json", "--prune", tmp_path / "new.json")
     done = autotune(
         "compare", profile.path, *options, "--", *JOB, "ddp", 10**6, env=env, timeout=None
     )
@@ -100,5 +100,6 @@ def test_an_unsafe_job_is_left_unswitched_and_runs_on(profile, env, switches):
 
     assert (done.returncode, done.stderr.count("trained")) == (1, 2), done.stderr
     assert done.stdout.startswith("Not switched")
-    assert "had made different calls" in done.stdout and "background thread" in done.stdout
+    assert "had made different calls" in done.stdout
     assert switches() == [0, 0]
+    assert "background thread" in done.stdout  # Before 2.28 both communicators get one reason.

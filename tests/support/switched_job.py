@@ -129,6 +129,9 @@ class SwitchedJob:
         for group in {group for rank in self.members for group in rank.choices}:
             first, *others = (r.choices[group] for r in self.members if group in r.choices)
             assert all(choices == first for choices in others), "the job would have hung"
+        return self.result()
+
+    def result(self):
         record = read_records(self.folder, self.design.block_steps)
         return InJobResult(sets=self.sets, record=record, launch_knobs={})
 

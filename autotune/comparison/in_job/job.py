@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from autotune.comparison.in_job.arms import RuleSet, rule_sets
-from autotune.comparison.in_job.records import JobRecord, is_finished, read_records
+from autotune.comparison.in_job.records import is_finished, read_records
 from autotune.comparison.in_job.result import InJobResult
 from autotune.comparison.job import shared_scratch
 from autotune.core.errors import InputError, os_error_as
@@ -55,9 +55,8 @@ class RunningJob:
     def result(self) -> InJobResult:
         """Wait for the end of the schedule, or of the job."""
         wait_until(self.process, lambda: is_finished(self.folder))
-        record = read_records(self.folder, self.design.block_steps)
-        if record.refusal and self.process.returncode and not is_finished(self.folder):
-            record = JobRecord(refusal="the job failed before its ranks had agreed to switch")
+        has_failed = bool(self.process.returncode)
+        record = read_records(self.folder, self.design.block_steps, has_failed=has_failed)
         return InJobResult(sets=self.sets, record=record, launch_knobs=self.launch_knobs)
 
 

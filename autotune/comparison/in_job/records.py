@@ -10,7 +10,7 @@ from typing import Any
 
 from autotune.comparison.in_job.estimate import TimedStep
 from autotune.core.errors import plural
-from autotune.workloads.tracer.switching import FIRST_MEETING, STARTED_FILE
+from autotune.workloads.tracer.switching import FIRST_MEETING, RESTARTED_FILE, STARTED_FILE
 
 Event = dict[str, Any]
 
@@ -26,18 +26,25 @@ class JobRecord:
     """Of the timed steps' calls that have a rule."""
     replays_graphs: bool = False
     planned_steps: int = 0
-    unfinished_arms: Sequence[int] = ()
-    """Where the records stop before the schedule's end, the arms that may have been running."""
+    failed_arms: Sequence[int] = ()
+    """If the job failed during the schedule, the arms that may have been running."""
 
 
 def is_finished(folder: Path) -> bool:
+    return (folder / RESTARTED_FILE).exists() or _are_all_done(folder)
+
+
+def _are_all_done(folder: Path) -> bool:
     records = {path.stem for path in folder.glob("rank*.jsonl")}
     return bool(records) and records <= {path.stem for path in folder.glob("rank*.done")}
 
 
-def read_records(folder: Path, block_steps: int) -> JobRecord:
+def read_records(folder: Path, block_steps: int, *, has_failed: bool = False) -> JobRecord:
+    has_failed = (has_failed or (folder / RESTARTED_FILE).exists()) and not _are_all_done(folder)
     ranks = [_events(path) for path in sorted(folder.glob("rank*.jsonl"))]
     meetings = [event for events in ranks for event in events if "step" in event]
+    if has_failed and not any("rounds" in meeting for meeting in meetings):
+        return JobRecord(refusal="the job failed before its ranks had agreed to switch")
     if not meetings:
         return JobRecord(refusal=_why_no_meeting(folder, bool(ranks)))
     decision = max(meetings, key=lambda event: ("rounds" in event, event["step"]))
@@ -50,7 +57,7 @@ def read_records(folder: Path, block_steps: int) -> JobRecord:
     used = [by_place[place] for by_place in timed for place in places]
     ruled = sum(event["ruled"] for event in used)
     next_block = (max(places, default=-1) + 1) // block_steps
-    running = [] if is_finished(folder) else blocks[next_block : next_block + 2]
+    running = blocks[next_block : next_block + 2] if has_failed else []
     return JobRecord(
         steps=[
             TimedStep(
@@ -66,7 +73,7 @@ def read_records(folder: Path, block_steps: int) -> JobRecord:
         switched_share=sum(event["switched"] for event in used) / ruled if ruled else 1.0,
         replays_graphs=any(event["replays"] for event in used),
         planned_steps=len(blocks) * (block_steps - 1),
-        unfinished_arms=[arm for _, arm in running],
+        failed_arms=[arm for _, arm in running],
     )
 
 

@@ -63,6 +63,9 @@ class InJobResult:
         """Why there is no verdict."""
         if self.record.refusal:
             return self.record.refusal
+        if arms := self.record.failed_arms:
+            names = " or ".join(dict.fromkeys(f'"{self._name(arm)}"' for arm in arms))
+            return f"the job failed or was ended during the schedule, at the arm {names}"
         if not (self._fit and self.changes):
             return (
                 f"only {plural(len(self.record.steps), 'step')} could be used. The job must go on "
@@ -155,13 +158,6 @@ class InJobResult:
                 "others made unusual calls, or came after the job's end."
             )
         return notes
-
-    def last_arm(self) -> str:
-        """For a job that failed, whether the comparison may be to blame."""
-        if not (arms := self.record.unfinished_arms):
-            return ""
-        names = " or ".join(dict.fromkeys(f'"{self._name(arm)}"' for arm in arms))
-        return f"Its records end in the schedule, at the arm {names}."
 
     def document(self) -> dict[str, Any]:
         return {

@@ -28,7 +28,7 @@ MEETS_EVERY = 3
 """So that a meeting sooner or later falls between the steps at which a job logs."""
 PART_FROM = 30
 """Until this step the ranks wait for all communicators to be steady."""
-STARTED_FILE = "started"
+STARTED_FILE, RESTARTED_FILE = "started", "restarted"
 
 
 def _say(text: str) -> None:
@@ -90,7 +90,7 @@ class Participant:
             self._record = record.open("x", buffering=1)
         except FileExistsError:
             # The store may still hold what this rank posted before, so it stays out.
-            record.with_suffix(".done").touch()
+            record.with_name(RESTARTED_FILE).touch()
             raise RuntimeError("only a job's first start is compared") from None
         self._write(world=world)
         store().add(f"{self._name}/joined", 1)

@@ -81,7 +81,6 @@ def test_a_rank_whose_hook_dies_goes_on_switching_with_the_others(job_of):
 
     assert any(choice.changed for choice in job.members[1].choices[1][40:])
     assert result.verdict == "inconclusive" and "steps could be used" in result.problem
-    assert "records end in the schedule" in result.last_arm()
 
 
 def test_calls_that_change_for_good_get_the_default(job_of):
@@ -202,12 +201,14 @@ def test_a_rank_that_cannot_learn_the_decision_fails(job_of):
         job.run(plain_step)
 
 
-def test_a_restarted_rank_stays_out(job_of):
-    job = job_of(world=1)
-    job.members[0].join()
+def test_a_restarted_rank_stays_out_and_the_failure_voids_a_gain(job_of):
+    job = job_of(world=1, steps=400)
+    assert job.run(plain_step, steps=300).verdict == "faster"
     with pytest.raises(RuntimeError, match="first start"):
         job.members[0].join()
-    assert is_finished(job.folder)
+
+    assert is_finished(job.folder) and job.result().best is None
+    assert job.result().headline().startswith("Inconclusive: the job failed")
 
 
 def test_another_threads_call_waits_for_the_decision(job_of):

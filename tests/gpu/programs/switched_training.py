@@ -18,7 +18,7 @@ delays = random.Random()
 
 
 def delay(*_):
-    if delays.random() < 0.05:
+    if delays.random() < 0.03:
         time.sleep(delays.uniform(0, 0.02))
 
 
@@ -71,30 +71,22 @@ def train_unsafely(model, batch):
     """One rank updates before a call and one after it, and a thread makes calls of its own."""
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     group = dist.new_group()
-    dist.all_reduce(torch.ones(2), group=group)
-    turns = threading.Semaphore(0)
-    bursts = [step % 4 for step in range(STEPS)]
 
-    def background():
-        for _ in range(sum(bursts)):
-            turns.acquire()
+    def evaluate(batches):
+        for _ in range(batches):
             dist.all_reduce(torch.ones(2), group=group)
 
-    thread = threading.Thread(target=background)
-    thread.start()
-    for burst in bursts:
+    for step in range(STEPS):
+        thread = threading.Thread(target=evaluate, args=[1 + step % 3])
+        thread.start()
         model(batch).square().mean().backward()
-        for _ in range(burst):
-            turns.release()
-        is_early = dist.get_rank() == 0
-        if is_early:
+        thread.join()
+        if dist.get_rank() == 0:
             optimizer.step()
         work = dist.all_reduce(torch.ones(64), async_op=True)
-        if not is_early:
+        if dist.get_rank() == 1:
             optimizer.step()
-        time.sleep(0.005)
     work.wait()
-    thread.join()
 
 
 def charge_by_choice():
