@@ -1,4 +1,4 @@
-"""An autotuner for collective communication: tune, load, look up, apply.
+"""An autotuner for collective communication: tune, load, look up, apply, verify.
 
 Importing this, loading a profile and applying it need only the standard library.
 """
@@ -11,7 +11,7 @@ from autotune.core.version import VERSION
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from autotune.api import apply, tune
+    from autotune.api import apply, load_run, load_workload, tune, verify
     from autotune.profile.document import load_profile
     from autotune.profile.model import Profile, Rule
 
@@ -23,12 +23,14 @@ __all__ = [
     "Rule",
     "apply",
     "load_profile",
+    "load_run",
+    "load_workload",
     "step",
     "tune",
+    "verify",
 ]
 _HOMES = {
-    "apply": "api",
-    "tune": "api",
+    **dict.fromkeys(("apply", "load_run", "load_workload", "tune", "verify"), "api"),
     "load_profile": "profile.document",
     "Profile": "profile.model",
     "Rule": "profile.model",

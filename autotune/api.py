@@ -1,16 +1,20 @@
-"""The Python API's two verbs. They are exported by the package itself."""
+"""The Python API, which the package itself exports. Each function imports what it needs."""
 
+import json
 import os
 import sys
 import warnings
-from collections.abc import MutableMapping
+from collections.abc import Iterable, MutableMapping
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from autotune.core.errors import InputError
+from autotune.core.errors import AutotuneError, InputError
+from autotune.core.files import check_is_new, read_text, write_new
+from autotune.core.json_output import json_data
+from autotune.profile.code_variables import code_warnings
 from autotune.profile.deployment import deploy, mismatches
-from autotune.profile.document import load_profile
+from autotune.profile.document import load_profile, to_json
 from autotune.profile.launch.scale import nodes_of
 from autotune.profile.model import Profile
 from autotune.profile.precedence import is_disabled
@@ -18,6 +22,8 @@ from autotune.profile.target import LOADER_PATH
 
 if TYPE_CHECKING:
     from optuna.samplers import BaseSampler
+
+    from autotune.report.records import Run
 
 PathLike = str | os.PathLike[str]
 
@@ -45,9 +51,7 @@ def tune(
     from autotune.runs.pods import shared_by_pods
     from autotune.tuning.job import run_tuning
 
-    for name, path in (("out", out), ("spec", spec or ""), ("cluster", cluster or "")):
-        if not isinstance(path, str | os.PathLike):
-            raise InputError(f"{name}= takes a path, not a {type(path).__name__}. Give a path.")
+    folder = _path("out", out)
     if isinstance(sampler, str):
         settings["sampler"], sampler = sampler, None
     elif sampler is not None and not isinstance(sampler, BaseSampler):
@@ -57,13 +61,13 @@ def tune(
         )
     elif sampler is not None and "strategy" in settings:
         raise InputError("sampler= and strategy= both choose the sampler. Give only one.")
-    chosen = build_spec(Path(spec) if spec else None, settings, lambda key: f"{key}=")
-    site = load_cluster(Path(cluster) if cluster else None)
-    with shared_by_pods(chosen, site, Path(out)) as is_first:
+    chosen = build_spec(_optional_path("spec", spec), settings, _keyword)
+    site = load_cluster(_optional_path("cluster", cluster))
+    with shared_by_pods(chosen, site, folder) as is_first:
         if not is_first:
-            return load_profile(Path(out))
-        profile = run_tuning(chosen, site, Path(out), sampler=sampler)
-        conclude(RunFolder(Path(out)), with_report=report)
+            return load_profile(folder)
+        profile = run_tuning(chosen, site, folder, sampler=sampler)
+        conclude(RunFolder(folder), with_report=report)
     return profile
 
 
@@ -97,3 +101,87 @@ def apply(
         for plugin in Path(deployment.paths[0]).parent.glob("*.so"):
             ctypes.CDLL(str(plugin))
     return deployment.env
+
+
+def load_run(path: PathLike) -> "Run":
+    """Read a run folder of any kind, for its `cells`, `measurements` and `profile`."""
+    from autotune.report.records import Run
+
+    return Run(_path("path", path))
+
+
+def load_workload(
+    paths: PathLike | Iterable[PathLike],
+    *,
+    ranks: int | None = None,
+    nodes: int | None = None,
+    ranks_per_node: int | None = None,
+    card: PathLike | None = None,
+) -> dict[str, Any]:
+    """Read a job's traces, logs or lists, and give what `autotune workload --json` prints."""
+    from autotune.whatif.explanation import explain
+    from autotune.workloads.card import load_card
+    from autotune.workloads.reading import read_workload
+
+    listed = paths if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]
+    files = [_path("paths", path) for path in listed]
+    described = load_card(_path("card", card)) if card else None
+    workload = read_workload(files, ranks=ranks, nodes=nodes, ranks_per_node=ranks_per_node)
+    return json_data(explain(workload, described).as_json())
+
+
+def verify(
+    profile: Profile | PathLike,
+    *,
+    cluster: PathLike | None = None,
+    out: PathLike | None = None,
+    prune: PathLike | None = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Measure a profile's rules again, and give what `autotune verify --json` prints.
+
+    `settings` are `budget`, `replay`, `seed`, `dtype`, `share_gpu` and `device`. A rule that loses
+    makes `passed` false. It is an `AutotuneError` if nothing could be checked.
+    """
+    from autotune.launchers.cluster import load_cluster
+    from autotune.runs.folder import RunFolder
+    from autotune.runs.pods import shared_by_pods
+    from autotune.verification import job
+    from autotune.verification.plan import spec_for
+
+    profile, site = _profile(profile), load_cluster(_optional_path("cluster", cluster))
+    folder, pruned = _optional_path("out", out), _optional_path("prune", prune)
+    for message in code_warnings(profile.env):
+        warnings.warn(message, stacklevel=2)
+    spec = spec_for(profile, site, settings, _keyword)
+    if pruned:
+        check_is_new(pruned, "prune=")
+    with shared_by_pods(spec, site, folder) as is_first:
+        if folder and not is_first:
+            stored = read_text(RunFolder(folder).verification_path, "verification", 2**28)
+            return dict(json.loads(stored))
+        result = job.verify(profile, spec, site, folder)
+        if result.checked_nothing:
+            reasons = {each.detail for each in (*result.rules.values(), result.env) if each}
+            raise AutotuneError(f"nothing could be checked: {'; '.join(sorted(reasons))}.")
+        if pruned:
+            write_new(pruned, to_json(result.pruned()), "prune=")
+    return json_data(result.document())
+
+
+def _keyword(key: str) -> str:
+    return f"{key}="
+
+
+def _path(name: str, path: object) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"{name}= takes a path, not a {type(path).__name__}. Give a path.")
+    return Path(path)
+
+
+def _optional_path(name: str, path: object) -> Path | None:
+    return _path(name, path) if path else None
+
+
+def _profile(profile: Profile | PathLike) -> Profile:
+    return profile if isinstance(profile, Profile) else load_profile(_path("profile", profile))

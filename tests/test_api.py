@@ -1,11 +1,15 @@
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
 import autotune
-from tests.support.cli import ROOT
+from autotune.core.config import Config
+from tests.release.test_interface import write_traces
+from tests.support.cli import ROOT, invoke, strict_json
 from tests.support.landscapes import write_landscape
 
 
@@ -55,3 +59,74 @@ def test_a_run_of_another_library_is_no_starting_point(tmp_path):
     with pytest.raises(autotune.InputError, match="measured on openmpi, so it cannot guide"):
         autotune.tune(tmp_path / "nccl", replay=nccl, start_from=tmp_path / "mpi")
     assert not (tmp_path / "nccl").exists()
+
+
+@pytest.fixture(scope="module")
+def tuned(tmp_path_factory):
+    """A run's folder, its landscape, and what `tune --json` said."""
+    folder = tmp_path_factory.mktemp("tuned")
+    landscape = write_landscape(folder / "l.csv", {"ring": 0.5}, sizes=(1024, 4096))
+    said = invoke("tune", "--replay", landscape, "--no-report", "--out", folder / "run", "--json")
+    return folder / "run", landscape, strict_json(said)
+
+
+def test_a_run_is_flat_records_and_a_picture(tuned):
+    folder, _, said = tuned
+    run = autotune.load_run(str(folder))
+
+    assert run.cells == said["cells"] and run.profile == autotune.load_profile(folder)
+    assert len(run.measurements) == said["cost"]["measurements"]
+    for records in (run.cells, run.measurements):
+        assert len({tuple(record) for record in records}) == 1
+        kinds = {type(value) for record in records for value in record.values()}
+        assert kinds <= {str, int, float, bool, type(None)}
+    words = " ".join(ElementTree.fromstring(run._repr_svg_()).itertext())
+    assert f"{1 / run.cells[0]['speedup']:.2f}" in words and "Replayed" in words
+    assert said["headline"] in repr(run)
+
+
+def test_verify_gives_what_the_command_prints_and_prunes_what_loses(tuned, tmp_path):
+    folder, landscape, _ = tuned
+    said = strict_json(invoke("verify", folder, "--replay", landscape, "--json"))
+    assert autotune.verify(folder, replay=landscape) == said and said["passed"]
+
+    slower = write_landscape(tmp_path / "l.csv", {"ring": 2}, sizes=(1024, 4096))
+    found = autotune.verify(
+        autotune.load_profile(folder), replay=slower, prune=tmp_path / "p.json"
+    )
+    assert not found["passed"] and not autotune.load_profile(tmp_path / "p.json").rules
+
+
+def test_verify_refuses_what_the_command_refuses(tuned, tmp_path):
+    folder, landscape, _ = tuned
+    with pytest.raises(autotune.InputError, match='ranks=: option "ranks" is not known'):
+        autotune.verify(folder, ranks=2)
+    with pytest.raises(autotune.InputError, match="never overwritten"):
+        autotune.verify(folder, prune=landscape)
+    elsewhere = write_landscape(tmp_path / "l.csv", {"ring": 0.5}, ranks=[8])
+    with pytest.raises(autotune.AutotuneError, match=r"nothing could be checked: \w"):
+        autotune.verify(folder, replay=elsewhere, prune=tmp_path / "p.json")
+    assert not (tmp_path / "p.json").exists()
+
+
+def test_a_workload_is_what_the_command_prints(tmp_path):
+    traces = write_traces(tmp_path)
+    said = strict_json(invoke("workload", *traces, "--json"))
+    assert autotune.load_workload(traces) == autotune.load_workload(str(tmp_path)) == said
+
+
+def test_lookup_finds_the_nodes_as_explain_does():
+    path = ROOT / "profiles/h100-loopback-replayed.json"
+    profile = autotune.load_profile(path)
+    said = strict_json(invoke("explain", path, "allreduce", "64KiB", "--ranks", 8, "--json"))
+    rule = profile.lookup("allreduce", "64KiB", ranks=8)
+    assert rule.nodes == 8 and rule.document().items() <= said["rule"].items()
+    assert profile.lookup("allreduce", "64KiB", ranks=8, nodes=1) is None
+
+    def with_twin(nodes):
+        twin = replace(rule, nodes=nodes, config=Config({"algorithm": "ring"}))
+        return replace(profile, rules=(rule, twin)).lookup("allreduce", "64KiB", ranks=8)
+
+    assert with_twin(1).nodes == 1
+    with pytest.raises(autotune.InputError, match="Choose with nodes="):
+        with_twin(2)

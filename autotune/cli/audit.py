@@ -1,6 +1,5 @@
 """`autotune audit`: what the ranks of a job loaded and used."""
 
-import json
 import sys
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 from autotune.cli import RUNTIME_COMMANDS
 from autotune.cli.arguments import Parser
 from autotune.core.files import own_bundle
+from autotune.core.json_output import print_json
 from autotune.profile.audit import audit_job
 from autotune.profile.document import load_profile
 from autotune.profile.model import RULE_COLUMNS
@@ -36,7 +36,7 @@ def audit(arguments: list[str]) -> int:
     if options.require_rules:
         found = found.requiring_rules()
     if options.json:
-        print(json.dumps(found.document(), indent=2))
+        print_json(found.document())
     elif found.processes:
         print(*found.summary(), sep="\n")
         if found.rules:

@@ -16,7 +16,6 @@ from autotune.core.units import format_size, format_time_us
 from autotune.health.bench import run_bench
 from autotune.health.diagnosis.curves import default_timings, pooled_curves
 from autotune.health.diagnosis.tails import Tail
-from autotune.health.findings import Finding
 from autotune.report.view.summary import Summary
 from autotune.runs.folder import RunFolder
 from autotune.runs.record import NoteKind, RunKind
@@ -38,6 +37,7 @@ def bench(
     check: shared.CheckOption = False,
     no_report: shared.NoReportOption = False,
     out: shared.OutOption = None,
+    as_json: shared.JsonOption = False,
 ) -> None:
     options = dict(locals())
 
@@ -53,11 +53,9 @@ def bench(
         print(f"\nRun:    {folder.path}")
         if not no_report:
             print(f"Report: {folder.report_path}")
-        alarms.extend(summary.alarms)
 
-    alarms: list[Finding] = []
-    run_or_submit(RunKind.BENCH, options, run_bench, show)
-    if check and alarms:
+    summary = run_or_submit(RunKind.BENCH, options, run_bench, show)
+    if check and summary and summary.alarms:
         raise typer.Exit(1)
 
 

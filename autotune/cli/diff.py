@@ -1,6 +1,5 @@
 """`autotune diff`."""
 
-import json
 import statistics
 from collections import Counter
 from collections.abc import Sequence
@@ -12,6 +11,7 @@ import typer
 from autotune.cli.options import JsonOption
 from autotune.cli.output import print_table
 from autotune.core.errors import plural
+from autotune.core.json_output import print_json
 from autotune.core.text import printable
 from autotune.core.units import format_size, format_size_range, format_time_us
 from autotune.health.diff.default_times import TimeChange, Trend
@@ -25,7 +25,7 @@ def diff(
 ) -> None:
     found = difference(first, second)
     if as_json:
-        print(json.dumps(found.document(), indent=2))
+        print_json(found.document())
         raise typer.Exit(int(found.has_regression))
     if not found.fingerprint:
         print("The fingerprint is the same.")

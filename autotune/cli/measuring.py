@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +16,19 @@ import typer
 from rich import progress
 
 from autotune import cli
+from autotune.cli.documents import profile_document
 from autotune.cli.options import new_run_folder, on_stop_signals, option_name, spec_from
 from autotune.cli.output import console
 from autotune.core.errors import plural
+from autotune.core.json_output import print_json
 from autotune.core.spec import Spec
 from autotune.core.units import format_duration
 from autotune.launchers.cluster import Cluster, load_cluster
 from autotune.launchers.pods.place import place_in
+from autotune.profile.bridges import all_rules
 from autotune.report.saving import conclude
+from autotune.report.tables import cell_rows
+from autotune.report.verdict import overall_speedup, verdict
 from autotune.report.view.summary import Summary
 from autotune.runs.folder import RunFolder
 from autotune.runs.pods import is_among_pods, shared_by_pods
@@ -39,17 +45,24 @@ def run_or_submit(
     options: Mapping[str, Any],
     run: Callable[[Spec, Cluster, Path, Control], object],
     show: Callable[[Summary], None],
-) -> None:
+) -> Summary | None:
     """Measure into the run folder and show the result, or leave that to a job in the queue."""
     spec, cluster = spec_from(options), load_cluster(options["cluster"])
     out, with_report = options["out"] or new_run_folder(), not options["no_report"]
-    arguments = arguments_for(kind, {**options, "out": out})
+    # A job's log, and the command that `status` offers, are for people.
+    arguments = arguments_for(kind, {**options, "out": out, "as_json": False})
     if needs_submission(spec, cluster, out, kind):
         job = submit(spec, cluster, out, arguments)
+        if options["as_json"]:
+            queued = {"state": "queued", "folder": str(out), "job_id": job.job_id}
+            print_json(queued | {"nodes": job.nodes, "limit_s": job.limit_s})
+            return None
         size = f"{plural(job.nodes, 'node')} for at most {format_duration(job.limit_s)}"
         print(f"Submitted job {job.job_id}: {size}, from {job.script}")
         print(f"Follow it with: autotune status {shlex.quote(str(out))}")
-        return
+        return None
+    if options["as_json"]:
+        show = partial(_print_run, with_report=with_report)
     with in_first_pod(spec, cluster, options["out"]):
         with controlled(simulated=bool(spec.replay)) as control:
             control.command = ["autotune", *arguments]
@@ -57,8 +70,28 @@ def run_or_submit(
                 time.monotonic() - cli.started_at + (_REPORT_S if with_report else 0)
             )
             run(spec, cluster, out, control)
-        conclude(RunFolder(out), with_report=with_report, show=show)
+        summary = conclude(RunFolder(out), with_report=with_report, show=show)
         exit_if_stopped(control)
+    return summary
+
+
+def _print_run(summary: Summary, *, with_report: bool) -> None:
+    folder, profile = RunFolder(summary.folder), summary.profile
+    state = "failed" if folder.timed_nothing() else "finished"
+    has_speedup = summary.compares and summary.is_whole and any(r.has_time for r in summary.cells)
+    print_json(
+        {
+            "state": state if folder.read_record().finished else "stopped",
+            "folder": str(folder.path),
+            "report": str(folder.report_path) if with_report else None,
+            "headline": verdict(summary).headline,
+            "speedup": overall_speedup(summary) if has_speedup else None,
+            "notes": [*summary.refusals, *summary.notes],
+            **profile_document(profile, all_rules(profile)),
+            "cells": cell_rows(summary),
+            "findings": [finding.to_json() for finding in summary.findings],
+        }
+    )
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """`autotune phases`."""
 
-import json
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -13,6 +12,7 @@ from autotune.cli import options as shared
 from autotune.cli.measuring import in_first_pod
 from autotune.cli.options import WHAT, flag, new_run_folder, option, spec_from
 from autotune.cli.output import console
+from autotune.core.json_output import print_json
 from autotune.core.system import CAVEATS
 from autotune.launchers.cluster import load_cluster
 from autotune.report.phase_text import print_phases
@@ -50,7 +50,7 @@ def phases(
         entries = [
             asdict(b) | {"verdict": b.verdict, "comparable": b.is_comparable} for b in found
         ]
-        print(json.dumps({"labels": system.labels, "phases": entries}, indent=2))
+        print_json({"labels": system.labels, "phases": entries})
     else:
         print_phases(found, console(), regions=regions)
         for label in system.labels:

@@ -8,6 +8,7 @@ from typing import Any
 from autotune.cli.options import spec_from
 from autotune.cli.output import console, print_table
 from autotune.cli.tune import tune
+from autotune.core.json_output import print_json
 from autotune.launchers.cluster import load_cluster
 from autotune.report.terminal import COLUMNS, FIGURE_COLUMNS, scale_rows
 from autotune.tuning.plan import describe, plan_for
@@ -15,7 +16,11 @@ from autotune.tuning.plan import describe, plan_for
 
 def plan(**options: Any) -> None:
     out = options["out"] or Path("runs", "TIME")
-    found = plan_for(spec_from(options), load_cluster(options["cluster"]), out)
+    spec, cluster = spec_from(options), load_cluster(options["cluster"])
+    found = plan_for(spec, cluster, out, lists_all=options["as_json"])
+    if options["as_json"]:
+        print_json(found.document())
+        return
     say = console().print
     say(f"Plan {found.title()}\n")
     print_table(COLUMNS, scale_rows(found), right=FIGURE_COLUMNS)

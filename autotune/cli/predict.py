@@ -1,6 +1,5 @@
 """`autotune predict`."""
 
-import json
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -12,6 +11,7 @@ from autotune.cli.options import JsonOption, RunArgument, flag
 from autotune.cli.output import print_table
 from autotune.core.cell import MAX_RANKS, parse_collective
 from autotune.core.errors import InputError
+from autotune.core.json_output import print_json
 from autotune.core.system import CAVEATS
 from autotune.core.units import parse_size
 from autotune.prediction import forecast as prediction
@@ -47,7 +47,7 @@ def predict(
     if as_json:
         added = rule and {"min_bytes": rule.min_bytes, "max_bytes": rule.max_bytes}
         extras = {"hazard": hazard, "added_rule": added and added | {"profile": str(out)}}
-        print(json.dumps(_document(forecast) | extras, indent=2))
+        print_json(_document(forecast) | extras)
     else:
         _print(forecast)
         if rule:

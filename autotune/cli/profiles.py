@@ -3,17 +3,20 @@
 import sys
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from autotune.cli.options import ProfileArgument, count_option, option
+from autotune.cli.documents import context_document, profile_document, rule_document
+from autotune.cli.options import JsonOption, ProfileArgument, count_option, option
 from autotune.cli.output import print_table
 from autotune.core.cell import Cell, Scale, parse_collective
 from autotune.core.domains import Domains
 from autotune.core.errors import InputError, plural
 from autotune.core.files import write_new
+from autotune.core.json_output import print_json
 from autotune.core.library import LIBRARIES
 from autotune.core.system import CAVEATS, PARTITION, group_counts
 from autotune.core.text import printable
@@ -30,7 +33,7 @@ from autotune.profile.catalog import is_catalog, load_listed, profile_files, tun
 from autotune.profile.code_variables import code_warnings
 from autotune.profile.document import load_profile, to_json
 from autotune.profile.job_facts import HARDWARE
-from autotune.profile.model import RULE_COLUMNS, Profile, Rule, in_order
+from autotune.profile.model import RULE_COLUMNS, Profile, Rule, in_order, only_layout
 from autotune.profile.overview import (
     bridge_evidence,
     contents_in_words,
@@ -47,13 +50,32 @@ def show(
     ],
     nodes: Annotated[int | None, count_option("List the rules for this many nodes.")] = None,
     ranks: Annotated[int | None, count_option("List the rules for this many ranks.")] = None,
+    as_json: JsonOption = False,
 ) -> None:
     if is_catalog(path):
-        _show_folder(path, nodes, ranks)
+        _show_folder(path, nodes, ranks, as_json)
         return
     profile = load_profile(path)
+    rules = _rules_at(profile, nodes, ranks)
     for warning in code_warnings(profile.env):
         print(f"warning: {warning}", file=sys.stderr)
+    if as_json:
+        print_json(profile_document(profile, rules))
+    else:
+        _print_profile(profile, rules, is_one_scale=bool(nodes or ranks))
+    if profile.backend in LIBRARIES:
+        sys.stdout.flush()
+        target = target_for(profile.backend)
+        knob_hazards = target.knob_warnings(profile, profile.env)
+        for hazard in (*knob_hazards, *target.safety_warnings(profile, rules)):
+            print(f"warning: {hazard}", file=sys.stderr)
+
+
+def _rules_at(profile: Profile, nodes: int | None, ranks: int | None) -> list[Rule]:
+    return [rule for rule in all_rules(profile, nodes) if ranks in (None, rule.ranks)]
+
+
+def _print_profile(profile: Profile, rules: Sequence[Rule], *, is_one_scale: bool) -> None:
     print(f"Profile for {profile.backend}: {contents_in_words(profile)}")
     if profile.scale_range:
         print("Range: {} to {}".format(*profile.scale_range))
@@ -71,17 +93,13 @@ def show(
         print()
         print_table(("slower cell", "speedup (95%)"), (tuple(map(str, loss)) for loss in losses))
         print(end="" if profile.has_rules else "\n")
-    if profile.backend in LIBRARIES:
-        for hazard in target_for(profile.backend).knob_warnings(profile, profile.env):
-            print(f"warning: {hazard}", file=sys.stderr)
     if not profile.has_rules:
         print("No rules: the library's own choice is kept for every call.")
         return
     print()
-    rules = [rule for rule in all_rules(profile, nodes) if ranks in (None, rule.ranks)]
     if not rules:
         print("No rule is for that scale, so the library chooses there.")
-    elif (profile.bridges or profile.scale_range) and not (nodes or ranks):
+    elif (profile.bridges or profile.scale_range) and not is_one_scale:
         print_table(*overview(rules))
         print(
             "\nBridged scales have no gain of their own. List one's rules with --nodes or --ranks."
@@ -89,13 +107,10 @@ def show(
     else:
         rows = ((*rule.row(), _speedup(rule)) for rule in in_order(rules))
         print_table((*RULE_COLUMNS, "speedup (95%)"), rows, right=("nodes", "ranks"))
-    if profile.backend in LIBRARIES:
-        for hazard in target_for(profile.backend).safety_warnings(profile, rules):
-            print(f"warning: {hazard}", file=sys.stderr)
 
 
-def _show_folder(folder: Path, nodes: int | None, ranks: int | None) -> None:
-    rows = []
+def _show_folder(folder: Path, nodes: int | None, ranks: int | None, as_json: bool) -> None:
+    rows, documents = [], []
     for name, path in profile_files(folder).items():
         try:
             profile = load_listed(name, path)
@@ -104,26 +119,26 @@ def _show_folder(folder: Path, nodes: int | None, ranks: int | None) -> None:
             continue
         for warning in code_warnings(profile.env):
             print(f"warning: {printable(name)}: {warning}", file=sys.stderr)
-        tuned = profile.fingerprint
-        rules = [rule for rule in all_rules(profile, nodes) if ranks in (None, rule.ranks)]
+        tuned, rules = profile.fingerprint, _rules_at(profile, nodes, ranks)
+        days = max(int((time.time() - tuned_at(path)) // 86400), 0)
+        if as_json:
+            documents.append({"name": name, "age_days": days} | profile_document(profile, rules))
         rows.append(
             (
                 printable(name),
                 tuned.get("library", f"any {profile.backend}"),
                 ", ".join(tuned[key] for key in HARDWARE if key in tuned) or "any",
                 tuned.get(PARTITION, "any"),
-                _age(time.time() - tuned_at(path)),
+                plural(days, "day") if days else "today",
                 _coverage(profile, rules),
             )
         )
     if not rows:
         raise InputError(f"{folder} holds no profile that can be read.")
-    print_table(("profile", "library", "hardware", "partition", "age", "coverage"), rows)
-
-
-def _age(seconds: float) -> str:
-    days = int(seconds // 86400)
-    return plural(days, "day") if days > 0 else "today"
+    if as_json:
+        print_json({"profiles": documents})
+    else:
+        print_table(("profile", "library", "hardware", "partition", "age", "coverage"), rows)
 
 
 def _coverage(profile: Profile, rules: Sequence[Rule]) -> str:
@@ -171,6 +186,7 @@ def explain(
     size: Annotated[str, typer.Argument(metavar="SIZE", help="The whole buffer, such as 64KiB.")],
     ranks: Annotated[int, count_option("Ranks in all.")],
     nodes: Annotated[int | None, count_option("Default: as tuned for those ranks.")] = None,
+    as_json: JsonOption = False,
 ) -> None:
     profile, name = load_profile(path), parse_collective(collective)
     if nodes and nodes > ranks:
@@ -182,23 +198,22 @@ def explain(
         bytes=parse_size(size),
     )
     rule = profile.rule_for(cell)
-    print(f"{cell}: {rule.label() if rule else 'default'}")
-    print(*(_evidence(rule) if rule else _why_no_rule(profile, cell)), sep="\n")
+    reasons = _evidence(rule) if rule else _why_no_rule(profile, cell)
+    if as_json:
+        answer = {"rule": rule and rule_document(rule), "notes": reasons}
+        print_json(asdict(cell) | answer | context_document(profile))
+        return
+    print(f"{cell}: {rule.label() if rule else 'default'}", *reasons, sep="\n")
     _print_context(profile)
 
 
 def _nodes(profile: Profile, collective: str, ranks: int) -> int:
-    alike = [rule for rule in all_rules(profile) if rule.ranks == ranks]
-    layouts = sorted(
-        {r.nodes for r in alike if r.collective == collective} or {r.nodes for r in alike[:1]}
-    )
-    if len(layouts) > 1:
-        counts = " and ".join(map(str, layouts))
-        raise InputError(
-            f"there are rules for {ranks} ranks on {counts} nodes. Choose with --nodes."
-        )
-    if layouts or not profile.scale_range:
-        return layouts[0] if layouts else 1
+    if layouts := profile.node_counts(collective, ranks):
+        return only_layout(layouts, ranks, "--nodes")
+    # No rule will be found, so this only names the scale.
+    alike = next((rule for rule in all_rules(profile) if rule.ranks == ranks), None)
+    if alike or not profile.scale_range:
+        return alike.nodes if alike else 1
     first, last = profile.scale_range
     if first.nodes == last.nodes:
         return min(last.nodes, ranks)

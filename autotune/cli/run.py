@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import gc
 import os
-import shlex
 import signal
 import sys
 from pathlib import Path
@@ -24,8 +23,8 @@ from autotune.profile.precedence import is_disabled
 from autotune.profile.target import target_of
 
 _USAGE = (
-    "autotune run PROFILE [--dry-run] [--strict] [--require-rules] [--nodes N] [--audit DIR] "
-    "-- COMMAND..."
+    "autotune run PROFILE [--dry-run [--json]] [--strict] [--require-rules] [--nodes N] "
+    "[--audit DIR] -- COMMAND..."
 )
 _RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
 
@@ -37,6 +36,7 @@ def _parser() -> Parser:
         "profile", metavar="PROFILE", help="a profile.json, or its run folder", **in_bundle
     )
     parser.add_argument("--dry-run", action="store_true", help="print every change; run nothing")
+    parser.add_argument("--json", action="store_true", help="with --dry-run: one JSON object")
     parser.add_argument("--strict", action="store_true", help="refuse a profile not measured here")
     parser.add_argument(
         "--require-rules", action="store_true", help="refuse a job that would get no rule"
@@ -60,6 +60,8 @@ def run(arguments: list[str]) -> int:
     options = _parser().parse_args(own)
     if not command:
         raise InputError(f"there is no command to run. Use: {_USAGE}")
+    if options.json and not options.dry_run:
+        raise InputError("--json is only for --dry-run, since the output is the job's. Add that.")
     if is_disabled(os.environ):
         # The off switch has to work when the profile is what is broken, so it is not even read.
         warning = "AUTOTUNE_DISABLE is set: no profile applies."
@@ -81,7 +83,9 @@ def run(arguments: list[str]) -> int:
     for note in wrapped.notes:
         print(f"note: {note}", file=sys.stderr, flush=True)
     if options.dry_run:
-        _print_changes(wrapped)
+        from autotune.cli.dry_run import print_changes
+
+        print_changes(options.profile, wrapped, options.json)
         return 0
     return _exec(wrapped)
 
@@ -131,15 +135,6 @@ def _with_profile(profile: Profile, options: argparse.Namespace, command: list[s
         with os_error_as(f"--audit: cannot make {folder}", remedy):
             os.makedirs(folder, exist_ok=True)
     return wrapped
-
-
-def _print_changes(wrapped: Wrapped) -> None:
-    for name, value in wrapped.env.items():
-        was = f" (was {os.environ[name]})" if os.environ.get(name, value) != value else ""
-        print(f"set       {name}={shlex.quote(value)}{was}")
-    for conflict in wrapped.conflicts:
-        print(f"conflict  {conflict}")
-    print(f"run       {shlex.join(wrapped.command)}")
 
 
 def _exec(wrapped: Wrapped) -> int:

@@ -8,20 +8,33 @@ from typing import Annotated
 import typer
 
 from autotune import __version__
-from autotune.cli.options import option
+from autotune.cli.options import JsonOption, option
 from autotune.core.errors import AutotuneError
 from autotune.core.files import check_is_new, write_new
+from autotune.core.json_output import print_json
 from autotune.core.text import printable
 from autotune.launchers.cluster import load_cluster
-from autotune.site.doctor import examine
+from autotune.site.doctor import Examination, examine
 from autotune.site.starter.detection import detect
 from autotune.site.starter.pico import convert
 
 
 def doctor(
     cluster: Annotated[Path | None, option("FILE", "Use its Python and settings.")] = None,
+    as_json: JsonOption = False,
 ) -> None:
     found = examine(load_cluster(cluster))
+    if as_json:
+        print_json({"version": __version__} | found.document())
+    else:
+        _print_examination(found)
+    if not found.usable():
+        sys.stdout.flush()
+        start = 'checks that have "blocks": true' if as_json else 'lines marked "fix"'
+        raise AutotuneError(f"no backend is usable here. Start with the {start}.")
+
+
+def _print_examination(found: Examination) -> None:
     print(f"autotune {__version__}, for jobs that run {found.python}")
     for backend, checks in found.checks.items():
         print(f"\n{backend}: {'usable' if backend in found.usable() else 'not usable'}")
@@ -34,9 +47,6 @@ def doctor(
     for source in dict.fromkeys(setting.source for setting in found.settings):
         print(f"  {source}")
         print(*(f"    {s.name}={s.value}" for s in found.settings if s.source == source), sep="\n")
-    if not found.usable():
-        sys.stdout.flush()
-        raise AutotuneError('no backend is usable here. Start with the lines marked "fix".')
 
 
 def init(

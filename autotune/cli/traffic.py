@@ -1,6 +1,5 @@
 """`autotune traffic`."""
 
-import json
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -14,6 +13,7 @@ from autotune.cli.options import JsonOption, option
 from autotune.cli.output import print_table
 from autotune.core.cell import parse_collective
 from autotune.core.errors import InputError, plural
+from autotune.core.json_output import print_json
 from autotune.report.saving import write_run_report
 from autotune.runs.folder import RunFolder
 
@@ -49,7 +49,7 @@ def traffic(
         RunFolder(out).read_record()
         TRAFFIC.add(RunFolder(out), [counted])
     if as_json:
-        print(json.dumps(asdict(counted), indent=2))
+        print_json(asdict(counted))
     else:
         _print(counted)
     if out:

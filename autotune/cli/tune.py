@@ -20,6 +20,7 @@ def tune(
     cluster: shared.ClusterOption = None,
     out: shared.OutOption = None,
     no_report: shared.NoReportOption = False,
+    as_json: shared.JsonOption = False,
     backend: shared.BackendOption = None,
     replay: shared.ReplayOption = None,
     launch_cost: Annotated[

@@ -1,6 +1,5 @@
 """`autotune verify`."""
 
-import json
 import shlex
 import sys
 from pathlib import Path
@@ -14,7 +13,7 @@ from autotune.cli.options import flag, option, option_name
 from autotune.cli.output import print_table
 from autotune.core.errors import AutotuneError, plural
 from autotune.core.files import check_is_new, write_new
-from autotune.core.spec import build_spec
+from autotune.core.json_output import print_json
 from autotune.core.system import CAVEATS
 from autotune.core.text import printable, shorten
 from autotune.core.units import format_duration
@@ -26,7 +25,7 @@ from autotune.profile.overview import contents_in_words
 from autotune.runs.session import Control
 from autotune.verification import job
 from autotune.verification.judge import Judgement
-from autotune.verification.plan import tuned_settings
+from autotune.verification.plan import spec_for
 from autotune.verification.result import Verification, counts_in_words
 
 _NCCL = "NCCL (default: as tuned)"
@@ -50,9 +49,7 @@ def verify(
     for warning in code_warnings(profile.env):
         print(f"warning: {warning}", file=sys.stderr)
     given = {"budget": budget, "replay": replay, "seed": seed, "dtype": dtype, "device": device}
-    given = {key: value for key, value in given.items() if value is not None}
-    shared = {"share_gpu": True} if share_gpu else {}
-    spec = build_spec(None, tuned_settings(profile, site) | given | shared, option_name)
+    spec = spec_for(profile, site, given | {"share_gpu": share_gpu or None}, option_name)
     if prune:
         check_is_new(prune, "--prune")
     with in_first_pod(spec, site, out):
@@ -65,7 +62,7 @@ def _conclude(
     result: Verification, control: Control, path: Path, prune: Path | None, as_json: bool
 ) -> None:
     if as_json:
-        print(json.dumps(result.document(), indent=2))
+        print_json(result.document())
     else:
         _print(result)
     exit_if_stopped(control)

@@ -11,7 +11,7 @@ from typing import Any
 from autotune.core.cell import AVERAGED, Cell, Scale, parse_collective
 from autotune.core.compat import dataclass
 from autotune.core.config import Config
-from autotune.core.errors import plural
+from autotune.core.errors import InputError, plural
 from autotune.core.gain import Gain
 from autotune.core.system import CAVEATS
 from autotune.core.units import MAX_BYTES, format_size_range, parse_size
@@ -28,6 +28,13 @@ ASSUMPTIONS = (
     "assume_matching_types",
     "assume_builtin_ops",
 )
+
+
+class _Omitted(int):
+    """A default that can be told from the same number given."""
+
+
+_ONE_OR_AS_TUNED = _Omitted(1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -226,19 +233,32 @@ class Profile:
         return bool(self.rules or self.bridges)
 
     def lookup(
-        self, collective: str, size: int | str, *, ranks: int, nodes: int = 1
+        self, collective: str, size: int | str, *, ranks: int, nodes: int = _ONE_OR_AS_TUNED
     ) -> Rule | None:
         """The rule for a call, or None where the library's default is kept.
 
-        `size` is the whole buffer, in bytes or as text such as `64KiB`.
+        `size` is the whole buffer, in bytes or as text such as `64KiB`. Without `nodes` the call
+        is on one node, unless the profile has those ranks only on more, as in `explain`.
         """
+        collective = parse_collective(collective)
+        if nodes is _ONE_OR_AS_TUNED:
+            layouts = self.node_counts(collective, ranks)
+            nodes = 1 if 1 in layouts else only_layout(layouts or [1], ranks, "nodes=")
         cell = Cell(
-            collective=parse_collective(collective),
+            collective=collective,
             nodes=nodes,
             ranks=ranks,
             bytes=parse_size(size) if isinstance(size, str) else size,
         )
         return self.rule_for(cell)
+
+    def node_counts(self, collective: str, ranks: int) -> list[int]:
+        """Those on which there are rules for a collective of so many ranks."""
+        names = (collective, AVERAGED.get(collective))
+        counts = {(rule.nodes, rule.ranks) for rule in self.rules if rule.collective in names}
+        for scales in {bridge.scales for bridge in self.bridges if bridge.collective in names}:
+            counts.update(scales.counts())
+        return sorted(nodes for nodes, its_ranks in counts if its_ranks == ranks)
 
     def rule_for(self, cell: Cell) -> Rule | None:
         """The rule that covers a cell: one of `rules`, or else a bridged one.
@@ -256,6 +276,15 @@ class Profile:
             return rule
         bridged = (b.rule_at(cell.nodes, cell.ranks) for b in self.bridges if b.covers(cell))
         return next((p for rule in bridged for p in rule.outside(own) if p.covers(cell)), None)
+
+
+def only_layout(node_counts: Sequence[int], ranks: int, option: str) -> int:
+    if node_counts[1:]:
+        counts = " and ".join(map(str, node_counts))
+        raise InputError(
+            f"there are rules for {ranks} ranks on {counts} nodes. Choose with {option}."
+        )
+    return node_counts[0]
 
 
 def in_order(rules: Iterable[Rule]) -> list[Rule]:

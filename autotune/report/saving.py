@@ -47,7 +47,7 @@ def _contents(summary: Summary, format_name: str) -> Iterator[tuple[str, str | b
 
 def conclude(
     folder: RunFolder, *, with_report: bool, show: Callable[[Summary], None] = lambda _: None
-) -> None:
+) -> Summary:
     """Write the report, show the summary and apply `--keep none`. Fail if nothing was timed."""
     summary = summarise(folder)
     if with_report:
@@ -59,6 +59,7 @@ def conclude(
         raise AutotuneError(
             f"nothing could be measured. {see if summary.faults else 'Give a larger --budget.'}"
         )
+    return summary
 
 
 def write_run_report(path: Path) -> Path:

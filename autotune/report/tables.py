@@ -17,10 +17,8 @@ _Row = dict[str, object]
 
 def tables(summary: Summary) -> Iterator[tuple[str, str]]:
     """Each table that has rows, under its file's stem, the main one first."""
-    results = sorted(summary.cells, key=lambda result: result.cell)
-    with_tuned = summary.compares or any(result.rival for result in results)
     all_rows: dict[str, list[_Row]] = {
-        "cells": [_cell(summary, result, with_tuned) for result in results],
+        "cells": cell_rows(summary),
         "rules": [_rule(summary, rule) for rule in in_order(all_rules(summary.profile))],
         "findings": [
             {
@@ -38,6 +36,13 @@ def tables(summary: Summary) -> Iterator[tuple[str, str]]:
     for name, rows in all_rows.items():
         if rows:
             yield name, write_rows(list(rows[0]), (list(map(_field, r.values())) for r in rows))
+
+
+def cell_rows(summary: Summary) -> list[_Row]:
+    """The columns are released as the keys of `--json` and `load_run` too."""
+    results = sorted(summary.cells, key=lambda result: result.cell)
+    with_tuned = summary.compares or any(result.rival for result in results)
+    return [_cell(summary, result, with_tuned) for result in results]
 
 
 def _cell(summary: Summary, result: CellResult, with_tuned: bool) -> _Row:

@@ -218,11 +218,9 @@ def _headline(summary: Summary, measured: list[CellResult], faster: list[CellRes
         overall = f", {overall_speedup(summary):.2f}x {scope}" if faster != measured else ""
         return f"{geometric_mean(speedups):.2f}x faster{average} {share}{overall}"
     if profile.env_gain:
-        # No cell is confirmed by itself, so none is selected, and each counts as it was measured.
-        mean = geometric_mean(r.gain.speedup if r.gain else 1 for r in measured)
         return (
             f"{profile.env_gain.speedup:.2f}x faster where launch settings matter, "
-            f"{mean:.2f}x {scope}"
+            f"{overall_speedup(summary):.2f}x {scope}"
         )
     if profile.rules or profile.env:
         return "No gain was confirmed in any single cell"
@@ -235,8 +233,12 @@ def _headline(summary: Summary, measured: list[CellResult], faster: list[CellRes
 
 def overall_speedup(summary: Summary) -> float:
     """The geometric mean of the confirmed figures, in which any other cell counts as 1."""
-    measured = (result for result in summary.cells if result.has_time)
-    speedups = [r.gain.speedup if r.gain and r.outcome in _CHANGED else 1 for r in measured]
+    measured = [result for result in summary.cells if result.has_time]
+    # If no cell is confirmed by itself, none is selected, and each counts as it was measured.
+    all_count = summary.profile.env_gain and all(r.outcome is not Outcome.FASTER for r in measured)
+    speedups = [
+        r.gain.speedup if r.gain and (all_count or r.outcome in _CHANGED) else 1 for r in measured
+    ]
     return geometric_mean(speedups or [1])
 
 

@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Any
 
 from autotune.backends.checks import Check, LibraryReport, SiteSetting, srun_checks
 from autotune.backends.knobs import launcher_words
@@ -23,6 +24,18 @@ class Examination:
 
     def usable(self) -> list[str]:
         return [name for name, found in self.checks.items() if not any(c.blocks for c in found)]
+
+    def document(self) -> dict[str, Any]:
+        return {
+            "python": self.python,
+            "usable": self.usable(),
+            "checks": [
+                {"backend": name} | check._asdict()
+                for name, checks in self.checks.items()
+                for check in checks
+            ],
+            "settings": [setting._asdict() for setting in self.settings],
+        }
 
 
 def examine(cluster: Cluster) -> Examination:

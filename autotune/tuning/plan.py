@@ -2,8 +2,9 @@
 
 import tempfile
 from collections.abc import Container
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from autotune.core.cell import AVERAGE_OF, Cell, Scale, scales_text
 from autotune.core.errors import plural
@@ -74,8 +75,10 @@ class Plan:
     def cost(self, seconds: float) -> str:
         if self.allocated_nodes == 1:
             return format_duration(seconds)
-        node_hours = format_node_hours(self.allocated_nodes * seconds / 3600)
-        return f"{format_duration(seconds)} ({node_hours})"
+        return f"{format_duration(seconds)} ({format_node_hours(self.node_hours(seconds))})"
+
+    def node_hours(self, seconds: float) -> float:
+        return self.allocated_nodes * seconds / 3600
 
     def commands(self) -> list[list[str]]:
         """The launches of the scales that are kept. Of many, the smallest stands for all."""
@@ -84,8 +87,32 @@ class Plan:
         ]
         return commands if len(commands) <= _MOST_COMMANDS else commands[:1]
 
+    def document(self) -> dict[str, Any]:
+        return {
+            "backend": self.backend,
+            "budget_s": self.budget_s,
+            "nodes": self.allocated_nodes,
+            "node_hours": self.node_hours(self.budget_s),
+            "scales": [
+                {
+                    **asdict(each.scale),
+                    "cells": each.cells,
+                    "candidates": each.candidates,
+                    "sweep_s": each.sweep_s,
+                    "launch_s": each.launch_s,
+                    "dropped": each.is_dropped,
+                    "command": each.command,
+                }
+                for each in self.scales
+            ],
+            "out_of_reach": list(map(asdict, self.out_of_reach)),
+            "launch_knobs": self.launch_knobs,
+            "launch_knobs_need_s": self.launch_knobs_need_s if self.launch_knobs else None,
+            "notes": describe(self),
+        }
 
-def plan_for(spec: Spec, cluster: Cluster, out: Path) -> Plan:
+
+def plan_for(spec: Spec, cluster: Cluster, out: Path, *, lists_all: bool = False) -> Plan:
     if launcher_for(cluster).is_submitted_later and not spec.replay:
         check_size_is_given(spec, cluster)
     check_can_open(RunFolder(out), RunKind.TUNE, spec)
@@ -107,6 +134,7 @@ def plan_for(spec: Spec, cluster: Cluster, out: Path) -> Plan:
     kept = [cell for cell in new if cell.scale not in dropped]
     schedule, round_s = budget.schedule(budget.total_s, kept), budget.round_s(kept)
     affords_knobs = budget.affords_knobs(round_s, any(promises.values()))
+    listed = list(forecasts) if lists_all else _listed(list(forecasts), dropped)
 
     def scale_plan(scale: Scale) -> ScalePlan:
         counts = {cell: backend.most_candidates(cell) for cell in cells[scale]}
@@ -124,7 +152,7 @@ def plan_for(spec: Spec, cluster: Cluster, out: Path) -> Plan:
         backend=backend.name,
         budget_s=budget.total_s,
         allocated_nodes=backend.allocated_hosts(),
-        scales=list(map(scale_plan, _listed(list(forecasts), dropped))),
+        scales=list(map(scale_plan, listed)),
         measured=len(forecasts) - len(dropped),
         dropped=dropped,
         other_scales=len(scope.scales) - len(forecasts) - len(inherited),

@@ -1,6 +1,6 @@
 """What of a profile can be measured here, and where."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -15,11 +15,11 @@ from autotune.backends.registry import backend_for
 from autotune.core.cell import Cell, Scale, nearest_cell
 from autotune.core.config import Config
 from autotune.core.domains import DOMAIN_KEY, Domains
-from autotune.core.errors import InputError, plural
+from autotune.core.errors import InputError, not_known, plural
 from autotune.core.grouping import grouped
 from autotune.core.library import OTHER, traits_of
 from autotune.core.measurement import Pair
-from autotune.core.spec import Spec
+from autotune.core.spec import Spec, build_spec
 from autotune.core.system import DTYPE_BYTES, SPEC_CONDITIONS, group_counts
 from autotune.core.units import format_size
 from autotune.launchers.base import Launcher
@@ -32,6 +32,7 @@ from autotune.runs.folder import RunFolder
 from autotune.runs.record import Record
 from autotune.verification.bridges import spot_checks
 
+_OPTIONS = ("budget", "replay", "seed", "dtype", "share_gpu", "device")
 _INHERITED = ("share_gpu", "device", "margin")
 _MOST_RANKS_PER_CORE = 4
 # A rank holds what it sends, receives and expects, and the library has buffers of its own.
@@ -75,6 +76,16 @@ def tuning_record(profile: Profile) -> Record | None:
     if folder and folder.profile_path == profile.path and folder.has_run():
         return folder.read_record()
     return None
+
+
+def spec_for(
+    profile: Profile, cluster: Cluster, given: Mapping[str, Any], name_of: Callable[[str], str]
+) -> Spec:
+    """The conditions of the tuning, but for those `given`. None counts as not given."""
+    for key in given.keys() - set(_OPTIONS):
+        raise InputError(f"{name_of(key)}: {not_known('option', key, _OPTIONS)}")
+    chosen = {key: value for key, value in given.items() if value is not None}
+    return build_spec(None, tuned_settings(profile, cluster) | chosen, name_of)
 
 
 def tuned_settings(profile: Profile, cluster: Cluster) -> dict[str, Any]:

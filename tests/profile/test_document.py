@@ -206,7 +206,7 @@ def test_lookup_in_the_hand_written_form(tmp_path):
     assert profile.lookup("all_reduce", 0, ranks=16, nodes=2).config["protocol"] == "ll"
     assert profile.lookup("allreduce", 65535, ranks=16, nodes=2)
     assert not profile.lookup("allreduce", "64KiB", ranks=16, nodes=2)
-    assert not profile.lookup("allreduce", 8, ranks=16)
+    assert not profile.lookup("allreduce", 8, ranks=16, nodes=1)
     assert not profile.lookup("allreduce", 8, ranks=8, nodes=2)
     assert not profile.lookup("reduce", 8, ranks=16, nodes=2)
 

@@ -11,7 +11,7 @@ from autotune.backends import checks
 from autotune.launchers.cluster import Cluster
 from autotune.libraries.nccl import rules as nccl
 from autotune.site.doctor import examine
-from tests.support.cli import assert_refused, invoke
+from tests.support.cli import assert_refused, invoke, strict_json
 from tests.support.mpi import SERIES, open_mpi
 
 NO_MPI = {"MPI4PY_LIBMPI": "/nonexistent/libmpi.so"}
@@ -25,9 +25,9 @@ cuda = types.SimpleNamespace(device_count=lambda: {gpus})
 """
 
 
-def doctor(folder, **cluster):
+def doctor(folder, *options, **cluster):
     (folder / "cluster.yaml").write_text(json.dumps(cluster))
-    return invoke("doctor", "--cluster", folder / "cluster.yaml")
+    return invoke("doctor", *options, "--cluster", folder / "cluster.yaml")
 
 
 def program(path, text):
@@ -136,3 +136,11 @@ def test_no_secret_is_printed(tmp_path):
     result = doctor(tmp_path, env=env, python="false")
     assert "hunter2" not in result.stdout + result.stderr and "NCCL_IB_PKEY=3" in result.stdout
     assert "NCCL_PLUGIN_API_KEY=(hidden)" in result.stdout
+
+    scripted = doctor(tmp_path, "--json", env=env, python="false")
+    found = strict_json(scripted)
+    assert scripted.returncode == result.returncode == 1 and found["usable"] == []
+    assert all(f"{s['name']}={s['value']}" in result.stdout for s in found["settings"])
+    assert "(hidden)" in scripted.stdout and "hunter2" not in scripted.stdout
+    assert all(check["found"] in result.stdout for check in found["checks"])
+    assert found["checks"][0].keys() == {"backend", "subject", "found", "remedy", "blocks"}

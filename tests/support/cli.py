@@ -2,11 +2,14 @@
 
 import contextlib
 import io
+import json
 import os
 import subprocess
 import sys
 from pathlib import Path
 from unittest import mock
+
+import pytest
 
 from autotune.cli import main
 
@@ -43,6 +46,12 @@ def invoke(*arguments):
         except SystemExit as stopped:
             status = stopped.code
     return subprocess.CompletedProcess(arguments, status, stdout.getvalue(), stderr.getvalue())
+
+
+def strict_json(result):
+    """All of a command's output as one object, which may hold no NaN."""
+    assert result.stdout.startswith("{"), result.stderr
+    return json.loads(result.stdout, parse_constant=pytest.fail)
 
 
 def complaints(result):

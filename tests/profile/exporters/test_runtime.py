@@ -19,7 +19,7 @@ from autotune.profile.exporters.runtime import runtime_archive
 from autotune.workloads.tracing.mpi_shim import SHIM
 from tests.profile.samples import EVIDENCE, rule, write
 from tests.release.test_interface import write_audit
-from tests.support.cli import BIN, ROOT, assert_refused, autotune, invoke
+from tests.support.cli import BIN, ROOT, assert_refused, autotune, invoke, strict_json
 from tests.support.deploying import AWKWARD, make_bundle, nccl_document, sample
 from tests.support.mpich import mocked_library
 
@@ -117,6 +117,12 @@ def test_run_says_what_the_installed_command_says(
     # The remedy for a node of another architecture differs.
     assert bundled.returncode == 0 and bundled.stderr == installed.stderr
     assert bundled.stdout.split("built for")[0] == installed.stdout.split("built for")[0]
+
+
+def test_a_dry_run_prints_json(pyz, bundle):
+    found = strict_json(pyz(bundle, "run", "--dry-run", "--json", "--", "true"))
+    assert found["profile"] == str(bundle) and found["command"][-1] == "true"
+    assert found["env"]["NCCL_AUTOTUNE_RULES"].startswith(str(bundle))
 
 
 def test_audit_holds_a_job_to_the_bundles_profile(pyz, bundle, tmp_path):
