@@ -11,7 +11,7 @@ from autotune.core.version import VERSION
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from autotune.api import apply, load_run, load_workload, tune, verify
+    from autotune.api import apply, compare, load_run, load_workload, tune, verify
     from autotune.profile.document import load_profile
     from autotune.profile.model import Profile, Rule
 
@@ -22,6 +22,7 @@ __all__ = [
     "Profile",
     "Rule",
     "apply",
+    "compare",
     "load_profile",
     "load_run",
     "load_workload",
@@ -30,7 +31,7 @@ __all__ = [
     "verify",
 ]
 _HOMES = {
-    **dict.fromkeys(("apply", "load_run", "load_workload", "tune", "verify"), "api"),
+    **dict.fromkeys(("apply", "compare", "load_run", "load_workload", "tune", "verify"), "api"),
     "load_profile": "profile.document",
     "Profile": "profile.model",
     "Rule": "profile.model",

@@ -4,7 +4,7 @@ import json
 import os
 import sys
 import warnings
-from collections.abc import Iterable, MutableMapping
+from collections.abc import Iterable, MutableMapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -167,6 +167,45 @@ def verify(
         if pruned:
             write_new(pruned, to_json(result.pruned()), "prune=")
     return json_data(result.document())
+
+
+def compare(
+    profile: Profile | PathLike,
+    command: Sequence[PathLike | int],
+    *,
+    pairs: int = 6,
+    metric: str | None = None,
+    higher_is_better: bool = False,
+    warmup: int | None = None,
+    vary: str | Sequence[str] = (),
+    timeout: str = "1h",
+    nodes: int | None = None,
+    bundle: PathLike | None = None,
+    card: PathLike | None = None,
+) -> dict[str, Any]:
+    """Start a job with and without a profile, and give what `autotune compare --json` prints.
+
+    Progress and warnings go to standard error, as the command's do.
+    """
+    from autotune.comparison.across_starts import compare_starts
+
+    if isinstance(command, str | os.PathLike):
+        raise InputError('command= takes a list of words, such as ["torchrun", "train.py"].')
+    comparison = compare_starts(
+        _profile(profile),
+        list(map(str, command)),
+        pairs=pairs,
+        metric=metric,
+        higher_is_better=higher_is_better,
+        warmup=warmup,
+        vary=[vary] if isinstance(vary, str) else vary,
+        timeout=str(timeout),
+        nodes=nodes,
+        bundle=_optional_path("bundle", bundle),
+        card=_optional_path("card", card),
+        say=lambda line: print(line, file=sys.stderr),
+    )
+    return json_data(comparison.document())
 
 
 def _keyword(key: str) -> str:

@@ -8,7 +8,7 @@ import pytest
 
 import autotune
 from autotune.core.config import Config
-from tests.release.test_interface import write_traces
+from tests.release.test_interface import write_profile, write_traces
 from tests.support.cli import ROOT, invoke, strict_json
 from tests.support.landscapes import write_landscape
 
@@ -130,3 +130,14 @@ def test_lookup_finds_the_nodes_as_explain_does():
     assert with_twin(1).nodes == 1
     with pytest.raises(autotune.InputError, match="Choose with nodes="):
         with_twin(2)
+
+
+def test_compare_gives_what_the_command_prints(tmp_path):
+    profile = write_profile(tmp_path, "nccl", rules=[], env={"NCCL_NTHREADS": "128"})
+    job, metric = ["sh", "-c", 'echo "took ${NCCL_NTHREADS:-256}.00"'], r"took (\S+)"
+    said = invoke("compare", profile, "--pairs", 2, "--metric", metric, "--json", "--", *job)
+    found = autotune.compare(profile, job, pairs=2, metric=metric)
+
+    assert found == strict_json(said) and found["results"][0]["speedup"] == pytest.approx(2)
+    with pytest.raises(autotune.InputError, match="a list of words"):
+        autotune.compare(profile, "sh job.sh")

@@ -1,6 +1,5 @@
 """`autotune compare`: the real job, with and without a profile."""
 
-import json
 import signal
 import sys
 from functools import partial
@@ -17,6 +16,7 @@ from autotune.comparison.across_starts import compare_starts
 from autotune.comparison.in_job.job import LEAST_STEPS, Design
 from autotune.comparison.results import FIGURE_COLUMNS
 from autotune.core.errors import InputError
+from autotune.core.json_output import print_json
 from autotune.profile.document import load_profile
 
 _IN_JOB = "In one start of a torch job"
@@ -95,7 +95,7 @@ def compare(
             say=partial(print, file=sys.stderr),
         )
     if as_json:
-        print(json.dumps(comparison.document(), indent=2))
+        print_json(comparison.document())
     elif vary:
         print_table(*comparison.table(), right=FIGURE_COLUMNS)
         print(*comparison.table_notes(), sep="\n")

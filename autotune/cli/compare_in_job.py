@@ -1,6 +1,5 @@
 """`autotune compare --in-job`: one start of the real job, which switches rules between steps."""
 
-import json
 import sys
 from collections.abc import Sequence
 from functools import partial
@@ -13,6 +12,7 @@ from autotune.comparison.in_job.job import Design, started
 from autotune.comparison.in_job.result import COLUMNS, InJobResult, as_data, in_words
 from autotune.core.errors import AutotuneError, InputError
 from autotune.core.files import check_is_new, write_new
+from autotune.core.json_output import print_json
 from autotune.profile.document import to_json
 from autotune.profile.model import Profile
 from autotune.workloads.tracing.ending import passing_signals_on, stop_job
@@ -74,7 +74,7 @@ def _print(result: InJobResult, pruned: Path | None, design: Design, as_json: bo
         chosen = best and {"path": str(pruned), "arm": best.rule_set.name}
         held_out = {"held_out": best.change and as_data(best.change)} if best else {}
         extras = {"seed": design.seed, "pruned": chosen and chosen | held_out}
-        print(json.dumps(result.document() | extras, indent=2))
+        print_json(result.document() | extras)
     else:
         print(result.headline())
         if rows := result.rows():

@@ -1,6 +1,5 @@
 """Commands that read traces: `workload` and `whatif`."""
 
-import json
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -12,6 +11,7 @@ from autotune.cli.options import JsonOption, option
 from autotune.cli.output import console
 from autotune.core.domains import Domains
 from autotune.core.errors import InputError
+from autotune.core.json_output import print_json
 from autotune.report.job_page import check_destination, write_job_page
 from autotune.report.job_terminal import print_explanation, print_projection
 from autotune.whatif.explanation import explain
@@ -48,7 +48,7 @@ def workload(
         write_job_page(explanation, html)
         print(f"Wrote {html}", file=sys.stderr)
     if as_json:
-        print(json.dumps(explanation.as_json(), indent=2))
+        print_json(explanation.as_json())
     else:
         print_explanation(explanation, console())
 
@@ -80,6 +80,6 @@ def whatif(
     )
     projection = project(workload, speedups, bandwidth=bandwidth, latency=latency)
     if as_json:
-        print(json.dumps(asdict(projection), indent=2))
+        print_json(asdict(projection))
     else:
         print_projection(projection, console())
