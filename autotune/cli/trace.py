@@ -97,7 +97,7 @@ def trace(arguments: list[str]) -> int:
         print(f"warning: {note}", file=sys.stderr)
     what = f"{plural(captured.steps, 'step')} of " if captured.steps else ""
     print(
-        f"Traced {what}{plural(len(captured.files), 'rank')} ({captured.source}). "
+        f"Traced {what}{plural(captured.ranks, 'rank')} ({captured.source}). "
         f"Next: autotune workload {shlex.quote(str(folder))}",
         file=sys.stderr,
     )

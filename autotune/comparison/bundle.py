@@ -73,7 +73,7 @@ def _filled(card: Card, experiment: Experiment, result: VariantResult) -> Card:
         iterations=(trace and trace.steps) or card.iterations,
         library=card.library or traits_of(experiment.profile.backend).title,
         library_env=_public(env, experiment.environ),
-        trace_kinds=("json",) if trace and trace.source != "nccl-log" else (),
+        trace_kinds=("json",) if trace and trace.files[0].suffix == ".json" else (),
     )
 
 

@@ -40,6 +40,7 @@ def write_job_page(job: Explanation, path: Path) -> None:
             groups=job_text.groups(job),
             other_calls=job_text.other_calls(job),
             calls=job_text.calls(job, _MAX_CALLS),
+            choices=job_text.choices(job, _MAX_CALLS),
             roofline=_roofline(job.efficiency) if isinstance(job.efficiency, Efficiency) else None,
         )
     )

@@ -23,6 +23,9 @@ def print_explanation(job: Explanation, console: Console) -> None:
     if job.calls:
         _heading(console, "Calls of one rank, over the whole input")
         _print_listing(console, job_text.calls(job, _MAX_CALLS), of_total=len(job.calls))
+    if (choices := job_text.choices(job, _MAX_CALLS)).rows:
+        _heading(console, "What NCCL ran them with")
+        _print_listing(console, choices)
     if len(job.collectives) < len(job.calls):
         _heading(console, "By collective")
         _print_listing(console, job_text.collectives(job))

@@ -128,6 +128,22 @@ def calls(job: Explanation, limit: int) -> Listing:
     return Listing(header, [_row(c, size(c.bytes)) for c in job.calls if id(c) in heaviest])
 
 
+def choices(job: Explanation, limit: int) -> Listing:
+    """What NCCL ran the calls with that `calls` lists."""
+    heaviest = sorted(job.calls, key=lambda each: -each.share)[:limit]
+    listed = {(each.collective, each.ranks, each.bytes) for each in heaviest}
+    rows: list[tuple[str, ...]] = [
+        (
+            *(each.collective, known(each.ranks), known(each.nodes), size(each.bytes)),
+            *(each.algorithm, each.protocol, known(each.channels), percent(each.share)),
+        )
+        for each in job.choices
+        if (each.collective, each.ranks, each.bytes) in listed
+    ]
+    header = ("Collective", "Ranks", "Nodes", "Size", "Algorithm", "Protocol", "Channels")
+    return Listing((*header, "Of its calls"), rows)
+
+
 def groups(job: Explanation) -> Listing:
     """Each group's collectives, if there is more than one group."""
     rows = [

@@ -9,7 +9,14 @@ from autotune.whatif.efficiency import Efficiency, efficiency
 from autotune.whatif.groups import GroupVolume, group_volumes
 from autotune.whatif.potential import TuningPotential, tuning_potential
 from autotune.whatif.timelines import NO_TIMELINE, TracedJob, Unknown, traced_job
-from autotune.whatif.volume import CallVolume, OtherCall, SizeClass, Volume
+from autotune.whatif.volume import (
+    CallVolume,
+    LibraryChoice,
+    OtherCall,
+    SizeClass,
+    Volume,
+    library_choices,
+)
 from autotune.workloads.card import Card
 from autotune.workloads.gc_disabled import gc_disabled
 from autotune.workloads.model import Assumption, RankTrace, Workload
@@ -21,6 +28,7 @@ class Explanation:
     collectives: list[CallVolume]
     groups: list[GroupVolume]
     other_calls: list[OtherCall]
+    choices: list[LibraryChoice]
     sizes: list[SizeClass]
     files: list[str]
     formats: list[str]
@@ -59,6 +67,7 @@ def explain(workload: Workload, card: Card | None = None) -> Explanation:
         collectives=volume.collectives(),
         groups=group_volumes(workload, job),
         other_calls=[OtherCall(name, *usage) for name, usage in workload.other_calls.items()],
+        choices=library_choices(workload),
         sizes=volume.sizes(),
         files=list(dict.fromkeys(str(trace.source) for trace in traces)),
         formats=list(dict.fromkeys(trace.format for trace in traces)),
@@ -74,7 +83,7 @@ def explain(workload: Workload, card: Card | None = None) -> Explanation:
         copies=timing.copies(job, ranks) if job else NO_TIMELINE,
         efficiency=_efficiency(card, job, device, world_size) if job else NO_TIMELINE,
         assumptions=_assumptions(traces),
-        notes=[*workload.notes, *(job.notes if job else ())],
+        notes=[*workload.notes, *(job.notes if job else ()), *(card.notes if card else ())],
         verdict=tuning_potential(workload, job, ranks),
     )
 

@@ -13,7 +13,7 @@ WORTHWHILE_SHARE = 0.01
 _SAMPLED = "Events were sampled, so what waits for communication is not in the trace."
 _UNTIMED = (
     "The input says what is sent, which is enough for `autotune tune --workload`, "
-    "but not when. Capture a timeline with `autotune trace -- COMMAND`."
+    "but not when. `autotune trace -- COMMAND` records a timeline for torch and MPI jobs."
 )
 
 

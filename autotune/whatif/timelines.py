@@ -17,7 +17,7 @@ class Unknown:
     reason: str
 
 
-NO_TIMELINE = Unknown("the input has no timeline. Capture one with `autotune trace -- COMMAND`")
+NO_TIMELINE = Unknown("the input has no timeline. `autotune trace` records one for torch and MPI")
 
 
 class TimedOp(NamedTuple):

@@ -194,7 +194,7 @@ def sm_share(job: TracedJob) -> float | Unknown:
 def copies(job: TracedJob, ranks: list[RankTiming]) -> Copies | Unknown:
     items = [item for timeline in job.timelines for item in timeline.items]
     if not any(item.operation.lane and item.operation.kind is Kind.COMPUTE for item in items):
-        return Unknown("the trace records no device")
+        return Unknown("the trace records no computation on a device")
     sized = [(size, item.duration_us) for item in items if (size := item.operation.copied_bytes)]
     time_us = sum(time for _, time in sized)
     return Copies(

@@ -47,6 +47,30 @@ class OtherCall:
     time_us: float | None
 
 
+@dataclass(frozen=True)
+class LibraryChoice:
+    collective: str
+    ranks: int | None
+    bytes: int | None
+    nodes: int | None
+    algorithm: str
+    protocol: str
+    channels: int
+    share: float
+    """Of the recorded calls of this collective, size and scale."""
+
+
+def library_choices(workload: Workload) -> list[LibraryChoice]:
+    """What the library ran the workload's calls with. The record may hold other calls too."""
+    ran, wanted = workload.ran, {call[:3] for call in workload.calls}
+    cells = grouped(sorted(each for each in ran if each[:3] in wanted), lambda each: each[:4])
+    return [
+        LibraryChoice(*each, ran[each] / sum(ran[other] for other in alike))
+        for alike in cells.values()
+        for each in alike
+    ]
+
+
 class Volume:
     def __init__(self, workload: Workload, transfers: Iterable[tuple[TimedOp, float]]) -> None:
         self._usage = workload.calls

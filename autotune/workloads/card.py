@@ -4,7 +4,7 @@ import copy
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from functools import partial
 from pathlib import Path
@@ -18,6 +18,7 @@ from autotune.core.userfile import read_yaml
 _SCALES = {"": 1, "k": 1e3, "m": 1e6, "b": 1e9, "t": 1e12}
 _DEGREES = ("dp_replicate", "dp_shard", "tp", "pp", "cp", "ep", "pp_mb")
 _OPEN = ("", "none", "n/a", "na", "unknown")
+_PLACEHOLDER = re.compile(r"(tb[adc]|to ?do|fixme|xxx+|[?.-]+|<.*>)\.?", re.IGNORECASE)
 
 
 def _number(text: str) -> float:
@@ -83,6 +84,10 @@ class Card:
     trace_kinds: tuple[str, ...] = ()
     document: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
     """The whole file, so that writing the card loses nothing."""
+
+    @property
+    def notes(self) -> list[str]:
+        return list(dict.fromkeys(_placeholder_notes(self.document)))
 
 
 _SCALARS = {each.name: each.metadata for each in fields(Card) if each.metadata}
@@ -165,7 +170,7 @@ def _card(document: Mapping[str, Any]) -> Card:
         library_env={str(k): str(v) for k, v in env.items() if v is not None}
         if isinstance(env, dict)
         else {},
-        trace_kinds=tuple(str(kind) for kind in _listed(kinds)),
+        trace_kinds=tuple(str(kind) for kind in _listed(kinds) if not _is_placeholder(kind)),
         document=document,
     )
 
@@ -175,9 +180,21 @@ def _parse(value: object, place: str, parse: Callable[[str], Any]) -> Any:
         raise ValueError(f"{place} holds several values. Give it one, or null.")
     text = str(value).strip()
     try:
-        return None if text.lower() in _OPEN else parse(text)
+        return None if text.lower() in _OPEN or _is_placeholder(text) else parse(text)
     except ValueError as error:
         raise ValueError(f'{place} is "{text[:40]}". Make it {error}, or null.') from None
+
+
+def _is_placeholder(value: object) -> bool:
+    return isinstance(value, str) and bool(_PLACEHOLDER.fullmatch(value.strip()))
+
+
+def _placeholder_notes(section: Mapping[str, Any]) -> Iterator[str]:
+    for key, value in section.items():
+        if isinstance(value, dict):
+            yield from _placeholder_notes(value)
+        for text in filter(_is_placeholder, _listed(value)):
+            yield f'The card has "{text[:40]}" for {key}, so that is unknown.'
 
 
 def _listed(value: Any) -> list[Any]:
@@ -199,8 +216,8 @@ def _key(section: Mapping[str, Any], name: str) -> str:
 def _get(document: Mapping[str, Any], place: str) -> Any:
     value: Any = document
     for part in place.split("."):
-        if value is None:
-            break
+        if value is None or _is_placeholder(value):
+            return None
         if not isinstance(value, Mapping):
             raise ValueError(f'the section above {place} has no keys. Write it as "{part}: ...".')
         value = value.get(_key(value, part))
@@ -211,7 +228,8 @@ def _put(document: dict[str, Any], place: str, value: object) -> None:
     *sections, last = place.split(".")
     for part in sections:
         key = _key(document, part)
-        document[key] = document.get(key) or {}
+        if not isinstance(document.get(key), dict):
+            document[key] = {}
         document = document[key]
     document[_key(document, last)] = value
 

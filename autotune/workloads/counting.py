@@ -14,10 +14,7 @@ _Kind = TypeVar("_Kind", bound=Hashable)
 def by_rank(traces: Sequence[RankTrace]) -> list[list[RankTrace]]:
     found: defaultdict[object, list[RankTrace]] = defaultdict(list)
     for position, trace in enumerate(traces):
-        # A log numbers ranks only within a communicator, so two processes may both be rank 0.
-        is_anonymous = trace.format == "nccl-log" or (
-            trace.rank is None and trace.format != "list"
-        )
+        is_anonymous = trace.has_group_rank or (trace.rank is None and trace.format != "list")
         found[position if is_anonymous else (trace.world_size, trace.rank)].append(trace)
     return list(found.values())
 

@@ -2,9 +2,12 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import reduce
+from operator import or_
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -45,6 +48,8 @@ class Usage(NamedTuple):
 SEND, RECEIVE = "send", "recv"
 """Where a source tells them apart. Each counts as one `sendrecv`."""
 BARRIER = "barrier"
+UNKNOWN_CALL = "Left out the calls of {:.40}, which is no known collective."
+UNKNOWN_TYPE = "The datatype {:.40} is not known, so those calls have no size."
 _MOVING = (
     "all(gather|toall)v?|(all)?reduce|reducescatter(block)?|bcast|broadcast|(gather|scatter)v?"
 )
@@ -76,6 +81,18 @@ class GroupFacts(NamedTuple):
         is_whole = re.fullmatch(r"\[\d{1,8}(, ?\d{1,8})*\]", text := str(members))
         ranks = tuple(map(int, text[1:-1].split(","))) if is_whole else None
         return cls(str(description)[:80] if is_named else None, ranks)
+
+
+class Ran(NamedTuple):
+    """A kind of call, and what the library ran it with."""
+
+    collective: str
+    ranks: int | None
+    bytes: int | None
+    nodes: int | None
+    algorithm: str
+    protocol: str
+    channels: int
 
 
 class Kind(StrEnum):
@@ -125,6 +142,8 @@ class RankTrace:
     source: Path
     format: str
     rank: int | None = None
+    has_group_rank: bool = False
+    """`rank` may count only within a communicator, so another process may have it too."""
     world_size: int | None = None
     host: str | None = None
     device: str | None = None
@@ -138,6 +157,8 @@ class RankTrace:
     """Empty where the source has no order or times."""
     steps_us: list[tuple[float, float]] = field(default_factory=list)
     """The start and duration of each training step."""
+    ran: Mapping[Ran, int] = field(default_factory=dict)
+    """Counts of calls, from a source that sees inside the library."""
     is_sampled: bool = False
     """Events were left out, so one rank's calls cannot be matched with another's."""
     notes: list[str] = field(default_factory=list)
@@ -153,6 +174,11 @@ class Workload:
     """The same whether one rank's file was read or all of them."""
     other_calls: Mapping[str, Usage] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+
+    @property
+    def ran(self) -> Counter[Ran]:
+        """Each count is of the rank that has the highest."""
+        return reduce(or_, (Counter(trace.ran) for trace in self.traces), Counter())
 
 
 def sum_usage(entries: Iterable[tuple[_Key, Usage]]) -> dict[_Key, Usage]:

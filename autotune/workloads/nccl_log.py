@@ -195,6 +195,7 @@ def _trace(
         source=source.path,
         format=FORMAT,
         rank=widest.rank,
+        has_group_rank=True,
         host=widest.host,
         calls=usage_of(in_order),
         other_calls=sum_usage(others),

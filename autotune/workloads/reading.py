@@ -10,6 +10,7 @@ from autotune.core.domains import NO_DOMAINS, Domains
 from autotune.core.errors import InputError, plural
 from autotune.workloads.counting import by_rank, most_often, one_ranks_calls
 from autotune.workloads.model import Call, RankTrace, Workload, sum_usage
+from autotune.workloads.nccl_profilers import OWN_FORMAT
 from autotune.workloads.registry import READERS, format_of
 from autotune.workloads.scale import ScaleHints, count_nodes, least_ranks, unknown_scale_notes
 from autotune.workloads.unpacking import NoWorkloadError, WorkloadFile, open_unpacked
@@ -87,9 +88,9 @@ def _read_best_kind(paths: list[Path], ranks: int | None, notes: list[str]) -> l
             by_format[format_of(file)].append(file)
         except NoWorkloadError as error:
             skip(file, error)
-    best: list[RankTrace] = []
-    for name, reader in READERS.items():
-        traces = []
+
+    def read_all(name: str) -> list[RankTrace]:
+        reader, traces = READERS[name], []
         for file in list(by_format[name]):
             try:
                 with open_unpacked(file, reader.max_bytes, reader.kind) as stream:
@@ -97,6 +98,11 @@ def _read_best_kind(paths: list[Path], ranks: int | None, notes: list[str]) -> l
             except NoWorkloadError as error:
                 skip(file, error)
                 by_format[name].remove(file)
+        return traces
+
+    best: list[RankTrace] = []
+    for name in READERS:
+        traces = read_all(name)
         if any(call.bytes is not None for trace in traces for call in trace.calls):
             best = traces
             break
@@ -104,6 +110,11 @@ def _read_best_kind(paths: list[Path], ranks: int | None, notes: list[str]) -> l
     if not best:
         reason = skipped[-1] if skipped else "Check the path."
         raise InputError(f"{paths[0]} holds no workload. {reason}")
+    if best[0].format != OWN_FORMAT:  # No other format says what NCCL ran.
+        ran = Workload(traces=tuple(read_all(OWN_FORMAT)), calls={}).ran
+        for trace in best:
+            trace.ran = ran
+        del by_format[OWN_FORMAT]
     for name, files in by_format.items():
         if files and name != best[0].format:
             notes.append(

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from autotune.workloads import call_list, execution_trace, nccl_log
+from autotune.workloads import call_list, execution_trace, flight_recorder, nccl_log
+from autotune.workloads import nccl_profilers as profilers
 from autotune.workloads.chakra import reader as chakra
 from autotune.workloads.model import RankTrace
 from autotune.workloads.unpacking import NoWorkloadError, WorkloadFile, open_unpacked
@@ -17,7 +18,8 @@ _KINETO = re.compile(
 )
 _FOREIGN = {
     rb"\x80[\x02-\x05][\x95}\](c]": (
-        "a pickle, such as a flight-recorder dump. Loading one can run code, so none is read"
+        "a pickle, such as a flight-recorder dump. Loading one can run code, so none is read. "
+        "If you trust it, save it as JSON with Python's pickle.load and json.dump"
     ),
     rb"PK\x03\x04|.{257}ustar": "an archive. Unpack it and give the folder",
     rb"\x28\xb5\x2f\xfd|\xfd7zXZ|BZh\d1AY": "compressed, but not by gzip. Unpack it first",
@@ -48,7 +50,16 @@ READERS = {
     execution_trace.FORMAT: WorkloadReader(
         "PyTorch execution trace", 2**30, execution_trace.recognises, execution_trace.read
     ),
+    profilers.OWN_FORMAT: WorkloadReader(
+        "NCCL profiler record", 2**26, profilers.OWN_START.match, profilers.read_own
+    ),
     nccl_log.FORMAT: WorkloadReader("NCCL log", 2 * 2**30, nccl_log.SIGNS.search, nccl_log.read),
+    profilers.INSPECTOR_FORMAT: WorkloadReader(
+        "NCCL Inspector log", 2**30, profilers.INSPECTOR_START.match, profilers.read_inspector
+    ),
+    flight_recorder.FORMAT: WorkloadReader(
+        "flight-recorder dump", 2**28, flight_recorder.START.match, flight_recorder.read
+    ),
     call_list.FORMAT: WorkloadReader(call_list.KIND, 2**20, call_list.recognises, call_list.read),
 }
 

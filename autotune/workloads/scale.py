@@ -102,8 +102,8 @@ def _hosts(traces: Sequence[RankTrace]) -> dict[int | None, str]:
     hosts: dict[int | None, str] = {}
     for trace in traces:
         host = trace.host
-        # A log numbers ranks only within a communicator, and any machine may be "localhost".
-        if trace.format == "nccl-log" or not host or host.startswith("localhost"):
+        # Any machine may be "localhost".
+        if trace.has_group_rank or not host or host.startswith("localhost"):
             return {}
         if hosts.setdefault(trace.rank, host) != host:
             return {}

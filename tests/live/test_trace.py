@@ -212,7 +212,8 @@ def test_a_job_that_is_not_python_gives_nccls_log(tmp_path):
     job = (
         f'echo "{line}" > "$(echo "$NCCL_DEBUG_FILE" | sed s/%h.%p/a.1/)"; echo $NCCL_DEBUG_SUBSYS'
     )
-    done = autotune("trace", "--", "sh", "-c", job, cwd=tmp_path)
+    env = {"NCCL_PROFILER_PLUGIN": "none"}
+    done = autotune("trace", "--", "sh", "-c", job, env=env, cwd=tmp_path)
     assert (done.returncode, done.stdout) == (0, "INIT,COLL\n") and "no times" in done.stderr
     assert counts(tmp_path / "trace") == {("allreduce", 4, 32): 1}
 

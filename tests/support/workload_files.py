@@ -70,3 +70,34 @@ def kineto_trace(rank=0, start_us=100):
     events = [kernel | {"ts": start_us + 50 * i, "dur": 20, "args": facts} for i in range(3)]
     job = {"rank": rank, "world_size": 4}
     return json.dumps({"distributedInfo": job, "traceEvents": events}, indent=1)
+
+
+def profiler_record(*calls, rank=0, ranks=4, nodes=0):
+    """Our plugin's. Each call is a function, a count, a type, and what it ran with."""
+    header = {"autotune_nccl_trace": 1, "host": "a", "rank": -1, "world": -1, "displaced": ""}
+    group = {"id": "0x1d", "rank": rank, "ranks": ranks, "nodes": nodes, "gpu": 0}
+    return "".join(f"{json.dumps(line)}\n" for line in (header, group, *([0, *c] for c in calls)))
+
+
+def inspector_line(name, number, size, *, rank=0, ranks=4, nodes=0, group="0x1d", pid=1, us=50):
+    """With the keys of NCCL 2.30.7's plugins/profiler/inspector/inspector_json.cc."""
+    kind = "p2p" if name in ("Send", "Recv") else "coll"
+    timed = {"": name, "_sn": number, "_msg_size_bytes": size, "_exec_time_us": us}
+    timed |= {"_timing_source": "kernel_gpu", "_algobw_gbs": 0.1, "_busbw_gbs": 0.1}
+    line = {
+        "header": {"id": group, "comm_name": "", "rank": rank, "n_ranks": ranks, "nnodes": nodes},
+        "metadata": {"inspector_output_format_version": "v4.0", "hostname": "a", "pid": pid},
+        f"{kind}_perf": {kind + key: value for key, value in timed.items()},
+    }
+    return f"{json.dumps(line, separators=(',', ':'))}\n"
+
+
+def flight_dump(*calls, first=0, **more):
+    """Each call is a name, and the shapes of its inputs and of its outputs."""
+    entries = [
+        {"record_id": number, "process_group": ["0", "default_pg"], "profiling_name": name}
+        | {"input_sizes": given, "output_sizes": taken, "output_dtypes": ["Float"], **more}
+        for number, (name, given, taken) in enumerate(calls, first)
+    ]
+    groups = {"0": {"name": "0", "desc": "default_pg", "ranks": "[0, 1, 2, 3]"}}
+    return json.dumps({"entries": entries, "pg_config": groups, "version": "2.10"}, indent=1)

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import yaml
@@ -7,6 +8,7 @@ from hypothesis import strategies as st
 
 from autotune.core.errors import InputError
 from autotune.workloads.card import Card, card_yaml, load_card
+from tests.support.cli import invoke
 
 CARD = """\
 version: 1
@@ -135,3 +137,20 @@ def test_what_is_written_is_read_back(tmp_path_factory, **fields):
 def test_a_bad_card_is_refused_by_place(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         load(tmp_path, text)
+
+
+def test_a_rate_that_is_to_be_decided_is_unknown_with_a_note():
+    samples = Path(__file__).with_name("samples")
+    card = samples / "card-tbd.yaml"
+    assert (load_card(card).scale_out_gbps, load_card(card).layers) == (None, 16)
+    done = invoke("workload", samples / "copy-engine.json", "--card", card)
+    assert done.returncode == 0 and done.stdout.count('has "TBD" for bandwidth_gbps') == 1
+
+
+@pytest.mark.parametrize("word", ["tbd", "TODO", "'?'", "'-'", "<fill in>", "..."])
+def test_a_placeholder_may_stand_for_any_value_or_section(tmp_path, word):
+    path = tmp_path / "card.yaml"
+    path.write_text(f"workload:\n  data:\n    seq_len: {word}\n  model: {word}\n")
+    card = load_card(path)
+    assert card == Card() and "for seq_len" in card.notes[0]
+    assert "num_layers: 2" in card_yaml(replace(card, layers=2))

@@ -24,6 +24,11 @@ SAMPLES = {
     ),
     "execution-trace": files.execution_trace(*3 * [GATHER]).encode(),
     "nccl-log": (files.init_lines(0, 4) + 3 * files.coll_line("AllGather", 256, 4)).encode(),
+    "nccl-profiler": files.profiler_record(
+        *3 * [("AllGather", 1024, "ncclInt8", "RING", "LL", 1)]
+    ).encode(),
+    "inspector": "".join(files.inspector_line("AllGather", n, 1024) for n in range(3)).encode(),
+    "flight-recorder": files.flight_dump(*3 * [("nccl:all_gather", [[256]], [[4, 256]])]).encode(),
     "list": b"calls:\n- {collective: allgather, ranks: 4, size: 4KiB, count: 3}\n",
 }
 ANSWER = {("allgather", 4, 4096): 3}
@@ -72,6 +77,8 @@ def test_a_cut_file_is_refused(tmp_path, name):
     cut = saved(tmp_path, SAMPLES[name][:-20])
     if name == "nccl-log":  # A job that was killed leaves such a log, and its other lines hold.
         assert "1 COLL line cut short" in read_workload([cut]).notes[0]
+    elif name in ("nccl-profiler", "inspector"):
+        assert list(counts(cut).values()) == [2] and "cut short" in read_workload([cut]).notes[0]
     else:
         with pytest.raises(InputError, match=str(cut)):
             counts(cut)
@@ -129,3 +136,18 @@ def test_a_gzip_bomb_is_refused_early(tmp_path, monkeypatch, name):
     bomb = gzip.compress(SAMPLES[name][:-20]) + 500 * gzip.compress(b" " * 2**21)
     with pytest.raises(InputError, match="over 250 times its size"):
         counts(saved(tmp_path, bomb))
+
+
+@pytest.mark.parametrize(
+    ("name", "word"),
+    [
+        *((name, b"AllGather") for name in ("nccl-profiler", "inspector")),
+        ("nccl-profiler", b"ncclInt8"),
+        ("flight-recorder", b"all_gather"),
+        ("flight-recorder", b"Float"),
+    ],
+)
+def test_a_call_or_type_of_a_later_version_is_noted(tmp_path, name, word):
+    path = saved(tmp_path, SAMPLES[name].replace(word, b"Novel", 1))
+    assert counts(path)["allgather", 4, 4096] == 2
+    assert any("Novel" in note for note in read_workload([path]).notes)

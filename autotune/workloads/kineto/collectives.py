@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 
 from autotune.workloads.kineto import metadata
 from autotune.workloads.kineto.events import ANNOTATIONS, Events, Span, Thread
-from autotune.workloads.model import BARRIER, Call
+from autotune.workloads.model import BARRIER, Call, Kind
 
 _Item = TypeVar("_Item")
 _MOST_IN_FLIGHT = 256
@@ -153,6 +153,8 @@ def pair_kernels(events: Events, on_host: list[Collective]) -> list[Collective]:
             kernel.call = Call(name, None, None)
             orphans.append(kernel)
 
+    _time_by_copy_engines(events, on_host, by_place)
+
     # A kernel that lost its link may belong to a call that is already counted.
     untimed: dict[Call, list[Collective]] = defaultdict(list)
     for each in reversed(on_host):
@@ -170,3 +172,29 @@ def pair_kernels(events: Events, on_host: list[Collective]) -> list[Collective]:
         else:
             extra.append(Collective(call=kernel.call, time_us=kernel.duration_us))
     return extra
+
+
+def _time_by_copy_engines(
+    events: Events, on_host: list[Collective], by_place: Enclosing[Collective]
+) -> None:
+    """A call with no kernel of the library's is the copies and signals that it launched itself.
+
+    They become one operation. On one rank a call is a plain copy, and stays one.
+    """
+    untimed = {c.external_id: c for c in on_host if c.time_us is None and c.call.ranks != 1}
+    untimed.pop(None, None)
+    parts = defaultdict(list)
+    for position, number in enumerate(events.external_ids if untimed else ()):
+        launch = number in untimed and events.launches.get(events.correlations[position])
+        if launch and by_place.around(launch) is untimed[number]:
+            parts[number].append(position)
+    for number, positions in parts.items():
+        owner, pieces = untimed[number], [events.device[at] for at in positions]
+        start_us = min(each.start_us or 0.0 for each in pieces)
+        end_us = max((each.start_us or 0.0) + (each.duration_us or 0.0) for each in pieces)
+        whole = pieces[0]
+        whole.kind, whole.call, whole.group = Kind.COMMUNICATION, owner.call, owner.group
+        whole.start_us, whole.sm_share, whole.bypasses_library = start_us, None, False
+        whole.duration_us = owner.time_us = end_us - start_us
+    if parts:
+        events.drop_device({at for positions in parts.values() for at in positions[1:]})

@@ -3,7 +3,7 @@
 import re
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
@@ -36,6 +36,7 @@ _CATEGORIES: dict[str | None, Literal["host", "runtime", "kernel", "copy"]] = {
 
 class _Arguments(msgspec.Struct, gc=False):
     correlation: int | None = None
+    external_id: int | None = msgspec.field(default=None, name="External id")
     blocks_per_sm: float | None = msgspec.field(default=None, name="blocks per SM")
     bytes: int | None = None
 
@@ -69,6 +70,8 @@ class Events:
         self.device: list[TracedOp] = []
         self.correlations: list[int | None] = []
         """For each of `device`, its key in `launches`."""
+        self.external_ids: list[int | None] = []
+        """For each of `device`, the innermost operator that launched it."""
         self.kernel_args: dict[int, dict[str, Any]] = {}
         """Those of the library's kernels, by position in `device`."""
         self.launches: dict[int | None, Span] = {}
@@ -110,6 +113,14 @@ class Events:
                 self._add_device(event, name, category == "copy")
         self.launches.pop(None, None)
 
+    def drop_device(self, positions: Container[int]) -> None:
+        kept = [at for at in range(len(self.device)) if at not in positions]
+        args = self.kernel_args
+        self.kernel_args = {new: args[old] for new, old in enumerate(kept) if old in args}
+        self.device = [self.device[at] for at in kept]
+        self.correlations = [self.correlations[at] for at in kept]
+        self.external_ids = [self.external_ids[at] for at in kept]
+
     def is_sampled(self) -> bool:
         """Whether events are missing, as numbers far above the count of host events show."""
         numbers = (whole_number(span.args.get("Ev Idx")) or 0 for span in self.host)
@@ -126,6 +137,7 @@ class Events:
             self.kernel_args[len(self.device)] = _all_arguments(event)
         blocks = arguments.blocks_per_sm
         self.correlations.append(arguments.correlation)
+        self.external_ids.append(arguments.external_id)
         self.device.append(
             TracedOp(
                 name=name,

@@ -15,7 +15,7 @@ from autotune.core.compat import dataclass
 from autotune.core.errors import InputError, plural
 from autotune.profile.launch.delivery import site_of
 from autotune.workloads import tracer
-from autotune.workloads.tracing import mpi_shim
+from autotune.workloads.tracing import mpi_shim, nccl_records
 from autotune.workloads.tracing.injection import Variables, inject, write_tracer
 from autotune.workloads.tracing.mpi_assumptions import assumptions_of
 from autotune.workloads.tracing.mpi_records import (
@@ -24,6 +24,7 @@ from autotune.workloads.tracing.mpi_records import (
     find_steps,
     kineto_trace,
 )
+from autotune.workloads.tracing.nccl_records import plan_profiling
 
 SKIP = 2
 TORCH_STEPS = 5
@@ -36,18 +37,25 @@ _EXIT_S, _FLUSH_S = 30, 1
 NO_TRACE = (
     "the job left no trace. It must use torch.distributed, NCCL, or the collectives of a "
     "dynamically linked MPI. Every node and container must see the trace's folder, and the ranks "
-    "must get LD_PRELOAD and PYTHONPATH (no python -E, -I or -S)."
+    "must get LD_PRELOAD and PYTHONPATH (no python -E, -I or -S). If the job loads an NCCL "
+    "older than 2.27, set NCCL_PROFILER_PLUGIN=none to get its log."
 ) + ("" if mpi_shim.built_shim() else f" {mpi_shim.NOT_BUILT}")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Captured:
     source: str
-    """`torch`, `mpi` or `nccl-log`."""
+    """`torch`, `mpi`, `nccl-profiler` or `nccl-log`."""
     files: list[Path]
+    further_ranks: int = 0
+    """Beyond one for each file, where a process drives several GPUs."""
     world_size: int | None = None
     steps: int = 0
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def ranks(self) -> int:
+        return len(self.files) + self.further_ranks
 
 
 class Capture:
@@ -80,11 +88,14 @@ class Capture:
             raise InputError(f"{folder} exists, and is never overwritten. Choose another --out.")
         self._is_new = not folder.exists()
         site = site_of(command, environ)
+        self._profiling = plan_profiling(command, site, self._scratch)
         log = {
             "NCCL_DEBUG": "INFO",
             "NCCL_DEBUG_SUBSYS": "INIT,COLL",
             "NCCL_DEBUG_FILE": str(self._scratch / "nccl.%h.%p.log"),
         }
+        if not self._profiling.obstacle:
+            log = {}  # It has no bound.
         self._settings = {
             "skip": skip,
             "torch_steps": steps or TORCH_STEPS,
@@ -93,7 +104,8 @@ class Capture:
             "nccl_log": {name: (value, site.get(name)) for name, value in log.items()},
         }
         lists = {"PYTHONPATH": str(self._scratch), **mpi_shim.preloading(self._scratch)}
-        self._variables = Variables(log, lists, {})
+        fixed, search_path, defaults = self._profiling.variables
+        self._variables = Variables({**fixed, **log}, {**lists, **search_path}, defaults)
         self.command, self.env, self.warnings = inject(
             command, site, self._variables, self._scratch
         )
@@ -101,6 +113,8 @@ class Capture:
     def __enter__(self) -> Capture:
         try:
             write_tracer(self._scratch, ("mpi", "pytorch"), self._settings, self._variables)
+            if plugin := self._profiling.plugin:
+                shutil.copyfile(plugin, self._scratch / plugin.name)
             if only := self._only_ranks:
                 marks = (str(int(rank in only)) for rank in range(max(only) + 1))
                 (self._scratch / tracer.ONLY_RANKS).write_text("".join(marks))
@@ -130,6 +144,9 @@ class Capture:
             has_steps = steps is not None and steps[0].numbers.stop > self._skip + wanted
             return has_steps or record.is_cut
 
+        if paths := list(self._scratch.glob(nccl_records.FILES)):
+            found = map(nccl_records.read_process, paths)
+            return all(each and each.has_repeated(self._skip + wanted) for each in found)
         records = self.mpi_records()
         return bool(records) and all(map(has_enough, records))
 
@@ -150,13 +167,15 @@ class Capture:
         return _EXIT_S if self._waiting else _FLUSH_S
 
     def collect(self) -> Captured | None:
+        of_torch, of_nccl = self._from_torch(), self._from_nccl_profiler()
+        both = self._joined(of_torch, of_nccl) if of_torch and of_nccl else None
         # A job on GPUs may use MPI just to find its peers, so that comes last.
-        captured = self._from_torch() or self._from_nccl_logs() or self._from_mpi()
+        captured = both or of_torch or of_nccl or self._from_nccl_logs() or self._from_mpi()
         if not captured or not (world := captured.world_size):
             return captured
-        if len(captured.files) < (wanted := sum(map(self._wants, range(world)))):
+        if captured.ranks < (wanted := sum(map(self._wants, range(world)))):
             captured.notes.append(
-                f"only {len(captured.files):,} of {wanted:,} ranks left a trace. "
+                f"only {captured.ranks:,} of {wanted:,} ranks left a trace. "
                 f"The others were killed first, or cannot see {self._folder}."
             )
         if (last := max(self._only_ranks, default=0)) >= world:
@@ -166,6 +185,20 @@ class Capture:
     def mpi_records(self) -> list[RankCalls]:
         """With the calls outside the kept steps, whichever trace `collect` prefers."""
         return mpi_shim.read_records(self._scratch, list(self._expected))
+
+    def _joined(self, of_torch: Captured, of_nccl: Captured) -> Captured:
+        if of_torch.steps:
+            of_torch.notes.extend(of_nccl.notes)
+            return of_torch
+        # A server, such as vLLM, makes most of its calls after torch's trace has ended.
+        (start := self._folder / ".start").mkdir()
+        for path in of_torch.files:
+            path.replace(start / path.name)
+        of_nccl.notes.append(
+            f"the job made no optimizer step after the {self._skip} that are skipped, so the "
+            f"trace is NCCL's, without times. PyTorch's trace of its start is in {start}."
+        )
+        return of_nccl
 
     def nccl_warnings(self) -> list[str]:
         """The warnings that NCCL would have printed if its log were not redirected."""
@@ -232,11 +265,39 @@ class Capture:
             notes=notes,
         )
 
+    def _from_nccl_profiler(self) -> Captured | None:
+        paths, ranks, world, notes = [], 0, 0, []
+        for path in sorted(self._scratch.glob(nccl_records.FILES)):
+            record = nccl_records.read_process(path)
+            places = [p for p in record.ranks().values() if self._wants(p[0])] if record else []
+            if record and places:
+                paths.append(path)
+                ranks, world = ranks + len(places), max(world, *(size for _, size in places))
+                if record.is_cut:
+                    notes.append("NCCL's record is of a process's first 100,000 calls only.")
+                if name := record.displaced:
+                    notes.append(
+                        "NCCL takes one profiler, so the site's did not run in this job. To keep "
+                        f"it, trace with {nccl_records.PROFILER_VARIABLE}={name}"
+                    )
+        if not paths:
+            return None
+        return Captured(
+            source="nccl-profiler",
+            files=self._keep(paths),
+            further_ranks=ranks - len(paths),
+            world_size=world,
+            notes=list(dict.fromkeys(notes)),
+        )
+
     def _from_nccl_logs(self) -> Captured | None:
         paths = list(filter(_has_calls, sorted(self._scratch.glob("nccl.*.log"))))
         if not paths:
             return None
-        note = "this is NCCL's log of the whole job, which has sizes and counts but no times."
+        note = (
+            "this is NCCL's log of the whole job and of all ranks, which has sizes and counts but "
+            f"no times. The algorithms were not recorded: {self._profiling.obstacle}."
+        )
         return Captured(source="nccl-log", files=self._keep(paths), notes=[note])
 
 

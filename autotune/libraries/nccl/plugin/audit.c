@@ -40,6 +40,8 @@ static const struct Launcher *launcher(void) {
 
 long launcher_rank(void) { return number_in(launcher()->rank); }
 
+long launcher_world(void) { return number_in(launcher()->world); }
+
 static char *record_path(void) {
     const char *folder = getenv("NCCL_AUTOTUNE_AUDIT");
     char *path = folder && *folder ? malloc(PATH_BYTES) : NULL;
@@ -84,7 +86,7 @@ static FILE *begin_line(const char *path, const char *event, size_t nodes, size_
     fprintf(file, "{\"event\": \"%s\"", event);
     put_text(file, "host", host);
     fprintf(file, ", \"pid\": %ld, \"rank\": %ld, \"world\": %ld, \"nodes\": %zu, \"ranks\": %zu",
-            (long)getpid(), launcher_rank(), number_in(launcher()->world), nodes, ranks);
+            (long)getpid(), launcher_rank(), launcher_world(), nodes, ranks);
     return file;
 }
 

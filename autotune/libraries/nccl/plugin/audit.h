@@ -18,6 +18,7 @@ void audit_end(Audit *audit);
 
 /* The rank that the launcher gave this process, or -1. NCCL tells a tuner none. */
 long launcher_rank(void);
+long launcher_world(void);
 
 static inline void audit_count(uint64_t *counter) {
     __atomic_fetch_add(counter, 1, __ATOMIC_RELAXED);

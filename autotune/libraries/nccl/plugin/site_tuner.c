@@ -49,6 +49,37 @@ static void *open_site_library(const Setup *setup) {
     return is_ours(library) ? NULL : library;
 }
 
+static int profiler_in_file(const char *path, char *name, size_t bytes) {
+    static const char KEY[] = "NCCL_PROFILER_PLUGIN=";
+    FILE *file = fopen(path, "re");
+    char line[NAME_BYTES];
+    int is_set = 0;
+    while (file && !is_set && fgets(line, sizeof line, file))
+        is_set = strncmp(line, KEY, strlen(KEY)) == 0;
+    if (file) fclose(file);
+    const char *value = line + strlen(KEY);
+    if (is_set && strncasecmp(value, "none", 4) != 0)
+        snprintf(name, bytes, "%.*s", (int)strcspn(value, "\n"), value);
+    return is_set;
+}
+
+void site_profiler(char *name, size_t bytes) {
+    const char *named = getenv("NCCL_CONF_FILE"), *home = getenv("HOME");
+    char in_home[NAME_BYTES];
+    snprintf(in_home, sizeof in_home, "%s/.nccl.conf", home ? home : "");
+    if (profiler_in_file(named && *named ? named : in_home, name, bytes)) return;
+    if (profiler_in_file("/etc/nccl.conf", name, bytes)) return;
+    void *library = open_library("libnccl-profiler.so");
+    if (!library) library = open_net_plugin();
+    for (int abi = 1; library && !is_ours(library) && abi < 20; abi++) {
+        char symbol[32];
+        snprintf(symbol, sizeof symbol, "ncclProfiler_v%d", abi);
+        Dl_info found;
+        void *profiler = dlsym(library, symbol);
+        if (profiler && dladdr(profiler, &found)) snprintf(name, bytes, "%s", found.dli_fname);
+    }
+}
+
 int site_tuner_start(SiteTuner *site, const Setup *setup) {
     void *library = open_site_library(setup);
     /* NCCL calls us through the newest version that it knows, and would load no newer tuner. */

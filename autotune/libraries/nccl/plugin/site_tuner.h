@@ -19,4 +19,7 @@ static inline const char *site_tuner_name(const SiteTuner *site) {
     return !site->tuner ? "" : site->tuner->name ? site->tuner->name : "unnamed";
 }
 
+/* Names the profiler that NCCL would load if NCCL_PROFILER_PLUGIN were not set, if any. */
+void site_profiler(char *name, size_t bytes);
+
 #endif

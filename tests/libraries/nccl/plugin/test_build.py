@@ -20,6 +20,7 @@ def test_the_plugin_loads_on_old_systems_and_exports_only_its_interface():
         "autotune_last_costs",
         *("autotune_end_step", "autotune_follow", "autotune_release"),
         "ncclProfiler_v4",
+        "ncclProfiler_v5",
         *(f"ncclTunerPlugin_v{abi}" for abi in (3, 4, 5, 6)),
     }
 
