@@ -44,6 +44,22 @@ class Basis(StrEnum):
     BRIDGED = "bridged"
 
 
+class Reason(StrEnum):
+    """Why the best that was seen in a cell was not shipped."""
+
+    NOISE = "within noise"
+    MARGIN = "under the margin"
+    LOST = "lost in confirmation"
+    CHECK = "failed a check"
+    BUDGET = "out of budget"
+    STOPPED = "run not finished"
+    HELD_BACK = "held back as unsafe"
+    BANNED = "banned"
+    WHOLE_JOB = "not for the whole job"
+    PASSED_OVER = "passed over"
+    UNVERIFIED = "not verified"
+
+
 _UNTIMED = (Outcome.FAILED, Outcome.NOT_MEASURED, Outcome.PREDICTED, Outcome.BRIDGED)
 
 
@@ -63,6 +79,15 @@ class CellResult:
     rival: tuple[Config, float] | None = None
     """The best labelled configuration of imported logs, and its time in µs. Unconfirmed."""
     predicted: PredictedGain | None = None
+    default_choice: Config | None = None
+    """What the untouched default ran, for a library that reports it. `summarise` sets the rest."""
+    best_config: Config | None = None
+    """The best seen, with any launch knobs that it needs and the profile lacks."""
+    best_ratio: float | None = None
+    """Its time over the default's. With a `reason`, it is unconfirmed and optimistic."""
+    reason: Reason | None = None
+    """None if nothing that was seen beat what was shipped."""
+    reason_detail: str = ""
 
     @property
     def has_time(self) -> bool:

@@ -3,10 +3,11 @@
 import math
 import statistics
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from autotune.core.cell import Cell, Scale
+from autotune.core.choices import default_choices
 from autotune.core.config import Config
 from autotune.core.measurement import Measurement, Phase, Status
 from autotune.core.measurement_set import Measurements
@@ -20,6 +21,7 @@ from autotune.health.diagnosis.tails import Tail, tails
 from autotune.health.findings import Finding
 from autotune.profile.model import Profile
 from autotune.profile.side_effects import SideEffects
+from autotune.report.view.best_seen import with_best_seen
 from autotune.report.view.search import KnobEffects, Moment, knob_effects, timeline
 from autotune.runs.folder import RunFolder
 from autotune.runs.record import NoteKind, RunKind, Source
@@ -35,6 +37,8 @@ class Summary:
     kind: RunKind = RunKind.TUNE
     faults: tuple[Measurement, ...] = ()
     """Measurements that crashed, hung or gave wrong data."""
+    margin: float = 0.03
+    """The least gain that the run would ship, as a fraction."""
     noise: float | None = None
     """The median difference between the default and its control, as a fraction."""
     notes: tuple[str, ...] = ()
@@ -78,6 +82,20 @@ class Summary:
         return self.kind.tests_profile or any(r.outcome is Outcome.UNCONFIRMED for r in self.cells)
 
     @property
+    def has_best_seen(self) -> bool:
+        """Whether there is a search whose best can be set beside what was confirmed."""
+        return self.kind is RunKind.TUNE and any(result.best_ratio for result in self.cells)
+
+    @property
+    def node_hours(self) -> float | None:
+        """A profile has the figure only if several nodes were allocated."""
+        if not (cost := self.profile.cost):
+            return None
+        is_one_machine = "loopback" in self.system.labels and self.basis is Basis.MEASURED
+        nodes = 1 if is_one_machine else max((r.cell.nodes for r in self.cells), default=1)
+        return cost.node_hours or nodes * cost.measured_s / 3600
+
+    @property
     def alarms(self) -> list[Finding]:
         return [finding for finding in self.findings if finding.is_alarm]
 
@@ -101,7 +119,11 @@ def summarise(folder: RunFolder) -> Summary:
     profile = verification.profile if verification else profile
     lost = folder.lost_measurements(record, len(measurements))
     notes = [lost, None if record.finished else _unfinished(record.kind)]
-    cells, env = cell_results(record, measurements, profile), Config(profile.env)
+    own, env = default_choices(measurements), Config(profile.env)
+    cells = [
+        replace(result, default_choice=own[result.cell]) if result.cell in own else result
+        for result in cell_results(record, measurements, profile)
+    ]
     refusals = [note for note in record.notes if note.kind is NoteKind.REFUSED]
     timed = {result.cell for result in cells if result.has_time}
     controls = [abs(control.log_ratio) for control in measurements.comparisons(env).controls]
@@ -113,7 +135,8 @@ def summarise(folder: RunFolder) -> Summary:
         kind=record.kind,
         system=record.system,
         profile=profile,
-        cells=tuple(cells),
+        cells=tuple(with_best_seen(cells, record, measurements, profile)),
+        margin=record.settings.margin,
         faults=tuple(measurements.faults),
         noise=math.expm1(statistics.median(controls)) if controls and is_tune else None,
         is_conclusive=record.finished and record.tune.is_conclusive,
