@@ -1,5 +1,6 @@
 """Commands that need only profiles: `show`, `explain` and `merge`."""
 
+import math
 import sys
 import time
 from collections.abc import Mapping, Sequence
@@ -13,6 +14,8 @@ from autotune.cli.documents import context_document, profile_document, rule_docu
 from autotune.cli.options import JsonOption, ProfileArgument, count_option, option
 from autotune.cli.output import print_table
 from autotune.core.cell import Cell, Scale, parse_collective
+from autotune.core.choices import change_in_words, default_choices
+from autotune.core.config import DEFAULT, Config
 from autotune.core.domains import Domains
 from autotune.core.errors import InputError, plural
 from autotune.core.files import write_new
@@ -31,7 +34,7 @@ from autotune.profile import merging
 from autotune.profile.bridges import all_rules
 from autotune.profile.catalog import is_catalog, load_listed, profile_files, tuned_at
 from autotune.profile.code_variables import code_warnings
-from autotune.profile.document import load_profile, to_json
+from autotune.profile.document import FILE_NAME, load_profile, to_json
 from autotune.profile.job_facts import HARDWARE
 from autotune.profile.model import RULE_COLUMNS, Profile, Rule, in_order, only_layout
 from autotune.profile.overview import (
@@ -199,12 +202,36 @@ def explain(
     )
     rule = profile.rule_for(cell)
     reasons = _evidence(rule) if rule else _why_no_rule(profile, cell)
+    if own := _default_choice(profile, cell):
+        change = change_in_words(own[1], rule.config if rule else DEFAULT)
+        reasons.insert(0, f"At {format_size(own[0].bytes)}, as measured: {printable(change)}")
     if as_json:
         answer = {"rule": rule and rule_document(rule), "notes": reasons}
+        answer["default_choice"] = own and dict(own[1])
         print_json(asdict(cell) | answer | context_document(profile))
         return
     print(f"{cell}: {rule.label() if rule else 'default'}", *reasons, sep="\n")
     _print_context(profile)
+
+
+def _default_choice(profile: Profile, cell: Cell) -> tuple[Cell, Config] | None:
+    """The library's own choice at the nearest size, if the profile still lies in its run."""
+    from autotune.runs import journal
+
+    if not profile.path or profile.path.name != FILE_NAME:
+        return None
+    try:
+        own = default_choices(journal.read_reported(profile.path.with_name(journal.FILE_NAME)))
+    except (InputError, OSError):  # The profile answers without its measurements.
+        return None
+    distances = {
+        other: abs(math.log2(max(other.bytes, 1) / max(cell.bytes, 1)))
+        for other in own
+        if other.series == cell.series
+    }
+    nearest = min(distances, key=distances.__getitem__, default=None)
+    # As far as a rule reaches past a measured size.
+    return (nearest, own[nearest]) if nearest and distances[nearest] <= 1 else None
 
 
 def _nodes(profile: Profile, collective: str, ranks: int) -> int:

@@ -23,7 +23,7 @@ from autotune.report.plot import (
     stack,
     time_axis,
 )
-from autotune.report.swatch import MUTED
+from autotune.report.swatch import MUTED, UNCONFIRMED_INK
 from autotune.report.verdict import overall_speedup
 from autotune.report.view.summary import Summary
 
@@ -31,7 +31,7 @@ _BANDWIDTH_TITLE = "bus bandwidth, GB/s"
 DEFAULT = Pen(name="default", colour=MUTED)
 TUNED = Pen(name="tuned", colour="#1469c0")
 UNCONFIRMED = Pen(
-    name="best labelled configuration, unconfirmed", colour="#a4409a", is_dashed=True
+    name="best labelled configuration, unconfirmed", colour=UNCONFIRMED_INK, is_dashed=True
 )
 _MOST_SCALE_TICKS = 6
 _MINUTES_FROM_S = 600

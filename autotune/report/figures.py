@@ -6,32 +6,36 @@ from functools import partial
 
 from markupsafe import Markup
 
-from autotune.core.config import Config
 from autotune.core.text import printable, shorten
 from autotune.report.curves import band_note, curve_key, curves
-from autotune.report.grid import OVERSUBSCRIBED_MARK, Grid, any_oversubscribed, grids
+from autotune.report.grid import OVERSUBSCRIBED_MARK, any_oversubscribed, grids
 from autotune.report.plot import Drawing, flow, label, stack, text_width
+from autotune.report.regimes import RegimePanel
 from autotune.report.sections import heatmaps, regime_maps
 from autotune.report.swatch import MUTED, WHITE, Swatch
 from autotune.report.tiles import key_entry
-from autotune.report.verdict import ratio_name, verdict
+from autotune.report.unshipped import OPTIMISTIC
+from autotune.report.verdict import verdict
 from autotune.report.view.summary import Summary
 
-_WIDTH, _MARGIN = 1200, 20
+_WIDTH, _MARGIN = 1320, 20
 _MIN_TEXT_WIDTH = 640
 _MAX_LINE_CHARS = 240
 
 
 def figures(summary: Summary) -> Iterator[tuple[str, Drawing]]:
     """Each figure under its file's stem, the main one first. Each carries the run's caveats."""
-    all_grids = grids(summary)
-    sheet = partial(_sheet, summary, _caveats(summary))
+    all_grids, caveats = grids(summary), _caveats(summary)
+    sheet = partial(_sheet, summary, caveats)
     if shown := heatmaps(summary, all_grids):
-        panels = [_titled(grid.collective, chart) for grid, chart in shown["panels"]]
-        key = [key_entry(shown["ratios"], "below 1 is faster"), *_key(shown["symbols"])]
-        yield "heatmaps", sheet(ratio_name(summary), panels, key)
+        for view in shown["views"]:
+            panels = [_titled(grid.collective, chart) for grid, chart in view.panels]
+            key = [key_entry(view.ratios, "below 1 is faster"), *_key(shown["symbols"])]
+            key += [label(f"{word} = {meaning}", colour=MUTED) for word, meaning in view.reasons]
+            notes = [OPTIMISTIC, *caveats] if view.reasons else caveats
+            yield view.name, _sheet(summary, notes, view.title, panels, key)
     if shown := regime_maps(summary, all_grids):
-        panels = [_regime_panel(*each) for each in shown["panels"]]
+        panels = [each for _, panel in shown["panels"] for each in _regime_maps(panel)]
         yield "regimes", sheet("What wins where", panels, shown["key"] + _key(shown["symbols"]))
     for grid in all_grids:
         panels = [
@@ -54,9 +58,14 @@ def render(figure: Drawing, format_name: str) -> str | bytes:
     return vl_convert.svg_to_pdf(svg) if format_name == "pdf" else svg
 
 
-def _regime_panel(grid: Grid, chart: Drawing, winners: dict[Config, Swatch]) -> Drawing:
-    key = [key_entry([s], shorten(c.label(), _MAX_LINE_CHARS), 26) for c, s in winners.items()]
-    return _titled(grid.collective, stack([chart, flow(key, chart.width, (14, 0))], 4))
+def _regime_maps(panel: RegimePanel) -> Iterator[Drawing]:
+    key = [
+        key_entry([Swatch(text="", fill=fill)], shorten(name, _MAX_LINE_CHARS), 26)
+        for name, fill in panel.colours.items()
+    ]
+    for whose, chart in panel.maps.items():
+        whole = stack([chart, flow(key, chart.width, (14, 0))], 4)
+        yield _titled(f"{panel.grid.collective}: {whose}", whole)
 
 
 def _key(symbols: list[tuple[Swatch, str]]) -> list[Drawing]:

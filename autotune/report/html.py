@@ -7,6 +7,7 @@ import jinja2
 from markupsafe import Markup
 
 from autotune.core.bandwidth import format_gbs
+from autotune.core.choices import change_in_words
 from autotune.core.files import write_atomically
 from autotune.core.text import printable
 from autotune.core.units import format_size, format_size_range, format_time_us
@@ -53,5 +54,6 @@ def page_environment() -> jinja2.Environment:
         time=format_time_us,
         rate=format_gbs,
         evidence=bridge_evidence,
+        change=change_in_words,
     )
     return environment

@@ -4,12 +4,14 @@ They are written directly: a charting library takes a millisecond over each of 6
 """
 
 import math
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from autotune.core.text import printable
 from autotune.core.units import format_size, format_time_us
@@ -18,9 +20,12 @@ from autotune.report.swatch import INK, MUTED, WHITE
 _LEFT, _RIGHT, _TOP, _BOTTOM, _INSET = 48, 16, 24, 22, 8
 _MOST_TICKS = 5
 _GRID = "#e6e9ee"
-# vl-convert ships Liberation Sans, and Arial has its metrics, so labels fit in every viewer.
+# vl-convert ships Liberation Sans, and Arial has its metrics, so labels look alike.
 FONT = "Liberation Sans, Arial, Helvetica, sans-serif"
-_CHAR_WIDTH_EM = 0.53
+# A viewer with neither font gets one as wide as DejaVu Sans, so room is left for that.
+_NARROW_EM, _USUAL_EM, _WIDE_EM = 0.37, 0.64, 0.95
+_EMS = dict.fromkeys("fijlrtI .,:;/'()-", _NARROW_EM) | dict.fromkeys("mwMW%=…", _WIDE_EM)
+_MOST_SQUEEZE = 1.25
 _SVG = Markup(
     '<svg xmlns="http://www.w3.org/2000/svg" width="{0}" height="{1}" viewBox="0 0 {0} {1}" '
     'font-family="{2}" font-size="12">{3}</svg>'
@@ -41,9 +46,30 @@ class Drawing:
         return Markup('<g transform="translate({:g},{:g})">{}</g>').format(x, y, self.body)
 
 
+@lru_cache(maxsize=4096)
 def text_width(text: str, size: int = 12) -> int:
-    """Estimate a text's width, closely enough for ordinary words and numbers."""
-    return round(len(text) * size * _CHAR_WIDTH_EM)
+    """Estimate a text's width, generously."""
+    return math.ceil(size * sum(_EMS.get(char, _USUAL_EM) for char in text))
+
+
+def wrapped(text: str, room: float, size: int) -> list[str]:
+    """A name in one line, or else in two that part at the joint nearest to its middle."""
+    if text_width(text, size) <= room * _MOST_SQUEEZE:
+        return [text]
+    if not (joints := [found.end() for found in re.finditer(r"[-_/ ,=](?=\w)", text)]):
+        return [f"{text[: len(text) // 2]}-", text[len(text) // 2 :]]
+    cut = min(joints, key=lambda joint: abs(2 * joint - len(text)))
+    return [text[:cut].rstrip("_ "), text[cut:]]
+
+
+def fitted(text: str, room: float, size: int) -> str:
+    """The escaped end of a <text> element. What is too wide is squeezed, and then cut."""
+    text = printable(text)[: int(room)]
+    while text[1:] and text_width(text, size) > room * _MOST_SQUEEZE:
+        text = f"{text[:-2]}…"
+    is_wide = text_width(text, size) > room
+    squeeze = f' textLength="{room:.0f}" lengthAdjust="spacingAndGlyphs"' if is_wide else ""
+    return f"{squeeze}>{escape(text)}</text>"
 
 
 def text_at(x: float, y: float, text: str) -> Markup:

@@ -13,23 +13,22 @@ from itertools import groupby
 from markupsafe import Markup
 
 from autotune.core.cell import Scale
-from autotune.core.config import Config
+from autotune.core.choices import choice_label, choice_name
 from autotune.core.errors import InputError
 from autotune.core.grouping import grouped
 from autotune.core.ladder import lines_of
 from autotune.core.spec import MOST_SCALES
 from autotune.core.units import format_size
 from autotune.evidence.cell_results import Basis, Outcome
-from autotune.profile.bridges import all_rules
 from autotune.profile.model import Bridge, Profile, Rule
 from autotune.profile.scale_range import ScaleRange, varying_count
 from autotune.report.grid import Grid
-from autotune.report.plot import Axis, Drawing, group, text_at, text_width
-from autotune.report.swatch import INK, MARKS, MUTED, SYMBOLS, WHITE, Swatch
+from autotune.report.plot import Axis, Drawing, fitted, group, text_at, text_width
+from autotune.report.swatch import INK, MARKS, MUTED, SYMBOLS, WHITE
 from autotune.report.view.summary import Summary
 
-_WIDTH, _ROW, _SLICE, _LEAST_BAND, _MOST_BAND = 900, 22, 6, 14, 36
-_LABEL_GAP, _MARGIN, _AXIS_HEIGHT, _LETTER_WIDTH, _MOST_TICKS = 8, 30, 22, 16, 12
+_ROW, _SLICE, _LEAST_BAND, _MOST_BAND = 22, 6, 14, 36
+_LABEL_GAP, _MARGIN, _AXIS_HEIGHT, _NAME_WIDTH, _MOST_TICKS = 8, 16, 22, 24, 9
 _DEFAULT = SYMBOLS[Outcome.DEFAULT_KEPT].fill
 _HATCH = Markup(
     '<pattern id="{}" width="5" height="5" patternUnits="userSpaceOnUse" '
@@ -48,19 +47,27 @@ def bridges_in(profile: Profile, grid: Grid) -> list[Bridge]:
 class _Frame:
     sizes: Axis
     left: int
+    width: int
     rows: Mapping[Scale, _Extent]
     bands: Mapping[_Extent, list[Scale]]
 
     def x(self, size: float) -> float:
-        return self.left + self.sizes.share(size) * _WIDTH
+        return self.left + self.sizes.share(size) * self.width
 
     def across(self, rule: Rule) -> _Extent:
         return self.x(rule.min_bytes), self.x(rule.max_bytes + 1)
 
 
-def region_map(summary: Summary, grid: Grid, looks: Mapping[Config, Swatch]) -> Drawing:
-    profile = summary.profile
-    rules = [rule for rule in all_rules(profile) if rule.collective == grid.collective]
+def region_map(
+    summary: Summary,
+    grid: Grid,
+    rules: Sequence[Rule],
+    colours: Mapping[str, str],
+    width: int,
+    defaults: Sequence[Rule] = (),
+) -> Drawing:
+    """Draw a collective's rules, or in the same frame the `defaults` that the library chose."""
+    profile, shown = summary.profile, defaults or rules
     timed = {result.cell.scale for result in grid.results if result.has_time}
     timed |= {rule.scale for rule in rules if not rule.bridge}
     labels = {row.results[0].cell.scale: row.label for row in grid.rows}
@@ -68,48 +75,52 @@ def region_map(summary: Summary, grid: Grid, looks: Mapping[Config, Swatch]) -> 
     rows, bands = _rows(scales, timed)
     names = {rows[scale]: labels.get(scale, str(scale)) for scale in sorted(timed)}
     gaps = {extent: _gap_label(band, varying_count(scales)) for extent, band in bands.items()}
-    left = max(text_width(text, 13) for text in (names | gaps).values()) + _LABEL_GAP
-    frame, bottom = _Frame(_size_axis(grid), left, rows, bands), rows[scales[-1]][1]
+    left = max(text_width(text, 11) for text in (names | gaps).values()) + _LABEL_GAP
+    frame = _Frame(_size_axis(grid), left, width - left - _MARGIN, rows, bands)
+    bottom = rows[scales[-1]][1]
     numbers = {b: n for n, b in enumerate(bridges_in(profile, grid), len(grid.results))}
-    whole, hatch = (left, left + _WIDTH), f"hatch-{grid.collective}"
-    edges = "".join(f"M{left},{y:g}h{_WIDTH}" for extent in names for y in extent)
+    whole, hatch = (left, left + frame.width), f"hatch-{grid.collective}"
+    edges = "".join(f"M{left},{y:g}h{frame.width}" for extent in names for y in extent)
     shapes = (
         _boxes(whole, [(0, bottom)], f'fill="{_DEFAULT}"'),
-        *_regions(rules, frame, looks, numbers),
+        *_regions(shown, frame, colours, numbers),
         _HATCH.format(hatch),
         _boxes(whole, list(bands), f'fill="url(#{hatch})" pointer-events="none"'),
         Markup(f'<path d="{edges}" stroke="{WHITE}" pointer-events="none"/>'),
     )
+    captions = _names(shown, frame, needs_evidence=not defaults)
     checked = sorted(summary.spot_checked & (rows.keys() - timed))
     body = (
         group(shapes, class_="regions", shape_rendering="crispEdges")
-        + group(_letters(rules, frame, looks), text_anchor="middle", fill=INK, font_size=11)
+        + group(captions, text_anchor="middle", fill=INK, font_size=10)
         + group(_cells(grid, frame, timed), class_="strips", fill="none")
-        + group((_diamond(whole[1] + 9, sum(rows[scale]) / 2) for scale in checked), fill=INK)
-        + group(_labels(names, left), text_anchor="end", fill=INK)
+        + group(
+            (_diamond(whole[1] + 9, sum(rows[scale]) / 2) for scale in checked if not defaults),
+            fill=INK,
+        )
+        + group(_labels(names, left), text_anchor="end", fill=INK, font_size=11)
         + group(_labels(gaps, left), text_anchor="end", fill=MUTED, font_size=10)
         + _ticks(frame, bottom)
     )
-    return Drawing(body, left + _WIDTH + _MARGIN, round(bottom) + _AXIS_HEIGHT)
+    return Drawing(body, width, round(bottom) + _AXIS_HEIGHT)
 
 
 def _regions(
     rules: Sequence[Rule],
     frame: _Frame,
-    looks: Mapping[Config, Swatch],
+    colours: Mapping[str, str],
     tiles: Mapping[Bridge, int],
 ) -> Iterator[Markup]:
     """One shape for each rule, and one for all the scales of a bridge."""
     for alike in grouped(rules, lambda r: (r.bridge or r, r.min_bytes, r.max_bytes)).values():
         rule, extents = alike[0], _joined(sorted(frame.rows[each.scale] for each in alike))
         tile = f' data-tile="{tiles[rule.bridge]}"' if rule.bridge else ""
-        yield _boxes(frame.across(rule), extents, f'fill="{looks[rule.config].fill}"{tile}')
+        fill = colours[choice_name(rule.config)]
+        yield _boxes(frame.across(rule), extents, f'fill="{fill}"{tile}')
 
 
-def _letters(
-    rules: Sequence[Rule], frame: _Frame, looks: Mapping[Config, Swatch]
-) -> Iterator[Markup]:
-    """Letter each row, and each band by its scale with the most rules."""
+def _names(rules: Sequence[Rule], frame: _Frame, needs_evidence: bool) -> Iterator[Markup]:
+    """Name the regions of each row, and each band by its scale with the most rules."""
     by_scale = grouped(rules, lambda rule: rule.scale)
     bands = [
         (extent, max((by_scale.pop(scale, []) for scale in band), key=len))
@@ -118,15 +129,18 @@ def _letters(
     for row, here in (*bands, *((frame.rows[scale], each) for scale, each in by_scale.items())):
         for rule in here:
             left, right = frame.across(rule)
-            if right - left >= _LETTER_WIDTH:
-                text = looks[rule.config].text + _mark(rule)
-                yield text_at((left + right) / 2, sum(row) / 2 + 4, text)
+            if (room := right - left - 4) >= _NAME_WIDTH:
+                mark, name = _mark(rule) if needs_evidence else "", choice_label(rule.config)
+                if text_width(mark + name, 10) > room:
+                    name = choice_name(rule.config)
+                start = f'<text x="{(left + right) / 2:.0f}" y="{sum(row) / 2 + 4:.0f}"'
+                yield Markup(start + fitted(mark + name, room, 10))
 
 
 def region_key() -> list[Drawing]:
     def entry(sample: Markup, meaning: str) -> Drawing:
         words = group([text_at(37, 13, meaning)], fill=MUTED)
-        return Drawing(sample + words, 37 + text_width(meaning, 13), 18)
+        return Drawing(sample + words, 37 + text_width(meaning), 18)
 
     def box(fill: str) -> Markup:
         return _boxes((0, 30), [(0, 18)], f'fill="{fill}"')
@@ -205,17 +219,17 @@ def _boxes(across: _Extent, extents: Sequence[_Extent], attributes: str) -> Mark
 def _mark(rule: Rule) -> str:
     if rule.gain or rule.bridge:  # The hatching marks a bridge.
         return ""
-    return MARKS[Basis.PREDICTED if rule.predicted else Basis.UNCONFIRMED]
+    return f"({MARKS[Basis.PREDICTED if rule.predicted else Basis.UNCONFIRMED]}) "
 
 
 def _cells(grid: Grid, frame: _Frame, timed: set[Scale]) -> Iterator[Markup]:
     """A notch under each measured cell, and a clear tile over it for its tooltip."""
-    half = _WIDTH / (len(grid.columns) + 1) / 2
+    half = frame.width / (len(grid.columns) + 1) / 2
     for index, result in enumerate(grid.results):
         if result.cell.scale not in timed:
             continue
         x, row = frame.x(result.cell.bytes), frame.rows[result.cell.scale]
-        across = (max(x - half, frame.left), min(x + half, frame.left + _WIDTH))
+        across = (max(x - half, frame.left), min(x + half, frame.left + frame.width))
         if result.has_time:
             yield _notch(x, row[1])
         elif not result.config:

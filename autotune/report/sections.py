@@ -14,7 +14,7 @@ from autotune.algorithms.phases import PHASES
 from autotune.algorithms.traffic import DISTANCES, TRAFFIC
 from autotune.core.bandwidth import bus_gbs
 from autotune.core.cell import Scale
-from autotune.profile.bridges import all_rules
+from autotune.evidence.cell_results import Basis, CellResult, Reason
 from autotune.profile.model import in_order
 from autotune.report.curves import (
     band_note,
@@ -27,17 +27,20 @@ from autotune.report.curves import (
 from autotune.report.grid import Grid, collective_order
 from autotune.report.health import curve_ends, faults, longest_tails
 from autotune.report.phase_text import COLOURS, overhead_note, series_of, shares, title_of
-from autotune.report.regions import region_key, region_map
+from autotune.report.plot import Drawing
+from autotune.report.regimes import UNKNOWN, regime_panels
+from autotune.report.regions import region_key
 from autotune.report.swatch import (
+    Swatch,
+    best_swatch,
     effect_swatch,
+    named_swatch,
     ratio_legend,
-    regime_legend,
-    regime_swatch,
-    swatch,
     symbol_legend,
-    winners,
 )
 from autotune.report.tiles import tile_chart, tile_width
+from autotune.report.unshipped import OPTIMISTIC, reason_key, unshipped
+from autotune.report.verdict import ratio_name
 from autotune.report.view.summary import Summary
 from autotune.runs.folder import RunFolder
 
@@ -55,37 +58,51 @@ class Section(NamedTuple):
     """Gives None to leave the section out."""
 
 
+class HeatmapView(NamedTuple):
+    """One way to fill the heatmaps: with what was confirmed, or with the best that was seen."""
+
+    name: str
+    title: str
+    panels: list[tuple[Grid, Drawing]]
+    ratios: list[Swatch]
+    reasons: list[tuple[str, str]]
+
+
 def heatmaps(summary: Summary, all_grids: list[Grid]) -> Variables | None:
     if not all_grids or not summary.compares:
         return None
-    width, look = tile_width(all_grids), partial(swatch, basis=summary.basis)
-    results = [result for grid in all_grids for result in grid.results]
+    width, results = tile_width(all_grids), [r for grid in all_grids for r in grid.results]
+
+    def panels(look: Callable[[CellResult, Basis], Swatch]) -> list[tuple[Grid, Drawing]]:
+        basis = summary.basis
+        return [(g, tile_chart(g, lambda r: look(r, basis), width)) for g in all_grids]
+
+    ratios = ratio_legend(results, summary.kind.tests_profile)
+    views = [HeatmapView("heatmaps", ratio_name(summary), panels(named_swatch), ratios, [])]
+    if summary.has_best_seen:
+        title, ratios = "Best seen time / default time, not confirmed", ratio_legend([], False)
+        views.append(
+            HeatmapView("best-seen", title, panels(best_swatch), ratios[:-1], reason_key(summary))
+        )
     return {
-        "panels": [(grid, tile_chart(grid, look, width)) for grid in all_grids],
-        "ratios": ratio_legend(results),
+        "views": views,
         "symbols": symbol_legend(results, summary.basis),
+        "unshipped": [r for r in unshipped(summary) if r.reason is not Reason.MARGIN],
+        "optimistic": OPTIMISTIC,
     }
 
 
 def regime_maps(summary: Summary, all_grids: list[Grid]) -> Variables | None:
-    profile = summary.profile
-    if not (profile.bridges or any(result.config for result in summary.cells)):
+    if not all_grids or not (panels := regime_panels(summary, all_grids)):
         return None  # The map would only say that the default wins everywhere.
-    panels = []
-    if summary.is_range:
-        rules = all_rules(profile)
-        for grid in all_grids:
-            looks = winners(
-                grid.results, (r.config for r in rules if r.collective == grid.collective)
-            )
-            panels.append((grid, region_map(summary, grid, looks), looks))
-        return {"panels": panels, "symbols": [], "key": region_key()}
-    for grid in all_grids:
-        looks = winners(grid.results)
-        look = partial(regime_swatch, looks=looks, basis=summary.basis)
-        panels.append((grid, tile_chart(grid, look, tile_width(all_grids)), looks))
-    results = [result for grid in all_grids for result in grid.results]
-    return {"panels": panels, "symbols": regime_legend(results, summary.basis), "key": []}
+    holes = [r for panel in panels for r in panel.grid.results if r.outcome in UNKNOWN]
+    return {
+        "panels": [(all_grids.index(panel.grid), panel) for panel in panels],
+        "width": max(chart.width for panel in panels for chart in panel.maps.values()),
+        "has_default": any(result.default_choice for result in summary.cells),
+        "symbols": [] if summary.is_range else symbol_legend(holes),
+        "key": region_key() if summary.is_range else [],
+    }
 
 
 def _curves(summary: Summary, all_grids: list[Grid]) -> Variables | None:
@@ -149,6 +166,7 @@ def _rules(summary: Summary, all_grids: list[Grid]) -> Variables | None:
         "bridges": sorted(summary.profile.bridges, key=lambda b: collective_order(b.collective)),
         "percent": partial(_percent, top=top),
         "standings": standings,
+        "replaced": {rule: names for rule in rules if (names := summary.replaced_by(rule))},
     }
 
 
@@ -200,6 +218,7 @@ def _machine(summary: Summary, all_grids: list[Grid]) -> Variables:
     groups: dict[str, Mapping[str, object]] = {
         "System": basics,
         stack: system.fingerprint,
+        "Skipped knobs": summary.skipped_knobs,
         "For the record": {k: v for k, v in system.metadata.items() if k not in nested},
         **{_HEADINGS.get(key, key): value for key, value in nested.items()},
     }

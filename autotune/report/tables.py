@@ -75,7 +75,18 @@ def _cell(summary: Summary, result: CellResult, with_tuned: bool) -> _Row:
         }
     shared = ["oversubscribed"] if summary.is_oversubscribed(cell.scale) else []
     labels = [label for label in summary.system.labels if label != "oversubscribed"]
-    return row | {"system": summary.system.name, "caveats": " ".join(labels + shared)}
+    row |= {"system": summary.system.name, "caveats": " ".join(labels + shared)}
+    row["default_choice"] = str(result.default_choice or "")
+    if with_tuned:
+        best, basis = result.best_ratio, result.basis(summary.basis)
+        row |= {
+            "best_seen_config": best and str(result.best_config),
+            "best_seen_basis": best and (Basis.UNCONFIRMED if result.reason else basis),
+            "best_seen_speedup": best and 1 / best,
+            "not_shipped": result.reason,
+            "not_shipped_detail": result.reason_detail,
+        }
+    return row
 
 
 def _rule(summary: Summary, rule: Rule) -> _Row:
@@ -93,6 +104,7 @@ def _rule(summary: Summary, rule: Rule) -> _Row:
         "speedup_low": gain and gain.low,
         "speedup_high": gain and gain.high,
         "launches": rule.gain and rule.gain.launches,
+        "default_choice": "" if rule.bridge else summary.replaced_by(rule),
     }
 
 

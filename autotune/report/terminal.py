@@ -140,7 +140,6 @@ def _print_verdict(summary: Summary, result: Verdict, console: Console) -> None:
     lines = [line for line in lines if line[0] not in ("Health", "Refused")]
     lines += [("Refused", refusal, "") for refusal in summary.refusals]
     lines += [("Knobs tried", line, "") for line in _knob_lines(summary) if not summary.refusals]
-    lines += [("" if n else "Skipped", line, "") for n, line in enumerate(result.skipped)]
     lines += [("Caveat", caveat, "yellow") for caveat in result.caveats.values()]
     lines += [("Note", note, "") for note in summary.notes]
     lines += [("Problem", alarm, "yellow") for alarm in _alarm_lines(summary)]

@@ -4,6 +4,7 @@ from functools import lru_cache
 from typing import TypedDict
 
 from autotune.core.bandwidth import bus_gbs, format_gbs
+from autotune.core.choices import change_in_words
 from autotune.core.config import Config
 from autotune.core.errors import plural
 from autotune.core.text import printable, shorten
@@ -43,13 +44,17 @@ def _bridge_tooltip(bridge: Bridge) -> Tooltip:
 
 def tooltip(summary: Summary, result: CellResult) -> Tooltip:
     cell, config = result.cell, result.rival[0] if result.rival else result.config
-    others = [(other, ratio) for other, ratio in result.tried if other != config]
+    best = result.best_config if result.reason and not result.rival else None
+    others = [(other, ratio) for other, ratio in result.tried if other not in (config, best)]
     facts = {}
     if format_size(cell.bytes) != f"{cell.bytes} B" and cell.bytes % 1024:
         facts["Exact size"] = f"{cell.bytes:,} B"
-    if config or (result.has_time and summary.kind.tests_profile):
-        facts["Configuration"] = _label(config)
+    if config or result.default_choice or (result.has_time and summary.kind.tests_profile):
+        facts["Configuration"] = _label(config, result.default_choice)
     facts |= _figures(result)
+    if best is not None:
+        facts["Best seen"] = f"{result.best_ratio:.2f}? {_label(best)} (unconfirmed, optimistic)"
+        facts["Not shipped"] = printable(f"{result.reason}. {result.reason_detail}".strip())
     if (tail := summary.tails.get(cell)) and tail.p95_us is not None:
         facts["Default's tail"] = tail.percentiles()
     shared = " (oversubscribed)" if summary.is_oversubscribed(cell.scale) else ""
@@ -94,5 +99,5 @@ def _figures(result: CellResult) -> dict[str, str]:
 
 
 @lru_cache(maxsize=1024)
-def _label(config: Config) -> str:
-    return shorten(printable(config.label()), _MAX_LABEL_CHARS)
+def _label(config: Config, default: Config | None = None) -> str:
+    return shorten(printable(change_in_words(default, config)), _MAX_LABEL_CHARS)

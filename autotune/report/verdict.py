@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from statistics import geometric_mean
 
+from autotune.backends.knobs import skipped_in_brief
 from autotune.core.bandwidth import format_gbs
 from autotune.core.cell import Cell
 from autotune.core.config import Config
@@ -27,6 +28,7 @@ from autotune.profile.model import side_effect_warnings
 from autotune.profile.side_effects import SideEffects
 from autotune.report.grid import any_oversubscribed, collective_order
 from autotune.report.health import curve_ends
+from autotune.report.unshipped import not_shipped
 from autotune.report.view.summary import Summary
 from autotune.runs.record import RunKind
 from autotune.verification.result import counts_in_words
@@ -53,8 +55,6 @@ class Verdict:
     """What the command is for."""
     warns_of: tuple[str, ...] = ()
     """The headings of the facts that speak against the profile."""
-    skipped: tuple[str, ...] = ()
-    """A line for each reason to skip knobs, with their names."""
 
 
 def verdict(summary: Summary) -> Verdict:
@@ -184,11 +184,13 @@ def _tuning(summary: Summary) -> Verdict:
             for why, collectives in summary.unavailable.items()
         ),
         "Not searched": _not_searched(summary) if measured else "",
+        "Not shipped": not_shipped(summary),
         "How sure": _how_sure(summary) if measured else "",
         "Cost": _cost(summary),
         "Launch settings": _launch_settings(summary),
         "Side effects": _side_effects(summary),
         "Refused": " ".join(summary.refusals),
+        "Skipped": skipped_in_brief(summary.skipped_knobs),
     }
     return Verdict(
         headline=_headline(summary, measured, faster),
@@ -197,9 +199,6 @@ def _tuning(summary: Summary) -> Verdict:
         caveats=_caveats(summary),
         is_gain=bool(faster or (measured and summary.profile.env_gain)),
         warns_of=("Side effects",) if side_effect_warnings(summary.profile) else (),
-        skipped=tuple(
-            f"{why}: {', '.join(names)}" for why, names in summary.skipped_knobs.items()
-        ),
     )
 
 
@@ -409,9 +408,9 @@ def _cost(summary: Summary) -> str:
     if cost is None or summary.kind is RunKind.IMPORT:
         return ""
     clock = "simulated time" if "replayed" in _labels(summary) else "measuring"
-    hours = "" if cost.node_hours is None else f", {format_node_hours(cost.node_hours)}"
+    hours = format_node_hours(summary.node_hours or 0)
     return (
-        f"{format_duration(cost.measured_s)} of {clock}{hours}: "
+        f"{format_duration(cost.measured_s)} of {clock}, {hours}: "
         f"{plural(cost.measurements, 'measurement')} in {plural(cost.launches, 'launch')}."
     )
 

@@ -100,6 +100,11 @@ def read(path: Path, *, with_raw: bool = False) -> Iterator[Measurement]:
     return parse_lines(path, _numbered(path), with_raw=with_raw)
 
 
+def read_reported(path: Path) -> Iterator[Measurement]:
+    """Read only those of which the library said what it ran. The others are not even parsed."""
+    return parse_lines(path, (line for line in _numbered(path) if b'"ran"' in line[1]))
+
+
 def read_recent(path: Path) -> tuple[list[Measurement], int]:
     """Read all but the search's older repeats of each pair, and count all measurements.
 

@@ -7,7 +7,7 @@ from textual.widgets import DataTable
 from autotune.core.text import printable
 from autotune.evidence.cell_results import Basis, CellResult, Outcome
 from autotune.report.grid import OVERSUBSCRIBED_MARK, any_oversubscribed, grids
-from autotune.report.swatch import MARKS, SYMBOLS, swatch, symbol_legend
+from autotune.report.swatch import MARKS, SYMBOLS, best_swatch, swatch, symbol_legend
 from autotune.report.view.summary import Summary
 
 _CURSOR = "▸"
@@ -29,7 +29,14 @@ def tile(result: CellResult, basis: Basis = Basis.MEASURED) -> Text:
     return Text(text, style="dim" if result.outcome in SYMBOLS else "italic")
 
 
-def legend(summary: Summary) -> Text:
+def _best_tile(result: CellResult, basis: Basis) -> Text:
+    if not result.reason:
+        return tile(result, basis)
+    look = best_swatch(result, basis)
+    return Text(look.text + look.mark, style="italic underline")
+
+
+def legend(summary: Summary, shows_best: bool = False) -> Text:
     present = {result.outcome for result in summary.cells}
     replayed = MARKS[Basis.REPLAYED] if summary.basis is Basis.REPLAYED else ""
     confirmed = "confirmed in a replay" if replayed else "confirmed"
@@ -39,6 +46,7 @@ def legend(summary: Summary) -> Text:
     entries = [
         (f"0.80{replayed}", confirmed, not present.isdisjoint(_CHANGED)),
         ("0.80?", "best seen, NOT confirmed", Outcome.UNCONFIRMED in present),
+        ("0.80?", "best seen: optimistic, NOT shipped", shows_best),
         ("0.80p", "predicted", Outcome.PREDICTED in present),
         *(
             (look.text or ".", meaning, True)
@@ -80,7 +88,7 @@ class Heatmap(DataTable[Text]):
     def chosen(self) -> CellResult | None:
         return self._results.get(self.cursor_coordinate)
 
-    def show(self, summary: Summary) -> None:
+    def show(self, summary: Summary, shows_best: bool = False) -> None:
         all_grids = grids(summary)
         sizes = {
             label: result.cell.bytes
@@ -94,7 +102,8 @@ class Heatmap(DataTable[Text]):
             for number, (grid, row) in enumerate(rows)
             for label, result in zip(grid.columns, row.results, strict=True)
         }
-        draw, basis = tile if summary.compares else _time_tile, summary.basis
+        draw = _best_tile if shows_best else tile if summary.compares else _time_tile
+        basis = summary.basis
         before, self._tiles = self._tiles, {at: draw(r, basis) for at, r in self._results.items()}
         headers = [label.replace(" ", "").removesuffix("iB") + " " for label in place]
         shape = (_row_labels(summary, [row.results[0] for _, row in rows]), headers)

@@ -40,6 +40,7 @@ class RunScreen(Screen[None]):
             Binding(str(number), f"show('{name}')", show=False)
             for number, name in enumerate(("cells", "rules", "verdict", "output"), 1)
         ),
+        Binding("b", "switch", "Confirmed/best seen"),
         Binding("x", "stop", "Stop the run"),
         Binding("o", "app.open", "Open a run"),
         Binding("escape", "dismiss", "Back"),
@@ -51,6 +52,7 @@ class RunScreen(Screen[None]):
         self.path, self._tuner = path, tuner
         self.snapshot = Snapshot(state="reading", is_active=True)
         self._rules: list[Rule] = []
+        self._shows_best = False
 
     def compose(self) -> ComposeResult:
         yield Static(plain(f"autotune: {self.path}"), id="title", classes="title")
@@ -78,6 +80,8 @@ class RunScreen(Screen[None]):
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         is_running = bool(self._tuner and self._tuner.is_running)
+        if action == "switch":
+            return bool(self.snapshot.summary and self.snapshot.summary.has_best_seen)
         if action == "stop":
             return is_running or bool(self.snapshot.job_id)
         return not (is_running and action == "dismiss")
@@ -87,6 +91,11 @@ class RunScreen(Screen[None]):
             self.set_focus(None)  # A focused table would bring its own pane back.
             self.query_one(TabbedContent).active = name
             self.call_after_refresh(pane.query("DataTable, VerticalScroll").first().focus)
+
+    def action_switch(self) -> None:
+        self._shows_best = not self._shows_best
+        if summary := self.snapshot.summary:
+            self._show_cells(summary)
 
     def action_stop(self) -> None:
         kept = "What is measured is kept, and the run can be continued."
@@ -136,14 +145,17 @@ class RunScreen(Screen[None]):
             return
         basis = "" if summary.basis is Basis.MEASURED else f", {summary.basis}"
         self._write("title", plain(f"autotune ({summary.system.backend}{basis}): {self.path}"))
-        self.query_one(Heatmap).show(summary)
-        self._write("legend", legend(summary))
-        self._show_cell()
+        self._show_cells(summary)
         if snapshot.is_active:
             self._write("rules-note", _NOT_YET)
         else:
             self._show_rules(summary)
             self._write("verdict-text", run_verdict(summary, snapshot.resume_with))
+
+    def _show_cells(self, summary: Summary) -> None:
+        self.query_one(Heatmap).show(summary, self._shows_best)
+        self._write("legend", legend(summary, self._shows_best))
+        self._show_cell()
 
     def _show_rules(self, summary: Summary) -> None:
         self._rules = in_order(summary.profile.rules)

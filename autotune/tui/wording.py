@@ -54,6 +54,8 @@ def rule_evidence(summary: Summary, rule: Rule) -> RenderableType:
         ("Configuration", rule.config.label()),
         ("Bytes", f"{rule.min_bytes:,} to {rule.max_bytes:,}"),
     ]
+    if replaced := summary.replaced_by(rule):
+        rows.insert(1, ("In place of", replaced))
     if rule.gain:
         launch = "simulated launch" if summary.basis is Basis.REPLAYED else "fresh launch"
         rows += [
@@ -70,7 +72,6 @@ def run_verdict(summary: Summary, resume_with: str | None) -> RenderableType:
     result = verdict(summary)
     rows = [
         *result.facts.items(),
-        *(("" if n else "Skipped", line) for n, line in enumerate(result.skipped)),
         *(("Caveat", caveat) for caveat in result.caveats.values()),
         *(("Note", note) for note in summary.notes),
         *(("Finding", finding.message) for finding in summary.alarms),

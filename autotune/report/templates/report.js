@@ -49,6 +49,7 @@ document.addEventListener("keydown", ({ key }) => {
   if (key === "Escape") box.hidden = true;
 });
 document.addEventListener("change", ({ target }) => {
+  if (target.name !== "scale") return;
   for (const plots of document.querySelectorAll("[data-scale]")) {
     plots.hidden = plots.dataset.scale !== target.value;
   }

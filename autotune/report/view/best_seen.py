@@ -157,7 +157,7 @@ class _Sightings:
         if not is_last_env:
             return (
                 Reason.PASSED_OVER,
-                "The search went on under launch settings that were dropped.",
+                "The search went on under other launch settings.",
             )
         choice = self._rules.choices.get(cell)
         if choice and choice.config == config and (cut_short := self._cut_short()):
@@ -232,7 +232,7 @@ class _Sightings:
         return Reason.WHOLE_JOB, f"Over all cells together, {kept} preferred."
 
     def _hazard(self, cell: Cell | None, config: Config) -> str | None:
-        """Why a rule for a cell is unsafe, or launch knobs for none. A replay withholds nothing."""
+        """Why a cell's rule is unsafe, or else launch knobs. A replay holds nothing back."""
         system, assumptions = self._record.system, self._settings.assumptions()
         if system.backend not in LIBRARIES or "replayed" in system.labels:
             return None

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from autotune.core.cell import Cell, Scale
-from autotune.core.choices import default_choices
+from autotune.core.choices import choice_name, default_choices
 from autotune.core.config import Config
 from autotune.core.measurement import Measurement, Phase, Status
 from autotune.core.measurement_set import Measurements
@@ -19,7 +19,7 @@ from autotune.evidence.survey import Survey
 from autotune.health.diagnosis import diagnose
 from autotune.health.diagnosis.tails import Tail, tails
 from autotune.health.findings import Finding
-from autotune.profile.model import Profile
+from autotune.profile.model import Profile, Rule
 from autotune.profile.side_effects import SideEffects
 from autotune.report.view.best_seen import with_best_seen
 from autotune.report.view.search import KnobEffects, Moment, knob_effects, timeline
@@ -105,6 +105,11 @@ class Summary:
         if "replayed" in (*self.system.labels, *self.profile.labels):
             return Basis.REPLAYED
         return Basis.IMPORTED if self.kind is RunKind.IMPORT else Basis.MEASURED
+
+    def replaced_by(self, rule: Rule) -> str:
+        """The library's own choices in the cells that a rule covers, such as `ring/LL`."""
+        own = (r.default_choice for r in self.cells if r.default_choice and rule.covers(r.cell))
+        return " and ".join(dict.fromkeys(map(choice_name, own)))
 
     def is_oversubscribed(self, scale: Scale) -> bool:
         cores = self.system.cores_per_node
