@@ -12,10 +12,10 @@ _NAMING = ("algorithm", "protocol")
 
 
 def default_choices(measurements: Iterable[Measurement]) -> dict[Cell, Config]:
-    """What the untouched default most often ran, for a library that reports it."""
+    """What the untouched default most often ran, for a library that reports its algorithm."""
     seen: dict[Cell, Counter[Config]] = defaultdict(Counter)
     for m in measurements:
-        if m.ran and m.is_untouched:
+        if m.ran and "algorithm" in m.ran and m.is_untouched:
             seen[m.cell][m.ran] += 1
     return {cell: counts.most_common(1)[0][0] for cell, counts in seen.items()}
 
@@ -24,6 +24,11 @@ def choice_name(config: Config) -> str:
     """Such as `ring/LL`. One that names no algorithm or protocol goes by its label."""
     name = "/".join(str(config[knob]) for knob in _NAMING if knob in config)
     return re.sub(r"\bll\d*$", lambda found: found[0].upper(), name) or config.label()
+
+
+def regime(config: Config) -> Config:
+    """Without its details. A library derives its channels from the size, within one regime."""
+    return Config({knob: config[knob] for knob in _NAMING if knob in config})
 
 
 def choice_details(config: Config) -> str:

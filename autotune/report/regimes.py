@@ -7,7 +7,7 @@ from functools import partial
 from itertools import cycle
 from typing import NamedTuple
 
-from autotune.core.choices import choice_details, choice_name
+from autotune.core.choices import choice_details, choice_name, regime
 from autotune.core.config import Config
 from autotune.core.grouping import grouped
 from autotune.evidence.cell_results import Basis, CellResult, Outcome
@@ -42,8 +42,7 @@ def regime_panels(summary: Summary, all_grids: list[Grid]) -> list[RegimePanel]:
     panels = []
     for grid in all_grids:
         own = [rule for rule in rules if rule.collective == grid.collective]
-        # A channel count is what the library derived for a size, and no regime of its own.
-        defaults = {r.cell: _named(r.default_choice) for r in grid.results if r.default_choice}
+        defaults = {r.cell: regime(r.default_choice) for r in grid.results if r.default_choice}
         chosen = [*(r.config for r in grid.results if r.config), *(rule.config for rule in own)]
         colours = _colours([*defaults.values(), *chosen], hues)
         maps = {}
@@ -61,11 +60,6 @@ def regime_panels(summary: Summary, all_grids: list[Grid]) -> list[RegimePanel]:
         if colours:
             panels.append(RegimePanel(grid, maps, colours))
     return panels
-
-
-def _named(config: Config) -> Config:
-    naming = {knob: config[knob] for knob in ("algorithm", "protocol") if knob in config}
-    return Config(naming) or config
 
 
 def _hues(configs: Iterable[Config]) -> dict[object, str]:

@@ -80,7 +80,10 @@ def heatmaps(summary: Summary, all_grids: list[Grid]) -> Variables | None:
     ratios = ratio_legend(results, summary.kind.tests_profile)
     views = [HeatmapView("heatmaps", ratio_name(summary), panels(named_swatch), ratios, [])]
     if summary.has_best_seen:
-        title, ratios = "Best seen time / default time, not confirmed", ratio_legend([], False)
+        title, ratios = (
+            "Best seen time / default time (? is not confirmed)",
+            ratio_legend([], False),
+        )
         views.append(
             HeatmapView("best-seen", title, panels(best_swatch), ratios[:-1], reason_key(summary))
         )

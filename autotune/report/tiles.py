@@ -115,7 +115,7 @@ def _captions(look: Swatch, width: int) -> tuple[str, ...]:
     if look.text and width < _NARROW:
         return look.caption[:1] if look.is_unsure else ()
     room = width - _PADDING
-    return tuple(part for line in look.caption for part in wrapped(line, room, _CAPTION_SIZE))[:3]
+    return tuple(part for line in look.caption for part in wrapped(line, room, _CAPTION_SIZE))[:4]
 
 
 @lru_cache(maxsize=4096)

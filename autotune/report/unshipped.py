@@ -41,7 +41,7 @@ def reason_counts(summary: Summary) -> list[tuple[Reason, int]]:
 def reason_key(summary: Summary) -> list[tuple[str, str]]:
     """Each tile's word that is in use, with its meaning."""
     return [
-        (word, f"{reason} ({count:,}): {meaning.format(margin=100 * summary.margin)}")
+        (word, f"{meaning.format(margin=100 * summary.margin)} ({plural(count, 'cell')})")
         for reason, count in reason_counts(summary)
         for word, meaning in [REASONS[reason]]
     ]

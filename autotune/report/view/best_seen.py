@@ -192,7 +192,9 @@ class _Sightings:
             return self._why_dropped(pair, seen)
         choice = self._rules.choices.get(cell)
         if choice and choice.config == config:
-            if cut_short and (is_clear or gain.launches <= LEAST_CONFIRM_ROUNDS):
+            # The run's own note counts a gain of twice the margin as left by the budget.
+            is_promising = is_clear or gain.speedup > 1 + 2 * self._settings.margin
+            if cut_short and (is_promising or gain.launches < LEAST_CONFIRM_ROUNDS):
                 return cut_short, seen
             if is_clear and any(c.cell == cell for c in reach.checks(choice, CheckResult.OPEN)):
                 seen += " Its checks in other kinds of call stayed open."
