@@ -12,8 +12,6 @@ from autotune.launchers.mpiexec import Mpiexec
 from autotune.profile.launch.command import settings_in
 from autotune.profile.target import target_for
 
-_OWN_DOING = ("Locked in", "Set by the site", "The site sets", "Not in the search space")
-
 
 @dataclass(frozen=True)
 class Feature:
@@ -48,14 +46,6 @@ class KnobSelection:
                 unlocks = knob.unlocks_rules and left[-1] == knob.values[-1]
                 knobs.append(knob.model_copy(update={"values": left, "unlocks_rules": unlocks}))
         return KnobSelection(knobs, skipped)
-
-
-def skipped_in_brief(skipped: Mapping[str, list[str]]) -> str:
-    """Every reason. Knobs that the user's own settings closed are named, and others counted."""
-    own = [why for why in skipped if why.startswith(_OWN_DOING)]
-    parts = [f"{why}: {', '.join(skipped[why])}." for why in own]
-    parts += [f"{why} ({len(names)})." for why, names in skipped.items() if why not in own]
-    return " ".join(parts)
 
 
 def launcher_words(launcher: Launcher) -> list[str]:

@@ -10,7 +10,8 @@ from autotune.evidence.decision import restore_profile
 from autotune.report.saving import save
 from autotune.report.view.summary import summarise
 from autotune.runs.folder import RunFolder
-from autotune.tuning.trials import restore_study
+from autotune.runs.record import RunKind
+from autotune.workloads.gc_disabled import gc_disabled
 
 
 def report(
@@ -28,8 +29,11 @@ def report(
         typer.Option(metavar="PATH", help="A folder for all files, or a file for the main one."),
     ] = None,
 ) -> None:
-
-    for written in save(summarise(RunFolder(path)), format_name, out):
-        print(written)
+    with gc_disabled():
+        summary = summarise(RunFolder(path))
+        print(*save(summary, format_name, out), sep="\n")
     restore_profile(RunFolder(path))
-    restore_study(RunFolder(path))
+    if summary.kind is RunKind.TUNE:
+        from autotune.tuning.trials import restore_study  # It loads Optuna.
+
+        restore_study(RunFolder(path))

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from scipy import optimize, special
+import scipy  # Its `optimize` is slow to load, and loads at its first use.
+from scipy import special
 
 from autotune.core.cell import Cell
 from autotune.core.config import Config
@@ -105,7 +106,7 @@ class Evidence:
             return self.p_value(pairs, log_gain) - level
 
         # How much less the pairs could have gained, and still have passed.
-        slack = 0.0 if excess(0) >= 0 else float(optimize.brentq(excess, 0, 50, xtol=1e-4))
+        slack = 0.0 if excess(0) >= 0 else float(scipy.optimize.brentq(excess, 0, 50, xtol=1e-4))
         estimate, least = self.estimate(pairs), math.log1p(margin)
         return estimate.gain_if_selected(max(estimate.log_gain - slack, least), least)
 

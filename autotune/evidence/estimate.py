@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import optimize, special
+import scipy  # Its `optimize` is slow to load, and loads at its first use.
+from scipy import special
 
 from autotune.core.gain import Gain
 
@@ -44,8 +45,9 @@ class Estimate:
                 seen, selected = special.stdtr(dof, beyond)
                 return float(seen / max(selected, 1e-300)) - share
 
-            top = self.log_gain + 100 * self.error
-            return floor if excess(floor) >= 0 else float(optimize.brentq(excess, floor, top))
+            if excess(floor) >= 0:
+                return floor
+            return float(scipy.optimize.brentq(excess, floor, self.log_gain + 100 * self.error))
 
         centre = truth_at(0.5, least, self.dof)
         # Half of a ratio's noise is the default's. All choices share that, so they repeat it.

@@ -73,16 +73,16 @@ def fitted(text: str, room: float, size: int) -> str:
 
 
 def text_at(x: float, y: float, text: str) -> Markup:
-    return Markup('<text x="{:.0f}" y="{:.0f}">{}</text>').format(x, y, printable(text))
+    return Markup(f'<text x="{x:.0f}" y="{y:.0f}">{escape(printable(text))}</text>')
 
 
 def group(parts: Iterable[Markup], **attributes: object) -> Markup:
     """Wrap parts in an SVG group. `font_size=11` gives the attribute `font-size`."""
-    shared = Markup().join(
-        Markup(' {}="{}"').format(name.rstrip("_").replace("_", "-"), value)
+    shared = "".join(
+        f' {name.rstrip("_").replace("_", "-")}="{escape(value)}"'
         for name, value in attributes.items()
     )
-    return Markup("<g{}>{}</g>").format(shared, Markup().join(parts))
+    return Markup(f"<g{shared}>{''.join(map(escape, parts))}</g>")
 
 
 def label(text: str, size: int = 12, colour: str = INK, *, bold: bool = False) -> Drawing:

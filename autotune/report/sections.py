@@ -80,13 +80,9 @@ def heatmaps(summary: Summary, all_grids: list[Grid]) -> Variables | None:
     ratios = ratio_legend(results, summary.kind.tests_profile)
     views = [HeatmapView("heatmaps", ratio_name(summary), panels(named_swatch), ratios, [])]
     if summary.has_best_seen:
-        title, ratios = (
-            "Best seen time / default time (? is not confirmed)",
-            ratio_legend([], False),
-        )
-        views.append(
-            HeatmapView("best-seen", title, panels(best_swatch), ratios[:-1], reason_key(summary))
-        )
+        title = "Best seen time / default time (? is not confirmed)"
+        ratios, reasons = ratio_legend([], is_confirmed=False)[:-1], reason_key(summary)
+        views.append(HeatmapView("best-seen", title, panels(best_swatch), ratios, reasons))
     return {
         "views": views,
         "symbols": symbol_legend(results, summary.basis),

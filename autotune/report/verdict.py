@@ -5,7 +5,6 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from statistics import geometric_mean
 
-from autotune.backends.knobs import skipped_in_brief
 from autotune.core.bandwidth import format_gbs
 from autotune.core.cell import Cell
 from autotune.core.config import Config
@@ -28,6 +27,7 @@ from autotune.profile.model import side_effect_warnings
 from autotune.profile.side_effects import SideEffects
 from autotune.report.grid import any_oversubscribed, collective_order
 from autotune.report.health import curve_ends
+from autotune.report.skipped import skipped_in_brief
 from autotune.report.unshipped import not_shipped
 from autotune.report.view.summary import Summary
 from autotune.runs.record import RunKind

@@ -1,9 +1,12 @@
 """Every knob is either searched or listed with a reason."""
 
+import re
+
 from autotune.backends.registry import backend_for
 from autotune.core.spec import Spec
 from autotune.launchers.cluster import Cluster
 from autotune.report.html import report_page
+from autotune.report.skipped import skipped_in_brief
 from autotune.report.verdict import verdict
 from autotune.report.view.summary import summarise
 from autotune.runs.folder import RunFolder
@@ -59,16 +62,19 @@ def test_knobs_that_were_not_asked_for_or_do_not_exist_are_listed(tmp_path):
         "The run is on one node": ["FAR"],
         "Not in the search space": ["typo"],
     }
+    assert skipped_in_brief(skipped).startswith(
+        "Locked in the cluster file: LOCKED. Not in the search space: typo. "
+    )
 
 
 def test_they_reach_the_record_the_verdict_and_the_report(tmp_path):
     backend = Formula(lambda *_: 1.0, sizes=[64])
-    backend.skipped_knobs = lambda: {"UCX is not in use": ["A", "B"]}
+    backend.skipped_knobs = lambda: {"UCX is not in use": ["A", "B"], "Set by the site": ["C"]}
     tune(tmp_path, backend)
     summary = summarise(RunFolder(tmp_path))
 
-    assert verdict(summary).skipped == ("UCX is not in use: A, B",)
-    assert "<dd>UCX is not in use: A, B</dd>" in report_page(summary)
+    assert verdict(summary).facts["Skipped"] == "Set by the site: C. UCX is not in use (2)."
+    assert re.search(r"UCX is not in use</dt><dd>\s*A, B", report_page(summary))
 
 
 def test_chunks_are_searched_only_where_nccl_asks_about_them(tmp_path):

@@ -9,7 +9,7 @@ from autotune.core.config import Config
 from autotune.core.gain import Gain
 from autotune.core.measurement import Measurement, Phase, Status
 from autotune.core.system import System
-from autotune.evidence.cell_results import CellResult, Outcome
+from autotune.evidence.cell_results import CellResult, Outcome, Reason
 from autotune.health.diagnosis.tails import Tail
 from autotune.health.findings import Finding
 from autotune.profile.model import Cost, PredictedGain, Profile, Rule
@@ -82,6 +82,22 @@ def every_outcome():
         labels=("loopback",),
         noise=0.012,
         notes=("The budget ran out early.",),
+    )
+
+
+def with_best_seen():
+    """A rule that replaces ring/LL, a gain that was lost, and a default that nothing beat."""
+    own = Config({"algorithm": "ring", "protocol": "ll", "channels": 2})
+    tree = Config({"algorithm": "tree", "protocol": "simple"})
+    kept = result(4096, default_us=9.0, default_choice=own, best_config=Config(), best_ratio=1.0)
+    lost = {"best_ratio": 0.8, "reason": Reason.LOST, "reason_detail": "It took 1.02."}
+    return summary(
+        faster(1024, config=tree, default_choice=own, best_config=tree, best_ratio=0.5),
+        replace(kept, cell=result(2048).cell, best_config=tree, **lost),
+        kept,
+        labels=("loopback",),
+        notes=("A long note. " * 12,) * 6,
+        skipped_knobs={f"Reason {n}": ["A_LONG_NAME"] * 9 for n in range(12)},
     )
 
 
@@ -158,6 +174,9 @@ def sweep(collectives, sizes, scales, holes=0.0):
                 if winner:
                     speedup = 1.05 + rng.expovariate(2.5)
                     base = replace(base, outcome=Outcome.FASTER, config=winner, gain=gain(speedup))
+                best, ratio = min(tried, key=lambda entry: entry[1])
+                if ratio < (base.ratio or 1):
+                    base = replace(base, best_config=best, best_ratio=ratio, reason=Reason.NOISE)
                 cells[cell] = replace(base, cell=cell)
     tails = {
         cell: Tail(p50_us=r.default_us, p95_us=2 * r.default_us, p99_us=None, jitter=0.1, n=150)

@@ -65,13 +65,66 @@ def open_report(page, tmp_path):
 
 
 def tooltip_at(page, section, tile):
-    page.locator(f'#{section} [data-tile="{tile}"]').hover()
+    page.locator(f'#{section} [data-tile="{tile}"]:visible').hover()
     assert page.is_visible("#tooltip")
     return page.inner_text("#tooltip")
 
 
+def words(page, section):
+    return page.locator(f"{section} svg:visible text").all_text_contents()
+
+
+def test_the_switch_needs_no_script_mouse_or_colour_and_paper_gets_both(page, tmp_path):
+    write_report(summaries.with_best_seen(), path := tmp_path / "report.html")
+    page = page.context.browser.new_page(offline=True, java_script_enabled=False)
+    page.set_default_timeout(0)
+    page.goto(path.as_uri())
+    shipped, kept = ["0.50", "ring/LL", "to tree/simple"], ["=", "ring/LL"]
+    assert words(page, "#heatmaps")[:7] == [*shipped, *kept, *kept]
+    assert "optimistic" not in page.inner_text("#heatmaps")
+
+    page.get_by_label("Confirmed", exact=True).press("ArrowRight")
+    assert words(page, "#heatmaps")[:8] == [*shipped, "0.80?", "lost", "tree/simple", *kept]
+    assert page.locator("#heatmaps rect[stroke-dasharray]:visible").count() == 1
+    for expected in ("optimistic", "Lost in confirmation. It took 1.02."):
+        assert expected in page.inner_text("#heatmaps")
+
+    page.emulate_media(media="print")
+    captions = page.locator("#heatmaps figcaption small:visible").all_inner_texts()
+    assert captions == ["confirmed", "best seen (? is not confirmed)"]
+    page.close()
+
+
+def test_a_click_switches_only_the_heatmap_and_the_default_s_choice_is_named(open_report):
+    page = open_report(summaries.with_best_seen())
+    assert "ring/LL to tree/simple" in tooltip_at(page, "heatmaps", 0)
+    page.click(".switch label:last-child")
+    text = tooltip_at(page, "heatmaps", 1)
+    for expected in ("default (ring/LL, channels 2)", "0.80? tree/simple", "lost in confirmation"):
+        assert expected in text
+    assert page.locator("#curves .chart:visible").count() == 1
+    assert "ring/LL\ttree, simple" in page.inner_text("#rules")
+    default, tuned = page.locator("#regimes figure").all()
+    assert default.bounding_box()["y"] == tuned.bounding_box()["y"]
+    assert default.locator("text").first.text_content() == "ring/LL"
+
+
+def test_the_first_heatmap_is_on_the_first_screen_and_no_text_is_clipped(open_report):
+    page, usual = open_report(summaries.with_best_seen()), {"width": 1280, "height": 720}
+    spills = """all => all.filter(text => {
+        const a = text.getBoundingClientRect(), b = text.closest("svg").getBoundingClientRect();
+        return a.width && (a.left < b.left - 1 || a.right > b.right + 1);
+    }).map(text => text.textContent)"""
+    for size in ({"width": 800, "height": 800}, {"width": 1400, "height": 720}, usual):
+        page.set_viewport_size(size)
+        box = page.locator("#heatmaps svg").first.bounding_box()
+        assert box["y"] + box["height"] < size["height"]
+        assert page.eval_on_selector_all("svg text", spills) == []
+
+
 def test_the_verdict_leads_with_its_caveats(open_report):
     page = open_report(summaries.every_outcome())
+    page.click("#verdict summary")
     text = page.inner_text("#verdict")
     for expected in ("2.00x faster", CAVEATS["loopback"], "1.2%", "ran out early", "-- mpiexec"):
         assert expected in text
@@ -129,7 +182,9 @@ def test_a_run_without_gains_says_so(open_report, cells, headline):
 def test_the_largest_report_is_small_and_fits_the_window(open_report, tmp_path):
     page = open_report(summaries.largest())
     assert (tmp_path / "report.html").stat().st_size < 5_000_000
-    assert page.locator("#heatmaps svg").count() == page.locator("#regimes svg").count() == 9
+    assert (
+        page.locator("#heatmaps svg:visible").count() == page.locator("#regimes svg").count() == 9
+    )
     assert page.locator("#curves [data-scale]:not([hidden]) svg").count() == 18
     order = "verdict heatmaps regimes curves tails findings rules faults machine"
     assert " ".join(sections_of(page)) == order
@@ -185,8 +240,8 @@ def test_curves_show_one_scale_at_a_time_with_the_cells_tooltips(open_report):
 def test_replayed_and_predicted_figures_are_marked(open_report):
     cells = summaries.faster(1024), summaries.predicted(2048)
     page = open_report(summaries.summary(*cells, labels=("replayed",)))
-    assert page.locator("#heatmaps svg text").all_text_contents()[:2] == ["0.50r", "0.80p"]
-    assert page.locator("#regimes svg text").all_text_contents()[:2] == ["Ar", "Ap"]
+    assert words(page, "#heatmaps")[:4] == ["0.50r", "ring", "0.80p", "ring"]
+    assert words(page, "#regimes")[:3] == ["ring", "ring", "predicted"]
     assert "replayed" in page.locator("#curves .chart svg").first.text_content()
     assert "Faster, replayed" in tooltip_at(page, "heatmaps", 0)
     assert "Predicted, never measured" in tooltip_at(page, "heatmaps", 1)
@@ -196,8 +251,10 @@ def test_an_imported_sweep_is_unconfirmed_everywhere(open_report, tmp_path):
     rows = [logged(64, 10), logged(64, 4, RING), logged(128, 10), logged(128, 20, RING)]
     page = open_report(summarise(run_folder(tmp_path / "run", rows)))
     assert page.inner_text("h1") == "Unconfirmed: 2.50x faster in 1 of 2 cells"
-    assert page.locator("#heatmaps svg text").all_text_contents()[:2] == ["0.40?", "2.00?"]
-    assert page.locator("#regimes svg text").all_text_contents()[:2] == ["A?", "="]
+    assert words(page, "#heatmaps")[:4] == ["0.40?", "ring", "2.00?", "ring"]
+    assert page.locator("#heatmaps input").count() == 0
+    assert words(page, "#regimes")[:2] == ["ring", "default"]
+    assert "unconfirmed" in page.inner_text("#regimes figcaption")
     assert page.locator("#curves .chart [stroke-dasharray]").count() == 2
     assert "Imported, unconfirmed" in tooltip_at(page, "heatmaps", 0)
 

@@ -12,10 +12,10 @@ from autotune.profile.bridges import bridges_of
 from autotune.report.figures import figures
 from autotune.report.grid import grids
 from autotune.report.html import report_page
-from autotune.report.sections import regime_maps
+from autotune.report.regimes import regime_panels
 from autotune.report.tables import tables
 from autotune.report.verdict import verdict
-from tests.report.summaries import faster, result, summary
+from tests.report.summaries import CONFIGS, faster, result, summary
 
 
 def at(ranks):
@@ -43,10 +43,9 @@ def boxes(path):
 
 
 def test_a_bridge_is_drawn_hatched_between_its_rules_at_its_own_scales(run):
-    ((_, chart, looks),) = regime_maps(run, grids(run))["panels"]
-    paths = list(ElementTree.fromstring(chart.svg).iterfind(".//{*}path"))
-    (look,) = looks.values()
-    first, last, bridge = (path for path in paths if path.get("fill") == look.fill)
+    (panel,) = regime_panels(run, grids(run))
+    paths = list(ElementTree.fromstring(panel.maps["tuned"].svg).iterfind(".//{*}path"))
+    first, last, bridge = (path for path in paths if path.get("fill") == panel.colours["ring"])
     (hatching,) = (path for path in paths if path.get("fill", "").startswith("url("))
     ((left, _, right, top),), ((_, bottom, _, _),) = boxes(first), boxes(last)
     third = (bottom - top) / 3
@@ -62,6 +61,16 @@ def test_a_bridge_is_drawn_hatched_between_its_rules_at_its_own_scales(run):
     assert tip["outcome"].startswith("Bridged") and tip["facts"]["Spot checks"] == str(at(5))
     assert "5 to 7 ranks in steps of 2 on 1 node</td>" in page
     assert "bridged, not measured" in dict(figures(run))["regimes"].svg
+
+
+def test_the_default_s_map_shares_the_frame_and_has_no_bridges(run):
+    cells = tuple(replace(r, default_choice=CONFIGS[2]) for r in run.cells)
+    (panel,) = regime_panels(replace(run, cells=cells), grids(replace(run, cells=cells)))
+    default, tuned = panel.maps.values()
+
+    assert (default.width, default.height) == (tuned.width, tuned.height)
+    assert ">recursive_doubling<" in default.svg and ">ring<" in tuned.svg
+    assert panel.colours["ring"] not in default.svg
 
 
 def test_the_verdict_and_the_table_tell_bridged_from_measured(run):

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from autotune.evidence.cell_results import Reason
 from autotune.report.saving import save
 from tests.report import summaries
 from tests.report.summaries import RING, logged, run_folder
@@ -59,6 +60,19 @@ def test_tables_say_what_each_figure_rests_on(tmp_path, labels, basis):
     assert (confirmed["tuned_basis"], confirmed["tuned_busbw_gbs"]) == (basis, "2.0")
     assert (guessed["tuned_basis"], guessed["tuned_us"]) == ("predicted", "")
     assert [row["basis"] for row in rows(tmp_path / "rules.csv")] == [basis, "unconfirmed"]
+
+
+def test_tables_and_figures_keep_best_seen_apart_from_confirmed(tmp_path):
+    save(run := summaries.with_best_seen(), "csv", tmp_path)
+    shipped, lost, _ = rows(tmp_path / "cells.csv")
+    assert (shipped["best_seen_basis"], shipped["not_shipped"]) == ("measured", "")
+    assert (lost["speedup"], lost["best_seen_speedup"]) == ("", "1.25")
+    assert (lost["best_seen_basis"], lost["not_shipped"]) == ("unconfirmed", Reason.LOST)
+    assert lost["default_choice"] == "algorithm=ring;protocol=ll;channels=2"
+    assert rows(tmp_path / "rules.csv")[0]["default_choice"] == "ring/LL"
+    confirmed, best, *_ = (path.read_text() for path in save(run, "svg", tmp_path))
+    assert "0.80?" not in confirmed
+    assert "0.80?" in best and "optimistic" in best
 
 
 def test_users_text_is_no_formula(tmp_path):

@@ -77,6 +77,13 @@ def test_a_replay_says_that_its_cost_is_simulated():
     assert "simulated" in found.facts["Cost"]
 
 
+@pytest.mark.parametrize(("labels", "hours"), [((), "0.042"), (("loopback",), "0.011")])
+def test_the_cost_is_in_node_hours_even_where_the_profile_has_none(labels, hours):
+    cell = replace(result(ranks=4).cell, nodes=4)
+    run = summary(replace(result(), cell=cell), labels=labels)
+    assert f"38 s of measuring, {hours} node-hours" in verdict(run).facts["Cost"]
+
+
 def test_an_inconclusive_run_does_not_call_the_default_best():
     found = verdict(summary(result(), is_conclusive=False))
     assert found.headline == "No gain is confirmed yet"

@@ -17,6 +17,7 @@ from autotune.core.measurement import Phase, Status
 from autotune.runs import journal
 from autotune.runs.folder import RunFolder, locked
 from autotune.search.parameters import pair_of
+from autotune.tuning.trials import restore_study
 from tests.support.cli import ROOT, assert_refused, invoke
 from tests.support.formula import Formula, stop_when, tune
 from tests.support.landscapes import write_landscape
@@ -155,8 +156,13 @@ def test_report_rebuilds_the_journal_unless_it_is_sound_or_a_tuner_has_it(finish
     with locked(run.lock_path):
         report()
     assert not run.study_path.exists()
+    for damage in (lambda path: None, *DAMAGE.values()):
+        damage(run.study_path)
+        restore_study(run)
+        assert contents(run.path) == contents(finished)
+    run.study_path.unlink()
     report()
-    assert contents(run.path) == contents(finished)
+    assert run.study_path.exists()
 
 
 @pytest.mark.parametrize("phase", ["search", "confirm"])

@@ -20,7 +20,7 @@ from autotune.core.library import LIBRARIES
 from autotune.core.measurement import CallVariant, Measurement, Pair, Phase
 from autotune.core.measurement_set import Comparisons, Measurements
 from autotune.evidence.cell_results import CellResult, Reason
-from autotune.evidence.confirmation import Evidence
+from autotune.evidence.confirmation import FAMILY_ERROR, Evidence
 from autotune.evidence.decision import RuleEvidence
 from autotune.evidence.launch_knobs import UNCONFIRMED, EnvEvidence, paired
 from autotune.evidence.noise import Ratios
@@ -122,11 +122,6 @@ class _Sightings:
         return RuleEvidence(self._record, self._measurements)
 
     @cached_property
-    def _confirmed(self) -> set[Pair]:
-        rules = self._rules.confirmed(CheckResult.FAILS, CheckResult.OPEN).rules
-        return {(cell, rule.config) for rule in rules for cell in rule.measured_cells()}
-
-    @cached_property
     def _search(self) -> Evidence:
         return Evidence(self._searched[self._kept])
 
@@ -188,29 +183,31 @@ class _Sightings:
         if gain.speedup < 1 + self._settings.margin:
             is_small = gain.speedup > 1 and (is_clear or lead < self._least)
             return Reason.MARGIN if is_small else Reason.LOST, seen
-        if pair in self._confirmed:
-            return self._why_dropped(pair, seen)
+        if self._kept and self._paired.launches(pair):
+            return self._why_unpaired(pair)
         choice = self._rules.choices.get(cell)
-        if choice and choice.config == config:
-            # The run's own note counts a gain of twice the margin as left by the budget.
-            is_promising = is_clear or gain.speedup > 1 + 2 * self._settings.margin
-            if cut_short and (is_promising or gain.launches < LEAST_CONFIRM_ROUNDS):
-                return cut_short, seen
-            if is_clear and any(c.cell == cell for c in reach.checks(choice, CheckResult.OPEN)):
-                seen += " Its checks in other kinds of call stayed open."
-            elif is_clear:
-                seen += " That is too little for the error rate of the whole profile."
-        return Reason.NOISE, seen
+        if not choice or choice.config != config:
+            return Reason.NOISE, seen
+        # The run's own note counts a gain of twice the margin as left by the budget.
+        is_promising = is_clear or gain.speedup > 1 + 2 * self._settings.margin
+        if cut_short and (is_promising or gain.launches < LEAST_CONFIRM_ROUNDS):
+            return cut_short, seen
+        if not is_clear:
+            return Reason.NOISE, seen
+        if usual.p_value([pair]) > FAMILY_ERROR / len(self._record.all_cells()) / 2:
+            return Reason.NOISE, f"{seen} That is too weak for the whole profile's error rate."
+        if any(check.cell == cell for check in reach.checks(choice, CheckResult.OPEN)):
+            return Reason.CHECK, f"{seen} Its checks in other kinds of call stayed open."
+        return Reason.PASSED_OVER, f"{seen} The profile has no rule for it all the same."
 
-    def _why_dropped(self, pair: Pair, seen: str) -> _Why:
-        """For a rule that passed confirmation, and is not in the profile all the same."""
-        if not self._record.finished:
-            return Reason.STOPPED, seen
-        if not self._kept:
-            return Reason.PASSED_OVER, f"{seen} It was confirmed, but the profile file lacks it."
+    def _why_unpaired(self, pair: Pair) -> _Why:
+        """For a rule that beat the library's choice under the launch knobs that were kept."""
         if self._paired.launches(pair) < LEAST_PAIRS:
-            return Reason.BUDGET, f"{seen} It was not yet set against the untouched default."
-        return Reason.LOST, f"{_timed(self._paired.gain([pair]))} That is with launch settings."
+            reason = Reason.BUDGET if self._record.finished else Reason.STOPPED
+            return reason, "Too few launches set it against the untouched default."
+        gain = self._paired.gain([pair])
+        is_ahead = gain.speedup >= 1 + self._settings.margin
+        return Reason.NOISE if is_ahead else Reason.LOST, _timed(gain)
 
     def _judge_env(self, env: Config) -> _Why:
         record, knobs = self._record, self._record.tune.launch_knobs
