@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import json
+import re
 import time
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -15,7 +16,7 @@ from autotune.core.spec import build_spec
 from autotune.runs.folder import RunFolder
 from autotune.runs.status import read_status
 from autotune.tui.app import AutotuneApp
-from tests.support.cli import assert_refused, invoke
+from tests.support.cli import ROOT, assert_refused, invoke
 from tests.support.landscapes import write_landscape
 from tests.support.mpi import open_mpi, processes_naming
 
@@ -228,3 +229,12 @@ async def test_a_submitted_job_is_followed_and_can_be_cancelled(tmp_path, monkey
         await pilot.press("y")
         await shows(pilot, "Slurm is ending job 77")
     assert Path("cancelled").read_text() == "77\n"
+
+
+@piloted
+async def test_a_key_switches_to_the_best_seen():
+    async with start(ROOT / "tests/formats/v1/tune-short") as pilot:
+        assert "NOT shipped" not in await shows(pilot, "default kept", "Confirmed/best seen")
+        await pilot.press("b")
+        text = await shows(pilot, "optimistic, NOT shipped", "out of budget")
+        assert re.search(r"▸0\.\d\d\?", text)

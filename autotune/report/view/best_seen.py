@@ -187,7 +187,7 @@ class _Sightings:
             return self._why_unpaired(pair)
         choice = self._rules.choices.get(cell)
         if not choice or choice.config != config:
-            return Reason.NOISE, seen
+            return Reason.PASSED_OVER if is_clear else Reason.NOISE, seen
         # The run's own note counts a gain of twice the margin as left by the budget.
         is_promising = is_clear or gain.speedup > 1 + 2 * self._settings.margin
         if cut_short and (is_promising or gain.launches < LEAST_CONFIRM_ROUNDS):
