@@ -13,6 +13,7 @@ from autotune.cli import RUNTIME_COMMANDS
 from autotune.cli.options import flag
 from autotune.cli.output import WarningPrinter
 from autotune.core.errors import InputError
+from autotune.workloads.gc_disabled import gc_disabled
 
 _PANELS = {
     "Tune": {
@@ -99,6 +100,7 @@ def _options(
         raise typer.Exit(2)
 
 
+@gc_disabled()  # Loading SciPy and pydantic makes many objects, and no garbage.
 def _function(name: str) -> Any:
     module = next((module for module, names in _SHARED_MODULES.items() if name in names), name)
     home = "importing.import_logs" if name == "import" else f"{module}.{name}"

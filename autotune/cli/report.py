@@ -6,14 +6,17 @@ from typing import Annotated
 import typer
 
 from autotune.cli.options import RunArgument
+from autotune.core.measurement_set import Measurements
 from autotune.evidence.decision import restore_profile
 from autotune.report.saving import save
 from autotune.report.view.summary import summarise
 from autotune.runs.folder import RunFolder
 from autotune.runs.record import RunKind
+from autotune.runs.study_file import has_every_trial
 from autotune.workloads.gc_disabled import gc_disabled
 
 
+@gc_disabled()
 def report(
     path: RunArgument,
     format_name: Annotated[
@@ -29,11 +32,12 @@ def report(
         typer.Option(metavar="PATH", help="A folder for all files, or a file for the main one."),
     ] = None,
 ) -> None:
-    with gc_disabled():
-        summary = summarise(RunFolder(path))
-        print(*save(summary, format_name, out), sep="\n")
-    restore_profile(RunFolder(path))
-    if summary.kind is RunKind.TUNE:
+    folder = RunFolder(path)
+    measurements = Measurements(folder.read_journal(with_raw=True))
+    summary = summarise(folder, measurements)
+    print(*save(summary, format_name, out), sep="\n")
+    restore_profile(folder)
+    if summary.kind is RunKind.TUNE and not has_every_trial(folder.study_path, measurements):
         from autotune.tuning.trials import restore_study  # It loads Optuna.
 
-        restore_study(RunFolder(path))
+        restore_study(folder)

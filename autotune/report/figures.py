@@ -31,7 +31,7 @@ def figures(summary: Summary) -> Iterator[tuple[str, Drawing]]:
         for view in shown["views"]:
             panels = [_titled(grid.collective, chart) for grid, chart in view.panels]
             key = [key_entry(view.ratios, "below 1 is faster"), *_key(shown["symbols"])]
-            key += [label(f"{word}: {meaning}", colour=MUTED) for word, meaning in view.reasons]
+            key += [key_entry([], f"{word}: {meaning}") for word, meaning in view.reasons]
             notes = [OPTIMISTIC, *caveats] if view.name == "best-seen" else caveats
             yield view.name, _sheet(summary, notes, view.title, panels, key)
     if shown := regime_maps(summary, all_grids):

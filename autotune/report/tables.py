@@ -76,7 +76,7 @@ def _cell(summary: Summary, result: CellResult, with_tuned: bool) -> _Row:
     shared = ["oversubscribed"] if summary.is_oversubscribed(cell.scale) else []
     labels = [label for label in summary.system.labels if label != "oversubscribed"]
     row |= {"system": summary.system.name, "caveats": " ".join(labels + shared)}
-    row["default_choice"] = str(result.default_choice or "")
+    row["default_choice"] = result.default_choice and str(result.default_choice)
     if with_tuned:
         best, basis = result.best_ratio, result.basis(summary.basis)
         row |= {
@@ -84,7 +84,7 @@ def _cell(summary: Summary, result: CellResult, with_tuned: bool) -> _Row:
             "best_seen_basis": best and (Basis.UNCONFIRMED if result.reason else basis),
             "best_seen_speedup": best and 1 / best,
             "not_shipped": result.reason,
-            "not_shipped_detail": result.reason_detail,
+            "not_shipped_detail": result.reason_detail or None,
         }
     return row
 
@@ -104,7 +104,7 @@ def _rule(summary: Summary, rule: Rule) -> _Row:
         "speedup_low": gain and gain.low,
         "speedup_high": gain and gain.high,
         "launches": rule.gain and rule.gain.launches,
-        "default_choice": "" if rule.bridge else summary.replaced_by(rule),
+        "in_place_of": "" if rule.bridge else summary.replaced_by(rule),
     }
 
 

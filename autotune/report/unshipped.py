@@ -19,7 +19,7 @@ REASONS = {
     Reason.STOPPED: ("stopped", "the same tune command goes on"),
     Reason.HELD_BACK: (
         "held",
-        "it can break a correct program, unless --assume-... applies",
+        "it can break a correct program (see the --assume options)",
     ),
     Reason.BANNED: ("banned", "it crashed, hung or gave wrong data elsewhere"),
     Reason.WHOLE_JOB: ("settings", "it needs other launch settings, which apply to every call"),

@@ -19,11 +19,6 @@ from autotune.search.sampler import BatchSampler
 _encode_lines = msgspec.json.Encoder().encode_lines
 
 
-class _Operation(msgspec.Struct):
-    op_code: int
-    state: int | None = None
-
-
 class TrialResult(NamedTuple):
     """How a trial ended."""
 
@@ -120,17 +115,6 @@ class Journal:
             self._is_written = True
         else:
             self._path.unlink(missing_ok=True)
-
-
-def looks_whole(path: Path, trials: int) -> bool:
-    """Whether every line parses, and so many trials ended. It is far quicker than `holds`."""
-    try:
-        content = path.read_bytes()
-        states = msgspec.json.Decoder(_Operation).decode_lines(content)
-    except (OSError, ValueError):
-        return False
-    ended = sum(line.state not in (None, TrialState.RUNNING) for line in states)
-    return content.endswith(b"\n") and ended == trials
 
 
 def holds(path: Path, results: Mapping[str, list[TrialResult]]) -> bool:

@@ -15,7 +15,7 @@ from autotune.evidence.survey import Survey
 from autotune.runs.folder import RunFolder, holder_of
 from autotune.runs.journal import read, read_recent
 from autotune.runs.record import Record, RunKind
-from autotune.search.journal import Journal, TrialResult, holds, looks_whole
+from autotune.search.journal import Journal, TrialResult, holds
 from autotune.search.parameters import ParameterSpace, env_params, pair_params
 
 _LOG = logging.getLogger(__name__)
@@ -31,9 +31,6 @@ def restore_study(folder: RunFolder, *, has_lock: bool = False) -> None:
     if record.kind is not RunKind.TUNE or is_in_use or not folder.journal_path.exists():
         return
     results = recorded_results(record, read_for_study(folder, record))
-    # Only a tuner, which may go on with the study, needs to compare each trial.
-    if not has_lock and looks_whole(folder.study_path, sum(map(len, results.values()))):
-        return
     try:
         if not holds(folder.study_path, results):
             write_study(folder, record, results, defaultdict(ParameterSpace))

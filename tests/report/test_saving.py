@@ -69,7 +69,7 @@ def test_tables_and_figures_keep_best_seen_apart_from_confirmed(tmp_path):
     assert (lost["speedup"], lost["best_seen_speedup"]) == ("", "1.25")
     assert (lost["best_seen_basis"], lost["not_shipped"]) == ("unconfirmed", Reason.LOST)
     assert lost["default_choice"] == "algorithm=ring;protocol=ll;channels=2"
-    assert rows(tmp_path / "rules.csv")[0]["default_choice"] == "ring/LL"
+    assert rows(tmp_path / "rules.csv")[0]["in_place_of"] == "ring/LL"
     confirmed, best, *_ = (path.read_text() for path in save(run, "svg", tmp_path))
     assert "0.80?" not in confirmed
     assert "0.80?" in best and "optimistic" in best

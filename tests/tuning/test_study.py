@@ -14,10 +14,11 @@ from optuna.trial import TrialState
 import autotune
 from autotune.core.config import Config
 from autotune.core.measurement import Phase, Status
+from autotune.core.measurement_set import Measurements
 from autotune.runs import journal
 from autotune.runs.folder import RunFolder, locked
+from autotune.runs.study_file import has_every_trial
 from autotune.search.parameters import pair_of
-from autotune.tuning.trials import restore_study
 from tests.support.cli import ROOT, assert_refused, invoke
 from tests.support.formula import Formula, stop_when, tune
 from tests.support.landscapes import write_landscape
@@ -146,6 +147,14 @@ def test_the_same_command_rebuilds_the_journal(finished, run, damage):
     assert contents(run.path) == contents(finished)
 
 
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_quick_look_finds_the_damage_too(run, damage):
+    measurements = Measurements(run.read_journal())
+    assert has_every_trial(run.study_path, measurements)
+    DAMAGE[damage](run.study_path)
+    assert not has_every_trial(run.study_path, measurements)
+
+
 def test_report_rebuilds_the_journal_unless_it_is_sound_or_a_tuner_has_it(finished, run):
     def report():
         assert invoke("report", run.path, "--format", "csv").returncode == 0
@@ -156,13 +165,8 @@ def test_report_rebuilds_the_journal_unless_it_is_sound_or_a_tuner_has_it(finish
     with locked(run.lock_path):
         report()
     assert not run.study_path.exists()
-    for damage in (lambda path: None, *DAMAGE.values()):
-        damage(run.study_path)
-        restore_study(run)
-        assert contents(run.path) == contents(finished)
-    run.study_path.unlink()
     report()
-    assert run.study_path.exists()
+    assert contents(run.path) == contents(finished)
 
 
 @pytest.mark.parametrize("phase", ["search", "confirm"])

@@ -72,8 +72,7 @@ class _Sightings:
         self._searched: dict[Config, Comparisons] = {}
         self._ratios: dict[Cell, dict[tuple[Config, Config], dict[int, float]]] = defaultdict(dict)
         """By launch knobs and configuration, each launch's log ratio to the untouched default."""
-        # Launches differ by themselves, so launch knobs count only if clearly ahead in repeats.
-        for env in (env for env in self._survey.envs if self._survey.rounds(env) > 1):
+        for env in filter(self._stood_out, self._survey.envs):
             for cell, log_ratio in self._survey.trade_off(env, record).gains.items():
                 self._ratios[cell][env, DEFAULT] = {0: log_ratio}
         for env in dict.fromkeys((DEFAULT, kept, record.tune.launch_knobs.env)):
@@ -83,6 +82,12 @@ class _Sightings:
                 if not env or cell in offsets:
                     by_launch = self._ratios[cell].setdefault((env, config), {})
                     by_launch[launch] = log_ratio + offsets.get(cell, 0)
+
+    def _stood_out(self, env: Config) -> bool:
+        """Launches differ by themselves, so just any launch knob wins some cells by chance."""
+        knobs = self._record.tune.launch_knobs
+        was_picked = env in (*(knobs.contenders or ()), *knobs.trade_offs)
+        return was_picked or self._survey.rounds(env) > 1 or bool(self._hazard(None, env))
 
     def _effects_of(self, env: Config) -> dict[Cell, float]:
         """The log ratios of launch knobs alone, from paired launches where there are any."""

@@ -116,9 +116,9 @@ class Summary:
         return cores is not None and scale.ranks > cores * scale.nodes
 
 
-def summarise(folder: RunFolder) -> Summary:
+def summarise(folder: RunFolder, measurements: Measurements | None = None) -> Summary:
     record = folder.read_record()
-    measurements = Measurements(folder.read_journal(with_raw=True))
+    measurements = measurements or Measurements(folder.read_journal(with_raw=True))
     profile = profile_of(folder, record, measurements)
     verification = read_verification(folder, profile)
     profile = verification.profile if verification else profile
