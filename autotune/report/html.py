@@ -44,6 +44,7 @@ def page_environment() -> jinja2.Environment:
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         finalize=lambda value: value if isinstance(value, Markup) else printable(value),
+        optimized=False,  # Each template is compiled for one use.
         trim_blocks=True,
         lstrip_blocks=True,
     )
