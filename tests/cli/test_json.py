@@ -117,6 +117,7 @@ def test_show_passes_over_a_bad_file_in_a_folder(tmp_path):
 @pytest.mark.parametrize(("size", "has_rule"), [("64KiB", True), ("1GiB", False)])
 def test_explain_gives_the_rule_or_the_reason(size, has_rule):
     found, text = both("explain", PROFILE, "allreduce", size, "--ranks", 4)
+    assert found.pop("default_choice") is None  # A replay has no record of it.
     assert found.keys() == CONTEXT | {"collective", "nodes", "ranks", "bytes", "rule", "notes"}
     assert (found["nodes"], bool(found["rule"])) == (4, has_rule)
     assert " ".join(found["notes"]) in text
