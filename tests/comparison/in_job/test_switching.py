@@ -1,15 +1,12 @@
 """Ranks switch at the same call or not at all. `SwitchedJob.run` compares every choice."""
 
-import ctypes
 import functools
 import threading
 
 import pytest
 
 from autotune.comparison.in_job.records import is_finished
-from autotune.libraries.nccl.rules import file_of_sets
 from autotune.workloads.tracer.switching import UndecidedError
-from tests.support.nccl import Communicator, NcclError, plugin_under_test, rule
 from tests.support.switched_job import SwitchedJob
 
 
@@ -209,34 +206,3 @@ def test_a_restarted_rank_stays_out_and_the_failure_voids_a_gain(job_of):
 
     assert is_finished(job.folder) and job.result().best is None
     assert job.result().headline().startswith("Inconclusive: the job failed")
-
-
-def test_another_threads_call_waits_for_the_decision(job_of):
-    rank = job_of(world=1).members[0]
-    plugin = ctypes.CDLL(rank.plugin)
-    rank.call()
-    plugin.autotune_end_step(ctypes.c_size_t(1))
-    thread = threading.Thread(target=rank.call)
-    thread.start()
-    thread.join(0.05)
-    plugin.autotune_follow(0, b"\1", ctypes.c_size_t(1))
-    plugin.autotune_release()
-    thread.join()
-
-    assert [choice.changed for choice in rank.choices[1]] == [False, True]
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        file_of_sets([[rule()]] * 9),
-        file_of_sets([[], [rule()]]).replace("rules 3", "rules 2"),
-        file_of_sets([[], [rule()]]).replace("tree", "ring"),
-    ],
-    ids=["too many sets", "an older version", "an edited set"],
-)
-def test_a_bad_file_of_sets_fails_the_start(text, tmp_path, monkeypatch):
-    (tmp_path / "rules").write_text(text)
-    monkeypatch.setenv("NCCL_AUTOTUNE_RULES", str(tmp_path / "rules"))
-    with pytest.raises(NcclError):
-        Communicator(plugin_under_test())

@@ -42,10 +42,8 @@ def test_under_the_address_and_undefined_behaviour_sanitizers(tmp_path):
         "UBSAN_OPTIONS": f"log_path={tmp_path}/report",
         "PYTHONMALLOC": "malloc",
     }
-    files = [
-        f"tests/libraries/nccl/plugin/test_{n}.py"
-        for n in ("decisions", "averages", "chunks", "rules_file", "site_tuner", "audit")
-    ] + ["tests/comparison/in_job/test_switching.py"]
+    names = ("decisions", "averages", "chunks", "rules_file", "site_tuner", "audit", "schedule")
+    files = [f"tests/libraries/nccl/plugin/test_{name}.py" for name in names]
     result = subprocess.run(
         [sys.executable, "-m", "pytest", "-qx", f"--basetemp={tmp_path}/inner", *files],
         cwd=ROOT,
