@@ -7,8 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple
 
-import scipy  # Its `optimize` is slow to load, and loads at its first use.
-from scipy import special
+import scipy  # Its parts are slow to load, and load at their first use.
 
 from autotune.core.cell import Cell
 from autotune.core.config import Config
@@ -85,7 +84,7 @@ class Evidence:
         """The chance of data this good if the pairs gain no more than `log_gain`."""
         if self._across_launches:
             found = self.estimate(pairs)
-            return float(special.stdtr(found.dof, (log_gain - found.log_gain) / found.error))
+            return float(scipy.special.stdtr(found.dof, (log_gain - found.log_gain) / found.error))
         return self._noise_of(pairs).p_value([self.ratios[pair] for pair in pairs], log_gain)
 
     def is_confirmed(

@@ -4,8 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-import scipy  # Its `optimize` is slow to load, and loads at its first use.
-from scipy import special
+import scipy  # Its parts are slow to load, and load at their first use.
 
 from autotune.core.gain import Gain
 
@@ -24,7 +23,7 @@ class Estimate:
 
     def half_width(self, tail: float) -> float:
         """How far the truth may lie on one side, but for a chance of `tail`."""
-        return min(-float(special.stdtrit(self.dof, tail)) * self.error, _WIDEST_LOG)
+        return min(-float(scipy.special.stdtrit(self.dof, tail)) * self.error, _WIDEST_LOG)
 
     def gain(self, tail: float = 0.025) -> Gain:
         width = self.half_width(tail)
@@ -42,7 +41,7 @@ class Estimate:
         def truth_at(share: float, floor: float, dof: float) -> float:
             def excess(truth: float) -> float:
                 beyond = (truth - np.array([self.log_gain, threshold])) / self.error
-                seen, selected = special.stdtr(dof, beyond)
+                seen, selected = scipy.special.stdtr(dof, beyond)
                 return float(seen / max(selected, 1e-300)) - share
 
             if excess(floor) >= 0:

@@ -12,8 +12,8 @@ from functools import cache
 from itertools import pairwise
 
 import numpy as np
+import scipy  # Its parts are slow to load, and load at their first use.
 from numpy.typing import NDArray
-from scipy import special
 
 from autotune.core.cell import Scale
 from autotune.core.config import Config
@@ -35,7 +35,7 @@ _PRIOR_WEIGHT = 6
 _ENOUGH_CONTROLS = 6
 # Points and weights for averaging over a standard normal variable.
 _NODES = np.linspace(-5, 5, 21)
-_NODE_WEIGHTS = special.softmax(-(_NODES**2) / 2)
+_NODE_WEIGHTS = np.exp(-(_NODES**2) / 2) / np.exp(-(_NODES**2) / 2).sum()
 # A scale gets a fit of its own if that gains this much log likelihood: p < 0.05 for 2 parameters.
 _DIFFERS = 3.0
 
@@ -85,15 +85,15 @@ class Noise:
         spreads = self._local_spread(cells) * _spread_factors(self.dof)
         totals = self.scores((gains - log_gain) / spreads[:, None]).sum(axis=1)
         deviation = math.sqrt(self._sum_variance(cells, [1] * len(cells)))
-        return float(_NODE_WEIGHTS @ special.ndtr(-totals / deviation))
+        return float(_NODE_WEIGHTS @ scipy.special.ndtr(-totals / deviation))
 
     def launches_needed(self, ratios: Ratios, log_gain: float, level: float, sizes: int) -> float:
         """Estimate how many more launches a pair takes, in a rule of `sizes` that all gain so."""
-        quantiles = special.stdtrit(self.tail_dof, np.linspace(0.05, 0.95, 10))
+        quantiles = scipy.special.stdtrit(self.tail_dof, np.linspace(0.05, 0.95, 10))
         drift = max(float(self.scores(log_gain / self.spread + quantiles).mean()), 1e-3)
         so_far = float(self.scores(-np.array(list(ratios.values())) / self.spread).sum())
         pooling = math.sqrt((1 + (sizes - 1) * self.correlation) / sizes)
-        critical = -float(special.stdtrit(max(self.dof, 10), level * sizes)) * pooling
+        critical = -float(scipy.special.stdtrit(max(self.dof, 10), level * sizes)) * pooling
         # The root of: so_far + drift * (n - done) = critical * sqrt(n).
         lag = drift * len(ratios) - so_far
         root = (critical + math.sqrt(max(critical**2 + 4 * drift * lag, 0))) / (2 * drift)
@@ -101,8 +101,8 @@ class Noise:
 
     def scores(self, standardised: Array) -> Array:
         """Map values of the t to those of a standard normal with the same tail probability."""
-        tail = np.maximum(special.stdtr(self.tail_dof, -np.abs(standardised)), 1e-300)
-        scores: Array = -np.sign(standardised) * special.ndtri(tail)
+        tail = np.maximum(scipy.special.stdtr(self.tail_dof, -np.abs(standardised)), 1e-300)
+        scores: Array = -np.sign(standardised) * scipy.special.ndtri(tail)
         return scores
 
     def _sum_variance(self, cells: Sequence[Ratios], weights: Sequence[float]) -> float:
@@ -172,7 +172,7 @@ def _fit(ratios: Mapping[Pair, Ratios], likelihoods: Array, controls: Sequence[f
         # Controls miss what differs between launches, so they only set a floor. Against the mean
         # of two defaults, a ratio has 3/4 of the variance between those two.
         typical = float(np.median(np.abs(controls)))
-        spread = max(spread, math.sqrt(0.75) * typical / special.stdtrit(tail_dof, 0.75))
+        spread = max(spread, math.sqrt(0.75) * typical / scipy.special.stdtrit(tail_dof, 0.75))
     noise = Noise(
         spread=float(spread),
         tail_dof=tail_dof,
@@ -194,7 +194,7 @@ def _independent_repeats(ratios: Mapping[Pair, Ratios]) -> int:
 @cache
 def _spread_factors(dof: float) -> Array:
     """The true spread over its estimate, at the quantiles of `_NODES`."""
-    factors: Array = np.sqrt(dof / special.chdtri(dof, special.ndtr(_NODES)))
+    factors: Array = np.sqrt(dof / scipy.special.chdtri(dof, scipy.special.ndtr(_NODES)))
     return factors
 
 
@@ -220,7 +220,7 @@ def _log_likelihoods(ratios: Mapping[Pair, Ratios]) -> Array:
     """A row for each of `_SPREADS`, and a column for each of `_TAIL_DOFS`."""
     differences = _differences(list(ratios.values()))
     widths = _SPREADS[:, None] * _widening(_TAIL_DOFS)
-    constant = -np.log(widths) - np.log(_TAIL_DOFS) / 2 - special.betaln(0.5, _TAIL_DOFS / 2)
+    constant = -np.log(widths) - np.log(_TAIL_DOFS) / 2 - scipy.special.betaln(0.5, _TAIL_DOFS / 2)
     misfit = np.log1p((differences[:, None, None] / widths) ** 2 / _TAIL_DOFS).sum(axis=0)
     result: Array = len(differences) * constant - (_TAIL_DOFS + 1) / 2 * misfit
     return result * (_independent_repeats(ratios) / max(len(differences), 1))

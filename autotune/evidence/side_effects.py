@@ -6,8 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-import scipy  # Its `stats` is slow to load, and loads at its first use.
-from scipy import special
+import scipy  # Its parts are slow to load, and load at their first use.
 
 from autotune.core.cell import Cell
 from autotune.core.config import Config
@@ -50,7 +49,7 @@ class _Samples(NamedTuple):
         centre = statistics.fmean(self.untouched.values()) - statistics.fmean(self.tuned.values())
         variance = max(self.variance, least_variance, _LEAST_VARIANCE)
         error = math.sqrt(variance * sum(1 / len(arm) for arm in self))
-        width = -float(special.stdtrit(self.dof, tail)) * error
+        width = -float(scipy.special.stdtrit(self.dof, tail)) * error
         speedup, low, high = (round(math.exp(centre + side * width), 4) for side in (0, -1, 1))
         return Gain(speedup=speedup, low=low, high=high, launches=self.launches)
 

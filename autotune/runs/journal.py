@@ -4,7 +4,6 @@ import json
 import os
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict
 from functools import cache
 from itertools import chain
 from operator import attrgetter
@@ -57,6 +56,7 @@ _PLAIN = (
     *("cost_s", "at_s", "detail", "source", "variant"),
 )
 _plain_values = attrgetter(*_PLAIN)
+_encode = json.JSONEncoder(separators=(",", ":")).encode
 _decode = msgspec.json.Decoder(_Line).decode
 # A million lines name only a few thousand cells and configurations.
 _config = cache(Config.parse)
@@ -64,7 +64,7 @@ _config = cache(Config.parse)
 
 def append(path: Path, measurements: Iterable[Measurement]) -> None:
     """Add whole lines. One write keeps a trial's default and its candidates together."""
-    text = "".join(json.dumps(_record(m), separators=(",", ":")) + "\n" for m in measurements)
+    text = "".join(_encode(_record(m)) + "\n" for m in measurements)
     with path.open("ab") as file:
         file.write(text.encode())
 
@@ -183,9 +183,15 @@ def _measurement(path: Path, number: int, line: _Line, with_raw: bool) -> Measur
 
 
 def _record(m: Measurement) -> dict[str, Any]:
-    always = {"launch": m.launch, "phase": m.phase, **asdict(m.cell), "config": str(m.config)}
+    always = {"launch": m.launch, "phase": m.phase, "collective": m.cell.collective}
+    always |= {"nodes": m.cell.nodes, "ranks": m.cell.ranks, "bytes": m.cell.bytes}
+    always["config"] = str(m.config)
     fields = dict(zip(_PLAIN, _plain_values(m), strict=True))
-    fields |= {"cost_s": round(m.cost_s, 6), "at_s": round(m.at_s, 4), "env": dict(m.env)}
+    fields |= {
+        "cost_s": round(m.cost_s, 6),
+        "at_s": round(m.at_s, 4),
+        "env": m.env and dict(m.env),
+    }
     fields |= {"ran": m.ran and str(m.ran), "raw": m.raw}
     if m.estimates_us:
         fields["estimates_us"] = {str(choice): us for choice, us in m.estimates_us.items()}
