@@ -62,6 +62,7 @@ def test_these_libraries_are_only_a_registry_line_to_generic_code():
     }
     # These serve other backends: torch's traces name UCC, and any library may call it.
     found -= {("workloads/kineto/events.py", "ucc:"), ("launchers/base.py", "UCC_")}
+    found -= {("importers/imb.py", "Intel MPI Benchmarks output")}  # They time any MPI.
     assert found == {("core/library.py", "ucc"), ("core/library.py", "autotune.libraries.ucc")}
 
 

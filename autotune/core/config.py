@@ -38,7 +38,7 @@ class Config(Mapping[str, Value]):
                 raise InputError(
                     f'"{text}" is not a configuration. Write "default" or "knob=value;knob=value".'
                 )
-            values[knob] = int(value) if re.fullmatch(r"0|[1-9][0-9]{0,18}", value) else value
+            values[knob] = as_value(value)
         return cls(values)
 
     def label(self) -> str:
@@ -72,6 +72,10 @@ class Config(Mapping[str, Value]):
 
     def __repr__(self) -> str:
         return f"Config({self._values!r})"
+
+
+def as_value(text: str) -> Value:
+    return int(text) if re.fullmatch(r"0|[1-9][0-9]{0,18}", text) else text
 
 
 def _label(knob: str, value: Value) -> str:

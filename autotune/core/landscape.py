@@ -12,6 +12,7 @@ from autotune.core.config import DEFAULT, Config
 from autotune.core.errors import InputError, about
 from autotune.core.files import read_text
 from autotune.core.grouping import grouped
+from autotune.core.labels import parse_label
 from autotune.core.measurement import Measurement, Phase, Status
 from autotune.core.table import TableRow, read_rows, write_rows
 
@@ -177,7 +178,7 @@ def _is_given(row: TableRow, column: str) -> bool:
 
 def _pair(row: TableRow) -> tuple[Cell, Config]:
     collective = row.parsed(parse_collective, row.text("collective"))
-    config = row.parsed(Config.parse, row.text("config").lower())
+    config = row.parsed(parse_label, row.text("config"))
     nodes = row.whole("nodes", 1, MAX_RANKS)
     ranks, size = row.whole("ranks", nodes, MAX_RANKS), row.whole("bytes")
     return Cell(collective=collective, nodes=nodes, ranks=ranks, bytes=size), config

@@ -259,11 +259,14 @@ def load_space(library: str, path: Path | None = None) -> Space:
             raise ValueError(f"this search space is for {name}. Give one for {library}.")
         return library
 
-    shipped = shipped_path(library)
-    knobs = _declared_knobs(shipped)
+    knobs = per_call_knobs(library)
     model = space_model(knobs, library=(Annotated[str, AfterValidator(check_library)], ...))
-    space = load_model(model, path or shipped, "search space")
+    space = load_model(model, path or shipped_path(library), "search space")
     return space.model_copy(update={"knobs": {n: space.knobs.get(n, k) for n, k in knobs.items()}})
+
+
+def per_call_knobs(library: str) -> dict[str, PerCallKnob]:
+    return _declared_knobs(shipped_path(library))
 
 
 @cache

@@ -9,11 +9,12 @@ from autotune.core.measurement import Measurement, Phase, Status
 from autotune.importers.model import BenchmarkRun, Hints, LogReader
 
 _HEADER_WITHIN_CHARS, _HEADER_WITHIN_LINES = 20_000, 20
-_COLUMNS = (re.compile(r"\btime[ _-]us\b", re.I), re.compile(r"\bcollective\b", re.I))
+_COLUMNS = (re.compile(r"\btime[ _-]us\b"), re.compile(r"\bcollective\b"))
 
 
 def _recognises(text: str) -> bool:
-    lines = text[:_HEADER_WITHIN_CHARS].split("\n")[:_HEADER_WITHIN_LINES]
+    head = text[:_HEADER_WITHIN_CHARS].lower().split("\n")[:_HEADER_WITHIN_LINES]
+    lines = (line for line in head if "collective" in line)
     return any(all(column.search(line) for column in _COLUMNS) for line in lines)
 
 

@@ -8,12 +8,14 @@ from typing import NamedTuple, TypeVar
 from autotune.core.cell import MAX_RANKS, Scale
 from autotune.core.config import DEFAULT, Config
 from autotune.core.errors import InputError, plural
-from autotune.core.measurement import Measurement
+from autotune.core.measurement import Measurement, Phase, Status
+from autotune.core.units import MAX_BYTES
 
 _T = TypeVar("_T")
 
 UNNAMED_MPI = "mpi"
 """The library of a log that does not say which MPI ran."""
+SPLIT_NOTE = "its ranks were split into groups, so its scale is that of one group."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +44,31 @@ class BenchmarkRun:
     zero_size_rows: int = 0
     failure: str = ""
     notes: list[str] = field(default_factory=list)
+
+    def add_rows(
+        self,
+        rows: Iterable[tuple[int, float, bool]],
+        collective: str,
+        scale: Scale,
+        *,
+        by_block: bool,
+    ) -> None:
+        """Add each size, time and whether its data was wrong. A size may be one rank's block."""
+        for size, time_us, is_wrong in rows:
+            whole = size * (scale.ranks if by_block else 1)
+            if whole > MAX_BYTES:
+                raise InputError(f"a size of {size} is over the limit of 8 EiB. Remove that row.")
+            self.measurements.append(
+                Measurement(
+                    cell=scale.cell(collective, whole),
+                    config=self.config,
+                    status=Status.WRONG if is_wrong else Status.OK,
+                    detail="validation failed" if is_wrong else "",
+                    time_us=time_us,
+                    n_samples=1,
+                    phase=Phase.IMPORTED,
+                )
+            )
 
     def note_damaged_rows(self, lines: list[int]) -> None:
         if lines:

@@ -44,9 +44,33 @@ def fits_ratio(rows: Sequence[ResultRow], factor: float) -> bool:
     return abs(row.algbw * factor - row.busbw) <= rounding * (1 + factor) + 1e-9
 
 
-def identify(rows: Sequence[ResultRow], ranks: int, given: str | None, notes: list[str]) -> str:
+class FittingCollectives(NamedTuple):
+    possible: list[str]
+    likely: list[str]
+
+
+def collectives_fitting(
+    rows: Sequence[ResultRow],
+    ranks: int,
+    other_launches: Sequence[ResultRow] = (),
+    is_before_2_13: bool = False,
+) -> FittingCollectives:
+    """A small size's bandwidths round to zero and fit anything, so `other_launches` break ties."""
     possible = [name for name in _TESTED if _can_be(name, rows, ranks)]
     likely = [name for name in possible if _is_printed_like(name, rows[0])] or possible
+    if likely[1:] and is_before_2_13 and rows[0].redop:
+        likely = [name for name in likely if name != "sendrecv"]
+    if likely[1:]:
+        likely = [
+            name
+            for name in likely
+            if all(fits_ratio([row], bus_factor(name, ranks)) for row in other_launches)
+        ] or likely
+    return FittingCollectives(possible, likely)
+
+
+def identify(names: FittingCollectives, ranks: int, given: str | None, notes: list[str]) -> str:
+    possible, likely = names
     if given and (given in possible or not possible):
         if likely and given not in likely:
             notes.append(f"it was taken as {given}, but its columns look like {likely[0]}'s.")

@@ -11,7 +11,7 @@ ROW_START = re.compile(
     r"\s*(\d{1,19})\s+(\d{1,19})\s+([A-Za-z]\w*)(?!\S)(?:\s+([A-Za-z]+)(?!\S))?"
 )
 DEVICE = re.compile(
-    r"#\s*Rank\s+(\d{1,8})\s+(?:Group\s+(\d{1,8})\s+)?Pid\s+\d+\s+on\s+(\S+)\s+device"
+    r"#?\s*Rank\s+(\d{1,8})\s+(?:Group\s+(\d{1,8})\s+)?Pid\s+\d+\s+on\s+(\S+)\s+device"
     r"(?:\s+\d+\s+\[[^\]]*\]([^#]*))?",
     re.IGNORECASE,
 )

@@ -2,18 +2,25 @@
 
 import math
 import re
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from autotune.core.bandwidth import bus_factor
 from autotune.core.cell import BLOCKED, Cell, Scale, parse_collective
-from autotune.core.config import Config
+from autotune.core.config import Config, Value
 from autotune.core.errors import InputError, plural
 from autotune.core.library import part_of
 from autotune.core.measurement import Measurement, Phase, Status
-from autotune.importers.model import BenchmarkRun, Hints, resolve_scale
-from autotune.importers.nccl_collective import ResultRow, blocks_of, fits_ratio, identify
+from autotune.importers.model import SPLIT_NOTE, BenchmarkRun, Hints, resolve_scale
+from autotune.importers.nccl_collective import (
+    ResultRow,
+    blocks_of,
+    collectives_fitting,
+    fits_ratio,
+    identify,
+)
 
 KNOBS = {"NCCL_ALGO": "algorithm", "NCCL_PROTO": "protocol"}
 # Before 2.13 a row showed its largest deviation, of which each further rank may add this much.
@@ -35,11 +42,16 @@ class Table:
     program: str = ""
     """The test's own name, where the file has it."""
     devices: dict[int, Device] = field(default_factory=dict)
+    ranks: int | None = None
+    nodes: int | None = None
+    """These two are for a file that counts its devices and lists none."""
     variables: dict[str, str] = field(default_factory=dict)
     """NCCL_ALGO and NCCL_PROTO, where the log shows them."""
     rows: list[ResultRow] = field(default_factory=list)
     damaged: list[int] = field(default_factory=list)
     """The lines of the rows that could not be read."""
+    other_launches: list[ResultRow] = field(default_factory=list)
+    """If it has one size, the rows of the file's other such tests that are printed alike."""
     has_cpu_time: bool = False
     has_deviation: bool = False
     out_of_bounds: int | None = None
@@ -77,12 +89,10 @@ def to_run(table: Table, hints: Hints) -> BenchmarkRun:
         run.collective = run.collective or hints.collective
         run.config = _config(table.variables, run.collective or "", hints, run.notes)
         return run
-    blocks = blocks_of(rows)
-    scale = resolve_scale(
-        run.ranks or (blocks if blocks and blocks > 1 else None), len(run.hosts), hints, run.notes
-    )
+    scale = _scale(table, rows, run, hints)
     if not run.collective:
-        run.collective = identify(rows, scale.ranks, hints.collective, run.notes)
+        names = collectives_fitting(rows, scale.ranks, table.other_launches, table.has_deviation)
+        run.collective = identify(names, scale.ranks, hints.collective, run.notes)
     elif hints.collective not in (None, run.collective):
         run.notes.append(f"it names {run.collective}, so --collective was not used.")
     run.ranks = scale.ranks
@@ -95,6 +105,29 @@ def to_run(table: Table, hints: Hints) -> BenchmarkRun:
             run.measurements.append(_measurement(row, cell, run.config, time_us, table))
     _add_notes(run, table, rows)
     return run
+
+
+def _scale(table: Table, rows: list[ResultRow], run: BenchmarkRun, hints: Hints) -> Scale:
+    """The scale of the list of devices, unless that was cut, as in an excerpt."""
+    listed, blocks = run.ranks or 0, blocks_of(rows) or 1
+    least = max(table.devices, default=-1) + 1
+    # The first devices alone look like a whole list, but the columns then fit more ranks.
+    more = blocks if blocks > 1 else hints.ranks or 0
+    is_head = (
+        0 < listed < more
+        and not collectives_fitting(rows, listed).possible
+        and collectives_fitting(rows, more).possible
+    )
+    if len(table.devices) == least and not is_head:
+        ranks = listed or table.ranks or (blocks if blocks > 1 else None)
+        return resolve_scale(ranks, len(run.hosts) or table.nodes, hints, run.notes)
+    run.hosts = ()
+    if more <= 1:
+        run.notes.append(
+            f"its list of devices is not whole, so the last gave {least} ranks. "
+            "Give --ranks if more."
+        )
+    return resolve_scale(blocks if blocks > 1 else max(more, least), None, hints, run.notes)
 
 
 def _named_collective(program: str) -> str | None:
@@ -121,18 +154,27 @@ def _check_ranks(collective: str, scale: Scale, rows: list[ResultRow], notes: li
 
 
 def _config(variables: dict[str, str], collective: str, hints: Hints, notes: list[str]) -> Config:
+    shown = _as_knobs(variables, collective)
+    if hints.config is None:
+        return shown
+    label = _as_knobs(hints.config, collective)
+    if label and any(label.get(knob) != value for knob, value in shown.items()):
+        notes.append(f"it is labelled {hints.config}, but shows that it ran under {shown}.")
+    return label
+
+
+def _as_knobs(settings: Mapping[str, Value], collective: str) -> Config:
+    """One algorithm or protocol is a per-call choice. A list such as `^LL128` stays a variable."""
     values = {}
-    for name, text in variables.items():
-        if choice := _choice_for(collective, text):
+    for name, value in settings.items():
+        choice = _choice_for(collective, str(value))
+        if name not in KNOBS or re.fullmatch(r"[^;:]*[\^,][^;:]*", str(value)):
+            values[name] = value
+        elif choice:
             # NCCL writes collnet_direct as CollnetDirect too.
             spellings = {a.replace("_", ""): a for a in part_of("nccl", "rules").ALGORITHMS}
             values[KNOBS[name]] = spellings.get(choice.replace("_", ""), choice)
-    shown = Config(values)
-    if hints.config is None:
-        return shown
-    if hints.config and any(hints.config.get(knob) != value for knob, value in shown.items()):
-        notes.append(f"it is labelled {hints.config}, but shows that it ran under {shown}.")
-    return hints.config
+    return Config(values)
 
 
 def _choice_for(collective: str, text: str) -> str:
@@ -187,7 +229,7 @@ def _add_notes(run: BenchmarkRun, table: Table, rows: list[ResultRow]) -> None:
     if table.out_of_bounds and all(m.status is Status.OK for m in run.measurements):
         run.failure = run.failure or f"Out of bounds values : {table.out_of_bounds} FAILED"
     if len(table.members()) < len(table.devices):
-        run.notes.append("its ranks were split into groups, so its scale is that of one group.")
+        run.notes.append(SPLIT_NOTE)
     if len({(row.dtype, row.redop) for row in rows}) > 1:
         run.notes.append("its rows of different types or reductions count as repeats of a size.")
     if table.has_cpu_time:

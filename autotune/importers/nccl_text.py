@@ -1,6 +1,7 @@
 """The text output of nccl-tests and rccl-tests."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +10,7 @@ from autotune.core.errors import InputError
 from autotune.core.units import format_size
 from autotune.importers.lines import clean_lines, launcher_failure, quoted
 from autotune.importers.model import BenchmarkRun, Hints, LogReader, each_run
+from autotune.importers.nccl_collective import ResultRow
 from autotune.importers.nccl_rows import DEVICE, ROW_START, Columns, OpenRow, split_nccl_messages
 from autotune.importers.nccl_table import Device, Table, to_run, version_of
 
@@ -22,13 +24,15 @@ _SIGNS = re.compile(
 _HEADINGS = tuple(
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
-        r"#\s*([nr]ccl)-tests version(?:.*ccl-library=(\d{4,6}))?",
-        r"#\s*Collective test starting:\s*(\S+)",
-        r"#\s*nThread\s(?:.*maxBytes (\d{1,19}) step: (\d{1,19})\((factor)?)?",
-        r"#\s*Using devices",
+        r"#?\s*([nr]ccl)-tests version(?:.*ccl-library=(\d{4,6}))?",
+        r"#?\s*Collective test starting:\s*(\S+)",
+        r"#?\s*nThread\s(?:.*maxBytes (\d{1,19}) step: (\d{1,19})\((factor)?)?",
+        r"#?\s*Using devices",
         r"#?\s*size\s+count\s+type\s.*time\s+algbw\s+busbw.*",
     )
 )
+# Pastes often lose the "#", which Markdown takes for a heading.
+_HEADING_STARTS = "#sSnrCURO"
 _BANNER, _STARTING, _SETTINGS, _DEVICES, _COLUMNS, _ROWS, _FOOTER = range(7)
 _OUT_OF_BOUNDS = re.compile(r"Out of bounds values\s*:\s*(\d{1,19})", re.IGNORECASE)
 _REDUCED = re.compile(r"Reducing maxBytes to (\d{1,19})")
@@ -113,7 +117,7 @@ class _TestSplitter:
                 test = self._enter(_ROWS, number)
                 test.close_row()
                 test.row = OpenRow(start, test.layout, number)
-            elif line[0] in "#sS" and self._take_heading(number, line):
+            elif line[0] in _HEADING_STARTS and self._take_heading(number, line):
                 pass
             elif not self._resumes_row(line) or "Test " in line:
                 self._take_other(number, line)
@@ -198,7 +202,14 @@ def _read(text: str, path: Path, hints: Hints) -> Iterator[BenchmarkRun | InputE
     log = _TestSplitter()
     for number, line, from_nccl in split_nccl_messages(clean_lines(text)):
         log.take(number, line, from_nccl)
-    return each_run(path, {test.line: test.finish() for test in log.tests}, to_run, hints)
+    tables = {test.line: test.finish() for test in log.tests}
+    series: dict[object, list[ResultRow]] = defaultdict(list)
+    for table in tables.values():
+        if len(table.rows) == 1 and not table.program:
+            (row,) = table.rows
+            table.other_launches = series[len(table.devices), row.redop, row.root]
+            table.other_launches.append(row)
+    return each_run(path, tables, to_run, hints)
 
 
 READER = LogReader("nccl-tests or rccl-tests output", _SIGNS.search, _read)

@@ -3,14 +3,12 @@
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from autotune.core.cell import Cell, parse_collective
+from autotune.core.cell import parse_collective
 from autotune.core.config import DEFAULT
 from autotune.core.errors import InputError
-from autotune.core.measurement import Measurement, Phase, Status
-from autotune.core.units import MAX_BYTES
 from autotune.importers.lines import clean_lines, launcher_failure, quoted
 from autotune.importers.model import (
     UNNAMED_MPI,
@@ -106,21 +104,7 @@ def _run(test: _OsuTest, hints: Hints) -> BenchmarkRun:
             raise InputError("it has no row with a size above zero. Run it with a larger -m.")
         return run
     scale = resolve_scale(None, None, hints, run.notes)
-    for size, time_us, is_wrong in rows:
-        whole = size * (scale.ranks if collective in _SIZED_BY_BLOCK else 1)
-        if whole > MAX_BYTES:
-            raise InputError(f"a size of {size} is over the limit of 8 EiB. Remove that row.")
-        run.measurements.append(
-            Measurement(
-                cell=Cell(collective=collective, bytes=whole, **asdict(scale)),
-                config=run.config,
-                status=Status.WRONG if is_wrong else Status.OK,
-                detail="validation failed" if is_wrong else "",
-                time_us=time_us,
-                n_samples=1,
-                phase=Phase.IMPORTED,
-            )
-        )
+    run.add_rows(rows, collective, scale, by_block=collective in _SIZED_BY_BLOCK)
     return run
 
 

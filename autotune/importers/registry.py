@@ -10,14 +10,17 @@ from autotune.core.cell import MAX_RANKS, parse_collective
 from autotune.core.config import Config
 from autotune.core.errors import InputError
 from autotune.core.files import read_text
-from autotune.importers import landscape, nccl_json, nccl_text, osu
+from autotune.core.labels import parse_label
+from autotune.importers import imb, landscape, nccl_json, nccl_text, osu, rccl_json
 from autotune.importers.model import BenchmarkRun, Hints
 
 READERS = {
     "nccl-json": nccl_json.READER,
+    "rccl-json": rccl_json.READER,
     "landscape": landscape.READER,
     "nccl-tests": nccl_text.READER,
     "osu": osu.READER,
+    "imb": imb.READER,
 }
 MAX_FILE_BYTES = 256 * 2**20
 
@@ -58,7 +61,7 @@ def labelled_files(arguments: Iterable[str], hints: Hints) -> dict[Path, Hints]:
 
 def with_label(hints: Hints, label: str) -> Hints:
     """Apply a label: a configuration that may also give `collective`, `ranks` and `nodes`."""
-    values = dict(Config.parse(label.lower()))
+    values = dict(parse_label(label))
     is_default = not values
     if "collective" in values:
         hints = replace(hints, collective=parse_collective(str(values.pop("collective"))))

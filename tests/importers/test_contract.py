@@ -7,10 +7,19 @@ from hypothesis import strategies as st
 from autotune.core.errors import InputError
 from autotune.core.measurement import Phase
 from autotune.importers.registry import READERS
-from tests.support.logs import TIMES, landscape_csv, nccl_json, nccl_log, osu_log, times_of
+from tests.support.logs import (
+    TIMES,
+    imb_log,
+    landscape_csv,
+    nccl_json,
+    nccl_log,
+    osu_log,
+    rccl_json,
+    times_of,
+)
 
 WRITERS = {"nccl-tests": nccl_log, "nccl-json": nccl_json, "osu": osu_log}
-WRITERS["landscape"] = landscape_csv
+WRITERS |= {"landscape": landscape_csv, "imb": imb_log, "rccl-json": rccl_json}
 SCALE = {"ranks": 4, "nodes": 2}
 each_reader = pytest.mark.parametrize("name", READERS)
 some_times = st.dictionaries(
@@ -41,15 +50,15 @@ def test_reads_a_file_saved_on_windows(read, name, encoding):
     assert times_of(run) == TIMES
 
 
-@pytest.mark.parametrize("name", ["nccl-tests", "nccl-json", "osu"])
+@pytest.mark.parametrize("name", [name for name in READERS if name != "landscape"])
 def test_a_log_cut_anywhere_gives_no_false_row(read, name):
     text = WRITERS[name]()
-    for end in range(0, len(text), 2):
+    for end in range(0, len(text), 7 if name == "rccl-json" else 2):
         for run in read(text[:end], **SCALE):
             if not isinstance(run, InputError):
                 assert times_of(run).items() <= TIMES.items()
-                # OSU prints no summary, so a cut between its rows cannot be seen.
-                assert run.failure or times_of(run) == TIMES or name == "osu"
+                # These write no summary, so a cut between their rows cannot be seen.
+                assert run.failure or times_of(run) == TIMES or name in ("osu", "rccl-json")
 
 
 @each_reader

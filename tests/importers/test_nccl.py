@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from autotune.core.cell import parse_collective
 from autotune.core.config import DEFAULT, Config
 from autotune.core.measurement import Status
-from tests.support.logs import HOSTS, TIMES, nccl_json, nccl_log, times_of
+from tests.support.logs import HOSTS, SAMPLES, TIMES, nccl_json, nccl_log, rccl_json, times_of
 
 TOLD_APART = ["all_reduce", "all_gather", "reduce_scatter", "alltoall", "broadcast", "reduce"]
 TOLD_APART.append("sendrecv")
@@ -17,6 +17,11 @@ PREFIXES = [
     "[1,0]<stdout>:",
     "[prterun-n1-77@1,0]<stdout>: ",
     "[0] ",
+    "[0]<stdout>: ",
+    "Mon Oct 15 15:04:29 2018[1,0]<stdout>:",
+    "x3006c0s13b0n0.hsn.site 0: ",
+    "[default0]:",
+    "[pod/nccl-launcher-x7/main] ",
     "gpu-07: ",
     "2026-03-01T12:00:00.123Z ",
     "\x1b[32m",
@@ -177,3 +182,99 @@ def test_json_that_stops_anywhere_is_told_from_json_that_is_damaged(read):
 def test_json_under_a_forced_algorithm_asks_for_a_label(read):
     (run,) = read(json.dumps(json.loads(nccl_json()) | {"env": ["NCCL_ALGO=Tree"]}))
     assert "NCCL_ALGO" in run.notes[0] and "--config" in run.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "hints", "series", "rows"),
+    [
+        ("last-device-only.log", {"ranks": 32, "nodes": 8}, ("allreduce", 8, 32), 3),
+        ("rank-prefix.log", {}, ("allreduce", 2, 4), 6),
+        ("one-size-per-launch.log", {}, ("allreduce", 1, 4), 4),
+        ("rccl-tests.jsonl", {}, ("allreduce", 2, 16), 3),
+    ],
+)
+def test_samples_give_all_their_rows(read, name, hints, series, rows):
+    runs = read((SAMPLES / name).read_text(), **hints)
+    assert [m.cell.series for run in runs for m in run.measurements] == [series] * rows
+    assert not any(run.failure or run.notes for run in runs)
+
+
+@pytest.mark.parametrize("label", ["[0] ", "0: ", " 0: ", "n1.site 0: ", "[1,0]<stdout>:"])
+@pytest.mark.parametrize("layout", ["old", "2.17"])
+def test_a_label_on_each_piece_of_a_row(read, label, layout):
+    pieces = nccl_log(layout=layout, wrong=[4096], between=label).splitlines(keepends=True)
+    text = "".join(label + line for line in pieces)
+    assert read(text) == read(nccl_log(layout=layout, wrong=[4096]))
+
+
+def test_a_paste_that_lost_its_comment_marks(read):
+    assert read(re.sub(r"(?m)^#", "", nccl_log())) == read(nccl_log())
+
+
+@pytest.mark.parametrize("cut", ["[0-6]", "[2-5]", "[2-7]"], ids=["head", "middle", "tail"])
+@pytest.mark.parametrize("test", ["all_reduce", "all_gather"])
+def test_a_list_of_devices_that_was_cut_gives_way_to_the_options(read, cut, test):
+    whole = nccl_log(test, {2**20: 50.0}, hosts="aabbccdd", layout="2.13")
+    (run,) = read(re.sub(rf"#  Rank  {cut} .*\n", "", whole), ranks=8, nodes=4)
+    assert run.measurements[0].cell.series == (parse_collective(test), 4, 8)
+    assert (run.hosts, run.notes) == ((), [])
+
+
+def test_the_last_device_gives_the_ranks_and_says_so(read):
+    (run,) = read((SAMPLES / "last-device-only.log").read_text(), nodes=8)
+    assert run.ranks == 32 and "not whole" in run.notes[0]
+
+
+def test_a_small_launch_takes_the_collective_that_all_larger_ones_fit(read):
+    def launch(test, size):
+        return re.sub(r"(?m) 0(?=  |$)", " N/A", nccl_log(test, {size: 50.0}, layout="2.13"))
+
+    small, large = launch("all_reduce", 8), launch("all_reduce", 2**20)
+    assert [run.collective for run in read(small + large)] == ["allreduce"] * 2
+    assert "--collective" in str(read(small + large + launch("sendrecv", 2**20))[0])
+
+
+def test_a_label_may_name_nccls_own_variables(read):
+    def config(**variables):
+        return str(read(nccl_log(), config=Config(variables))[0].config)
+
+    assert config(NCCL_ALGO="Tree", NCCL_NET="ofi") == "algorithm=tree;NCCL_NET=ofi"
+    assert config(NCCL_PROTO="^LL128") == "NCCL_PROTO=^LL128"
+
+
+@pytest.mark.parametrize(
+    ("fields", "series", "note"),
+    [
+        ({}, ("allreduce", 2, 4), None),
+        ({"gpusPerRank": None, "nodes": None, "gpus": 4}, ("allreduce", 2, 4), None),
+        ({"nodes": 4}, ("allreduce", 4, 4), "--nodes 2 was not used"),
+        ({"inPlace": 1}, ("allreduce", 2, 4), "only in-place"),
+    ],
+)
+def test_rccl_json_of_one_node_may_be_of_several(read, fields, series, note):
+    (run,) = read(rccl_json(**fields), nodes=2)
+    assert (run.library, run.measurements[0].cell.series) == ("rccl", series)
+    assert [note in text for text in run.notes] == [True] * bool(note)
+
+
+@pytest.mark.parametrize(
+    ("written", "ranks"),
+    [
+        ('"nodes": 1, "ranks": 2, "ranksPerNode": 2, "gpusPerRank": 2', 4),
+        ('"nodes": 8, "ranks": 32, "ranksPerNode": 4, "gpusPerRank": 1', 4),
+        ('"gpus": 4', 4),
+    ],
+    ids=["two GPUs a process", "split", "no MPI"],
+)
+def test_rccl_json_counts_the_communicators_gpus(read, written, ranks):
+    text = re.sub('"nodes".*"gpusPerRank": 1', written, rccl_json(times={2**24: 200.0}))
+    assert read(text)[0].measurements[0].cell.ranks == ranks
+
+
+def test_rccl_json_as_an_array_of_several_tests(read):
+    lines = (rccl_json() + rccl_json("all_gather") + rccl_json("hypercube")).splitlines()
+    lines[1] = lines[1].replace('"wrong": "0"', '"wrong": "7"')
+    first, second, unknown = read(f"[{','.join(lines)}]", nodes=2)
+    assert [m.status for m in first.measurements] == [Status.WRONG, *[Status.OK] * 3]
+    assert (second.collective, times_of(second)) == ("allgather", TIMES)
+    assert "Hypercube" in str(unknown)

@@ -1,11 +1,13 @@
-"""Benchmark output, written in the layouts of nccl-tests and OSU with times that a test gives."""
+"""Benchmark output, written in the layouts of each benchmark with times that a test gives."""
 
 import json
+from pathlib import Path
 
 BLOCKED = {"all_gather", "reduce_scatter", "alltoall", "gather", "scatter"}
 REDOPS = {"all_reduce", "reduce", "reduce_scatter", "sendrecv"}
 ROOTED = {"broadcast", "reduce", "gather", "scatter"}
 TIMES = {1024: 21.5, 4096: 24.25, 16384: 30.75, 65536: 48.5}
+SAMPLES = Path(__file__).parents[1] / "importers/samples"
 HOSTS = ("7f3a", "7f3a", "node-b", "node-b")
 
 
@@ -107,6 +109,43 @@ def osu_log(title="Allreduce", times=TIMES, wrong=()):
             ),
         ]
     )
+
+
+def rccl_json(test="all_reduce", times=TIMES, ranks=4, **fields):
+    """One record on each line. `fields` replace those of the writer, and None removes one."""
+    lines = []
+    for size, time_us in times.items():
+        _, redop, _, algbw, busbw = _fields(test, ranks, size, time_us)
+        for in_place, slower in ((0, 1), (1, 2)):
+            record = (
+                {"numCycle": 0, "name": test.title().replace("_", ""), "nodes": 1, "ranks": ranks}
+                | {"ranksPerNode": ranks, "gpusPerRank": 1, "size": size, "type": "float"}
+                | {"redop": redop, "inPlace": in_place, "time": time_us * slower}
+                | {"algBw": round(algbw / slower, 6), "busBw": round(busbw / slower, 6)}
+                | {"wrong": "0", **fields}
+            )
+            lines.append(json.dumps({k: v for k, v in record.items() if v is not None}) + "\n")
+    return "".join(lines)
+
+
+def imb_log(*names, times=TIMES, processes=(4,), version="2021.7"):
+    lines = [
+        f"#    Intel(R) MPI Benchmarks {version}, MPI-1 part",
+        f"# Maximum message length in bytes:   {max(times)}",
+    ]
+    for name in names or ["Allreduce"]:
+        for count in processes:
+            waiting = f"# ( {max(processes) - count} additional processes waiting in MPI_Barrier)"
+            lines += ["#-----", f"# Benchmarking {name} ", f"# #processes = {count} "]
+            lines += [waiting] * (count < max(processes))
+            lines += [
+                "#-----",
+                "       #bytes #repetitions  t_min[usec]  t_max[usec]  t_avg[usec]",
+            ]
+            lines += [
+                f"{n:13} {1000:12} {t / 2:12.2f} {t * 2:12.2f} {t:12.2f}" for n, t in times.items()
+            ]
+    return "\n".join([*lines, "", "# All processes entering MPI_Finalize", ""])
 
 
 def landscape_csv(times=TIMES):
