@@ -29,7 +29,9 @@ def traffic(
     ],
     algorithm: Annotated[str, option("NAME", "Such as ring or binomial_halving.")],
     placement: Annotated[Path | None, option("FILE", "A CSV of rank,node,group.")] = None,
-    topology: Annotated[Path | None, option("FILE", "Or Slurm's topology.conf.")] = None,
+    topology: Annotated[
+        Path | None, option("FILE", "Or Slurm's topology.conf, or topology.yaml[:NAME].")
+    ] = None,
     nodelist: Annotated[str | None, option("HOSTS", "With it, the job's nodes: n[01-16].")] = None,
     ranks_per_node: Annotated[int, typer.Option(min=1, metavar="N", help="With --topology.")] = 1,
     level: Annotated[

@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autotune.algorithms.placement import Placement, expand_hosts, load_placement
+from autotune.algorithms.placement import Placement, load_placement
+from autotune.algorithms.topology import expand_hosts
 from autotune.algorithms.traffic import count_traffic
 from autotune.worker.schedules import SCHEDULES
 from tests.support.cli import assert_refused, invoke
