@@ -264,5 +264,9 @@ class SimulatedBackend(Backend, Runner):
             finally:
                 self.elapsed_s = end_s = max(end_s, self.elapsed_s)
 
+    def has_times(self, config: Config, env: Config) -> bool:
+        """Whether it can answer for a configuration under launch knobs."""
+        return True
+
     def most_candidates(self, cell: Cell) -> int:
         return len(self.candidates(cell))

@@ -9,9 +9,10 @@ from pathlib import Path
 
 from autotune.backends.base import Batch, Demand, LaunchForecast, SimulatedBackend
 from autotune.core.cell import AVERAGED, Cell, Scale, Series
-from autotune.core.config import DEFAULT, Config
+from autotune.core.config import DEFAULT, Config, as_value
 from autotune.core.errors import InputError, plural
 from autotune.core.grouping import grouped
+from autotune.core.labels import variables_of
 from autotune.core.landscape import Times, load_landscape
 from autotune.core.library import library_in
 from autotune.core.measurement import Measurement, Status
@@ -61,6 +62,14 @@ class Replay(SimulatedBackend):
         if demands is not None:
             self._weights, self.notes = _nearest_cells(cells, demands)
         self.known_sums = self._weights.keys()
+        labels = {config for cell in cells for config in self._landscape.times[cell]}
+        self._with_variables = set(filter(variables_of, labels))
+        if count := len(self._with_variables):
+            self.notes = [
+                *self.notes,
+                f"Not searched: {plural(count, 'configuration')} with launch variables, which no "
+                f"rule can set. Compare them with: autotune import {path} --out DIR",
+            ]
         if lacking := len(asked) - len(cells):
             self.notes = [
                 f'Left out {plural(lacking, "cell")} with no "default" row.',
@@ -77,7 +86,11 @@ class Replay(SimulatedBackend):
         )
 
     def candidates(self, cell: Cell) -> list[Config]:
-        return sorted((config for config in self._landscape.times[cell] if config), key=str)
+        recorded = self._landscape.times[cell]
+        return sorted((c for c in recorded if c and not variables_of(c)), key=str)
+
+    def has_times(self, config: Config, env: Config) -> bool:
+        return _label(config, env) in self._with_variables
 
     def probe_cell(self, cell: Cell, size: int) -> Cell | None:
         """The nearest recorded size, also among those that the spec leaves out."""
@@ -109,17 +122,23 @@ class Replay(SimulatedBackend):
                             cell=trial.cell, config=config, variant=trial.variant, control=control
                         )
                     )
-                    self._measure(results[-1], drawn, left_s, noise)
+                    self._measure(results[-1], batch.env, drawn, left_s, noise)
             if results:
                 yield results
 
     def _measure(
-        self, result: Measurement, drawn: Times, seconds_left: float, noise: random.Random
+        self,
+        result: Measurement,
+        env: Config,
+        drawn: Times,
+        seconds_left: float,
+        noise: random.Random,
     ) -> None:
-        recorded = drawn.get(result.cell, {}).get(result.config)
+        label = _label(result.config, env) if env else result.config
+        recorded = drawn.get(result.cell, {}).get(label)
         if recorded is None:
             # What only this launch lacks may be had from another.
-            is_elsewhere = result.config in self._landscape.times[result.cell]
+            is_elsewhere = bool(env) or label in self._landscape.times[result.cell]
             result.status = Status.UNFINISHED if is_elsewhere else Status.UNAVAILABLE
             return
         cost_s = self.cost_s(result.cell.bytes, recorded.time_us, False)
@@ -131,6 +150,11 @@ class Replay(SimulatedBackend):
         else:
             result.time_us = recorded.time_us * math.exp(noise.gauss(0, NOISE_SIGMA))
             result.n_samples = 1
+
+
+def _label(config: Config, env: Config) -> Config:
+    """As a landscape holds it, where numbers are no text."""
+    return Config({name: as_value(str(value)) for name, value in {**config, **env}.items()})
 
 
 def _nearest_cells(

@@ -53,6 +53,10 @@ def print_findings(record: Record, findings: Sequence[Finding]) -> None:
             _say(_CAVEATS.get(label, label), style="dim")
     if not record.finished:
         _say("This run is not finished.", style="dim")
+    print_each(findings)
+
+
+def print_each(findings: Sequence[Finding]) -> None:
     for finding in findings:
         print()
         mark, style = ("! ", "bold yellow") if finding.is_alarm else ("", "bold")

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from autotune.cli.diagnose import print_each
 from autotune.cli.options import flag
 from autotune.cli.output import print_table
 from autotune.core.cell import MAX_RANKS, parse_collective
@@ -17,7 +18,6 @@ from autotune.core.units import format_size_range
 from autotune.health.importing import Imported, import_files
 from autotune.importers.model import BenchmarkRun, Hints
 from autotune.importers.registry import labelled_files, with_label
-from autotune.report.saving import write_run_report
 
 _MOST_LISTED = 20
 
@@ -43,7 +43,7 @@ def import_logs(
     ] = None,
     config: Annotated[
         str | None,
-        typer.Option(metavar="KNOBS", help="What they ran under: 'algorithm=tree;protocol=ll'."),
+        typer.Option(metavar="KNOBS", help="What they ran under: 'algorithm=tree' or 'VAR=1'."),
     ] = None,
     library: Annotated[
         str | None, typer.Option(metavar="NAME", help="What they timed, such as openmpi-5.0.7.")
@@ -63,6 +63,8 @@ def import_logs(
     _print_runs(imported)
     _print_outcome(imported, shlex.quote(str(out)))
     if not no_report:
+        from autotune.report.saving import write_run_report  # It is slow to load.
+
         print(f"Report: {write_run_report(out)}")
 
 
@@ -110,8 +112,13 @@ def _print_outcome(imported: Imported, out: str) -> None:
         print(f"{plural(failed, 'run')} failed.")
     if wrong := sum(m.status.is_fault for m in rows):
         print(f"{plural(wrong, 'row')} had wrong data.")
-    if rules := imported.profile.rules:
-        print(f"The profile has {plural(len(rules), 'rule')}, unconfirmed: autotune show {out}")
-        if imported.profile.backend != OTHER:
-            print(f"Confirm them on the cluster: autotune verify {out} --prune confirmed.json")
+    print_each(imported.labels)
+    print(end="\n" if imported.labels else "")
+    profile = imported.profile
+    if profile.rules or profile.env:
+        counts = ((profile.rules, "rule"), (profile.env, "variable"))
+        contents = " and ".join(plural(len(each), noun) for each, noun in counts if each)
+        print(f"The profile has {contents}, unconfirmed: autotune show {out}")
+        if profile.backend != OTHER:
+            print(f"Confirm that on the cluster: autotune verify {out} --prune confirmed.json")
     print(f"See what the times say: autotune diagnose {out}")

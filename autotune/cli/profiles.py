@@ -92,6 +92,8 @@ def _print_profile(profile: Profile, rules: Sequence[Rule], *, is_one_scale: boo
         hours = "" if cost.node_hours is None else f" ({format_node_hours(cost.node_hours)})"
         print(f"Cost: {format_duration(cost.measured_s)}{hours}, {counts}")
     _print_context(profile)
+    if "imported" in profile.labels:
+        _print_labels(profile)
     if losses := profile.side_effects and profile.side_effects.worst_first():
         print()
         print_table(("slower cell", "speedup (95%)"), (tuple(map(str, loss)) for loss in losses))
@@ -110,6 +112,16 @@ def _print_profile(profile: Profile, rules: Sequence[Rule], *, is_one_scale: boo
     else:
         rows = ((*rule.row(), _speedup(rule)) for rule in in_order(rules))
         print_table((*RULE_COLUMNS, "speedup (95%)"), rows, right=("nodes", "ranks"))
+
+
+def _print_labels(profile: Profile) -> None:
+    # These load the log readers, which no other profile needs.
+    from autotune.cli.diagnose import print_each
+    from autotune.health.importing import labels_behind
+
+    if labels := labels_behind(profile):
+        print_each(labels)
+        print(end="" if profile.has_rules else "\n")
 
 
 def _show_folder(folder: Path, nodes: int | None, ranks: int | None, as_json: bool) -> None:
@@ -174,7 +186,8 @@ def _print_context(profile: Profile) -> None:
     if domains := Domains.of(profile.fingerprint):
         print(domains)
     for name, value in profile.env.items():
-        print(f"For the whole job: {name}={value}")
+        mark = " (unconfirmed)" if profile.has_imported_env else ""
+        print(f"For the whole job: {name}={value}{mark}")
     if profile.env_gain:
         print(f"In the cells expected to gain, against the untouched default: {profile.env_gain}")
     if profile.side_effects:

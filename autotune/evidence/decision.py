@@ -63,7 +63,8 @@ def derive_profile(record: Record, measurements: Measurements) -> Profile:
     """Decide a run's profile. That of a kind that has none is empty, and must not be saved."""
     profile = _empty_profile(record)
     if record.kind is RunKind.IMPORT:
-        return replace(profile, rules=suggest_rules(record, measurements).rules)
+        rules, _, env = suggest_rules(record, measurements)
+        return replace(profile, rules=rules, env={n: str(value) for n, value in env.items()})
     if record.kind is RunKind.TUNE:
         profile = _as_it_had_finished(record, measurements) or _bridged(record, measurements)
     return replace(

@@ -7,16 +7,21 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from autotune.core.config import Config
 from autotune.core.errors import InputError, plural
-from autotune.core.library import library_in
+from autotune.core.labels import knobs_of
+from autotune.core.library import LIBRARIES, OTHER, library_in, traits_of
 from autotune.core.measurement import Measurement, Pair
 from autotune.core.measurement_set import Measurements
 from autotune.core.spec import Spec
 from autotune.core.system import System
 from autotune.evidence.decision import derive_profile
 from autotune.evidence.imported_rules import suggest_rules
+from autotune.health.diagnosis.labels import label_findings
+from autotune.health.findings import Finding
 from autotune.importers.model import UNNAMED_MPI, BenchmarkRun, Hints
 from autotune.importers.registry import read_file
+from autotune.profile.code_variables import code_warnings
 from autotune.profile.document import save_profile
 from autotune.profile.model import Profile
 from autotune.runs import journal
@@ -33,6 +38,8 @@ class Imported:
     runs: Mapping[str, BenchmarkRun]
     """By the name of their source."""
     profile: Profile
+    labels: Sequence[Finding]
+    """How each label with launch variables compares with the default."""
     warnings: Sequence[str]
 
 
@@ -52,18 +59,26 @@ def import_files(
         record = run.begin(system, sorted({m.cell for m in measurements}))
         record.sources, record.measurements, record.finished = sources, len(measurements), True
         record.launches = max((m.launch for m in measurements), default=0)
-        rules, rule_notes = suggest_rules(record, measurements)
+        rules, rule_notes, env = suggest_rules(record, measurements)
         warnings = [
             *(f"Not imported: {refusal}" for refusal in refusals),
             *_run_notes(runs),
             *_system_notes(runs.values(), system, bool(rules)),
             *rule_notes,
+            *code_warnings({name: str(value) for name, value in env.items()}),
         ]
         for warning in _shortened(warnings):
             record.note(NoteKind.SETUP, _as_text(warning))
         journal.append(folder.journal_path, measurements)
         profile = save_profile(derive_profile(record, measurements), folder.profile_path)
-    return Imported(record=record, runs=runs, profile=profile, warnings=warnings)
+    labels = label_findings(record, measurements)
+    return Imported(record=record, runs=runs, profile=profile, labels=labels, warnings=warnings)
+
+
+def labels_behind(profile: Profile) -> list[Finding]:
+    """The comparisons of the import that wrote a profile, if it still lies in that folder."""
+    folder = RunFolder.of(profile) if "imported" in profile.labels else None
+    return label_findings(folder.read_record(), folder.read_measurements()) if folder else []
 
 
 def _read_all(files: Mapping[Path, Hints]) -> tuple[list[tuple[Path, BenchmarkRun]], list[str]]:
@@ -155,11 +170,20 @@ def _system(runs: Sequence[BenchmarkRun], out: Path, library: str | None) -> Sys
     devices = sorted({run.device for run in runs if run.device})
     return System(
         name=next((run.system for run in runs if run.system), _as_text(out.resolve().name)),
-        backend=library_in(library),
+        backend=_backend(library, {m.config for run in runs for m in run.measurements}),
         fingerprint={"library": library},
         labels=("imported",),
         metadata={"devices": ", ".join(devices)} if devices else {},
     )
+
+
+def _backend(library: str, labels: set[Config]) -> str:
+    """Any MPI takes variables, so a sweep of those alone can be deployed, whichever MPI ran."""
+    backend = library_in(library)
+    only_variables = any(labels) and not any(map(knobs_of, labels))
+    if backend == OTHER and only_variables and UNNAMED_MPI in library.lower():
+        return next(name for name in LIBRARIES if not traits_of(name).takes_rules)
+    return backend
 
 
 def _run_notes(runs: Mapping[str, BenchmarkRun]) -> list[str]:

@@ -232,6 +232,11 @@ class Profile:
     def has_rules(self) -> bool:
         return bool(self.rules or self.bridges)
 
+    @property
+    def has_imported_env(self) -> bool:
+        """Whether `env` rests only on other benchmarks' logs."""
+        return bool("imported" in self.labels and self.env and not self.env_gain)
+
     def lookup(
         self, collective: str, size: int | str, *, ranks: int, nodes: int = _ONE_OR_AS_TUNED
     ) -> Rule | None:
@@ -296,12 +301,15 @@ def origin_warnings(profile: Profile) -> list[str]:
     """Warn of a profile whose gains autotune has not measured live."""
     if "replayed" in profile.labels:
         return [f"this profile was not tuned on a real system. {CAVEATS['replayed']}"]
-    if "imported" in profile.labels and any(rule.gain is None for rule in profile.rules):
-        return [
-            "this profile's rules were imported from other benchmarks' logs, and never verified. "
-            f"{_how_to_verify(profile)}"
-        ]
-    return []
+    parts = ["rules"] if any(rule.gain is None for rule in profile.rules) else []
+    if profile.has_imported_env:
+        parts.append(f"unconfirmed variables ({', '.join(profile.env)})")
+    if "imported" not in profile.labels or not parts:
+        return []
+    return [
+        f"this profile's {' and '.join(parts)} were imported from other benchmarks' logs, and "
+        f"never verified. {_how_to_verify(profile)}"
+    ]
 
 
 def evidence_warnings(profile: Profile, rules: Sequence[Rule]) -> list[str]:

@@ -22,9 +22,10 @@ from autotune.core.landscape import Landscape, landscape_of, launches_of
 from autotune.core.measurement import Measurement
 from autotune.core.system import CAVEATS
 from autotune.profile.document import FILE_NAME, load_profile
+from autotune.profile.model import Profile
 from autotune.runs import journal
 from autotune.runs.migration import from_format_1
-from autotune.runs.record import FORMAT, Record
+from autotune.runs.record import FORMAT, Record, RunKind
 
 _MAX_RECORD_BYTES = 64 * 2**20
 _RECORD = TypeAdapter(Record)
@@ -111,11 +112,20 @@ class RunFolder:
             "measurements that the run stored. Restore it from a copy."
         )
 
+    @classmethod
+    def of(cls, profile: Profile) -> "RunFolder | None":
+        """The run that wrote a profile, if that still lies in its run folder."""
+        folder = cls(profile.path.parent) if profile.path else None
+        is_own = folder and folder.profile_path == profile.path and folder.has_run()
+        return folder if is_own else None
+
     def landscape(self, *, by_launch: bool = False) -> Landscape:
         """The run's times for a replay. It has no launch knobs, so only those that were kept."""
         record = self.read_record()
         has_profile, system = self.profile_path.exists(), record.system
         env = load_profile(self.profile_path).env if has_profile else record.tune.launch_knobs.env
+        if record.kind is RunKind.IMPORT:  # Its variables are in its rows' configurations.
+            env = {}
         name = f"{system.name} (replayed)" if "replayed" in system.labels else system.name
         kept = [m for m in self.read_measurements() if m.env == env]
         convert = launches_of if by_launch else landscape_of

@@ -43,8 +43,8 @@ _FIRST_PASS = 0.9
 
 
 class Rounds:
-    def __init__(self, plan: Checks, margin: float) -> None:
-        self._plan, self._margin = plan, margin
+    def __init__(self, plan: Checks, margin: float, is_env_imported: bool = False) -> None:
+        self._plan, self._margin, self._is_env_imported = plan, margin, is_env_imported
         self._reach: dict[Rule, list[RuleCall]] = {rule: [] for rule in plan.rules}
         self._unstarted: dict[Scale, Judgement] = {}
 
@@ -162,6 +162,7 @@ class Rounds:
             margin=self._margin,
             refusal_is_fatal=not traits_of(system.backend).falls_back
             and "replayed" not in system.labels,
+            is_env_imported=self._is_env_imported,
         )
 
     def verdicts(self, session: Session) -> tuple[dict[Rule, Judgement], Judgement | None]:
@@ -234,7 +235,7 @@ def _measure(
     if not (checks.backend and (checks.rules or checks.env)):
         return result
     scope = Scope(backend=checks.backend, weights=dict.fromkeys(checks.cells(), 1.0))
-    rounds = Rounds(checks, spec.margin)
+    rounds = Rounds(checks, spec.margin, profile.has_imported_env)
     with open_run(folder, RunKind.VERIFY, spec) as run:
         if session := run.measure(scope, control, rounds.run):
             result = _with_verdicts(result, checks, rounds, session)
@@ -254,7 +255,7 @@ def _with_verdicts(
     if env and checks.env_skipped:
         notes.append(f"Only some variables were checked: {checks.env_skipped}.")
         env = replace(env, is_whole=False)
-    if env and env.standing.is_bad and rules:
+    if env and env.is_dropped and rules:
         notes.append("The rules were judged without the profile's variables.")
     return replace(
         unchecked,

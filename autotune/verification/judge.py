@@ -53,6 +53,12 @@ class Judgement:
     """Where it is shown to lose, the worst first."""
     parts: tuple[Rule, ...] = ()
     """What still holds of a rule that loses."""
+    is_unearned: bool = False
+    """Imported variables were measured and did not gain, so nothing speaks for them."""
+
+    @property
+    def is_dropped(self) -> bool:
+        return self.standing.is_bad or self.is_unearned
 
     def renew(self, rule: Rule) -> Rule:
         """Give a rule this evidence."""
@@ -86,9 +92,11 @@ class Judge:
         env: Config,
         margin: float,
         refusal_is_fatal: bool,
+        is_env_imported: bool = False,
     ) -> None:
         self._plan, self._others, self._env, self._margin = plan, others, env, margin
         self._reach, self._refusal_is_fatal = reach, refusal_is_fatal
+        self._is_env_imported = is_env_imported
         self._inside = {
             (e, variant): Evidence(measurements.comparisons(e, variant=variant))
             for e in {env, DEFAULT}
@@ -109,7 +117,7 @@ class Judge:
         if not self._env:
             return within, None
         env = self._variables(within)
-        if env.standing.is_bad:
+        if env.is_dropped:
             return {rule: self._within_launches(rule, DEFAULT) for rule in self._plan}, env
         return {
             rule: verdict
@@ -287,14 +295,24 @@ class Judge:
         gains = evidence.is_confirmed(pairs, self._margin, _INTERVAL_TAIL) or (
             faster and gain.speedup > 1
         )
-        if gains:
+        # A tuned profile's slower cells were accepted by its author, and imported ones never were.
+        if gains and not (slower and self._is_env_imported):
             standing = Standing.HOLDS
         elif slower or is_clearly_slower(self._corrected_gain(evidence, pairs)):
             standing = Standing.LOSES
         else:
             standing = Standing.NOT_SHOWN
         detail = f"of {plural(len(pairs), 'cell')}, {faster} clearly faster and {slower} slower"
-        return Judgement(standing, detail, gain, is_whole=len(pairs) == len(planned))
+        if slower:
+            worst, (cell, _) = min(
+                zip(cells, pairs, strict=True),
+                key=lambda entry: (not is_clearly_slower(entry[0]), entry[0].speedup),
+            )
+            detail += f", the worst {worst.speedup:.2f}x for {cell}"
+        if is_unearned := self._is_env_imported and standing is Standing.NOT_SHOWN:
+            detail += ", so --prune leaves them out"
+        is_whole = len(pairs) == len(planned)
+        return Judgement(standing, detail, gain, is_whole=is_whole, is_unearned=is_unearned)
 
 
 def _looks_slower(gain: Gain) -> bool:

@@ -13,7 +13,7 @@ from autotune.backends.grid import MAX_LIVE_BYTES
 from autotune.backends.knobs import settings_of
 from autotune.backends.registry import backend_for
 from autotune.core.cell import Cell, Scale, nearest_cell
-from autotune.core.config import Config
+from autotune.core.config import DEFAULT, Config
 from autotune.core.domains import DOMAIN_KEY, Domains
 from autotune.core.errors import InputError, not_known, plural
 from autotune.core.grouping import grouped
@@ -22,6 +22,7 @@ from autotune.core.measurement import Pair
 from autotune.core.spec import Spec, build_spec
 from autotune.core.system import DTYPE_BYTES, SPEC_CONDITIONS, group_counts
 from autotune.core.units import format_size
+from autotune.evidence.imported_variables import compare_labels
 from autotune.launchers.base import Launcher
 from autotune.launchers.cluster import Cluster
 from autotune.launchers.registry import launcher_for
@@ -71,11 +72,16 @@ class Checks:
 
 
 def tuning_record(profile: Profile) -> Record | None:
-    """The run that wrote a profile, if that still lies in its run folder."""
-    folder = RunFolder(profile.path.parent) if profile.path else None
-    if folder and folder.profile_path == profile.path and folder.has_run():
-        return folder.read_record()
-    return None
+    folder = RunFolder.of(profile)
+    return folder.read_record() if folder else None
+
+
+def _telling_cells(profile: Profile) -> list[Cell]:
+    """Where imported logs showed the most and the least gain, which a sample of sizes may miss."""
+    if not (profile.has_imported_env and (folder := RunFolder.of(profile))):
+        return []
+    compared = compare_labels(folder.read_record(), folder.read_measurements())
+    return [cell for each in compared[:1] for cell in each.telling_cells()]
 
 
 def spec_for(
@@ -103,7 +109,8 @@ def tuned_settings(profile: Profile, cluster: Cluster) -> dict[str, Any]:
 
 def plan_simulated(profile: Profile, backend: SimulatedBackend) -> Checks:
     """Check each rule at the cells that the backend can answer for."""
-    if (family := backend.system.backend) != profile.backend:
+    family, library = backend.system.backend, backend.system.fingerprint["library"]
+    if family != profile.backend and library != profile.fingerprint.get("library"):
         raise InputError(
             f"{profile.path} is for {profile.backend}, but {backend.system.name} was recorded on "
             f"{family}. Give a landscape of the same library."
@@ -113,8 +120,9 @@ def plan_simulated(profile: Profile, backend: SimulatedBackend) -> Checks:
     plan = Checks(
         backend=backend, listed=[*profile.rules, *spot_checks(profile, scales.__contains__)]
     )
-    if "replayed" in backend.system.labels:
-        plan.env_skipped = "a landscape holds no launch variables"
+    configs = {DEFAULT, *(rule.config for rule in plan.listed)}
+    if not all(backend.has_times(config, Config(profile.env)) for config in configs):
+        plan.env_skipped = "the landscape has no times under them, alone and with each rule"
     elif profile.env:
         plan.env = Config(profile.env)
         plan.others = [cell for cell in backend.cells() if not profile.rule_for(cell)]
@@ -171,7 +179,7 @@ def plan_live(profile: Profile, spec: Spec, cluster: Cluster, work: Path) -> Che
     if corrupting := target.corrupting_variables(profile, ours, site):
         plan.refuse_env(next(iter(corrupting.values())))
     for rule in listed:
-        most_bytes = _most_bytes(rule, spec, launcher)
+        most_bytes = _most_bytes(rule.ranks, rule.measured_bytes, spec, launcher)
         if obstacle := obstacles[rule.scale]:
             plan.skipped[rule] = obstacle
         elif name := target.overruled_by(rule, site):
@@ -194,7 +202,11 @@ def plan_live(profile: Profile, spec: Spec, cluster: Cluster, work: Path) -> Che
     plan.backend = backend_for(_at(spec, cluster, launched), cluster, work, jobs=jobs)
     if plan.env:
         offered = [c for c in tuned or plan.backend.cells() if c.scale in reached or not scales]
-        plan.others = _sample(cell for cell in offered if not profile.rule_for(cell))
+        free = [cell for cell in offered if not profile.rule_for(cell)]
+        if profile.has_imported_env:
+            free = _runnable(free, spec, launcher)
+        telling = _runnable(_telling_cells(profile), spec, launcher)
+        plan.others = sorted({*_sample(free), *{*telling} & {*free}})
     return plan
 
 
@@ -225,12 +237,18 @@ def _obstacle(scale: Scale, spec: Spec, launcher: Launcher, work: Path) -> str |
     return None if scale in {cell.scale for cell in cells} else f"{scale} cannot be laid out here"
 
 
-def _most_bytes(rule: Rule, spec: Spec, launcher: Launcher) -> int:
+def _runnable(cells: Iterable[Cell], spec: Spec, launcher: Launcher) -> list[Cell]:
+    """Another benchmark's sizes in whole elements, less those that may not fit in memory."""
+    whole = (nearest_cell(c.collective, c.scale, c.bytes, DTYPE_BYTES[spec.dtype]) for c in cells)
+    return [c for c in dict.fromkeys(whole) if c.bytes <= _most_bytes(c.ranks, (), spec, launcher)]
+
+
+def _most_bytes(ranks: int, measured: Sequence[int], spec: Spec, launcher: Launcher) -> int:
     """Sizes that were measured once are taken to fit, unless this machine shows otherwise."""
-    most = min(max([_UNTRIED_BYTES, *rule.measured_bytes]), MAX_LIVE_BYTES)
+    most = min(max([_UNTRIED_BYTES, *measured]), MAX_LIVE_BYTES)
     if launcher.hosts() or (traits_of(spec.backend or OTHER).on_gpus and spec.device == "gpu"):
         return most
-    return min(most, psutil.virtual_memory().available // (_BUFFERS * rule.ranks))
+    return min(most, psutil.virtual_memory().available // (_BUFFERS * ranks))
 
 
 def _sample(cells: Iterable[Cell]) -> list[Cell]:

@@ -59,7 +59,7 @@ class Verification:
     def pruned(self) -> Profile:
         """The profile less what loses or fails, and less evidence that may not hold today."""
         old, system = self.profile, self.system
-        keeps_env = not (self.env and self.env.standing.is_bad)
+        keeps_env = not (self.env and self.env.is_dropped)
         if system is None or self.cost is None:
             return old if keeps_env else replace(old, env={}, env_gain=None, side_effects=None)
         is_same = keeps_env and not self.changes() and set(system.labels) == set(old.labels)
@@ -76,6 +76,8 @@ class Verification:
             env_gain = self.env.gain if self.env.standing is Standing.HOLDS else None
         doubted = {r.collective for r, v in self.rules.items() if v.standing is not Standing.HOLDS}
         is_same_clock = ("replayed" in old.labels) == ("replayed" in system.labels)
+        # Imported variables that could not be judged are still to be announced.
+        is_open = old.has_imported_env and keeps_env and not env_gain
         return Profile(
             backend=old.backend,
             rules=rules,
@@ -89,7 +91,7 @@ class Verification:
             fingerprint=system.fingerprint,
             conditions=old.conditions,
             assumptions=old.assumptions,
-            labels=system.labels,
+            labels=(*system.labels, "imported") if is_open else system.labels,
             cost=Cost.total([old.cost, self.cost]) if old.cost and is_same_clock else self.cost,
         )
 

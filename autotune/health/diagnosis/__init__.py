@@ -11,6 +11,7 @@ from autotune.health.diagnosis.curves import (
     pooled_curves,
 )
 from autotune.health.diagnosis.faults import fault_findings
+from autotune.health.diagnosis.labels import label_findings
 from autotune.health.diagnosis.nodes import node_findings
 from autotune.health.diagnosis.rates import rate_findings
 from autotune.health.diagnosis.scaling import scaling_findings
@@ -30,6 +31,7 @@ def diagnose(
     pooled, by_hosts = pooled_curves(timings), curves_by_hosts(record, timings)
     findings = [
         *fault_findings(record, measurements),
+        *label_findings(record, measurements),
         *node_findings(by_hosts, record.system.metadata.get("screen", {})),
         *rate_findings(pooled, machine),
         *scaling_findings(pooled, machine),
