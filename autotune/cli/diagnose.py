@@ -2,7 +2,9 @@
 
 import json
 import math
+import re
 import shutil
+import sys
 import textwrap
 from collections.abc import Sequence
 from typing import Annotated
@@ -15,6 +17,7 @@ from autotune.core.errors import InputError, plural
 from autotune.core.system import CAVEATS
 from autotune.core.text import printable
 from autotune.health import diagnosis
+from autotune.health.diagnosis.causes import Causes
 from autotune.health.findings import Finding
 from autotune.runs.folder import RunFolder
 from autotune.runs.record import Record
@@ -31,7 +34,10 @@ def diagnose(
     if link_gbps is not None and not 0.001 <= link_gbps < math.inf:
         raise InputError(f"--link-gbps: {link_gbps:g} is not a link's rate. Write it like 400.")
     folder = RunFolder(path)
-    record, measurements = folder.read_record(), folder.read_measurements(with_raw=True)
+    record, measurements = (
+        folder.read_record(),
+        folder.read_measurements(whole=True, with_raw=True),
+    )
     findings = diagnosis.diagnose(record, measurements, link_gbps=link_gbps)
     if not findings:
         raise InputError(f"{path} has no times to diagnose. Finish the run, or give another.")
@@ -59,12 +65,26 @@ def print_findings(record: Record, findings: Sequence[Finding]) -> None:
 def print_each(findings: Sequence[Finding]) -> None:
     for finding in findings:
         print()
-        mark, style = ("! ", "bold yellow") if finding.is_alarm else ("", "bold")
-        _say(mark + finding.message, later="  ", style=style)
-        for line in finding.evidence.splitlines():
-            _say(line, first="  ", later="      ")
-        if finding.advice:
-            _say(finding.advice, first="  Next: ", later="        ", style="cyan")
+        _print_finding(finding)
+
+
+def print_causes(record: Record) -> bool:
+    """Print the faults that the libraries' own lines show, and say whether there are any."""
+    alarms = list(Causes(record).alarms())
+    for alarm in alarms:
+        _print_finding(alarm)
+        print()
+    return bool(alarms)
+
+
+def _print_finding(finding: Finding) -> None:
+    mark, style = ("! ", "bold yellow") if finding.is_alarm else ("", "bold")
+    _say(mark + finding.message, later="  ", style=style)
+    quotes = tuple(finding.details.get("lines", ()))
+    for line in finding.evidence.splitlines():
+        _say(line, first="  ", later="      ", is_whole=line.endswith(quotes))
+    if finding.advice:
+        _say(finding.advice, first="  Next: ", later="        ", style="cyan")
 
 
 _CAVEATS = CAVEATS | {
@@ -73,13 +93,16 @@ _CAVEATS = CAVEATS | {
 }
 
 
-def _say(text: str, first: str = "", later: str = "", style: str | None = None) -> None:
+def _say(
+    text: str, first: str = "", later: str = "", style: str | None = None, is_whole: bool = False
+) -> None:
+    """Wrap a text, but not a log's line or a command, which people search for or copy."""
     lines = textwrap.fill(
-        printable(text),
-        shutil.get_terminal_size((120, 24)).columns,
+        re.sub("`.*?`", lambda command: command[0].replace(" ", "\0"), printable(text)),
+        sys.maxsize if is_whole else shutil.get_terminal_size((120, 24)).columns,
         initial_indent=first,
         subsequent_indent=later,
         break_long_words=False,
         break_on_hyphens=False,
     )
-    console().print(lines, style=style, soft_wrap=True)
+    console().print(lines.replace("\0", " "), style=style, soft_wrap=True)

@@ -62,6 +62,7 @@ def show(
     rules = _rules_at(profile, nodes, ranks)
     for warning in code_warnings(profile.env):
         print(f"warning: {warning}", file=sys.stderr)
+    _print_faults_of_run(path)
     if as_json:
         print_json(profile_document(profile, rules))
     else:
@@ -122,6 +123,15 @@ def _print_labels(profile: Profile) -> None:
     if labels := labels_behind(profile):
         print_each(labels)
         print(end="" if profile.has_rules else "\n")
+
+
+def _print_faults_of_run(path: Path) -> None:
+    if (path / "run.json").is_file():
+        # A profile alone is shown without these slow imports.
+        from autotune.cli.diagnose import print_causes
+        from autotune.runs.folder import RunFolder
+
+        print_causes(RunFolder(path).read_record())
 
 
 def _show_folder(folder: Path, nodes: int | None, ranks: int | None, as_json: bool) -> None:

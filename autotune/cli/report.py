@@ -33,7 +33,7 @@ def report(
     ] = None,
 ) -> None:
     folder = RunFolder(path)
-    measurements = Measurements(folder.read_journal(with_raw=True))
+    measurements = Measurements(folder.read_journal(whole=True, with_raw=True))
     summary = summarise(folder, measurements)
     print(*save(summary, format_name, out), sep="\n")
     restore_profile(folder)

@@ -61,6 +61,8 @@ class Measurement:
     time_us: float | None = None
     p25_us: float | None = None
     p75_us: float | None = None
+    in_place_us: float | None = None
+    """nccl-tests' second column: another timing of this size, which tells noise from a fault."""
     n_samples: int = 0
     cost_s: float = 0.0
     """What the measurement took from the budget, data check and warm-up included."""

@@ -4,6 +4,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from autotune.core.network import NetworkFault
+
+_TO_MEND_FIRST = frozenset(
+    {*NetworkFault, "single_rank", "wrong_results", "slow_nodes", "runs_disagree", "slow_network"}
+)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Finding:
@@ -13,10 +19,17 @@ class Finding:
     """One sentence on each line."""
     advice: str = ""
     """The next thing to try."""
+    tuning_advice: str = ""
+    """Added to the advice, unless some finding blocks tuning."""
     is_alarm: bool = True
     """False for what merely describes a healthy system."""
     details: Mapping[str, Any] = field(default_factory=dict)
     """The same facts for programs, with nothing left out."""
+
+    @property
+    def blocks_tuning(self) -> bool:
+        """Whether tuning would only fit itself to this fault."""
+        return self.kind in _TO_MEND_FIRST
 
     def to_json(self) -> dict[str, Any]:
         return {

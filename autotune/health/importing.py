@@ -25,6 +25,7 @@ from autotune.profile.code_variables import code_warnings
 from autotune.profile.document import save_profile
 from autotune.profile.model import Profile
 from autotune.runs import journal
+from autotune.runs.agreement import agreeing
 from autotune.runs.folder import RunFolder
 from autotune.runs.lifecycle import open_run
 from autotune.runs.record import NoteKind, Record, RunKind, Source
@@ -54,12 +55,14 @@ def import_files(
             heading = ["nothing could be imported."] if len(refusals) != 1 else []
             raise InputError("\n  ".join(heading + _shortened(refusals)))
         runs, sources = _name(found)
-        measurements = Measurements(_number(runs))
+        timings, agreed = _number(runs)
+        measurements = Measurements(timings)
         system = _system(list(runs.values()), out, library)
         record = run.begin(system, sorted({m.cell for m in measurements}))
         record.sources, record.measurements, record.finished = sources, len(measurements), True
         record.launches = max((m.launch for m in measurements), default=0)
-        rules, rule_notes, env = suggest_rules(record, measurements)
+        kept = Measurements(agreed) if len(agreed) < len(measurements) else measurements
+        rules, rule_notes, env = suggest_rules(record, kept)
         warnings = [
             *(f"Not imported: {refusal}" for refusal in refusals),
             *_run_notes(runs),
@@ -70,8 +73,8 @@ def import_files(
         for warning in _shortened(warnings):
             record.note(NoteKind.SETUP, _as_text(warning))
         journal.append(folder.journal_path, measurements)
-        profile = save_profile(derive_profile(record, measurements), folder.profile_path)
-    labels = label_findings(record, measurements)
+        profile = save_profile(derive_profile(record, kept), folder.profile_path)
+    labels = label_findings(record, kept)
     return Imported(record=record, runs=runs, profile=profile, labels=labels, warnings=warnings)
 
 
@@ -143,6 +146,8 @@ def _name(
                 hosts=run.hosts,
                 ranks=run.ranks,
                 failure=run.failure,
+                network=run.network,
+                unjoined=run.unjoined,
             )
         )
     return runs, sources
@@ -153,14 +158,18 @@ def _as_text(name: str) -> str:
     return name.encode(errors="replace").decode()
 
 
-def _number(runs: Mapping[str, BenchmarkRun]) -> list[Measurement]:
-    """The n-th time of a configuration is compared with the n-th of the default."""
-    repeats = Counter[Pair]()
+def _number(runs: Mapping[str, BenchmarkRun]) -> tuple[list[Measurement], list[Measurement]]:
+    """All rows, and those that agree. A label's n-th time is compared with the default's n-th."""
     for name, run in runs.items():
         for m in run.measurements:
-            repeats[m.cell, m.config] += 1
-            m.launch, m.source = repeats[m.cell, m.config], name
-    return [m for run in runs.values() for m in run.measurements]
+            m.source = name
+    rows = [m for run in runs.values() for m in run.measurements]
+    agreed = agreeing(rows)[0] if any(m.config or m.env for m in rows) else rows
+    repeats = Counter[Pair]()
+    for m in {id(m): m for m in agreed + rows}.values():  # Runs that disagree come last.
+        repeats[m.cell, m.config] += 1
+        m.launch = repeats[m.cell, m.config]
+    return rows, agreed
 
 
 def _system(runs: Sequence[BenchmarkRun], out: Path, library: str | None) -> System:

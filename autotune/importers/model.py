@@ -9,6 +9,7 @@ from autotune.core.cell import MAX_RANKS, Scale
 from autotune.core.config import DEFAULT, Config
 from autotune.core.errors import InputError, plural
 from autotune.core.measurement import Measurement, Phase, Status
+from autotune.core.network import Network
 from autotune.core.units import MAX_BYTES
 
 _T = TypeVar("_T")
@@ -43,6 +44,9 @@ class BenchmarkRun:
     measurements: list[Measurement] = field(default_factory=list)
     zero_size_rows: int = 0
     failure: str = ""
+    line: int = field(default=1, compare=False)
+    network: Network | None = None
+    unjoined: tuple[str, ...] = ()
     notes: list[str] = field(default_factory=list)
 
     def add_rows(
@@ -90,7 +94,9 @@ def each_run(
     """Convert a file's tests, given by their first line, and put that place into any error."""
     for line, test in tests.items():
         try:
-            yield to_run(test, hints)
+            run = to_run(test, hints)
+            run.line = line
+            yield run
         except InputError as error:
             where = f", the test at line {line}" if len(tests) > 1 else ""
             yield InputError(f"{path}{where}: {error}")

@@ -1,7 +1,8 @@
 """Which collective a table of nccl-tests timed, where the file does not name it."""
 
+import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from autotune.core.bandwidth import bus_factor
 from autotune.core.cell import BLOCKED, COLLECTIVES, REDUCING
@@ -28,6 +29,15 @@ class ResultRow(NamedTuple):
     errors: tuple[float | None, ...]
     """For each half, with None for N/A."""
     samples_us: Sequence[float] = ()
+    in_place_us: float | None = None
+
+
+def as_time(value: Any) -> float | None:
+    """A column's value if it is a time. The in-place half may be missing or damaged."""
+    try:
+        return time_us if 0 < (time_us := float(value)) < math.inf else None
+    except (TypeError, ValueError, OverflowError):
+        return None
 
 
 def blocks_of(rows: Sequence[ResultRow]) -> int | None:

@@ -14,7 +14,7 @@ from autotune.core.errors import InputError, plural
 from autotune.core.units import MAX_BYTES
 from autotune.importers.lines import quoted
 from autotune.importers.model import BenchmarkRun, Hints, LogReader, each_run
-from autotune.importers.nccl_collective import ResultRow
+from autotune.importers.nccl_collective import ResultRow, as_time
 from autotune.importers.nccl_table import KNOBS, Device, Table, to_run, version_of
 
 _Count = Annotated[int, Field(ge=0, le=MAX_BYTES)]
@@ -175,6 +175,7 @@ def _row(data: Any, table: Table) -> ResultRow | None:
         busbw=half.bus_bw,
         errors=(half.nwrong, in_place) if is_given else (half.nwrong,),
         samples_us=_samples_us(result.out_of_place_per_iter),
+        in_place_us=as_time((result.in_place or {}).get("time")),
     )
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from autotune.core.units import MAX_BYTES
-from autotune.importers.nccl_collective import ResultRow
+from autotune.importers.nccl_collective import ResultRow, as_time
 
 ROW_START = re.compile(
     r"\s*(\d{1,19})\s+(\d{1,19})\s+([A-Za-z]\w*)(?!\S)(?:\s+([A-Za-z]+)(?!\S))?"
@@ -73,6 +73,7 @@ class OpenRow:
                 algbw=float(values[1]),
                 busbw=float(values[2]),
                 errors=tuple(None if c.upper() == "N/A" else float(c) for c in checks),
+                in_place_us=as_time(values[layout.half]) if values[layout.half + 2 :] else None,
             )
         except ValueError:
             return None

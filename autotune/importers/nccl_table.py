@@ -219,6 +219,7 @@ def _measurement(
         time_us=time_us,
         p25_us=ordered[len(ordered) // 4] if ordered else None,
         p75_us=ordered[len(ordered) * 3 // 4] if ordered else None,
+        in_place_us=None if table.has_cpu_time else row.in_place_us,
         n_samples=len(ordered) or 1,
         raw={"max_us": list(row.samples_us)} if ordered else None,
         phase=Phase.IMPORTED,

@@ -12,6 +12,7 @@ from autotune.core.errors import InputError
 from autotune.core.files import read_text
 from autotune.core.labels import parse_label
 from autotune.importers import imb, landscape, nccl_json, nccl_text, osu, rccl_json
+from autotune.importers.job_log import read_job_log, with_log_facts
 from autotune.importers.model import BenchmarkRun, Hints
 
 READERS = {
@@ -38,9 +39,18 @@ def read_file(path: Path, hints: Hints) -> list[BenchmarkRun | InputError]:
                 if reader.is_whole_file:
                     break
     except InputError as error:
-        return [error]
+        job = None if found else read_job_log(path, hints, "it is too large or not plain text")
+        return [job or error]
+    if found:
+        found = with_log_facts(text, found)
+        if all(isinstance(run, InputError) for run in found):
+            job = read_job_log(path, hints, "its times could not be")
+            found += [job] if job and job.network and job.network.fault else []
+        return found
     kinds = "; ".join(reader.name for reader in READERS.values())
-    return found or [InputError(f"{path} is no benchmark log. Give one of these: {kinds}.")]
+    kinds += "; the output of a job on several nodes, under NCCL_DEBUG=INFO"
+    refusal = InputError(f"{path} is no benchmark log. Give one of these: {kinds}.")
+    return [read_job_log(path, hints, "it has no benchmark's times") or refusal]
 
 
 def labelled_files(arguments: Iterable[str], hints: Hints) -> dict[Path, Hints]:

@@ -28,7 +28,8 @@ class CurveEnds(NamedTuple):
 
 
 def curve_ends(summary: Summary) -> list[CurveEnds]:
-    series = grouped((r for r in summary.cells if r.default_us), lambda r: r.cell.series)
+    timed = (r for r in summary.cells if r.default_us and r.cell.ranks > 1)
+    series = grouped(timed, lambda r: r.cell.series)
     order = sorted(series, key=lambda key: (collective_order(key[0]), key))
     return [_ends(series[key]) for key in order]
 

@@ -173,7 +173,8 @@ def _knob_lines(summary: Summary) -> Iterator[str]:
 
 def _alarm_lines(summary: Summary) -> Iterator[str]:
     alarms = [alarm for alarm in summary.alarms if alarm.kind not in _SHOWN_AS_FAULTS]
-    yield from (alarm.message for alarm in alarms[:_MAX_ALARMS])
+    for alarm in alarms[:_MAX_ALARMS]:
+        yield f"{alarm.message} {alarm.advice}" if alarm.blocks_tuning else alarm.message
     if len(alarms) > _MAX_ALARMS:
         yield f"{len(alarms) - _MAX_ALARMS:,} more: `autotune diagnose` lists them all."
 

@@ -149,7 +149,8 @@ def _sweep(summary: Summary) -> Verdict:
         "overstates the gain."
     )
     facts["Read"] = _read(summary)
-    can_verify = summary.profile.rules or summary.profile.env
+    is_sound = not any(alarm.blocks_tuning for alarm in summary.alarms)
+    can_verify = is_sound and (summary.profile.rules or summary.profile.env)
     return Verdict(
         headline=headline,
         facts=facts,

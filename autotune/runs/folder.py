@@ -24,6 +24,7 @@ from autotune.core.system import CAVEATS
 from autotune.profile.document import FILE_NAME, load_profile
 from autotune.profile.model import Profile
 from autotune.runs import journal
+from autotune.runs.agreement import agreeing
 from autotune.runs.migration import from_format_1
 from autotune.runs.record import FORMAT, Record, RunKind
 
@@ -77,16 +78,18 @@ class RunFolder:
     def write_record(self, record: Record) -> None:
         write_atomically(self.record_path, _RECORD.dump_json(record) + b"\n")
 
-    def read_measurements(self, *, with_raw: bool = False) -> list[Measurement]:
+    def read_measurements(
+        self, *, whole: bool = False, with_raw: bool = False
+    ) -> list[Measurement]:
         """Read the measurements of usual calls, and the faults of any."""
-        return [
-            m for m in self.read_journal(with_raw=with_raw) if not m.variant or m.status.is_fault
-        ]
+        found = self.read_journal(whole=whole, with_raw=with_raw)
+        return [m for m in found if not m.variant or m.status.is_fault]
 
-    def read_journal(self, *, with_raw: bool = False) -> list[Measurement]:
+    def read_journal(self, *, whole: bool = False, with_raw: bool = False) -> list[Measurement]:
         """Read every call variant, and warn if it is shorter than the record says.
 
         `with_raw` keeps the samples of the untouched default. All samples would not fit in memory.
+        `whole` keeps the imported runs that disagree with the others.
         """
         record = self.read_record()
         if not self.journal_path.exists() and record.finished:
@@ -101,6 +104,10 @@ class RunFolder:
             measurements.append(m)
         if lost := self.lost_measurements(record, len(measurements)):
             _LOG.warning("%s", lost)
+        if record.sources and not whole:
+            measurements, left_out = agreeing(measurements)
+            if left_out:
+                _LOG.warning("%s", left_out)
         return measurements
 
     def lost_measurements(self, record: Record, found: int) -> str | None:

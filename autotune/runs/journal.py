@@ -40,6 +40,7 @@ class _Line(msgspec.Struct, gc=False):
     time_us: _Time | None = None
     p25_us: _Time | None = None
     p75_us: _Time | None = None
+    in_place_us: _Time | None = None
     n_samples: Annotated[int, msgspec.Meta(ge=0)] = 0
     cost_s: _Seconds = 0.0
     at_s: _Seconds = 0.0
@@ -53,7 +54,7 @@ class _Line(msgspec.Struct, gc=False):
 # Fields that a line and a measurement hold alike.
 _PLAIN = (
     *("launch", "phase", "status", "control", "time_us", "p25_us", "p75_us", "n_samples"),
-    *("cost_s", "at_s", "detail", "source", "variant"),
+    *("cost_s", "at_s", "detail", "source", "variant", "in_place_us"),
 )
 _plain_values = attrgetter(*_PLAIN)
 _encode = json.JSONEncoder(separators=(",", ":")).encode

@@ -11,6 +11,7 @@ from typing import Any
 
 from autotune.core.cell import Cell, Scale, Series
 from autotune.core.config import DEFAULT
+from autotune.core.network import Network
 from autotune.core.spec import Spec
 from autotune.core.system import CONDITIONS, System
 from autotune.profile.model import Cost, Rule
@@ -70,6 +71,10 @@ class Source:
     ranks: int | None = None
     failure: str = ""
     """Why it ended early, in the log's own words."""
+    network: Network | None = None
+    """None unless the library's own lines show traffic between nodes."""
+    unjoined: tuple[str, ...] = ()
+    """The lines of processes that ran at once, each as rank 0."""
 
 
 @dataclass(kw_only=True)

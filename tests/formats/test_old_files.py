@@ -24,6 +24,7 @@ SAMPLES = Path(__file__).parent
 RUNS = sorted(path.parent for path in SAMPLES.glob("v*/*/run.json"))
 # The next test is for the record, which is migrated.
 NOT_COPIED = ("run.json", "started-by.json", "verification.json")
+LATER_SOURCE_KEYS = ("config", "network", "unjoined")
 WHOLE_RUNS = [run for run in RUNS if run.name in ("tuned", "imported")]
 
 
@@ -96,7 +97,10 @@ def as_format_1(new, old):
         "checkpoint": {key: checkpoint[key] for key in old["checkpoint"]},
         "is_thin": search["status"] == "out of time",
         "unconfirmed": old["unconfirmed"] if confirmation["status"] == "out of time" else 0,
-        "sources": [{k: v for k, v in each.items() if k != "config"} for each in new["sources"]],
+        "sources": [
+            {k: v for k, v in each.items() if k not in LATER_SOURCE_KEYS}
+            for each in new["sources"]
+        ],
     }
     return {key: back[key] for key in old}
 

@@ -68,8 +68,8 @@ def test_a_slow_first_size_is_only_warming_up():
 
 def test_a_cliff_must_show_in_every_launch():
     run = MadeUpRun(kind="bench")
-    for _ in range(2):
-        run.add(slowed=lambda size: 4 if size == MIB else 1)
+    assert run.add(slowed=lambda size: 4 if size == MIB else 1).alarms() == []
+    run.add(slowed=lambda size: 4 if size == MIB else 1)
     assert [alarm.kind for alarm in run.alarms()] == ["cliff"]
     assert run.add().alarms() == []
 
@@ -82,7 +82,10 @@ def test_caches_and_shared_cores_raise_no_alarm():
     run.add(1, 8, slowed=lambda size: 50 * step(size), samples=lambda: [1] * 90 + [30] * 10)
     assert run.alarms() == []
     assert "4 MiB" in run.finding("cache").evidence
-    assert run.add(2, 2, slowed=step).finding("cliff").details["bytes"] == 4 * MIB
+    assert (
+        run.add(2, 2, slowed=step).add(2, 2, slowed=step).finding("cliff").details["bytes"]
+        == 4 * MIB
+    )
 
 
 def test_many_cliffs_make_one_short_finding():
@@ -127,11 +130,56 @@ def test_one_odd_launch_is_no_tail():
 
 def test_quartiles_alone_can_show_a_tail():
     run = MadeUpRun().add(sizes=[MIB])
-    (only,) = run.measurements
-    only.n_samples, only.p75_us = 100, 1.5 * only.time_us
+    for launches, factor, kinds in [(1, 4, []), (2, 1.5, []), (2, 4, ["tail_latency"])]:
+        run.add(sizes=[MIB] * (launches - len(run.measurements)))
+        for m in run.measurements:
+            m.n_samples, m.p75_us = 100, factor * m.time_us
+        assert [alarm.kind for alarm in run.alarms()] == kinds
+
+
+@pytest.mark.parametrize(("share", "kinds"), [(0.008, []), (0.05, ["tail_latency"])])
+def test_a_schedulers_noise_in_many_cells_is_no_tail(share, kinds):
+    run = MadeUpRun(kind="tune", backend="openmpi")
+    for _ in range(4):
+        run.add(samples=lambda: [40 if run.random.random() < share else 1 for _ in range(100)])
+    assert [alarm.kind for alarm in run.alarms()] == kinds
+
+
+def test_one_timing_shows_only_a_possible_cliff():
+    run = MadeUpRun().add(slowed=lambda size: 4 if size == MIB else 1, columns=1)
     assert run.alarms() == []
-    only.p75_us = 4 * only.time_us
-    assert [alarm.kind for alarm in run.alarms()] == ["tail_latency"]
+    assert "1 MiB" in run.finding("possible_cliff").evidence
+
+
+def test_a_live_break_must_repeat():
+    run = MadeUpRun(kind="bench").add(2).add(2).add(4, slowed=lambda size: 4)
+    assert run.alarms() == []
+    assert [alarm.kind for alarm in run.add(4, slowed=lambda size: 4).alarms()] == [
+        "scaling_break"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("facts", "kinds"),
+    [
+        ({}, ["slow_network"]),
+        ({"rdma": list("abcdefgh")}, []),
+        ({"screen": {"pairs": [{"megabytes_per_s": 2e5}]}}, []),
+        ({"network": "Socket"}, ["socket_fallback"]),
+        ({"network": "Socket", "fabric": "ethernet"}, []),
+        ({"network_log": ["a:1:1 [0] NCCL INFO Ring 00 : 1 -> 0 via NET/IB/0"]}, ["gdr_off"]),
+        ({"screen": {"fabrics": {"a": "infiniband", "b": "ethernet"}}}, ["socket_fallback"]),
+    ],
+)
+def test_a_live_run_names_the_cause_from_its_own_facts(facts, kinds):
+    run = MadeUpRun(kind="bench", metadata={"fabric": "infiniband", "link_gbps": 3200} | facts)
+    run.record.cells = [m.cell for m in run.add().add().measurements]
+    assert [alarm.kind for alarm in run.alarms()] == kinds
+
+
+def test_a_slow_pair_is_left_out_of_the_figures():
+    run = MadeUpRun(noise=0).add(hosts="ab").add(hosts="cd", slowed=lambda size: 3)
+    assert run.finding("bandwidth").details["cases"][0]["bus_gbs"] == pytest.approx(20, rel=0.01)
 
 
 @pytest.mark.parametrize(
@@ -158,6 +206,7 @@ def test_a_network_that_is_slower_than_the_node_is_healthy_unless_it_is_idle():
     assert run.alarms() == run.alarms(link_gbps=100) == []
     assert "the network is the limit" in run.finding("scaling").evidence
     assert [alarm.kind for alarm in run.alarms(link_gbps=800)] == ["scaling_break"]
+    assert [alarm.kind for alarm in run.alarms(link_gbps=1600)] == ["slow_network"]
 
 
 def test_a_slow_node_is_told_from_its_partners():

@@ -14,7 +14,13 @@ def offer(*algorithms):
 
 
 def probe_facts(library="nccl-2.28.9", fabric="infiniband", **own):
-    usual = {"gpu": "NVIDIA H100 80GB HBM3", "torch": "2.9", "network": "IB", "variables": {}}
+    usual = {
+        "network_log": [],
+        "gpu": "NVIDIA H100 80GB HBM3",
+        "torch": "2.9",
+        "network": "IB",
+        "variables": {},
+    }
     own = usual | {"offered": offer("ring"), "nodes": -1} | own
     own.setdefault("offered_to_job", own["offered"].get("allreduce", 0))
     own.setdefault("site_profiler", None)

@@ -43,6 +43,7 @@ class MadeUpRun:
         time_us=healthy_us,
         slowed=lambda size: 1,
         samples=None,
+        columns=2,
     ):
         """One log, or one launch. `samples` gives the calls' times as multiples of the usual."""
         self.record.launches += 1
@@ -57,6 +58,7 @@ class MadeUpRun:
                     cell=cell,
                     config=DEFAULT,
                     time_us=usual_us,
+                    in_place_us=usual_us if source and columns > 1 else None,
                     raw={"max_us": [usual_us * each for each in samples()]} if samples else None,
                     source=source,
                     launch=self.record.launches,

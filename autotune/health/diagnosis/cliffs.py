@@ -19,6 +19,7 @@ _BENDS, _STEP_WHEN_NOISY, _BENDS_NEEDED = 4, 2.5, 6
 _SLOWER_THAN_LARGER = 2.0
 _DECLINE = 2.0
 _LEAST_LOSS_US = 5.0
+_NEARLY_ALL = 0.8
 # Buffers of this size start to outgrow a core's cache, and memory is up to this much slower.
 _CACHE_BYTES, _CACHE_STEP = 2**18, 5.0
 
@@ -33,7 +34,7 @@ class Cliff:
 
 def cliff_findings(curves: Sequence[Curve], machine: Machine) -> Iterator[Finding]:
     alarms: dict[str, list[tuple[Curve, Cliff]]] = defaultdict(list)
-    cached = []
+    cached, unrepeated = [], []
     for curve in curves:
         if machine.is_oversubscribed(curve.scale):
             continue
@@ -42,21 +43,24 @@ def cliff_findings(curves: Sequence[Curve], machine: Machine) -> Iterator[Findin
         for cliff in (cliffs[size] for size in cliffs if size in confirmed):
             if _is_cache(curve, cliff, machine):
                 cached.append((curve, cliff))
-            else:
+            elif _repeats(curve, cliff):
                 alarms[curve.collective].append((curve, cliff))
+            elif not machine.is_live and not any(m.in_place_us for m in curve.timings):
+                unrepeated.append((curve, cliff))
     names_logs = len({curve.series for curve in curves}) < len(curves)
     for collective, found in alarms.items():
         found.sort(key=lambda entry: -entry[1].factor)
-        worst = found[0][1]
+        curve, worst = found[0]
+        command = machine.tune_command(curve, f"{max(worst.bytes // 4, 4)}:{worst.bytes}:2")
         count = "a cliff" if len(found) == 1 else f"{plural(len(found), 'cliff')}, the worst"
         yield Finding(
             kind="cliff",
             message=f"{collective} has {count} at {format_size(worst.bytes)}, where it takes "
             f"{worst.factor:.1f} times as long as the other sizes suggest.",
             evidence=first_lines([_line(*entry, names_logs) for entry in found]),
-            advice="The library may switch algorithm or protocol at a bad size. Try: autotune "
-            f"tune --collectives {collective} --sizes {max(worst.bytes // 4, 4)}:{worst.bytes}:2. "
-            "If no setting helps, look for congestion or a lack of memory.",
+            advice="The library may switch algorithm or protocol at a bad size. Congestion or a "
+            "lack of memory can do it too.",
+            tuning_advice=command and f"Try other settings: `{command}`.",
             details={"collective": collective, "bytes": worst.bytes, "cases": _cases(found)},
         )
     if cached:
@@ -65,10 +69,40 @@ def cliff_findings(curves: Sequence[Curve], machine: Machine) -> Iterator[Findin
             message=f"Inside a node, {first_names(curve.collective for curve, _ in cached)} "
             "lost bandwidth at large sizes, as is usual once buffers outgrow the CPU's caches.",
             evidence=first_lines([_line(*entry, False) for entry in cached]),
-            advice="A segmented algorithm may soften it, and `autotune tune` tries those.",
+            tuning_advice="A segmented algorithm may soften it, and tuning tries those.",
             is_alarm=False,
             details={"cases": _cases(cached)},
         )
+    if unrepeated:
+        unrepeated.sort(key=lambda entry: -entry[1].factor)
+        yield Finding(
+            kind="possible_cliff",
+            message="Some sizes were slow, but one timing cannot tell a cliff from noise:",
+            evidence=first_lines([_line(*entry, names_logs) for entry in unrepeated]),
+            advice="Run the test again, and import both runs.",
+            is_alarm=False,
+            details={"cases": _cases(unrepeated)},
+        )
+
+
+def _repeats(curve: Curve, cliff: Cliff) -> bool:
+    """Whether it shows in two launches and in nearly all, or in both of a log's columns."""
+    size, beside = cliff.bytes, cliff.beside_bytes
+    # Halfway, as a factor, from the trend of the other sizes to the cliff.
+    least = curve.median_us[size] / curve.median_us[beside] / math.sqrt(cliff.factor)
+    launches = [launch for launch in curve.launches() if size in launch]
+    shown = [x for x in launches if x[size] >= least * x.get(beside, curve.median_us[beside])]
+    # Launches differ in level, so one that did not time both sizes shows less.
+    weight = sum(1 if beside in launch else 2 / 3 for launch in shown)
+    if weight >= 2 and len(shown) >= _NEARLY_ALL * len(launches):
+        return True
+    in_place = sorted(
+        ((m.cell.bytes, m.in_place_us) for m in curve.timings if m.in_place_us), reverse=True
+    )
+    fastest_us = dict(in_place)
+    if size not in fastest_us or beside not in fastest_us:
+        return False
+    return fastest_us[size] >= least * fastest_us[beside]
 
 
 def cliffs_in(times_us: Mapping[int, float]) -> dict[int, Cliff]:

@@ -8,6 +8,7 @@ from autotune.core.errors import plural
 from autotune.core.grouping import grouped
 from autotune.core.measurement import Measurement, Status
 from autotune.core.units import format_size_range
+from autotune.health.diagnosis.curves import uses_gpus
 from autotune.health.findings import Finding, first_lines, first_names
 from autotune.runs.record import Record, Source
 
@@ -31,6 +32,11 @@ _WORDING = {
         "No rule uses those settings. Do not set them by hand.",
     ),
 }
+# See NVIDIA/nccl#831 and #1261.
+_LL128_FIRST = (
+    "First try NCCL_PROTO=^LL128: that protocol corrupts data on a path that splits 128-byte "
+    "stores, often at a few sizes only. If the data is still wrong,"
+)
 
 
 def fault_findings(record: Record, measurements: Sequence[Measurement]) -> Iterator[Finding]:
@@ -45,7 +51,16 @@ def fault_findings(record: Record, measurements: Sequence[Measurement]) -> Itera
         if key[0] == "failed_run" and (failed := [s for s in record.sources if s.failure]):
             yield _failed_logs(failed)
         if groups[key]:
-            yield _finding(key[0], *wording, groups[key])
+            what, advice = wording
+            if key == ("wrong_results", False) and _may_be_ll128(record, groups[key]):
+                advice = f"{_LL128_FIRST} {advice[0].lower()}{advice[1:]}"
+            yield _finding(key[0], what, advice, groups[key])
+
+
+def _may_be_ll128(record: Record, faults: Sequence[Measurement]) -> bool:
+    protocols = {m.config.get("protocol", "ll128") for m in faults}
+    excluded = all("^ll128" in f"{m.config} {m.env}".lower() for m in faults)
+    return uses_gpus(record) and "ll128" in protocols and not excluded
 
 
 def _finding(kind: str, what: str, advice: str, faults: Sequence[Measurement]) -> Finding:

@@ -1,20 +1,21 @@
-"""Nodes or pairs that are slower than others at the same work."""
+"""Nodes, pairs or runs that are slower than others at the same work."""
 
-import math
 import statistics
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
 
+from autotune.core.bandwidth import bus_gbs, format_gbs
 from autotune.core.grouping import grouped
+from autotune.core.measurement import Measurement
 from autotune.core.screen import slow_nodes
 from autotune.core.units import format_size, format_time_us
-from autotune.health.diagnosis.curves import Curve
+from autotune.health.diagnosis.causes import Causes
 from autotune.health.findings import Finding, first_lines, first_names
+from autotune.runs.agreement import SlowRun, by_work, slow_among
+from autotune.runs.record import Record
 
-# Healthy nodes differ more in latency, by the switches between them, than in bandwidth.
-_SLOW_WHEN_LARGE, _SLOW_WHEN_SMALL = 1.5, 4.0
-_LARGE_BYTES = 2**20
+_Hosts = tuple[str, ...]
+_RATE_FROM_BYTES = 2**20
 _MOST_FINDINGS = 5
 _FOR_A_NODE = (
     "Leave it out of jobs, since the slowest rank sets every collective's time. Check its link "
@@ -26,24 +27,72 @@ _FOR_A_GROUP = (
 )
 
 
-class _SlowRun(NamedTuple):
-    curve: Curve
-    slowdown: float
-    line: str
-
-
-def node_findings(curves: Sequence[Curve], screen: Mapping[str, Any]) -> list[Finding]:
-    """Name slow nodes, from curves by hosts and from a live run's test of its node pairs."""
+def run_findings(
+    record: Record, measurements: Sequence[Measurement], causes: Causes
+) -> list[Finding]:
+    """Compare runs on the same hosts, then hosts with each other, in logs or a live screen."""
+    hosts_of = {source.name: tuple(sorted(set(source.hosts))) for source in record.sources}
+    unsteady: list[SlowRun] = []
+    slow: list[SlowRun] = []
+    compared: set[_Hosts] = set()
+    for runs in by_work(measurements):
+        # A run under a fault is slower than one without, and the fault is named already.
+        for alike in grouped(runs, lambda run: causes.behind(run[0])).values():
+            by_hosts = grouped(alike, lambda run: hosts_of.get(run[0].source, ()))
+            odd = [run for repeats in by_hosts.values() for run in slow_among(repeats)]
+            names = {run.own.source for run in odd}
+            unsteady += odd
+            slow += slow_among([run for run in alike if run[0].source not in names])
+            compared.update(by_hosts if len(by_hosts) > 1 else ())
+    unsteady += [run for run in slow if not hosts_of.get(run.own.source)]
+    slow.sort(key=lambda run: -run.slowdown)
+    slow_by_hosts = grouped(slow, lambda run: hosts_of.get(run.own.source, ()))
+    slow_by_hosts.pop((), None)
     findings = [
         _finding(hosts, f"{' with '.join(hosts)} is slow.", [f"{evidence}."])
-        for hosts, evidence in slow_nodes(screen)
+        for hosts, evidence in slow_nodes(record.system.metadata.get("screen", {}))
+        if not causes.explains(hosts)
     ]
-    findings += _slow_hosts(curves, _slow_runs(curves))
+    findings += _slow_hosts(slow_by_hosts, compared - set(slow_by_hosts))
     if len(rest := findings[_MOST_FINDINGS:]) > 1:
         others = dict.fromkeys(host for finding in rest for host in finding.details["hosts"])
         message = f"{len(rest):,} more nodes or groups are slow."
         findings[_MOST_FINDINGS:] = [_finding(list(others), message, [f.message for f in rest])]
-    return findings
+    return [_disagreement(unsteady, hosts_of), *findings] if unsteady else findings
+
+
+def _disagreement(runs: Sequence[SlowRun], hosts_of: Mapping[str, _Hosts]) -> Finding:
+    runs = sorted(runs, key=lambda run: -run.slowdown)
+    worst = runs[0]
+    where = " on the same hosts" if hosts_of.get(worst.own.source) else ""
+    return Finding(
+        kind="runs_disagree",
+        message=f"Runs of one test{where} disagree: {worst.own.cell.collective} gave "
+        f"{_figure(worst.own)} in {worst.own.source}, and {_figure(worst.good)} in "
+        f"{worst.good.source}.",
+        evidence=first_lines([_line(run) for run in runs]),
+        advice="Find what differed: variables, modules, the image, or other jobs on the network. "
+        "NCCL_DEBUG=INFO shows the transport. If they were meant to differ, import them with "
+        "labels, as in FILE=NCCL_NET=ofi.",
+        details={
+            "cases": [
+                {"source": run.own.source, "against": run.good.source, "slowdown": run.slowdown}
+                for run in runs
+            ]
+        },
+    )
+
+
+def _figure(m: Measurement) -> str:
+    time_us = m.time_us or 0.0
+    is_large = m.cell.bytes >= _RATE_FROM_BYTES
+    return format_gbs(bus_gbs(m.cell, time_us)) if is_large else format_time_us(time_us)
+
+
+def _line(run: SlowRun) -> str:
+    cell = run.own.cell
+    own, good = (f"{format_time_us(m.time_us or 0)} in {m.source}" for m in (run.own, run.good))
+    return f"{cell.collective} of {format_size(cell.bytes)}: {own}, against {good}."
 
 
 def _finding(
@@ -58,46 +107,10 @@ def _finding(
     )
 
 
-def _slow_runs(curves: Sequence[Curve]) -> list[_SlowRun]:
-    found: list[_SlowRun] = []
-    for group in grouped(curves, lambda curve: curve.series).values():
-        times_us: dict[int, list[float]] = defaultdict(list)
-        for curve in group:
-            for size, time_us in curve.median_us.items():
-                times_us[size].append(time_us)
-        # The best quarter stands for healthy, since one bad node of three spoils most pairs.
-        good_us = {
-            size: sorted(each)[math.ceil(len(each) / 4) - 1]
-            for size, each in times_us.items()
-            if len(each) > 1
-        }
-        found += filter(None, (_judge(curve, good_us) for curve in group))
-    return sorted(found, key=lambda run: -run.slowdown)
-
-
-def _judge(curve: Curve, good_us: Mapping[int, float]) -> _SlowRun | None:
-    sizes = [size for size in curve.median_us if size in good_us]
-    large = [size for size in sizes if size >= _LARGE_BYTES]
-    small = [size for size in sizes if size < _LARGE_BYTES]
-    for part, limit in ((large, _SLOW_WHEN_LARGE), (small, _SLOW_WHEN_SMALL)):
-        ratios = {size: curve.fastest_us[size] / good_us[size] for size in part}
-        if ratios and (slowdown := statistics.median_low(ratios.values())) >= limit:
-            size = next(size for size in ratios if ratios[size] == slowdown)
-            line = (
-                f"{curve.collective} of {format_size(size)}: "
-                f"{format_time_us(curve.fastest_us[size])}, against "
-                f"{format_time_us(good_us[size])} elsewhere ({first_names(curve.sources, 1)})."
-            )
-            return _SlowRun(curve=curve, slowdown=slowdown, line=line)
-    return None
-
-
-def _slow_hosts(curves: Sequence[Curve], runs: Sequence[_SlowRun]) -> Iterator[Finding]:
+def _slow_hosts(
+    slow: dict[_Hosts, list[SlowRun]], healthy_groups: set[_Hosts]
+) -> Iterator[Finding]:
     """Name a node that is slow with most of its partners, and otherwise the whole group."""
-    slow = grouped(runs, lambda run: run.curve.hosts)
-    yield from (_suspect((), [run]) for run in slow.pop((), ()))  # Logs that name no hosts.
-    peers = Counter(curve.series for curve in curves)
-    healthy_groups = {c.hosts for c in curves if peers[c.series] > 1} - set(slow)
     healthy = Counter(host for hosts in healthy_groups for host in hosts)
     while slow:
         counts = Counter(host for hosts in slow for host in hosts)
@@ -116,9 +129,9 @@ def _slow_hosts(curves: Sequence[Curve], runs: Sequence[_SlowRun]) -> Iterator[F
         yield _suspect(hosts, own, hint if 0 < len(uncleared) < len(hosts) else "")
 
 
-def _suspect(hosts: tuple[str, ...], runs: Sequence[_SlowRun], hint: str = "") -> Finding:
-    kind = {0: "The run in", 1: "Node", 2: "The pair"}.get(len(hosts), "The group of")
-    names = first_names(hosts) or first_names(runs[0].curve.sources, 1)
+def _suspect(hosts: tuple[str, ...], runs: Sequence[SlowRun], hint: str = "") -> Finding:
+    kind = {1: "Node", 2: "The pair"}.get(len(hosts), "The group of")
+    names = first_names(hosts)
     slowdown = statistics.median(run.slowdown for run in runs)
     message = f"{kind} {names} is slow: it takes {slowdown:.1f} times as long as others do.{hint}"
-    return _finding(hosts, message, [run.line for run in runs], slowdown)
+    return _finding(hosts, message, [_line(run) for run in runs], slowdown)

@@ -9,7 +9,7 @@ import numpy as np
 from autotune.core.bandwidth import algorithm_gbs, bus_factor, bus_gbs, format_gbs
 from autotune.core.cell import Cell
 from autotune.core.units import format_size, format_time_us
-from autotune.health.diagnosis.curves import Curve, Machine, widest
+from autotune.health.diagnosis.curves import Curve, Machine, repeated, widest
 from autotune.health.findings import Finding
 
 # One term dominates a size where it is this many times the other.
@@ -19,6 +19,10 @@ _LEAST_SIZES = 4
 _KNEES, _KNEE_MARGIN = 1500, 100
 _POOR_FIT = 0.25
 _LOW_LINK_SHARE = 0.5
+# A ring on two nodes sends twice the least, and so shows half. MPI's defaults may show far less.
+_SLOW_LINK_SHARE, _SLOW_LINK_SHARE_OF_MPI = 0.25, 0.1
+# Calls are bandwidth-bound from the lesser of the first two, and from the third if a fit says so.
+_PLATEAU_BYTES_PER_RANK, _PLATEAU_BYTES, _LEAST_PLATEAU_BYTES = 2**23, 2**30, 2**22
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,17 +69,54 @@ def fit(curve: Curve) -> Fit | None:
     )
 
 
-def rate_findings(curves: Sequence[Curve], machine: Machine) -> Iterator[Finding]:
+def slow_network(curves: Sequence[Curve], machine: Machine) -> Iterator[Finding]:
+    """Raise an alarm if even the best bandwidth-bound call leaves most of the link idle."""
+    best: list[tuple[float, float, Curve, int]] = []
+    for curve in repeated(curves, machine):
+        link_gbps = machine.link_of(curve)
+        if link_gbps and curve.scale.nodes > 1 and _reaches_plateau(curve):
+            size = max(curve.fastest_us, key=lambda size: size / curve.fastest_us[size])
+            share = link_share(curve.cell(size), curve.fastest_us[size], link_gbps) or 0.0
+            best.append((share, link_gbps, curve, size))
+    limit = _SLOW_LINK_SHARE if machine.uses_gpus else _SLOW_LINK_SHARE_OF_MPI
+    if not best or machine.has_only_ethernet:  # TCP's share of a link is a matter for tuning.
+        return
+    if any(share >= limit * machine.share_in_reach(c.scale) for share, _, c, _ in best):
+        return
+    share, link_gbps, curve, size = max(best, key=lambda entry: entry[0])
+    if machine.best_pair_gbps >= _SLOW_LINK_SHARE * link_gbps:
+        return  # The link works, and it is the algorithms that are slow.
+    rate = format_gbs(bus_gbs(curve.cell(size), curve.fastest_us[size]))
+    yield Finding(
+        kind="slow_network",
+        message=f"The network is slow: it reaches {share:.0%} of the {link_gbps:g} Gb/s link.",
+        evidence=f"{curve}: bus {rate} at {format_size(size)}, where latency no longer counts.",
+        advice="Run it with NCCL_DEBUG=INFO or UCX_LOG_LEVEL=info, and import that log: it shows "
+        "sockets, GPU Direct RDMA and unused NICs. Check each port's rate with `ibstat`, and "
+        "that PCIe ACS is off. With few ranks on a node, count only their ports in --link-gbps.",
+        details=curve.place() | {"bytes": size, "link_share": share, "link_gbps": link_gbps},
+    )
+
+
+def _reaches_plateau(curve: Curve) -> bool:
+    largest = max(curve.median_us)
+    if largest >= min(_PLATEAU_BYTES_PER_RANK * curve.scale.ranks, _PLATEAU_BYTES):
+        return True
+    found = fit(curve) if largest >= _LEAST_PLATEAU_BYTES else None
+    return bool(found and found.bandwidth_bound_from_bytes)
+
+
+def rate_findings(curves: Sequence[Curve], machine: Machine, left_out: str) -> Iterator[Finding]:
     if curves:
-        yield _bandwidth(curves, machine)
+        yield _bandwidth(curves, machine, left_out)
     fits = {curve.series: found for curve in curves if (found := fit(curve))}
     if fitted := [curve for curve in curves if curve.series in fits]:
         yield Finding(
             kind="regimes",
             message="What limits each size, from a fit of latency and bandwidth:",
             evidence="\n".join(f"{c}: {_ranges(c, fits[c.series])}." for c in widest(fitted)),
-            advice="Merge latency-bound messages into fewer, larger ones. Tuning usually has most "
-            "to gain in the middle range.",
+            advice="Merge latency-bound messages into fewer, larger ones.",
+            tuning_advice="Tuning usually has most to gain in the middle range.",
             is_alarm=False,
             details={"cases": [c.place() | asdict(fits[c.series]) for c in fitted]},
         )
@@ -87,11 +128,11 @@ def _peak(curve: Curve, machine: Machine) -> dict[str, Any]:
     return asdict(cell) | {
         "algorithm_gbs": algorithm_gbs(cell, time_us),
         "bus_gbs": bus_gbs(cell, time_us),
-        "link_share": link_share(cell, time_us, machine.link_gbps),
+        "link_share": link_share(cell, time_us, machine.link_of(curve)),
     }
 
 
-def _bandwidth(curves: Sequence[Curve], machine: Machine) -> Finding:
+def _bandwidth(curves: Sequence[Curve], machine: Machine, left_out: str) -> Finding:
     peaks = {curve.series: _peak(curve, machine) for curve in curves}
     lines, shares = [], []
     for curve in widest(curves):
@@ -102,24 +143,21 @@ def _bandwidth(curves: Sequence[Curve], machine: Machine) -> Finding:
         )
         if (share := peak["link_share"]) is not None:
             shares.append(share)
-            line += f"; {share:.0%} of the {machine.link_gbps:g} Gb/s link"
+            line += f"; {share:.0%} of the {machine.link_of(curve):g} Gb/s link"
         lines.append(f"{line}.")
     advice = ""
     if shares and max(shares) > 1:
-        advice = "Over 100% means more ports than --link-gbps counts, or switches that reduce."
-    elif shares and max(shares) < _LOW_LINK_SHARE:
-        advice = (
-            "No collective fills half the link. Measure larger sizes, and check with "
-            "`autotune doctor` that RDMA and every port are in use."
-        )
+        advice = "Over 100% means more ports than were counted, or switches that reduce."
+    elif shares and max(shares) < _LOW_LINK_SHARE and not any(map(_reaches_plateau, curves)):
+        advice = "These sizes are too small to fill the link. Measure up to 1 GiB."
     elif not shares and not machine.is_loopback and any(c.scale.nodes > 1 for c in curves):
-        advice = "Give `autotune diagnose` a node's --link-gbps to see the share of it in use."
+        advice = "To hold this against the hardware, add a node's rate, as in --link-gbps 400."
     best = max(peaks.values(), key=lambda peak: peak["bus_gbs"])
     return Finding(
         kind="bandwidth",
         message=f"Bus bandwidth peaks at {format_gbs(best['bus_gbs'])}, in {best['collective']} "
         f"on {best['ranks']:,} ranks. At the largest scale:",
-        evidence="\n".join(lines),
+        evidence="\n".join([*lines, left_out]).strip(),
         advice=advice,
         is_alarm=False,
         details={"link_gbps": machine.link_gbps, "cases": list(peaks.values())},

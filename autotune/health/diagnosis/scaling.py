@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from autotune.core.bandwidth import bus_factor, bus_gbs, format_gbs
 from autotune.core.units import format_size, format_time_us
-from autotune.health.diagnosis.curves import Curve, Machine
+from autotune.health.diagnosis.curves import Curve, Machine, repeated
 from autotune.health.diagnosis.rates import link_share
 from autotune.health.findings import Finding, first_lines
 
@@ -25,7 +25,7 @@ _ADVICE = {
     "node": "Check how ranks are bound to cores, GPUs and ports, and whether these ranks cross a "
     "socket or PCIe switch (`nvidia-smi topo -m`, `lstopo`).",
     "network": "Look for a slow node among those added, a job that now spans more switches, or a "
-    "fall back to sockets. If all is healthy, another algorithm may help: tune at this scale.",
+    "fall back to sockets.",
 }
 
 
@@ -35,24 +35,30 @@ class _Break(NamedTuple):
     evidence: str
 
 
-def scaling_findings(curves: Sequence[Curve], machine: Machine) -> Iterator[Finding]:
+def scaling_findings(
+    curves: Sequence[Curve], judged: Sequence[Curve], machine: Machine
+) -> Iterator[Finding]:
+    """Describe all `curves`, and look for breaks in those that are `judged`."""
     breaks: dict[tuple[str, str], list[_Break]] = defaultdict(list)
     lines, cases = [], []
-    for limit, chain in _chains(curves):
-        healthy = [curve for curve in chain if not machine.is_oversubscribed(curve.scale)]
-        if not machine.is_loopback and (found := _first_break(healthy, limit, machine)):
+    for limit, chain in _chains([] if machine.is_loopback else repeated(judged, machine)):
+        if found := _first_break(chain, limit, machine):
             breaks[found.curve.collective, limit].append(found)
+    for limit, chain in _chains(curves):
         if steps := _efficiencies(chain, limit):
             cases += steps
             lines.append(_line(chain[0], steps, limit))
     for (collective, limit), each in breaks.items():
         first = min(each, key=lambda found: found.curve.scale)
+        sizes = dict.fromkeys((min(first.curve.median_us), max(first.curve.median_us)))
+        command = machine.tune_command(first.curve, ":".join(map(str, sizes)))
         yield Finding(
             kind="scaling_break",
             message=f"{collective} stops scaling at {first.curve.scale}. "
             f"The limit is {_PLACES[limit]}.",
             evidence=first_lines([found.evidence for found in each]),
             advice=_ADVICE[limit],
+            tuning_advice=command and f"If all is healthy, try other algorithms: `{command}`.",
             details=first.curve.place() | {"limit": limit, "efficiency": first.efficiency},
         )
     if lines:
@@ -112,9 +118,11 @@ def _first_break(chain: Sequence[Curve], limit: str, machine: Machine) -> _Break
 
 def _least_kept_across_nodes(after: Curve, machine: Machine) -> float:
     """The share of one node's bandwidth to expect. A busy network may be much slower."""
-    shares = [link_share(after.cell(s), t, machine.link_gbps) for s, t in after.fastest_us.items()]
+    link_gbps = machine.link_of(after)
+    shares = [link_share(after.cell(s), t, link_gbps) for s, t in after.fastest_us.items()]
     if known := [share for share in shares if share is not None]:
-        return _KEPT_IN_A_STEP if max(known) < _IDLE_LINK_SHARE else 0.0
+        is_idle = max(known) < _IDLE_LINK_SHARE * machine.share_in_reach(after.scale)
+        return _KEPT_IN_A_STEP if is_idle else 0.0
     # In these, a node's ranks all need the network at once, and divide it among them.
     crowded = after.collective in ("alltoall", "sendrecv")
     return _KEPT_ON_LEAVING / (after.scale.ranks / after.scale.nodes if crowded else 1)
@@ -133,7 +141,9 @@ def _expected_bandwidth_drop(before: Curve, after: Curve, machine: Machine) -> f
         bus_factor(after.collective, more) / bus_factor(after.collective, fewer)
         for fewer, more in ((old.nodes, new.nodes), (old.ranks, new.ranks))
     )
-    return max(by_nodes / by_ranks, 1.0)
+    # alltoall is bound by the bisection, which for each node of a torus shrinks by this much.
+    bisection = (new.nodes / old.nodes) ** (1 / 3) if after.collective == "alltoall" else 1.0
+    return max(by_nodes / by_ranks, 1.0) * bisection
 
 
 def _rate_gbs(curve: Curve, times_us: Mapping[int, float], size: int) -> float | None:
@@ -149,7 +159,7 @@ def _rate_gbs(curve: Curve, times_us: Mapping[int, float], size: int) -> float |
 def _bandwidth_break(before: Curve, after: Curve, least: float) -> _Break | None:
     """Find a loss of bandwidth at both of the largest sizes. At only one, it is a cliff."""
     large = [pair for pair in _shared_sizes(before, after) if pair[1] >= _LARGE_BYTES][-2:]
-    if not large:
+    if len(large) < 2 and not (large and _is_timed_twice(after, large[0][1])):
         return None
     for old, new in large:
         had = _rate_gbs(before, before.median_us, old)
@@ -172,7 +182,9 @@ def _latency_break(before: Curve, after: Curve) -> _Break | None:
     small = [pair for pair in _shared_sizes(before, after) if pair[1] <= _SMALL_BYTES][:3]
     limit = _LATENCY_STEP * ((after.scale.ranks - 1) / (before.scale.ranks - 1))
     times_us = [(before.median_us[old], after.fastest_us[new]) for old, new in small]
-    if not small or any(b < max(limit * a, a + _LEAST_LOSS_US) for a, b in times_us):
+    if len(small) < 2 and not (small and _is_timed_twice(after, small[0][1])):
+        return None
+    if any(b < max(limit * a, a + _LEAST_LOSS_US) for a, b in times_us):
         return None
     old, new = small[0]
     had_us, has_us = before.median_us[old], after.median_us[new]
@@ -182,6 +194,12 @@ def _latency_break(before: Curve, after: Curve) -> _Break | None:
         evidence=f"At {format_size(new)}, a call goes from {format_time_us(had_us)} with "
         f"{before.scale} to {format_time_us(has_us)} with {after.scale}.",
     )
+
+
+def _is_timed_twice(curve: Curve, size: int) -> bool:
+    """In two launches, or in two columns that agree."""
+    first, *others = (m for m in curve.timings if m.cell.bytes == size)
+    return bool(others) or (first.in_place_us or 0) >= _KEPT_IN_A_STEP * curve.median_us[size]
 
 
 def _bus(curve: Curve, size: int) -> float:

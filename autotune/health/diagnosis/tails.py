@@ -1,12 +1,12 @@
 """How far the default's slowest calls lie from its usual ones."""
 
-import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 
 from autotune.core.cell import Cell
 from autotune.core.errors import plural
@@ -18,8 +18,12 @@ from autotune.health.findings import Finding, first_lines, first_names
 # With fewer, a percentile would be little more than the slowest call.
 SAMPLES_FOR_P50, SAMPLES_FOR_P95, SAMPLES_FOR_P99 = 10, 40, 200
 # A slow call takes this many times its launch's median, and longer than an interrupt explains.
-_SLOW_FACTOR, _SLOW_BY_US = 3.0, 20.0
-_HEAVY_SHARE, _LEAST_SLOW_CALLS = 0.01, 3
+# On CPUs that interrupt stops the rank itself.
+_SLOW_FACTOR, _SLOW_BY_US, _SLOW_BY_US_ON_CPUS = 3.0, 20.0, 100.0
+# The scheduler of an idle machine delays up to this share of calls.
+_USUAL_SHARE = 0.01
+# The chance that it passes for a heavy tail, split among the cells (Bonferroni).
+_FALSE_ALARM = 0.005
 _SLOW_QUARTILE = 2.0
 
 
@@ -53,15 +57,21 @@ def tails(measurements: Iterable[Measurement]) -> dict[Cell, Tail]:
     return {c: _tail(samples[c]) for c in sorted(samples) if len(samples[c]) >= SAMPLES_FOR_P50}
 
 
-def tail_findings(timings: Sequence[Measurement], machine: Machine) -> Iterator[Finding]:
+def tail_alarms(timings: Sequence[Measurement], machine: Machine) -> Iterator[Finding]:
     groups: dict[tuple[Cell, str], list[Measurement]] = defaultdict(list)
     for m in timings:
         if (m.raw or m.p75_us) and not machine.is_oversubscribed(m.cell.scale):
-            groups[m.cell, m.source].append(m)
+            groups[m.cell, m.source if m.raw else ""].append(m)
+    slow_by_us = _SLOW_BY_US_ON_CPUS if machine.in_host_memory else _SLOW_BY_US
     heavy = [
         (cell, source, found)
         for (cell, source), group in groups.items()
-        if (found := _by_samples(group) if any(map(_samples, group)) else _by_quartile(group))
+        if len({m.launch for m in group}) > 1 or not machine.is_live
+        if (
+            found := _by_samples(group, len(groups), slow_by_us)
+            if any(map(_samples, group))
+            else _by_quartile(group)
+        )
     ]
     if heavy := sorted(heavy, key=lambda entry: -entry[2].slow_share):
         cells = [cell for cell, _, _ in heavy]
@@ -76,6 +86,9 @@ def tail_findings(timings: Sequence[Measurement], machine: Machine) -> Iterator[
             "congestion or retransmits in the network. Then measure again on idle nodes.",
             details={"cases": cases},
         )
+
+
+def tail_descriptions(timings: Sequence[Measurement]) -> Iterator[Finding]:
     if by_cell := tails(timings):
         yield _description(by_cell)
 
@@ -95,21 +108,24 @@ def _tail(samples: Sequence[float]) -> Tail:
     )
 
 
-def _by_samples(group: Sequence[Measurement]) -> _HeavyTail | None:
+def _by_samples(group: Sequence[Measurement], cells: int, slow_by_us: float) -> _HeavyTail | None:
     """Count the calls far above their own launch's median, since launches differ in level."""
-    slow: dict[int, int] = defaultdict(int)
+    slow, calls = Counter[int](), Counter[int]()
     samples: list[float] = []
     for m in group:
         if own := sorted(_samples(m)):
             median_us = own[(len(own) - 1) // 2]
-            limit_us = max(_SLOW_FACTOR * median_us, median_us + _SLOW_BY_US)
+            limit_us = max(_SLOW_FACTOR * median_us, median_us + slow_by_us)
             slow[m.launch] += sum(time_us >= limit_us for time_us in own)
+            calls[m.launch] += len(own)
             samples += own
-    count, chance = sum(slow.values()), _HEAVY_SHARE / 2 * len(samples)
-    # Among hundreds of cells, some would pass the share by chance alone.
-    least = max(_LEAST_SLOW_CALLS, _HEAVY_SHARE * len(samples), chance + 3 * math.sqrt(chance))
-    recurs = 2 * sum(map(bool, slow.values())) > len(slow)
-    if count < least or not recurs or len(samples) < SAMPLES_FOR_P50:
+    count = slow.total()
+    if 2 * sum(map(bool, slow.values())) <= len(slow) or len(samples) < SAMPLES_FOR_P50:
+        return None
+    if len(slow) > 1:  # One disturbed launch must not decide.
+        worst = max(slow, key=lambda launch: slow[launch] - _USUAL_SHARE * calls[launch])
+        del slow[worst], calls[worst]
+    if scipy.special.bdtrc(slow.total() - 1, calls.total(), _USUAL_SHARE) > _FALSE_ALARM / cells:
         return None
     log = f" in {group[0].source}" if group[0].source else ""
     return _HeavyTail(
@@ -120,11 +136,15 @@ def _by_samples(group: Sequence[Measurement]) -> _HeavyTail | None:
 
 
 def _by_quartile(group: Sequence[Measurement]) -> _HeavyTail | None:
-    """Judge by the upper quartile, for a landscape or a run that kept no samples."""
+    """Judge by the upper quartile in every launch, where there are no samples."""
     m = min(group, key=lambda m: (m.p75_us or 0) / (m.time_us or 1))
     median_us, p75_us = m.time_us or 0.0, m.p75_us or 0.0
     limit_us = max(_SLOW_QUARTILE * median_us, median_us + _SLOW_BY_US)
-    if p75_us < limit_us or 0 < m.n_samples < SAMPLES_FOR_P50:
+    if (
+        len({m.launch for m in group}) < 2
+        or p75_us < limit_us
+        or 0 < m.n_samples < SAMPLES_FOR_P50
+    ):
         return None
     return _HeavyTail(
         slow_share=0.25,

@@ -171,7 +171,7 @@ class NcclBackend(LiveBackend):
         if "NCCL_TUNER_PLUGIN" not in env:
             env |= self._plugin_without_rules
         if is_probe:
-            env |= {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,ENV,TUNING"}
+            env |= {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,ENV,NET,TUNING"}
             env["NCCL_DEBUG_FILE"] = str(self.work / "probe-%p.log")
         return super().job(scale, env)
 

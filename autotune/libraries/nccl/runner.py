@@ -60,12 +60,14 @@ class NcclRunner(LiveRunner):
     def describe_system(self) -> System:
         system, backend = super().describe_system(), self.backend
         details = {"torch": self.own["torch"], "network": self.own["network"]}
+        is_across = any(scale.nodes > 1 for scale in backend.scales)
+        log = {"network_log": self.own["network_log"]} if is_across else {}
         groups = as_conditions({scale: backend.group_count(scale) for scale in backend.scales})
         return replace(
             system,
             labels=("loopback",) if self.launcher.cluster.loopback or backend.is_loopback else (),
             cores_per_node=None,
-            metadata={**system.metadata, **details, "dtype": self.spec.dtype, **groups},
+            metadata={**system.metadata, **details, **log, "dtype": self.spec.dtype, **groups},
         )
 
     def library_notes(self) -> Iterator[str]:

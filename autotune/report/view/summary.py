@@ -23,6 +23,7 @@ from autotune.profile.model import Profile, Rule
 from autotune.profile.side_effects import SideEffects
 from autotune.report.view.best_seen import with_best_seen
 from autotune.report.view.search import KnobEffects, Moment, knob_effects, timeline
+from autotune.runs.agreement import agreeing
 from autotune.runs.folder import RunFolder
 from autotune.runs.record import NoteKind, RunKind, Source
 from autotune.verification.result import StoredVerification, read_verification
@@ -116,14 +117,16 @@ class Summary:
         return cores is not None and scale.ranks > cores * scale.nodes
 
 
-def summarise(folder: RunFolder, measurements: Measurements | None = None) -> Summary:
+def summarise(folder: RunFolder, journal: Measurements | None = None) -> Summary:
     record = folder.read_record()
-    measurements = measurements or Measurements(folder.read_journal(with_raw=True))
+    journal = journal or Measurements(folder.read_journal(whole=True, with_raw=True))
+    kept, left_out = agreeing(journal)
+    measurements = Measurements(kept) if left_out else journal
     profile = profile_of(folder, record, measurements)
     verification = read_verification(folder, profile)
     profile = verification.profile if verification else profile
-    lost = folder.lost_measurements(record, len(measurements))
-    notes = [lost, None if record.finished else _unfinished(record.kind)]
+    lost = folder.lost_measurements(record, len(journal))
+    notes = [lost, left_out, None if record.finished else _unfinished(record.kind)]
     own, env = default_choices(measurements), Config(profile.env)
     cells = [
         replace(result, default_choice=own[result.cell]) if result.cell in own else result
@@ -158,7 +161,7 @@ def summarise(folder: RunFolder, measurements: Measurements | None = None) -> Su
         unavailable=_unavailable(measurements.under(env, Phase.SEARCH)),
         knob_effects=knob_effects(Survey(measurements)),
         timeline=timeline(measurements, env, timed) if is_tune else (),
-        findings=tuple(diagnose(record, list(measurements))),
+        findings=tuple(diagnose(record, [m for m in journal if not m.variant])),
         tails=tails(measurements.untouched()),
         sources=tuple(record.sources),
         verification=verification,

@@ -42,6 +42,13 @@ class NcclOptions(TypedDict):
     probed: list[str]
 
 
+_OF_NETWORK = re.compile(
+    r"Using network|via NET/|NET/(IB :|Socket :|OFI|Plugin)|GPU Direct|libibverbs"
+    r"|NCCL_(IB_(DIS|HCA)|NET(_PLUGIN|_GDR_LEVEL)? )"
+)
+_MOST_LINES = 60
+
+
 class NcclFacts(TypedDict):
     gpu: str
     torch: str
@@ -49,8 +56,14 @@ class NcclFacts(TypedDict):
     offered_to_job: int  # Likewise, to an allreduce of all ranks, where groups are probed.
     nodes: int  # As the plugin was told, or -1 if it was never asked.
     network: str | None
+    network_log: list[str]  # One of each kind of line that NCCL printed of its network.
     site_profiler: str | None
     variables: dict[str, str]
+
+
+def _network_lines(log: str) -> list[str]:
+    lines = [line for line in log.splitlines() if _OF_NETWORK.search(line)]
+    return list({re.sub(r"[\da-f]", "", line): line for line in lines}.values())[:_MOST_LINES]
 
 
 class NcclWorker:
@@ -125,6 +138,7 @@ class NcclWorker:
             "offered_to_job": offered_to_job,
             "nodes": self.plugin.last_call().nodes,
             "network": network[1].strip() if network else None,
+            "network_log": _network_lines(text),
             "site_profiler": self._site_profiler,
             "variables": machine.c_environment("NCCL_"),
         }

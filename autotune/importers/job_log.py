@@ -1,0 +1,95 @@
+"""What a file says beside a benchmark's times: its network, and processes that never met."""
+
+import io
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from autotune.core.errors import InputError
+from autotune.core.files import UTF16_MARKS
+from autotune.importers.lines import quoted
+from autotune.importers.model import UNNAMED_MPI, BenchmarkRun, Hints
+from autotune.importers.network_log import NetworkLog
+
+_PIECE_CHARS = 2**22
+_FIRST_RANK = re.compile(r"Rank +0 +(?:Group +0 +)?Pid +(\d+) +on +(\S+) +device[^\n#]*")
+_SUMMARY = "Avg bus bandwidth"
+_CCL = re.compile("[nr]ccl")
+_Found = BenchmarkRun | InputError
+
+
+def with_log_facts(text: str, found: Sequence[_Found]) -> list[_Found]:
+    """Give each of a file's tests the network that its own part of the file shows."""
+    runs = [run for run in found if isinstance(run, BenchmarkRun)]
+    is_clean = len(runs) == len(found) and all(run.measurements for run in runs)
+    if not is_clean and (unjoined := _unjoined(text)):
+        return [unjoined]
+    # The MPI that starts nccl-tests carries none of its data, and may well use TCP.
+    of_nccl = sorted((run for run in runs if _CCL.match(run.library)), key=lambda run: run.line)
+    if "NCCL INFO" in text:
+        for run, part in zip(of_nccl, _parts(text, [run.line for run in of_nccl]), strict=False):
+            log = NetworkLog()
+            log.take_nccl(part)
+            run.network = log.network(_nodes(run))
+    if of_mpi := [run for run in runs if not _CCL.match(run.library)]:
+        log = NetworkLog()  # MPI says what it chose before a test's title, and only once.
+        log.take_mpi(text)
+        for run in of_mpi:
+            run.network = log.network(_nodes(run))
+    return list(found)
+
+
+def _parts(text: str, first_lines: Sequence[int]) -> Iterator[str]:
+    lines = text.split("\n") if first_lines[1:] else [text]
+    cuts = [max(line - 1, 0) for line in first_lines[1:]]
+    return ("\n".join(lines[a:b]) for a, b in zip([0, *cuts], [*cuts, None], strict=True))
+
+
+def _nodes(run: BenchmarkRun) -> int | None:
+    """One node counts only where the log names it, since it is also what is assumed."""
+    most = max((m.cell.nodes for m in run.measurements), default=0)
+    return most if most > 1 else len(run.hosts) or None
+
+
+def _unjoined(text: str) -> BenchmarkRun | None:
+    """Find copies of nccl-tests that ran at once, each as rank 0 of a job of its own."""
+    firsts = list(_FIRST_RANK.finditer(text))
+    first_end = len(text.partition(_SUMMARY)[0])
+    at_once = {first.groups(): first for first in firsts if first.start() < first_end}
+    if len(at_once) < 2:
+        return None
+    # A test that died and the next one look alike, but leave fewer summaries than starts.
+    between = text[firsts[0].end() : firsts[1].start()].splitlines()[1:-1]
+    if text.count(_SUMMARY) < len(firsts) and not all("Rank" in line for line in between):
+        return None
+    return BenchmarkRun(
+        library="nccl",
+        hosts=tuple(dict.fromkeys(quoted(host) for _, host in at_once)),
+        unjoined=tuple(quoted(first[0]) for first in at_once.values()),
+    )
+
+
+def read_job_log(path: Path, hints: Hints, why: str) -> BenchmarkRun | None:
+    """Stream the output of any job. None unless it shows what carried data between nodes."""
+    nccl, mpi = NetworkLog(), NetworkLog()
+    try:
+        with path.open("rb") as raw:
+            encoding = "utf-16" if raw.peek(2).startswith(UTF16_MARKS) else "utf-8"
+            file = io.TextIOWrapper(raw, encoding, errors="replace")
+            while piece := file.read(_PIECE_CHARS) + file.readline(_PIECE_CHARS):
+                nccl.take_nccl(piece)
+                if not nccl.library:
+                    mpi.take_mpi(piece)
+    except OSError:
+        return None
+    log = nccl if nccl.library else mpi
+    if not (network := log.network(hints.nodes)):
+        return None
+    library = log.library.lower() if log is nccl else UNNAMED_MPI
+    return BenchmarkRun(
+        library="-".join(filter(None, (library, log.version))),
+        ranks=log.ranks or hints.ranks,
+        hosts=tuple(log.hosts()),
+        network=network,
+        notes=[f"only its network was read, since {why}."],
+    )
