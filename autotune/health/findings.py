@@ -1,7 +1,7 @@
 """The findings of a diagnosis, and helpers that keep their text short."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from autotune.core.network import NetworkFault
@@ -30,6 +30,16 @@ class Finding:
     def blocks_tuning(self) -> bool:
         """Whether tuning would only fit itself to this fault."""
         return self.kind in _TO_MEND_FIRST
+
+    def unconfirmed(self) -> "Finding":
+        """The same as no alarm, for what was seen too seldom to be told from noise."""
+        return replace(
+            self,
+            message=f"This may be noise: {self.message}",
+            advice="Measure it again: it is an alarm only if it repeats.",
+            tuning_advice="",
+            is_alarm=False,
+        )
 
     def to_json(self) -> dict[str, Any]:
         return {

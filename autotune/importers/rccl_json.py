@@ -96,7 +96,7 @@ def _table(records: list[_Record]) -> Table:
                 )
             )
         elif table.rows and (row := table.rows[-1]).size == record.size:
-            table.rows[-1] = row._replace(errors=(*row.errors, wrong))
+            table.rows[-1] = row._replace(in_place_us=record.time, errors=(*row.errors, wrong))
     # With -C 1 the time is that of enqueuing, and no field says so.
     largest = max(table.rows, key=lambda row: row.size)
     rate = largest.size / largest.time_us / 1e3

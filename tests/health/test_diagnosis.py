@@ -145,10 +145,11 @@ def test_a_schedulers_noise_in_many_cells_is_no_tail(share, kinds):
     assert [alarm.kind for alarm in run.alarms()] == kinds
 
 
-def test_one_timing_shows_only_a_possible_cliff():
-    run = MadeUpRun().add(slowed=lambda size: 4 if size == MIB else 1, columns=1)
-    assert run.alarms() == []
-    assert "1 MiB" in run.finding("possible_cliff").evidence
+def test_a_cliff_in_one_column_is_an_alarm_once_it_repeats():
+    run = MadeUpRun()
+    for is_alarm in (False, True):
+        cliff = run.add(slowed=lambda size: 4 if size == MIB else 1, columns=1).finding("cliff")
+        assert (cliff.is_alarm, cliff.details["bytes"]) == (is_alarm, MIB)
 
 
 def test_a_live_break_must_repeat():
@@ -168,6 +169,10 @@ def test_a_live_break_must_repeat():
         ({"network": "Socket"}, ["socket_fallback"]),
         ({"network": "Socket", "fabric": "ethernet"}, []),
         ({"network_log": ["a:1:1 [0] NCCL INFO Ring 00 : 1 -> 0 via NET/IB/0"]}, ["gdr_off"]),
+        (
+            {"network_log": ["NCCL INFO Ring 00 : 1 -> 0 via NET/OFI/0"], "fabric": "ethernet"},
+            ["gdr_off"],
+        ),
         ({"screen": {"fabrics": {"a": "infiniband", "b": "ethernet"}}}, ["socket_fallback"]),
     ],
 )

@@ -17,7 +17,7 @@ from autotune.health.diagnosis.labels import label_findings
 from autotune.health.diagnosis.nodes import run_findings
 from autotune.health.diagnosis.rates import rate_findings, slow_network
 from autotune.health.diagnosis.scaling import scaling_findings
-from autotune.health.diagnosis.tails import tail_alarms, tail_descriptions
+from autotune.health.diagnosis.tails import heavy_tails, tail_descriptions
 from autotune.health.findings import Finding
 from autotune.runs.agreement import agreeing
 from autotune.runs.record import Record
@@ -51,7 +51,7 @@ def diagnose(
         *rate_findings(pooled, machine, left_out),
         *scaling_findings(pooled, judged, machine),
         *cliff_findings(curves_by_hosts(record, unexplained), machine),
-        *tail_alarms(unexplained, machine),
+        *heavy_tails(unexplained, machine),
         *tail_descriptions(timings),
     ]
     if not any(finding.blocks_tuning for finding in findings):

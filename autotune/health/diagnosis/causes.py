@@ -89,8 +89,15 @@ def _live_network(record: Record) -> Network | None:
     network = (found := log.network(nodes=2)) and replace(found, nics=0, link_gbps=None)
     fabrics = facts.get("screen", {}).get("fabrics") or {"": facts.get("fabric")}
     without = [host for host, fabric in fabrics.items() if fabric == "ethernet"]
-    if len(without) == len(fabrics):  # Sockets are all that this cluster has.
-        return network and replace(network, fault=None)
+    if len(without) == len(fabrics):
+        # Sockets are all that plain Ethernet has. Slingshot lists no RDMA device either.
+        if (
+            network
+            and network.fault is NetworkFault.SOCKETS
+            and "slingshot" not in network.reasons
+        ):
+            return replace(network, fault=None)
+        return network
     if without:
         return Network(
             library="The library",

@@ -5,9 +5,11 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import pairwise
 
 from autotune.core.errors import plural
+from autotune.core.grouping import grouped
 from autotune.core.units import format_size, format_time_us
 from autotune.health.diagnosis.curves import Curve, Machine
 from autotune.health.findings import Finding, first_lines, first_names
@@ -35,34 +37,28 @@ class Cliff:
 def cliff_findings(curves: Sequence[Curve], machine: Machine) -> Iterator[Finding]:
     alarms: dict[str, list[tuple[Curve, Cliff]]] = defaultdict(list)
     cached, unrepeated = [], []
+    by_series = grouped(curves, lambda curve: curve.series)
+    on_any_hosts = cache(lambda series: [x for c in by_series[series] for x in c.launches()])
     for curve in curves:
         if machine.is_oversubscribed(curve.scale):
             continue
         cliffs = cliffs_in(curve.median_us)
         confirmed = cliffs_in(curve.fastest_us) if cliffs else {}
         for cliff in (cliffs[size] for size in cliffs if size in confirmed):
+            timings = [m for m in curve.timings if m.cell.bytes == cliff.bytes]
             if _is_cache(curve, cliff, machine):
                 cached.append((curve, cliff))
-            elif _repeats(curve, cliff):
+            elif _is_in_both_columns(curve, cliff) or any(
+                _repeats(curve, cliff, launches)
+                for launches in (curve.launches(), on_any_hosts(curve.series))
+            ):
                 alarms[curve.collective].append((curve, cliff))
-            elif not machine.is_live and not any(m.in_place_us for m in curve.timings):
+            elif len({m.launch for m in timings}) == 1 and not timings[0].in_place_us:
                 unrepeated.append((curve, cliff))
-    names_logs = len({curve.series for curve in curves}) < len(curves)
-    for collective, found in alarms.items():
-        found.sort(key=lambda entry: -entry[1].factor)
-        curve, worst = found[0]
-        command = machine.tune_command(curve, f"{max(worst.bytes // 4, 4)}:{worst.bytes}:2")
-        count = "a cliff" if len(found) == 1 else f"{plural(len(found), 'cliff')}, the worst"
-        yield Finding(
-            kind="cliff",
-            message=f"{collective} has {count} at {format_size(worst.bytes)}, where it takes "
-            f"{worst.factor:.1f} times as long as the other sizes suggest.",
-            evidence=first_lines([_line(*entry, names_logs) for entry in found]),
-            advice="The library may switch algorithm or protocol at a bad size. Congestion or a "
-            "lack of memory can do it too.",
-            tuning_advice=command and f"Try other settings: `{command}`.",
-            details={"collective": collective, "bytes": worst.bytes, "cases": _cases(found)},
-        )
+    names_logs = len(by_series) < len(curves)
+    yield from (_finding(found, machine, names_logs) for found in alarms.values())
+    if unrepeated:
+        yield _finding(unrepeated, machine, names_logs).unconfirmed()
     if cached:
         yield Finding(
             kind="cache",
@@ -73,36 +69,45 @@ def cliff_findings(curves: Sequence[Curve], machine: Machine) -> Iterator[Findin
             is_alarm=False,
             details={"cases": _cases(cached)},
         )
-    if unrepeated:
-        unrepeated.sort(key=lambda entry: -entry[1].factor)
-        yield Finding(
-            kind="possible_cliff",
-            message="Some sizes were slow, but one timing cannot tell a cliff from noise:",
-            evidence=first_lines([_line(*entry, names_logs) for entry in unrepeated]),
-            advice="Run the test again, and import both runs.",
-            is_alarm=False,
-            details={"cases": _cases(unrepeated)},
-        )
 
 
-def _repeats(curve: Curve, cliff: Cliff) -> bool:
-    """Whether it shows in two launches and in nearly all, or in both of a log's columns."""
-    size, beside = cliff.bytes, cliff.beside_bytes
-    # Halfway, as a factor, from the trend of the other sizes to the cliff.
-    least = curve.median_us[size] / curve.median_us[beside] / math.sqrt(cliff.factor)
-    launches = [launch for launch in curve.launches() if size in launch]
-    shown = [x for x in launches if x[size] >= least * x.get(beside, curve.median_us[beside])]
-    # Launches differ in level, so one that did not time both sizes shows less.
-    weight = sum(1 if beside in launch else 2 / 3 for launch in shown)
-    if weight >= 2 and len(shown) >= _NEARLY_ALL * len(launches):
-        return True
-    in_place = sorted(
-        ((m.cell.bytes, m.in_place_us) for m in curve.timings if m.in_place_us), reverse=True
+def _finding(found: list[tuple[Curve, Cliff]], machine: Machine, names_logs: bool) -> Finding:
+    found = sorted(found, key=lambda entry: -entry[1].factor)
+    curve, worst = found[0]
+    command = machine.tune_command(curve, f"{max(worst.bytes // 4, 4)}:{worst.bytes}:2")
+    own = sum(other.collective == curve.collective for other, _ in found)
+    count = "a cliff" if own == 1 else f"{plural(own, 'cliff')}, the worst"
+    return Finding(
+        kind="cliff",
+        message=f"{curve.collective} has {count} at {format_size(worst.bytes)}, where it takes "
+        f"{worst.factor:.1f} times as long as the other sizes suggest.",
+        evidence=first_lines([_line(*entry, names_logs) for entry in found]),
+        advice="The library may switch algorithm or protocol at a bad size. Congestion or a "
+        "lack of memory can do it too.",
+        tuning_advice=command and f"Try other settings: `{command}`.",
+        details={"collective": curve.collective, "bytes": worst.bytes, "cases": _cases(found)},
     )
-    fastest_us = dict(in_place)
-    if size not in fastest_us or beside not in fastest_us:
-        return False
-    return fastest_us[size] >= least * fastest_us[beside]
+
+
+def _shows(times_us: Mapping[int, float], curve: Curve, cliff: Cliff) -> bool:
+    """Whether these times get halfway, as a factor, from the curve's trend to its cliff."""
+    size, beside, usual_us = cliff.bytes, cliff.beside_bytes, curve.median_us
+    growth = times_us.get(size, 0) / times_us.get(beside, usual_us[beside])
+    return growth >= usual_us[size] / usual_us[beside] / math.sqrt(cliff.factor)
+
+
+def _is_in_both_columns(curve: Curve, cliff: Cliff) -> bool:
+    in_place = ((m.cell.bytes, m.in_place_us) for m in curve.timings if m.in_place_us)
+    return _shows(dict(sorted(in_place, reverse=True)), curve, cliff)  # Each size's fastest.
+
+
+def _repeats(curve: Curve, cliff: Cliff, launches: Sequence[Mapping[int, float]]) -> bool:
+    """Whether it shows in two launches, and in nearly all."""
+    timed = [launch for launch in launches if cliff.bytes in launch]
+    shown = [launch for launch in timed if _shows(launch, curve, cliff)]
+    # Launches differ in level, so of those that did not time both sizes it takes three.
+    is_enough = len(shown) > 2 or sum(cliff.beside_bytes in launch for launch in shown) == 2
+    return is_enough and len(shown) >= _NEARLY_ALL * len(timed)
 
 
 def cliffs_in(times_us: Mapping[int, float]) -> dict[int, Cliff]:

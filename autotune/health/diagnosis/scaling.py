@@ -39,28 +39,17 @@ def scaling_findings(
     curves: Sequence[Curve], judged: Sequence[Curve], machine: Machine
 ) -> Iterator[Finding]:
     """Describe all `curves`, and look for breaks in those that are `judged`."""
-    breaks: dict[tuple[str, str], list[_Break]] = defaultdict(list)
+    judged = [c for c in judged if not (machine.is_loopback or machine.is_oversubscribed(c.scale))]
+    sure = _breaks(repeated(judged, machine), machine)
+    yield from sure.values()
+    if machine.is_live:
+        seen = _breaks(judged, machine)
+        yield from (finding.unconfirmed() for key, finding in seen.items() if key not in sure)
     lines, cases = [], []
-    for limit, chain in _chains([] if machine.is_loopback else repeated(judged, machine)):
-        if found := _first_break(chain, limit, machine):
-            breaks[found.curve.collective, limit].append(found)
     for limit, chain in _chains(curves):
         if steps := _efficiencies(chain, limit):
             cases += steps
             lines.append(_line(chain[0], steps, limit))
-    for (collective, limit), each in breaks.items():
-        first = min(each, key=lambda found: found.curve.scale)
-        sizes = dict.fromkeys((min(first.curve.median_us), max(first.curve.median_us)))
-        command = machine.tune_command(first.curve, ":".join(map(str, sizes)))
-        yield Finding(
-            kind="scaling_break",
-            message=f"{collective} stops scaling at {first.curve.scale}. "
-            f"The limit is {_PLACES[limit]}.",
-            evidence=first_lines([found.evidence for found in each]),
-            advice=_ADVICE[limit],
-            tuning_advice=command and f"If all is healthy, try other algorithms: `{command}`.",
-            details=first.curve.place() | {"limit": limit, "efficiency": first.efficiency},
-        )
     if lines:
         yield Finding(
             kind="scaling",
@@ -69,6 +58,30 @@ def scaling_findings(
             is_alarm=False,
             details={"cases": cases},
         )
+
+
+def _breaks(curves: Sequence[Curve], machine: Machine) -> dict[tuple[str, str], Finding]:
+    """By collective and limit."""
+    breaks: dict[tuple[str, str], list[_Break]] = defaultdict(list)
+    for limit, chain in _chains(curves):
+        if found := _first_break(chain, limit, machine):
+            breaks[found.curve.collective, limit].append(found)
+    return {key: _finding(each, key[1], machine) for key, each in breaks.items()}
+
+
+def _finding(breaks: Sequence[_Break], limit: str, machine: Machine) -> Finding:
+    curve, efficiency, _ = min(breaks, key=lambda found: found.curve.scale)
+    sizes = dict.fromkeys((min(curve.median_us), max(curve.median_us)))
+    command = machine.tune_command(curve, ":".join(map(str, sizes)))
+    return Finding(
+        kind="scaling_break",
+        message=f"{curve.collective} stops scaling at {curve.scale}. "
+        f"The limit is {_PLACES[limit]}.",
+        evidence=first_lines([found.evidence for found in breaks]),
+        advice=_ADVICE[limit],
+        tuning_advice=command and f"If all is healthy, try other algorithms: `{command}`.",
+        details=curve.place() | {"limit": limit, "efficiency": efficiency},
+    )
 
 
 def _chains(curves: Sequence[Curve]) -> list[tuple[str, list[Curve]]]:

@@ -1,7 +1,7 @@
 """How far the default's slowest calls lie from its usual ones."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import NamedTuple
 
@@ -57,35 +57,46 @@ def tails(measurements: Iterable[Measurement]) -> dict[Cell, Tail]:
     return {c: _tail(samples[c]) for c in sorted(samples) if len(samples[c]) >= SAMPLES_FOR_P50}
 
 
-def tail_alarms(timings: Sequence[Measurement], machine: Machine) -> Iterator[Finding]:
+def heavy_tails(timings: Sequence[Measurement], machine: Machine) -> Iterator[Finding]:
     groups: dict[tuple[Cell, str], list[Measurement]] = defaultdict(list)
     for m in timings:
         if (m.raw or m.p75_us) and not machine.is_oversubscribed(m.cell.scale):
             groups[m.cell, m.source if m.raw else ""].append(m)
-    slow_by_us = _SLOW_BY_US_ON_CPUS if machine.in_host_memory else _SLOW_BY_US
-    heavy = [
-        (cell, source, found)
-        for (cell, source), group in groups.items()
-        if len({m.launch for m in group}) > 1 or not machine.is_live
-        if (
-            found := _by_samples(group, len(groups), slow_by_us)
-            if any(map(_samples, group))
-            else _by_quartile(group)
-        )
-    ]
-    if heavy := sorted(heavy, key=lambda entry: -entry[2].slow_share):
-        cells = [cell for cell, _, _ in heavy]
-        cases = [asdict(c) | {"source": s, "slow_share": h.slow_share} for c, s, h in heavy]
-        yield Finding(
-            kind="tail_latency",
-            message=f"{first_names(cell.collective for cell in cells)}: some calls take far "
-            f"longer than the rest, in {plural(len(set(cells)), 'cell')}. "
-            "Every rank waits for each of them.",
-            evidence=first_lines([f"{cell}: {found.evidence}." for cell, _, found in heavy]),
-            advice="Look for other work on the nodes, ranks that are not bound to cores, and "
-            "congestion or retransmits in the network. Then measure again on idle nodes.",
-            details={"cases": cases},
-        )
+
+    def heavy(
+        keys: Iterable[tuple[Cell, str]], by_us: float
+    ) -> dict[tuple[Cell, str], _HeavyTail]:
+        return {
+            key: found
+            for key in keys
+            if (found := _by_samples(groups[key], len(groups), by_us) or _by_quartile(groups[key]))
+        }
+
+    seen = heavy(groups, _SLOW_BY_US)
+    again = (key for key in seen if not machine.is_live or _launches(groups[key]) > 1)
+    if sure := heavy(again, _SLOW_BY_US_ON_CPUS if machine.in_host_memory else _SLOW_BY_US):
+        yield _finding(sure)
+    elif once := {key: found for key, found in seen.items() if _launches(groups[key]) == 1}:
+        yield _finding(once).unconfirmed()
+
+
+def _launches(group: Sequence[Measurement]) -> int:
+    return len({m.launch for m in group})
+
+
+def _finding(by_place: Mapping[tuple[Cell, str], _HeavyTail]) -> Finding:
+    heavy = sorted(by_place.items(), key=lambda entry: -entry[1].slow_share)
+    cells = [cell for (cell, _), _ in heavy]
+    cases = [asdict(c) | {"source": s, "slow_share": h.slow_share} for (c, s), h in heavy]
+    return Finding(
+        kind="tail_latency",
+        message=f"{first_names(cell.collective for cell in cells)}: some calls take far longer "
+        f"than the rest, in {plural(len(set(cells)), 'cell')}. Every rank waits for each of them.",
+        evidence=first_lines([f"{cell}: {found.evidence}." for (cell, _), found in heavy]),
+        advice="Look for other work on the nodes, ranks that are not bound to cores, and "
+        "congestion or retransmits in the network. Then measure again on idle nodes.",
+        details={"cases": cases},
+    )
 
 
 def tail_descriptions(timings: Sequence[Measurement]) -> Iterator[Finding]:
@@ -137,14 +148,12 @@ def _by_samples(group: Sequence[Measurement], cells: int, slow_by_us: float) -> 
 
 def _by_quartile(group: Sequence[Measurement]) -> _HeavyTail | None:
     """Judge by the upper quartile in every launch, where there are no samples."""
+    if _launches(group) < 2 or any(map(_samples, group)):
+        return None
     m = min(group, key=lambda m: (m.p75_us or 0) / (m.time_us or 1))
     median_us, p75_us = m.time_us or 0.0, m.p75_us or 0.0
     limit_us = max(_SLOW_QUARTILE * median_us, median_us + _SLOW_BY_US)
-    if (
-        len({m.launch for m in group}) < 2
-        or p75_us < limit_us
-        or 0 < m.n_samples < SAMPLES_FOR_P50
-    ):
+    if p75_us < limit_us or 0 < m.n_samples < SAMPLES_FOR_P50:
         return None
     return _HeavyTail(
         slow_share=0.25,

@@ -43,7 +43,8 @@ class NcclOptions(TypedDict):
 
 
 _OF_NETWORK = re.compile(
-    r"Using network|via NET/|NET/(IB :|Socket :|OFI|Plugin)|GPU Direct|libibverbs"
+    r"Using network|via NET/|NET/(IB :|Socket :|Plugin)|GPU Direct|libibverbs"
+    r"|NET/OFI .*([Pp]rovider|failed|GDR|protocol)"
     r"|NCCL_(IB_(DIS|HCA)|NET(_PLUGIN|_GDR_LEVEL)? )"
 )
 _MOST_LINES = 60
