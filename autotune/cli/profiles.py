@@ -4,6 +4,7 @@ import math
 import sys
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -62,7 +63,7 @@ def show(
     rules = _rules_at(profile, nodes, ranks)
     for warning in code_warnings(profile.env):
         print(f"warning: {warning}", file=sys.stderr)
-    _print_faults_of_run(path)
+    _print_faults_of_run(profile)
     if as_json:
         print_json(profile_document(profile, rules))
     else:
@@ -125,13 +126,14 @@ def _print_labels(profile: Profile) -> None:
         print(end="" if profile.has_rules else "\n")
 
 
-def _print_faults_of_run(path: Path) -> None:
-    if (path / "run.json").is_file():
+def _print_faults_of_run(profile: Profile) -> None:
+    if profile.path and profile.path.with_name("run.json").is_file():
         # A profile alone is shown without these slow imports.
         from autotune.cli.diagnose import print_causes
         from autotune.runs.folder import RunFolder
 
-        print_causes(RunFolder(path).read_record())
+        with suppress(InputError):  # The profile can be read without its record.
+            print_causes(RunFolder(profile.path.parent).read_record())
 
 
 def _show_folder(folder: Path, nodes: int | None, ranks: int | None, as_json: bool) -> None:

@@ -120,7 +120,7 @@ class Summary:
 def summarise(folder: RunFolder, journal: Measurements | None = None) -> Summary:
     record = folder.read_record()
     journal = journal or Measurements(folder.read_journal(whole=True, with_raw=True))
-    kept, left_out = agreeing(journal)
+    kept, left_out = agreeing(list(journal))
     measurements = Measurements(kept) if left_out else journal
     profile = profile_of(folder, record, measurements)
     verification = read_verification(folder, profile)
@@ -161,7 +161,7 @@ def summarise(folder: RunFolder, journal: Measurements | None = None) -> Summary
         unavailable=_unavailable(measurements.under(env, Phase.SEARCH)),
         knob_effects=knob_effects(Survey(measurements)),
         timeline=timeline(measurements, env, timed) if is_tune else (),
-        findings=tuple(diagnose(record, [m for m in journal if not m.variant])),
+        findings=tuple(diagnose(record, list(journal))),
         tails=tails(measurements.untouched()),
         sources=tuple(record.sources),
         verification=verification,
