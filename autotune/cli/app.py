@@ -1,7 +1,7 @@
 """The `autotune` command's list of subcommands."""
 
 import logging
-from inspect import Parameter, Signature
+from inspect import Parameter, Signature, getdoc
 from pkgutil import resolve_name
 from typing import Annotated, Any
 
@@ -73,7 +73,7 @@ class _LazyCommands(TyperGroup):
             return listed
         function = _stand_in(cmd_name) if cmd_name in RUNTIME_COMMANDS else _function(cmd_name)
         single = typer.Typer(add_completion=False)
-        single.command(cmd_name, help=listed.help)(function)
+        single.command(cmd_name, help=listed.help, epilog=getdoc(function))(function)
         return typer.main.get_command(single)
 
 
