@@ -9,7 +9,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from autotune.core.files import own_bundle
 from autotune.profile.architecture import wrong_architecture
+from autotune.profile.bundles import RUNTIME_FILE
 from autotune.profile.catalog import is_catalog
 from autotune.profile.choice import Chooser
 from autotune.profile.deployment import deploy, mismatches
@@ -17,6 +19,7 @@ from autotune.profile.document import load_profile
 from autotune.profile.job_facts import JobFacts
 from autotune.profile.launch.scale import nodes_of
 from autotune.profile.model import Profile
+from autotune.profile.ownership import why_replaceable
 from autotune.profile.precedence import Environment, is_disabled
 from autotune.profile.store import CACHE_VARIABLE
 from autotune.profile.target import LOADER_PATH, target_of
@@ -33,6 +36,8 @@ def print_changes(source: str, cache: str, default_nodes: str, *locating: str) -
     if cache:
         os.environ[CACHE_VARIABLE] = before.get(CACHE_VARIABLE) or cache
     site, said = dict(before), list[str]()
+    if (own := own_bundle()) and (why := why_replaceable(own / RUNTIME_FILE)):
+        said.append(f"warning: {why}, so this module could be made to run other code as you.")
     nodes = nodes_of([], site) or int(default_nodes or 0) or None
     for profile in _profiles(Path(source), site, nodes, said):
         if not target_of(profile).locating():  # The library's own module may come later.

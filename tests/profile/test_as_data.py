@@ -11,7 +11,7 @@ import pytest
 
 from autotune import apply, load_profile
 from autotune.core.library import LIBRARIES
-from autotune.libraries.nccl.rules import TUNER_VARIABLE
+from autotune.libraries.nccl.rules import PLUGIN_FILE, RULES_VARIABLE, TUNER_VARIABLE
 from autotune.profile import store
 from autotune.profile.code_variables import loads_code
 from autotune.profile.deployment import deploy
@@ -20,7 +20,7 @@ from autotune.profile.launch.wrapping import wrap
 from autotune.profile.ownership import why_replaceable
 from tests.profile.samples import write
 from tests.support.cli import BIN, ROOT, autotune
-from tests.support.deploying import after, exported, sample
+from tests.support.deploying import AWKWARD, after, exported, make_bundle, sample
 from tests.support.mpich import mocked_library
 
 CODE = """LD_PRELOAD LD_LIBRARY_PATH LD_AUDIT GCONV_PATH PATH HOME PYTHONPATH PYTHONHOME
@@ -96,6 +96,46 @@ def test_the_file_and_every_folder_above_it_count(tmp_path, part, mode, owner, g
     for path in ("a/b/plugin", "link/plugin"):
         found = why_replaceable(tmp_path / path)
         assert why in found if why else found is None
+
+
+@as_root
+@pytest.mark.parametrize("shell", ["dash", "bash"])
+def test_a_bundles_env_sh_judges_a_folder_as_run_does(tmp_path, shell):
+    above = tmp_path / AWKWARD
+    bundle = make_bundle(above, sample("nccl", fingerprint={}))
+    source = 'IFS=,; . "$1/env.sh"; . "$1/env.sh"'
+    for folder, mode, owner, group, is_safe in [
+        (above, 0o755, 0, OTHER, True),
+        (above, 0o1777, 0, 0, True),
+        (above, 0o775, 0, 0, True),
+        (above, 0o775, 0, OTHER, False),
+        (above, 0o777, 0, 0, False),
+        (above, 0o1777, OTHER, 0, False),
+        (bundle, 0o1777, 0, 0, False),
+    ]:
+        os.chown(folder, owner, group)
+        folder.chmod(mode)
+        env, said = after(source, bundle, shell=shell, env={"HOME": str(tmp_path)})
+        plugin = Path(env[TUNER_VARIABLE])
+        assert (plugin.parent == bundle, said == "") == (is_safe, is_safe), (folder, mode)
+        assert why_replaceable(plugin) is None and Path(env[RULES_VARIABLE]).is_file()
+        assert plugin.read_bytes() == (bundle / PLUGIN_FILE).read_bytes()
+        os.chown(folder, 0, 0)
+        folder.chmod(0o755)
+    assert len(os.listdir(tmp_path / ".cache" / "autotune")) == 1
+
+
+def test_env_sh_names_no_plugin_that_it_cannot_vouch_for(tmp_path):
+    bundle = make_bundle(tmp_path, sample("nccl", fingerprint={}))
+    source = 'set +e; . "$1/env.sh" || export FAILED=1'
+    (bundle / PLUGIN_FILE).chmod(0o666)
+    env, said = after(source, bundle, env={"HOME": str(tmp_path)})
+    assert env == {"FAILED": "1"} and "may not be the one that was exported" in said
+    bundle.chmod(0o777)
+    env, said = after(source, bundle, env={"TMPDIR": str(bundle)})
+    assert env == {"FAILED": "1"} and "no place for a copy" in said
+    env, _ = after(f"exec 2>/dev/full; {source}", bundle, env={"TMPDIR": str(tmp_path)})
+    assert Path(env[TUNER_VARIABLE]).is_relative_to(tmp_path / f"autotune-{os.geteuid()}")
 
 
 @pytest.fixture

@@ -21,8 +21,10 @@ from autotune.libraries.nccl import variables
 from autotune.libraries.nccl.variables import RULED_COLLECTIVES as RULED_COLLECTIVES
 from autotune.profile.answers import answerable
 from autotune.profile.architecture import built_for, wrong_architecture
+from autotune.profile.bundles import RUNTIME_FILE
 from autotune.profile.launch.command_line import mentions_launcher
 from autotune.profile.model import Profile, Rule
+from autotune.profile.ownership import why_replaceable
 from autotune.profile.precedence import ConfigFiles, Environment, Guards, Plugin
 from autotune.profile.target import LOADER_PATH, Target, check_knobs, check_name, hazard_for
 
@@ -58,6 +60,12 @@ def plugin_path() -> Path:
     if bundle := own_bundle():
         paths = (bundle / os.uname().machine / PLUGIN_FILE, bundle / PLUGIN_FILE)
         if found := next(filter(Path.is_file, paths), None):
+            # Where the archive is as open as the plugin, the user has chosen to trust the folder.
+            if (why := why_replaceable(found)) and not why_replaceable(bundle / RUNTIME_FILE):
+                raise InputError(
+                    f"{why}, so the plugin may not be the one that was exported.",
+                    "Export it again, into a new folder.",
+                )
             return found
         raise InputError(
             f"{bundle} has no {PLUGIN_FILE}.",

@@ -14,7 +14,7 @@ from autotune.profile.architecture import built_for
 from autotune.profile.bundles import RUNTIME_FILE, node_count_folder
 from autotune.profile.deployment import confusable_layouts
 from autotune.profile.document import FILE_NAME, to_json
-from autotune.profile.exporters import shell
+from autotune.profile.exporters import private_copy, shell
 from autotune.profile.exporters.base import Export, ExportRequest
 from autotune.profile.exporters.folder import exported_files
 from autotune.profile.exporters.runtime import is_this_release, runtime_archive
@@ -68,12 +68,13 @@ _autotune_needs() {
 }
 @FUNCTIONS@_autotune_apply() {
 _autotune_locate "$1" || return
+_autotune_script=$_autotune_dir/env.sh
 @STATEMENTS@:
 }
 
 _autotune_apply "$0" && _autotune_status=0 || _autotune_status=1
 unset -f _autotune_try _autotune_locate _autotune_needs _autotune_apply
-unset _autotune_dir _autotune_nodes _autotune_pid
+unset _autotune_dir _autotune_nodes _autotune_pid _autotune_script
 @CLEAN_UP@eval "unset _autotune_status; return $_autotune_status"
 """
 # Rules never depend on this, or nodes with and without Python could disagree.
@@ -118,12 +119,13 @@ def bundle(request: ExportRequest) -> Export:
     folders = _by_architecture(top, others)
     folders |= {node_count_folder(one.nodes): one.files for one in layouts if one.files != top}
     profile = to_json(request.profile).encode()
+    protecting = private_copy.functions(top)
     script = shell.fill(
         _SCRIPT,
         MARK=f"# autotune bundle {digest(profile, str(request.nodes).encode())}",
         IS_ENABLED=shell.IS_ENABLED,
-        FUNCTIONS=shell.functions(request),
-        CLEAN_UP=shell.CLEAN_UP,
+        FUNCTIONS=shell.functions(request) + protecting,
+        CLEAN_UP=shell.CLEAN_UP + (private_copy.CLEAN_UP if protecting else ""),
         STATEMENTS=_by_node_count(whole, layouts, top) if layouts else _by_kind(request, folders),
     )
     files = {str(Path(folder, name)): own[name] for folder, own in folders.items() for name in own}
@@ -171,7 +173,9 @@ def _by_kind(request: ExportRequest, folders: Mapping[str, Files]) -> str:
     built = _architectures(folders)
     enter = "".join(shell.fill(_ENTER, NAME=name) for name in built if name in folders)
     check = shell.fill(_ARCHITECTURE, NAMES=" | ".join(built), BUILT=" and ".join(built))
-    return _check_library(request) + enter + _statements(request, check if built else "")
+    if not built:
+        return _check_library(request) + _statements(request)
+    return _check_library(request) + enter + private_copy.PROTECT + _statements(request, check)
 
 
 def _by_node_count(whole: ExportRequest, layouts: Sequence[ExportRequest], top: Files) -> str:

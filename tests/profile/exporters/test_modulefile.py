@@ -134,6 +134,20 @@ def test_it_needs_no_installation(module, tmp_path, monkeypatch):
     assert os.path.isfile(env[nccl.TUNER_VARIABLE])
 
 
+def test_a_plugin_that_was_opened_to_others_since_the_export_is_not_loaded(module, tmp_path):
+    text = text_of(tmp_path, "nccl")
+    used = Path(module(text, {})[0][nccl.TUNER_VARIABLE])
+    used.chmod(0o666)
+    assert Path(module(text, {})[0][nccl.TUNER_VARIABLE]) != used
+    for plugin in tmp_path.glob(f".autotune/*/{nccl.PLUGIN_FILE}"):
+        plugin.chmod(0o666)
+    env, said = module(text, {})
+    assert env == {} and "anyone can write" in said
+    (tmp_path / ".autotune").chmod(0o777)
+    env, said = module(text, {})
+    assert "run other code as you" in said and ".autotune" not in env[nccl.TUNER_VARIABLE]
+
+
 def test_a_node_that_cannot_choose_says_so(module, tmp_path):
     text = text_of(tmp_path, "nccl")
     shutil.rmtree(tmp_path / ".autotune")

@@ -145,8 +145,10 @@ def test_audit_can_require_rules(tmp_path):
 
 def test_a_plugin_that_others_could_replace_is_not_used_in_place(pyz, bundle):
     (bundle / nccl.PLUGIN_FILE).chmod(0o666)
+    assert_refused(pyz(bundle, "run", "--", "true"), "anyone can write", "may not be the one")
+    bundle.chmod(0o777)
     job = pyz(bundle, "run", "--", "printenv", nccl.TUNER_VARIABLE)
-    assert job.stdout != f"{bundle / nccl.PLUGIN_FILE}\n"
+    assert job.stdout.endswith(".so\n") and not job.stdout.startswith(str(bundle))
 
 
 def test_trace(pyz, bundle, tmp_path):
