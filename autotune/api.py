@@ -6,6 +6,7 @@ import sys
 import warnings
 from collections.abc import Iterable, MutableMapping, Sequence
 from contextlib import suppress
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -72,7 +73,10 @@ def tune(
 
 
 def apply(
-    profile: Profile, *, environ: MutableMapping[str, str] | None = None, nodes: int | None = None
+    profile: Profile | PathLike,
+    *,
+    environ: MutableMapping[str, str] | None = None,
+    nodes: int | None = None,
 ) -> dict[str, str]:
     """Set a profile's variables in `environ`, by default this process's, and give those set.
 
@@ -82,6 +86,7 @@ def apply(
     site = os.environ if environ is None else environ
     if is_disabled(site):
         return {}
+    profile, nodes = _profile(profile), _optional_count("nodes", nodes or None)
     deployment = deploy(profile, site, nodes=nodes or nodes_of([], site), command=[sys.executable])
     for message in (
         *mismatches(profile, [sys.executable], site),
@@ -126,7 +131,12 @@ def load_workload(
     listed = paths if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]
     files = [_path("paths", path) for path in listed]
     described = load_card(_path("card", card)) if card else None
-    workload = read_workload(files, ranks=ranks, nodes=nodes, ranks_per_node=ranks_per_node)
+    workload = read_workload(
+        files,
+        ranks=_optional_count("ranks", ranks),
+        nodes=_optional_count("nodes", nodes),
+        ranks_per_node=_optional_count("ranks_per_node", ranks_per_node),
+    )
     return json_data(explain(workload, described).as_json())
 
 
@@ -189,18 +199,18 @@ def compare(
     """
     from autotune.comparison.across_starts import compare_starts
 
-    if isinstance(command, str | os.PathLike):
+    if isinstance(command, str | bytes) or not isinstance(command, Iterable):
         raise InputError('command= takes a list of words, such as ["torchrun", "train.py"].')
     comparison = compare_starts(
         _profile(profile),
         list(map(str, command)),
-        pairs=pairs,
+        pairs=_count("pairs", pairs, least=2),
         metric=metric,
         higher_is_better=higher_is_better,
-        warmup=warmup,
+        warmup=_optional_count("warmup", warmup, least=0),
         vary=[vary] if isinstance(vary, str) else vary,
         timeout=str(timeout),
-        nodes=nodes,
+        nodes=_optional_count("nodes", nodes),
         bundle=_optional_path("bundle", bundle),
         card=_optional_path("card", card),
         say=lambda line: print(line, file=sys.stderr),
@@ -220,6 +230,16 @@ def _path(name: str, path: object) -> Path:
 
 def _optional_path(name: str, path: object) -> Path | None:
     return _path(name, path) if path else None
+
+
+def _count(name: str, count: object, least: int = 1) -> int:
+    if not isinstance(count, Integral) or int(count) < least:  # numpy's integers are no `int`.
+        raise InputError(f"{name}= takes a whole number of {least} or more, not {count!r:.60}.")
+    return int(count)
+
+
+def _optional_count(name: str, count: object, least: int = 1) -> int | None:
+    return None if count is None else _count(name, count, least)
 
 
 def _profile(profile: Profile | PathLike) -> Profile:

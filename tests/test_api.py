@@ -1,6 +1,7 @@
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -130,6 +131,25 @@ def test_lookup_finds_the_nodes_as_explain_does():
     assert with_twin(1).nodes == 1
     with pytest.raises(autotune.InputError, match="Choose with nodes="):
         with_twin(2)
+
+
+@pytest.mark.parametrize("count", [-1, 2.5, "4"])
+def test_an_argument_that_is_no_count_is_named(tmp_path, count):
+    profile = write_profile(tmp_path, "nccl", rules=[], env={"NCCL_NTHREADS": "128"})
+    calls = {
+        partial(autotune.apply, profile, environ={}): ["nodes"],
+        partial(autotune.load_workload, tmp_path): ["ranks", "nodes", "ranks_per_node"],
+        partial(autotune.compare, profile, ["true"]): ["pairs", "warmup", "nodes"],
+    }
+    for call, names in calls.items():
+        for name in names:
+            with pytest.raises(autotune.InputError, match=f"^{name}= takes a whole number"):
+                call(**{name: count})
+
+
+def test_apply_takes_a_path_as_verify_and_compare_do(tmp_path):
+    profile = write_profile(tmp_path, "nccl", rules=[], env={"NCCL_NTHREADS": "128"})
+    assert autotune.apply(profile, environ={})["NCCL_NTHREADS"] == "128"
 
 
 def test_compare_gives_what_the_command_prints(tmp_path):
