@@ -50,6 +50,35 @@ _PARSED = {
     "parse_collective": {"enum": [*COLLECTIVES, *AVERAGED]},
 }
 
+# What a search space's `when` may name. Each library's `features` decides whether a run has it.
+FEATURES = {
+    "network": "Any library: more than one node.",
+    "several_nics": "Open MPI, NCCL: a node has several network devices. For NCCL, RDMA ones.",
+    "shared_node": "Any MPI: several ranks on a node.",
+    "shared_memory": "Open MPI: several ranks on a node, under the ob1 PML.",
+    "ucx": "Open MPI, MPICH: UCX is in use.",
+    "han": "Open MPI: the han component is in use.",
+    "efa": "Open MPI: EFA is in use.",
+    "vader": "Open MPI: a version before 5.0.",
+    "wide_alltoall": "Open MPI: an alltoall of 10 ranks or more.",
+    "ch4": "MPICH: the ch4 device.",
+    "ofi": "MPICH: libfabric is in use.",
+    "cma": "MPICH: CMA, which copies from another rank's memory, is built in and on.",
+    "xpmem": "MPICH: XPMEM, which copies from another rank's memory, is built in and on.",
+    "infiniband": "NCCL: InfiniBand or RoCE between nodes, by NCCL's transport or HPC-X's IBext.",
+    "sockets": "NCCL: TCP between nodes.",
+    "ruled_calls": "NCCL: a collective that a tuner is asked about.",
+    "point_to_point": "NCCL: alltoall or sendrecv.",
+    "one_node": "NCCL: a group on one node.",
+    "several_ranks": "NCCL: a group with several ranks on each of several nodes.",
+    "nvswitch": "NCCL: a group that can reduce in an NVSwitch.",
+    "nvls": "NCCL: a call that is offered NVLS.",
+    "nvls_tree": "NCCL: a call that is offered NVLSTree.",
+    "own_gpus": "NCCL: a GPU for each rank, so no --share-gpu.",
+    "hopper": "NCCL: that generation of GPU or a later one. An unknown GPU counts as the latest.",
+    "blackwell": "NCCL: likewise, from Blackwell on.",
+}
+
 
 class _AsWritten(GenerateJsonSchema):
     def function_before_schema(self, schema: Any) -> Schema:
@@ -95,6 +124,8 @@ class _AsWritten(GenerateJsonSchema):
         found = super().model_fields_schema(schema)
         for name, described in found["properties"].items():
             notes = {k: described.pop(k) for k in ("description", "default") if k in described}
+            if "description" in notes:
+                notes["description"] = " ".join(notes["description"].split())
             if name not in found.get("required", ()):  # An empty value keeps the default.
                 options = _either(described, {"type": "null"})["anyOf"]
                 described = {"anyOf": [o for n, o in enumerate(options) if o not in options[:n]]}
@@ -108,6 +139,12 @@ class _AsWritten(GenerateJsonSchema):
 
 def schema_text(name: str) -> str:
     schema = MODELS[name].model_json_schema(schema_generator=_AsWritten)
+    if name == "search-space":
+        features = [{"const": feature, "description": text} for feature, text in FEATURES.items()]
+        schema["$defs"]["Feature"] = {"anyOf": features}
+        for holder in ("Entry", "LaunchKnob"):
+            listed, *_ = schema["$defs"][holder]["properties"]["when"]["anyOf"]
+            listed["items"] = {"$ref": "#/$defs/Feature"}
     return json.dumps({"$schema": _AsWritten.schema_dialect, **schema}, indent=2) + "\n"
 
 

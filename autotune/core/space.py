@@ -62,6 +62,7 @@ class Needs(UserModel):
     max_ranks_per_node: int | None = None
     ranks: Literal["any", "even", "power_of_two"] = "any"
     element_per_rank: bool = False
+    """The buffer must hold at least one element for each rank."""
 
     def are_met(self, cell: Cell, element_bytes: int) -> bool:
         return (
@@ -115,10 +116,12 @@ class SpaceEntry(Versioned):
     """An algorithm. Each of the library's knobs is a further key, with the values to try."""
 
     algorithm: str
+    """The library's name for it. One that the installed library lacks is skipped with a note."""
     segment_per_rank: bool = False
     """The algorithm cuts each rank's share into segments, not the whole buffer."""
     needs: Needs = Needs()
     hazards: Annotated[list[Literal["non_commutative"]], _LIST] = []
+    """Calls that it gets wrong. With `non_commutative` it needs `assume_commutative`."""
 
     def values(self, knob: str) -> list[Value]:
         listed: list[Value] = getattr(self, knob, [])
@@ -130,6 +133,7 @@ class LaunchKnob(Versioned):
 
     name: VariableName
     values: Annotated[list[VariableValue], _LIST, Field(min_length=1, max_length=32)]
+    """The values to try. The last is tried first."""
     also: dict[VariableValue, dict[VariableName, VariableValue]] = {}
     """By value, the further variables that are set with it. Together they are one knob."""
     collective: Collective | None = None
@@ -137,7 +141,7 @@ class LaunchKnob(Versioned):
     at_most: str | None = None
     """Another knob that this one may not exceed. Both take whole numbers."""
     unlocks_rules: bool = False
-    """Rules work only with it, so it is judged together with the best per-call choices."""
+    """Rules need its last value, so that is judged together with the best per-call choices."""
 
     @model_validator(mode="after")
     def _accompany_only_listed_values(self) -> Self:
@@ -158,7 +162,11 @@ class LaunchKnob(Versioned):
 
 
 class SpaceConstraint(UserModel):
-    """`times` the smallest of some variables may not exceed another, whoever sets them."""
+    """`times` the smallest of some variables may not exceed another, whoever sets them.
+
+    No environment that breaks it is launched. A variable that nobody sets limits nothing, unless
+    it is `at_most` and autotune knows its default.
+    """
 
     smallest_of: Annotated[list[VariableName], _LIST, Field(min_length=1)]
     at_most: VariableName
@@ -176,6 +184,7 @@ class Space(UserModel):
     """The library's per-call knobs. One that is left out is as in the shipped space."""
     per_call: dict[Collective, list[SpaceEntry]] = {}
     launch: list[LaunchKnob] = []
+    """The launch knobs."""
     constraints: list[SpaceConstraint] = []
     """Limits between launch knobs. Those that protect the library's data always hold besides."""
 
@@ -247,7 +256,7 @@ def space_model(knobs: Mapping[str, PerCallKnob], **fields: Any) -> type[Space]:
     """Build the model of a search space whose entries take these knobs and no others."""
     values: dict[str, Any] = {name: knob.field() for name, knob in knobs.items()}
     entry: Any = create_model("Entry", __base__=SpaceEntry, __doc__=SpaceEntry.__doc__, **values)
-    per_call: Any = dict[Collective, list[entry]], {}
+    per_call: Any = dict[Collective, list[entry]], Field({}, description="Algorithms to try.")
     return create_model("Space", __base__=Space, per_call=per_call, **fields)
 
 

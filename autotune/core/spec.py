@@ -88,9 +88,12 @@ class Spec(UserModel):
     """What to tune. Whatever is left out is chosen to suit the machine."""
 
     backend: Annotated[str, BeforeValidator(one_of("backend", LIBRARIES))] | None = None
+    """The library. Default: `nccl` with two or more GPUs, and otherwise the MPI that is found."""
     collectives: Annotated[list[Collective], _LIST] = []
+    """Default: all. The names that end in `_avg` are NCCL's averages."""
     sizes: Annotated[str, BeforeValidator(checked_by(_sizes))] | None = None
-    """Whole-buffer sizes and ranges, such as `1KiB,3MiB` or `32B:16MiB`."""
+    """Whole-buffer sizes and ranges, such as `1KiB,3MiB` or `32B:16MiB`: at most 256, each below
+    8 GiB. Default: `8B,64B:16MiB`, and on GPUs `1KiB:1GiB`."""
     ranks: Annotated[
         Sequence[Annotated[int, Field(ge=2, le=MAX_RANKS)]], _OR_RANGE, _RANGE_AS_TEXT
     ] = []
@@ -106,6 +109,7 @@ class Spec(UserModel):
     budget: Annotated[float, BeforeValidator(checked_by(_seconds))] = 60.0
     """The most time to take, confirmation included, such as `90s`, `10m` or `2h`."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    """Fixes the order of measurements, and a replay's noise."""
     sampler: Annotated[str, BeforeValidator(one_of("sampler", SAMPLER_NAMES))] = Field(
         default="model", exclude=True
     )
@@ -117,11 +121,12 @@ class Spec(UserModel):
     margin: Fraction = 0.03
     """The least gain worth a rule."""
     knobs: Annotated[list[str], _LIST] = []
-    """Search only these, such as `algorithm` or `UCX_MAX_RNDV_RAILS`."""
+    """Search only these, such as `algorithm` or `UCX_MAX_RNDV_RAILS`. One that the library lacks
+    is skipped with a note."""
     allow_slower: bool = False
     """Keep launch knobs that gain overall although they make some cells clearly slower."""
     start_from: Path | None = None
-    """An earlier run folder, whose measurements guide the search."""
+    """An earlier run folder of the same library, which guides the search. The option is --from."""
     assume_commutative: bool = False
     """Allow algorithms that are wrong for non-commutative operations."""
     assume_matching_counts: bool = False
@@ -151,7 +156,9 @@ class Spec(UserModel):
     launch_cost: Annotated[float, BeforeValidator(checked_by(_launch_seconds))] = 0.0
     """Replay: what each launch is charged, such as `30s`."""
     keep: Annotated[str, BeforeValidator(one_of("keep level", KEEP_LEVELS))] = "minimal"
-    """How much raw data to store."""
+    """Raw data to store: `full` (every rank and call), `statistics` (each call's minimum, median,
+    mean and maximum), `minimal` (each call's maximum), `summary` (quartiles) or `none` (the
+    measurements are deleted when the run is finished)."""
 
     @model_validator(mode="after")
     def _join_sampler_and_strategy(self) -> "Spec":
