@@ -6,7 +6,7 @@ from pkgutil import resolve_name
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup
 
 from autotune import __version__
 from autotune.cli import RUNTIME_COMMANDS
@@ -19,13 +19,13 @@ _PANELS = {
     "Tune": {
         "doctor": "Say which libraries and settings a job would get here, and what is missing.",
         "init": "Write a first spec.yaml and cluster.yaml, from this machine or PICO's files.",
-        "plan": "Print what fits the budget, what is dropped, and the commands. Nothing is run.",
+        "plan": "Print what fits the budget and what it costs, without starting a rank.",
         "tune": "Measure, search and confirm, then write a profile and a report.",
         "status": "Say whether a run is queued, running, finished, stopped, failed or dead.",
         "ui": "Set up a run, watch it and browse its results, in the terminal.",
     },
     "Read the result": {
-        "show": "Print a profile's settings and rules, with their evidence.",
+        "show": "Print a profile's launch knobs and rules, with their evidence.",
         "explain": "Say which rule applies to a call, and on what evidence.",
         "report": "Build a run's report again from its measurements, or its figures or tables.",
         "predict": "Predict the best configuration for a call that was never measured.",
@@ -45,7 +45,7 @@ _PANELS = {
     },
     "Examine a machine": {
         "bench": "Measure the default alone, and say whether the machine is healthy.",
-        "import": "Make a run folder from nccl-tests, rccl-tests or OSU output, or a landscape.",
+        "import": "Make a run folder from benchmark logs, such as nccl-tests' or OSU's.",
         "diagnose": "Say what a run's times show about the machine, and what to try next.",
         "diff": "Compare two runs, and fail if the default has clearly become slower.",
         "phases": "Split an algorithm's time into communication, reduction and data movement.",
@@ -60,8 +60,23 @@ _SHARED_MODULES = {
 }
 
 
+def _as_flag(option: Any) -> Any:
+    """Keep Typer from listing `--help` as if it took a <bool>."""
+    if option:
+        option.metavar = ""
+    return option
+
+
+class _Command(TyperCommand):
+    def get_help_option(self, ctx: Any) -> Any:
+        return _as_flag(super().get_help_option(ctx))
+
+
 class _LazyCommands(TyperGroup):
     """Imports a command's module only to run it, since some take seconds."""
+
+    def get_help_option(self, ctx: Any) -> Any:
+        return _as_flag(super().get_help_option(ctx))
 
     def format_help(self, ctx: Any, formatter: Any) -> None:
         ctx.meta["is_listing"] = True
@@ -73,7 +88,7 @@ class _LazyCommands(TyperGroup):
             return listed
         function = _stand_in(cmd_name) if cmd_name in RUNTIME_COMMANDS else _function(cmd_name)
         single = typer.Typer(add_completion=False)
-        single.command(cmd_name, help=listed.help, epilog=getdoc(function))(function)
+        single.command(cmd_name, cls=_Command, help=listed.help, epilog=getdoc(function))(function)
         return typer.main.get_command(single)
 
 
@@ -82,6 +97,8 @@ app = typer.Typer(
     cls=_LazyCommands,
     add_completion=False,
     pretty_exceptions_enable=False,
+    epilog="`autotune COMMAND --help` lists a command's options. The exit status is 0 when done, "
+    "1 if a check or a measurement failed, and 2 for bad usage or input.",
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
