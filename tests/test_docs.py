@@ -37,9 +37,9 @@ def test_a_page_names_only_what_exists(page):
             )
 
 
-def test_every_command_is_in_the_reference():
-    reference = (ROOT / "docs" / "commands.md").read_text()
-    assert [name for name in COMMANDS if f"autotune {name}" not in reference] == []
+def test_the_readme_links_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [p.name for p in ROOT.glob("docs/*.md") if f"(docs/{p.name})" not in readme] == []
 
 
 def test_the_architecture_names_only_code_that_exists():

@@ -1,6 +1,7 @@
 """Commands on each other's results, and how they look."""
 
 import json
+import re
 
 import typer
 
@@ -16,10 +17,17 @@ SMALL = ("--replay", LANDSCAPE, "--collectives", "allreduce", "--ranks", "2", "-
 def test_the_manual_lists_the_commands_as_help_does():
     manual = (ROOT / "docs" / "commands.md").read_text()
     commands = typer.main.get_command(app).commands
-    assert [line[3:] for line in manual.splitlines() if line.startswith("## ")] == list(commands)
-    for name, command in commands.items():
-        assert command.rich_help_panel in manual
-        assert f"[`{name}`](#{name})" in manual
+    listed = [
+        (section.partition("\n")[0], name)
+        for section in manual.split("\n## ")
+        for name in re.findall(r"(?m)^- \[`autotune (\w+)", section)
+    ]
+    assert listed == [(command.rich_help_panel, name) for name, command in commands.items()]
+
+
+def test_help_shows_no_flag_as_taking_a_value():
+    for words in (["--help"], ["merge", "--help"]):
+        assert "--help" in (said := invoke(*words).stdout) and "<bool>" not in said
 
 
 def test_table_rows_do_not_end_in_spaces():
