@@ -6,7 +6,7 @@ import re
 import shutil
 import sys
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Annotated
 
 import typer
@@ -68,13 +68,15 @@ def print_each(findings: Sequence[Finding]) -> None:
         _print_finding(finding)
 
 
-def print_causes(record: Record) -> bool:
-    """Print the faults that the libraries' own lines show, and say whether there are any."""
-    alarms = list(Causes(record).alarms())
+def print_causes(record: Record) -> None:
+    """Print the faults that the libraries' own lines show."""
+    print_faults(Causes(record).alarms())
+
+
+def print_faults(alarms: Iterable[Finding]) -> None:
     for alarm in alarms:
         _print_finding(alarm)
         print()
-    return bool(alarms)
 
 
 def _print_finding(finding: Finding) -> None:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from autotune.cli.diagnose import print_causes, print_each
+from autotune.cli.diagnose import print_each, print_faults
 from autotune.cli.options import flag
 from autotune.cli.output import print_table
 from autotune.core.cell import MAX_RANKS, parse_collective
@@ -61,8 +61,8 @@ def import_logs(
     for warning in imported.warnings:
         print(f"warning: {warning}", file=sys.stderr)
     _print_runs(imported)
-    has_fault = print_causes(imported.record)
-    _print_outcome(imported, shlex.quote(str(out)), has_fault)
+    print_faults(imported.faults)
+    _print_outcome(imported, shlex.quote(str(out)))
     if not no_report:
         from autotune.report.saving import write_run_report  # It is slow to load.
 
@@ -102,7 +102,7 @@ def _describe(run: BenchmarkRun) -> tuple[str, ...]:
     )
 
 
-def _print_outcome(imported: Imported, out: str, has_fault: bool) -> None:
+def _print_outcome(imported: Imported, out: str) -> None:
     found = imported.runs.values()
     rows = [m for run in found for m in run.measurements]
     files = plural(len({source.file for source in imported.record.sources}), "file")
@@ -120,6 +120,6 @@ def _print_outcome(imported: Imported, out: str, has_fault: bool) -> None:
         counts = ((profile.rules, "rule"), (profile.env, "variable"))
         contents = " and ".join(plural(len(each), noun) for each, noun in counts if each)
         print(f"The profile has {contents}, unconfirmed: autotune show {out}")
-        if profile.backend != OTHER and not has_fault:
+        if profile.backend != OTHER and not imported.faults:
             print(f"Confirm that on the cluster: autotune verify {out} --prune confirmed.json")
     print(f"See what the times say: autotune diagnose {out}")

@@ -10,6 +10,7 @@ class NetworkFault(StrEnum):
     SOCKETS = "socket_fallback"
     GDR_OFF = "gdr_off"
     UNUSED_NICS = "unused_nics"
+    NO_NETWORK = "no_network"
 
 
 @dataclass(frozen=True, kw_only=True)

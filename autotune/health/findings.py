@@ -6,7 +6,7 @@ from typing import Any
 
 from autotune.core.network import NetworkFault
 
-_TO_MEND_FIRST = frozenset(
+_TO_FIX_FIRST = frozenset(
     {*NetworkFault, "single_rank", "wrong_results", "slow_nodes", "runs_disagree", "slow_network"}
 )
 
@@ -29,7 +29,7 @@ class Finding:
     @property
     def blocks_tuning(self) -> bool:
         """Whether tuning would only fit itself to this fault."""
-        return self.kind in _TO_MEND_FIRST
+        return self.kind in _TO_FIX_FIRST
 
     def unconfirmed(self) -> "Finding":
         """The same as no alarm, for what was seen too seldom to be told from noise."""

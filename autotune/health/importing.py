@@ -17,6 +17,8 @@ from autotune.core.spec import Spec
 from autotune.core.system import System
 from autotune.evidence.decision import derive_profile
 from autotune.evidence.imported_rules import suggest_rules
+from autotune.health.diagnosis import diagnose
+from autotune.health.diagnosis.causes import Causes
 from autotune.health.diagnosis.labels import label_findings
 from autotune.health.findings import Finding
 from autotune.importers.model import UNNAMED_MPI, BenchmarkRun, Hints
@@ -42,6 +44,8 @@ class Imported:
     labels: Sequence[Finding]
     """How each label with launch variables compares with the default."""
     warnings: Sequence[str]
+    faults: Sequence[Finding]
+    """What to fix before any tuning."""
 
 
 def import_files(
@@ -74,8 +78,16 @@ def import_files(
             record.note(NoteKind.SETUP, _as_text(warning))
         journal.append(folder.journal_path, measurements)
         profile = save_profile(derive_profile(record, kept), folder.profile_path)
-    labels = label_findings(record, kept)
-    return Imported(record=record, runs=runs, profile=profile, labels=labels, warnings=warnings)
+    # A whole diagnosis takes time, and is needed only to withhold the advice to verify a profile.
+    findings = diagnose(record, measurements) if rules or env else Causes(record).alarms()
+    return Imported(
+        record=record,
+        runs=runs,
+        profile=profile,
+        labels=label_findings(record, kept),
+        warnings=warnings,
+        faults=[finding for finding in findings if finding.blocks_tuning],
+    )
 
 
 def labels_behind(profile: Profile) -> list[Finding]:

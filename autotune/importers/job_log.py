@@ -26,7 +26,7 @@ def with_log_facts(text: str, found: Sequence[_Found]) -> list[_Found]:
         return [unjoined]
     # The MPI that starts nccl-tests carries none of its data, and may well use TCP.
     of_nccl = sorted((run for run in runs if _CCL.match(run.library)), key=lambda run: run.line)
-    if "NCCL INFO" in text:
+    if "NCCL INFO" in text or "NCCL WARN" in text:
         for run, part in zip(of_nccl, _parts(text, [run.line for run in of_nccl]), strict=False):
             log = NetworkLog()
             log.take_nccl(part)
@@ -69,8 +69,8 @@ def _unjoined(text: str) -> BenchmarkRun | None:
     )
 
 
-def read_job_log(path: Path, hints: Hints, why: str) -> BenchmarkRun | None:
-    """Stream the output of any job. None unless it shows what carried data between nodes."""
+def read_job_log(path: Path, hints: Hints, why: str) -> _Found | None:
+    """Stream any job's output for what carried data between nodes. None if no library says."""
     nccl, mpi = NetworkLog(), NetworkLog()
     try:
         with path.open("rb") as raw:
@@ -84,7 +84,12 @@ def read_job_log(path: Path, hints: Hints, why: str) -> BenchmarkRun | None:
         return None
     log = nccl if nccl.library else mpi
     if not (network := log.network(hints.nodes)):
-        return None
+        if not log.network(nodes=2):
+            return None
+        return InputError(
+            f"{path} has {log.library}'s lines, but nothing in it shows that the job left one "
+            "node. If it did, give --nodes."
+        )
     library = log.library.lower() if log is nccl else UNNAMED_MPI
     return BenchmarkRun(
         library="-".join(filter(None, (library, log.version))),

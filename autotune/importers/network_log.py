@@ -18,13 +18,18 @@ from autotune.importers.network_reasons import REASONS, reason_in
 _NCCL = re.compile(
     r"NCCL (?:INFO|WARN) (?=((?:NET/(?:IB ?: (?:[UNMG]|\[)|(?!IB:))|Using (?:internal N|n)etwork"
     r"|(?:Channel|Ring) [^\n:]{1,9}:[^\n]{1,70}?via (?:NET/|P2P/MNNVL)|GPU Direct|NCCL_|[NR]CCL v"
-    r"|Failed to open libibv|(?:\[Rank \d+\] )?(?:ncclComm\w+ )?comm 0x)[^\n\x1b]{0,1500}))"
+    r"|(?:Failed to|Could not) open libibv|(?:Assigned|Failed to initialize(?: any)?) NET plugin"
+    r"|Error: network |ncclOsDlopen|Connected all rings, "
+    r"|(?:\[Rank \d+\] )?(?:ncclComm\w+ )?comm 0x)[^\n\x1b]{0,1500}))"
 )
 _UCX = re.compile(r"UCX +(?:INFO|WARN) +(?=([^\n\x1b]{1,1500}))")
 _PROVIDERS = (
     re.compile(r"libfabric provider: (\w+)[^\n\x1b]{0,80}"),
     re.compile(r"mtl:ofi:prov(?:ider)?: (\w+)[^\n\x1b]{0,80}"),
     re.compile(r"<info> Using (?!ofi_|shm|sm2)(\w+) provider \d"),
+    re.compile(r"OFI netmod using (\w+)[^\n\x1b]{0,80}"),
+    # libfabric names a fabric of TCP by its subnet.
+    re.compile(r"<info> Opened fabric: (?!shm|sm2)(?:[\da-f.:]+/\d+|(\w+))"),
 )
 _PINNED = re.compile(r"MPI startup\(\): +\d+\s+\d+\s+([A-Za-z][\w.-]*)")
 _NCCL_SENDER = re.compile(r"(?<![\w.-])([\w.-]+):(\d+):\d+ \[(-?\d+)\] (?:\S+ )?$", re.ASCII)
@@ -34,7 +39,9 @@ _CHANNEL = re.compile(
     r"(\d+)(?:\[\w+\])? -> (\d+)(?:\[\w+\])? (\[send\] )?(?:\[receive\] )?"
     r"via NET/([^/]+)/(\d{1,4})(?:\(\d+\))?(/GDRDMA)?"
 )
-_USING = re.compile(r"Using (?:internal N|n)etwork (Socket|(?:AWS )?\w+)")
+_USING = re.compile(r"(?:Using (?:internal N|n)etwork|Assigned NET plugin) (Socket|(?:AWS )?\w+)")
+_NOT_STARTED = re.compile(r"Error: network .* not found|Failed to initialize any NET")
+_PLUGIN_NICS = re.compile(r"\(found (\d{1,4}) nics")
 _SIZE = re.compile(r" n[Rr]anks (\d{1,8})(?: nNodes (\d{1,8}))?")
 _VERSION = re.compile(r"([NR]CCL) version\W*(\d+\.\d+\.\d+)")
 _NIC = re.compile(r"\[(\d{1,4})\][\w.-]+:\d+/(IB|RoCE)")
@@ -62,6 +69,8 @@ class _Host:
     gdr_checks: set[tuple[str, ...]] = field(default_factory=set)
     processes: set[tuple[str, str]] = field(default_factory=set)
     """Each as its id and its GPU."""
+    rings_without_gdr: str = ""
+    not_started: str = ""
     nics_line: str = ""
     nics_used: set[int] = field(default_factory=set)
     speeds_mbps: dict[int, int] = field(default_factory=dict)
@@ -80,6 +89,11 @@ class _Host:
             return 0  # Ports were merged, and channels name the merged devices.
         used = {layers[number] for number in self.nics_used}
         return sum(layer in used for layer in layers.values())
+
+    def nics(self) -> int:
+        """The same, or else the OFI plugin's count, of which several may make one device."""
+        found = _PLUGIN_NICS.search(self.reasons.get("plugin_nics", ""))
+        return self.fabric_nics() or (int(found[1]) if found and self.nics_used else 0)
 
     def link_gbps(self) -> float:
         return sum(self.speeds_mbps.get(number, 0) for number in self.nics_used) / 1e3
@@ -119,6 +133,10 @@ class NetworkLog:
             host.reasons.setdefault(reason, line)
         if using := _USING.match(message):
             host.chosen.setdefault(using[1], line)
+        elif _NOT_STARTED.match(message):
+            host.not_started = line
+        elif message.startswith("Connected all rings") and " GDR 0" in message:
+            host.rings_without_gdr = line
         elif check := _GDR.search(message):
             host.gdr_checks.add(check.groups())
         elif message.startswith("NET/IB : Using") and _NIC.search(message):
@@ -144,7 +162,7 @@ class NetworkLog:
         for provider in (found for pattern in _PROVIDERS for found in pattern.finditer(text)):
             self.library = self.library or "libfabric"
             host = self._hosts[""]
-            host.chosen.setdefault(provider[1], provider[0])
+            host.chosen.setdefault(provider[1] or "tcp", provider[0])
             if reason := reason_in(provider[0]):
                 host.reasons.setdefault(reason, provider[0])
         for name in _PINNED.findall(text):
@@ -190,6 +208,11 @@ class NetworkLog:
         """None if no traffic is known to leave a node. `nodes` is what the benchmark says."""
         named = self.hosts()
         hosts = {n: h for n, h in self._hosts.items() if h.transports() and (n in named or not n)}
+        if stuck := {n: [h.not_started] for n, h in self._hosts.items() if h.not_started}:
+            failed = Network(library=self.library, transport="")
+            return self._with_fault(
+                failed, NetworkFault.NO_NETWORK, stuck, set(named) & set(hosts)
+            )
         if not hosts or not self._crosses_nodes(nodes):
             return None
         transport = Counter(t for h in hosts.values() for t in sorted(h.transports()))
@@ -205,19 +228,27 @@ class NetworkLog:
         )
         for fault, lines_of in _CHECKS.items():
             if shown := {n: lines for n, h in hosts.items() if (lines := lines_of(h, healthy))}:
-                name = next(iter(shown))
-                said = hosts[name].reasons
-                reasons = [key for key, r in REASONS.items() if key in said and r.fault is fault]
-                lines = [*shown[name], *(said[key] for key in reasons[:_MOST_REASONS])]
-                is_partial = set(named) & set(hosts) - set(shown)
-                return replace(
-                    healthy,
-                    fault=fault,
-                    reasons=tuple(reasons),
-                    lines=tuple(dict.fromkeys(map(quoted, lines))),
-                    only_on=tuple(filter(None, shown)) if is_partial else (),
-                )
+                return self._with_fault(healthy, fault, shown, set(named) & set(hosts))
         return healthy
+
+    def _with_fault(
+        self, job: Network, fault: NetworkFault, shown: dict[str, list[str]], working: set[str]
+    ) -> Network:
+        """Add a fault, the lines that show it on the first host, and that host's reasons."""
+        name = next(iter(shown))
+        host = self._hosts[name]
+        # What makes NCCL fall back to sockets stops it instead where NCCL_NET forbids that.
+        like = NetworkFault.SOCKETS if fault is NetworkFault.NO_NETWORK else fault
+        reasons = [key for key, r in REASONS.items() if key in host.reasons and r.fault is like]
+        lines = [*shown[name], *(host.reasons[key] for key in reasons[:_MOST_REASONS])]
+        return replace(
+            job,
+            fault=fault,
+            reasons=tuple(reasons),
+            lines=tuple(dict.fromkeys(map(quoted, lines))),
+            only_on=tuple(filter(None, shown)) if working - set(shown) else (),
+            nics=job.nics or host.nics(),
+        )
 
 
 _cached_reason = lru_cache(maxsize=1024)(reason_in)
@@ -244,14 +275,16 @@ def _gdr_off(host: _Host, job: Network) -> list[str]:
     if receives or job.has_gdr or ("Enabled", "GPU") in checks:
         return receives[:1]
     is_refused = any(("Enabled", of) not in checks for _, of in checks)
-    return [*host.channels.values(), *(host.chosen.values() if is_refused else ())][:1]
+    lines = [*host.channels.values(), host.rings_without_gdr]
+    return [*filter(None, lines), *(host.chosen.values() if is_refused else ())][:1]
 
 
 def _unused_nics(host: _Host, job: Network) -> list[str]:
-    gpus, nics = len({gpu for _, gpu in host.processes}), host.fabric_nics()
+    gpus, nics = len({gpu for _, gpu in host.processes}), host.nics()
     is_idle = _IDLE_FACTOR * len(host.nics_used) <= min(gpus, nics)
     is_missing = nics < min(job.nics_used, job.nics)
-    return [host.nics_line] if nics and (is_idle or is_missing) else []
+    line = host.nics_line if host.fabric_nics() else host.reasons.get("plugin_nics", "")
+    return [line] if nics and (is_idle or is_missing) else []
 
 
 # Each gives the lines that show its fault on a host. An earlier fault explains the later ones.

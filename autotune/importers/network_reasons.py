@@ -17,7 +17,7 @@ class Reason(NamedTuple):
     """Empty for a line that is only worth quoting."""
 
 
-_SOCKETS, _GDR_OFF, _UNUSED = NetworkFault
+_SOCKETS, _GDR_OFF, _UNUSED, _ = NetworkFault
 _PLUGIN = "put the aws-ofi-nccl plugin (libnccl-net.so) on LD_LIBRARY_PATH"
 _OR_PLUGIN = f"On EFA or Slingshot, {_PLUGIN} instead."
 
@@ -31,20 +31,22 @@ REASONS = {
     "plugin_failed": Reason(
         _SOCKETS,
         r"NET/OFI .*(?:initialization failed|find any optimal provider|No eligible providers"
-        r"|Only EFA provider|Unable to find a protocol)",
+        r"|Only EFA provider|Unable to find a protocol)"
+        r"|Failed to initialize NET plugin (?:AWS|Libfabric|OFI)",
         "The network plugin did not start. Check that `fi_info` lists the fabric's provider "
         "inside the job, that FI_PROVIDER names it, and that a container has its devices.",
     ),
     "plugin_unloadable": Reason(
         _SOCKETS,
-        r"NET/Plugin.*(?:undefined symbol|version `|ncclNetPlugin symbols v\d+ and lower"
-        r"|\blib(?![nr]ccl-net)[\w.+-]+: cannot open shared)",
+        r"(?:NET/Plugin|Dlopen\(\S*ccl-net).*(?:undefined symbol|version `"
+        r"|ncclNetPlugin symbols v\d+ and lower|\blib(?![nr]ccl-net)[\w.+-]+: cannot open shared)",
         "The network plugin was found, but did not load. Run `ldd` on it inside the job, and "
         "use a build for this version of NCCL.",
     ),
     "tcp_provider": Reason(
         _SOCKETS,
-        r"(?:Selected [Pp]rovider is|libfabric provider:|mtl:ofi:prov\w*:) (?:tcp|sockets)",
+        r"(?:Selected [Pp]rovider is|libfabric provider:|mtl:ofi:prov\w*:|netmod using)"
+        r" (?:tcp|sockets)",
         "Check that `fi_info` lists the fabric's provider (efa, cxi, verbs, mlx) inside the "
         "job, and that FI_PROVIDER does not name tcp or sockets.",
     ),
@@ -58,7 +60,7 @@ REASONS = {
     ),
     "no_verbs": Reason(
         _SOCKETS,
-        r"Failed to open libibverbs",
+        r"(?:Failed to|Could not) open libibverbs",
         f"Install rdma-core (libibverbs and its providers) where the job runs. {_OR_PLUGIN}",
     ),
     "no_access": Reason(
@@ -93,7 +95,7 @@ REASONS = {
         _GDR_OFF,
         r"RDMA Disabled for (?:HCA|.*\(no module)|NET/OFI .*(?:GDR disabled|disabling GDR)",
         "Load nvidia-peermem on every node (`modprobe nvidia-peermem`), or use the open GPU "
-        "driver with DMA-BUF. GeForce cards and some cloud instances have neither.",
+        "driver with DMA-BUF. GeForce cards, GB10 and some cloud instances have neither.",
     ),
     "too_distant": Reason(
         _GDR_OFF,
@@ -106,6 +108,12 @@ REASONS = {
         _UNUSED,
         r"NCCL_MAX_(?:NCHANNELS|NRINGS|CTAS) set by environment",
         "Unset that variable: each NIC needs a channel of its own.",
+    ),
+    "plugin_nics": Reason(
+        _UNUSED,
+        r"Selected [Pp]rovider is .*\(found \d+ nics",
+        "Check that `nvidia-smi topo -m` shows a NIC beside each GPU, and that every rank sees "
+        "all of the node's GPUs and NICs. A virtual machine needs its NCCL_TOPO_FILE.",
     ),
 }
 _ANY = re.compile("|".join(f"(?P<{name}>{reason.pattern})" for name, reason in REASONS.items()))

@@ -45,7 +45,8 @@ def read_file(path: Path, hints: Hints) -> list[BenchmarkRun | InputError]:
         found = with_log_facts(text, found)
         if all(isinstance(run, InputError) for run in found):
             job = read_job_log(path, hints, "its times could not be")
-            found += [job] if job and job.network and job.network.fault else []
+            if isinstance(job, BenchmarkRun) and job.network and job.network.fault:
+                found.append(job)
         return found
     kinds = "; ".join(reader.name for reader in READERS.values())
     kinds += "; the output of a job on several nodes, under NCCL_DEBUG=INFO"

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.cli import invoke
-from tests.support.logs import nccl_log
+from tests.support.logs import TIMES, imb_log, nccl_log
 
 LOGS = Path(__file__).parent / "logs"
 ADVISES_TUNING = re.compile(r"autotune tune|Tuning usually|autotune verify \S+ --prune|Confirm it")
@@ -67,6 +67,40 @@ def test_every_command_names_the_cause(tmp_path):
     for text in (said, invoke("show", out).stdout, (out / "report.html").read_text()):
         assert "NCCL INFO Using network Socket" in text
         assert not ADVISES_TUNING.search(text)
+
+
+def test_a_fault_in_the_times_also_withholds_the_advice_to_verify(tmp_path):
+    faster = {size: time_us / 2 for size, time_us in TIMES.items()}
+    (tmp_path / "default.log").write_text(nccl_log(wrong=[4096]))
+    (tmp_path / "tree.log").write_text(nccl_log(times=faster))
+    said = imported(
+        tmp_path / "run", tmp_path / "default.log", tmp_path / "tree.log=algorithm=tree"
+    )
+    assert "The profile has" in said
+    assert "NCCL_PROTO=^LL128" in said
+    assert not ADVISES_TUNING.search(said)
+
+
+def test_a_network_that_did_not_start_is_named_instead_of_the_crash(tmp_path):
+    (tmp_path / "job.out").write_text(
+        nccl_log().partition("#   size")[0]
+        + "node-b:902:950 [0] NCCL INFO NET/Plugin: Could not find: libnccl-net.so.\n"
+        "node-b:902:950 [0] net.cc:579 NCCL WARN Error: network AWS Libfabric not found.\n"
+        "node-b: Test NCCL failure common.cu:1005 'invalid usage'\n"
+    )
+    imported(tmp_path / "run", tmp_path / "job.out")
+    (alarm,) = alarms(tmp_path / "run")
+    assert alarm["kind"] == "no_network"
+    assert "network AWS Libfabric not found" in alarm["evidence"]
+    assert "LD_LIBRARY_PATH" in alarm["advice"]
+
+
+def test_a_lone_mpi_rank_is_not_told_to_rebuild_nccl_tests(tmp_path):
+    (tmp_path / "imb.txt").write_text(imb_log(processes=(1,)))
+    imported(tmp_path / "run", tmp_path / "imb.txt")
+    (alarm,) = alarms(tmp_path / "run")
+    assert alarm["kind"] == "single_rank"
+    assert "nccl" not in alarm["advice"]
 
 
 @pytest.mark.parametrize("name", ["training-sockets.log", "built-without-mpi.log", "one-rank.log"])

@@ -10,6 +10,7 @@ SOCKET = "Using network Socket"
 NO_DEVICE = "NET/IB : No device found."
 NO_PLUGIN = "NET/Plugin : No plugin found (libnccl-net.so), using internal implementation"
 DISTANT = "GPU Direct RDMA Disabled for GPU 7000 / HCA 1 (distance 7 > 4)"
+OPENED = "libfabric:7:core:core:fi_fabric_():1264<info> Opened fabric: {}\n"
 PREFIXES = [
     "",
     " 12: ",
@@ -88,6 +89,31 @@ FAULTY = [
         ("socket_fallback", "tcp_provider"),
         ["NET/OFI Selected provider is tcp, fabric is 10.0.0.0/16", via("Libfabric/0")],
     ),
+    (("socket_fallback", "no_verbs"), ["Could not open libibverbs.so", NO_DEVICE, SOCKET]),
+    (
+        ("socket_fallback", "plugin_failed"),
+        ["Failed to initialize NET plugin Libfabric", "Assigned NET plugin Socket to comm"],
+    ),
+    (
+        ("socket_fallback", "no_device"),
+        [
+            "ncclOsDlopen(libnccl-net.so) failed: libnccl-net.so: cannot open shared object file",
+            "ncclOsDlopen(libnccl-gin.so) failed: libnccl-gin.so: cannot open shared object file",
+            NO_DEVICE,
+            "Failed to initialize NET plugin IB",
+            SOCKET,
+        ],
+    ),
+    (
+        ("socket_fallback", "plugin_unloadable"),
+        ["ncclOsDlopen(libnccl-net.so) failed: libhwloc.so.15: cannot open shared object", SOCKET],
+    ),
+    (("no_network", "no_plugin"), [NO_PLUGIN, "Error: network AWS Libfabric not found."]),
+    (
+        ("no_network", "plugin_failed"),
+        ["NET/OFI No eligible providers were found", "Failed to initialize any NET plugin"],
+    ),
+    (("gdr_off",), [IB, "Connected all rings, use ring PXN 0 GDR 0"]),
     (("gdr_off",), [IB, via("IB/0"), via("IB/0", "send")]),
     (("gdr_off", "too_distant"), [IB, DISTANT]),
     (("gdr_off", "no_peer_memory"), [IB, "NET/IB : GPU Direct RDMA Disabled for HCA 0 'mlx5_0'"]),
@@ -104,6 +130,9 @@ HEALTHY = [
     [IB, via("IB/0", "send"), via("IB/0/GDRDMA")],
     [NO_DEVICE, "NET/OFI Selected Provider is efa", via("AWS Libfabric/0/GDRDMA")],
     ["NET/OFI Selected Provider is tcp", IB, via("IB/0/GDRDMA")],
+    [IB, via("IB/0/GDRDMA"), "Connected all rings, use ring PXN 0 GDR 0"],
+    [IB, "Connected all rings, use ring PXN 0 GDR 1"],
+    ["Failed to initialize NET plugin Libfabric", "Assigned NET plugin IB to comm", IB],
     ["Using network FastSocket", via("FastSocket/0")],
     [SOCKET, "comm 0x1 rank 0 nRanks 8 nNodes 1 localRanks 8 localRank 0 MNNVL 1"],
     [SOCKET, "Channel 00/0 : 3[3] -> 4[0] via P2P/MNNVL"],
@@ -167,6 +196,22 @@ def test_nics_left_unused(read, listed, used, gpus, fault):
 
 
 @pytest.mark.parametrize(
+    ("found", "used", "expected"),
+    [(4, "0", ("unused_nics", "plugin_nics")), (1, "0", None), (32, "{gpu}", None)],
+)
+def test_nics_that_the_ofi_plugin_leaves_unused(read, found, used, expected):
+    selected = f"NET/OFI Selected provider is efa, fabric is efa (found {found} nics)"
+    (run,) = read(job(selected, via(f"Libfabric/{used}/GDRDMA"), gpus=4))
+    assert verdict(run) == expected
+
+
+def test_one_nodes_lines_ask_for_the_node_count(read):
+    text = job(NO_DEVICE, SOCKET, hosts=["a1"])
+    assert "give --nodes" in str(read(text)[0])
+    assert verdict(read(text, nodes=2)[0]) == ("socket_fallback", "no_device")
+
+
+@pytest.mark.parametrize(
     ("lines", "expected"),
     [
         (ucx("INFO  ep_cfg[3]: tag(tcp/ib1 tcp/ib0);"), ("socket_fallback",)),
@@ -188,6 +233,13 @@ def test_nics_left_unused(read, listed, used, gpus, fault):
             "[a1:7] mtl_ofi_component.c:343: mtl:ofi:provider: sockets\n",
             ("socket_fallback", "tcp_provider"),
         ),
+        (
+            "PE 0: MPICH CH4 OFI netmod using tcp;ofi_rxm provider (domain_name=hsn0)\n",
+            ("socket_fallback", "tcp_provider"),
+        ),
+        ("PE 0: MPICH CH4 OFI netmod using cxi provider (domain_name=cxi0)\n", None),
+        (OPENED.format("shm") + OPENED.format("192.0.2.0/24"), ("socket_fallback",)),
+        (OPENED.format("192.0.2.0/24") + OPENED.format("efa-direct"), None),
         ("[0] MPI startup(): libfabric provider: verbs;ofi_rxm\n", None),
         (
             "libfabric:core:core:ofi_register_provider():468<info> registering provider: tcp\n",

@@ -7,6 +7,7 @@ from autotune.core.errors import plural
 from autotune.core.grouping import grouped
 from autotune.core.measurement import Measurement
 from autotune.core.network import Network, NetworkFault
+from autotune.health.diagnosis.curves import uses_gpus
 from autotune.health.findings import Finding, first_lines, first_names
 from autotune.importers.network_log import NetworkLog
 from autotune.importers.network_reasons import REASONS
@@ -30,6 +31,11 @@ _WORDING = {
         "that `nvidia-smi topo -m` shows each beside a GPU. A virtual machine needs its "
         "NCCL_TOPO_FILE.",
     ),
+    NetworkFault.NO_NETWORK: (
+        "{library} could not start its network{where}.",
+        "Check that NCCL_NET has the name that the network plugin prints, and that the plugin "
+        "(libnccl-net.so) is on LD_LIBRARY_PATH inside the job.",
+    ),
 }
 
 
@@ -46,7 +52,7 @@ class Causes:
         apart = {host: n.fault for s, n in self._networks if not s.collective for host in s.hosts}
         for source in (s for s in sources if not s.network):
             self._faults[source.name] = next(filter(None, map(apart.get, source.hosts)), None)
-        self._is_live = bool(live)
+        self._is_live, self._is_nccl = bool(live), uses_gpus(record)
 
     def behind(self, m: Measurement) -> NetworkFault | None:
         """The fault that a time was taken under."""
@@ -58,7 +64,7 @@ class Causes:
 
     def alarms(self) -> Iterator[Finding]:
         if self._alone:
-            yield _single_rank(self._alone)
+            yield _single_rank(self._alone, self._is_nccl)
         for fault in NetworkFault:
             if faulty := [entry for entry in self._networks if entry[1].fault is fault]:
                 yield _alarm(fault, faulty)
@@ -136,13 +142,18 @@ def _alarm(fault: NetworkFault, faulty: Sequence[tuple[Source, Network]]) -> Fin
     )
 
 
-def _single_rank(sources: Sequence[Source]) -> Finding:
+def _single_rank(sources: Sequence[Source], is_nccl: bool) -> Finding:
     lines = [
         f"{s.name}: {line}"
         for s in sources
         for line in s.unjoined or [f"{s.collective or 'the job'} on 1 rank."]
     ]
     copies = max(len(source.unjoined) for source in sources)
+    advice = "To span processes, build nccl-tests with `make MPI=1`, and start it"
+    if not is_nccl:
+        advice = "Start more ranks. If you did, see which MPI it links with `ldd`, and start it"
+    elif not copies:
+        advice = f"Start more ranks, or give nccl-tests more GPUs with -g. {advice}"
     return Finding(
         kind="single_rank",
         message=f"{plural(copies, 'process')} each say that they are rank 0, so they sent nothing "
@@ -150,9 +161,7 @@ def _single_rank(sources: Sequence[Source]) -> Finding:
         if copies
         else f"{first_names(_names(sources))} ran on a single rank, which communicates nothing.",
         evidence=first_lines(lines),
-        advice=("" if copies else "Start more ranks, or give nccl-tests more GPUs with -g. ")
-        + "To span processes, build nccl-tests with `make MPI=1`, and start it with that MPI's "
-        "mpirun or with `srun --mpi=pmix`.",
+        advice=f"{advice} with that MPI's mpirun or with `srun --mpi=pmix`.",
         details={"sources": _names(sources)},
     )
 

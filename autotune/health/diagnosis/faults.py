@@ -7,6 +7,7 @@ from dataclasses import asdict
 from autotune.core.errors import plural
 from autotune.core.grouping import grouped
 from autotune.core.measurement import Measurement, Status
+from autotune.core.network import NetworkFault
 from autotune.core.units import format_size_range
 from autotune.health.diagnosis.curves import uses_gpus
 from autotune.health.findings import Finding, first_lines, first_names
@@ -47,14 +48,20 @@ def fault_findings(record: Record, measurements: Sequence[Measurement]) -> Itera
             groups["wrong_results", only_tried].append(m)
         elif m.status.is_fault and not m.source:
             groups["failed_candidates" if only_tried else "failed_run", only_tried].append(m)
+    failed = [s for s in record.sources if s.failure and not _has_no_network(s)]
     for key, wording in _WORDING.items():
-        if key[0] == "failed_run" and (failed := [s for s in record.sources if s.failure]):
+        if key[0] == "failed_run" and failed:
             yield _failed_logs(failed)
         if groups[key]:
             what, advice = wording
             if key == ("wrong_results", False) and _may_be_ll128(record, groups[key]):
                 advice = f"{_LL128_FIRST} {advice[0].lower()}{advice[1:]}"
             yield _finding(key[0], what, advice, groups[key])
+
+
+def _has_no_network(source: Source) -> bool:
+    """Whether its failure is a symptom, of a cause that has an alarm of its own."""
+    return bool(source.network and source.network.fault is NetworkFault.NO_NETWORK)
 
 
 def _may_be_ll128(record: Record, faults: Sequence[Measurement]) -> bool:

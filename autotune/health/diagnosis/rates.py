@@ -111,12 +111,15 @@ def rate_findings(curves: Sequence[Curve], machine: Machine, left_out: str) -> I
         yield _bandwidth(curves, machine, left_out)
     fits = {curve.series: found for curve in curves if (found := fit(curve))}
     if fitted := [curve for curve in curves if curve.series in fits]:
+        has_middle = any(_middle(curve, fits[curve.series]) for curve in fitted)
         yield Finding(
             kind="regimes",
             message="What limits each size, from a fit of latency and bandwidth:",
             evidence="\n".join(f"{c}: {_ranges(c, fits[c.series])}." for c in widest(fitted)),
             advice="Merge latency-bound messages into fewer, larger ones.",
-            tuning_advice="Tuning usually has most to gain in the middle range.",
+            tuning_advice="Tuning usually has most to gain in the middle range."
+            if has_middle
+            else "",
             is_alarm=False,
             details={"cases": [c.place() | asdict(fits[c.series]) for c in fitted]},
         )
@@ -164,10 +167,14 @@ def _bandwidth(curves: Sequence[Curve], machine: Machine, left_out: str) -> Find
     )
 
 
+def _middle(curve: Curve, found: Fit) -> list[int]:
+    low, high = found.latency_bound_to_bytes, found.bandwidth_bound_from_bytes
+    return [s for s in curve.median_us if s > (low or 0) and (high is None or s < high)]
+
+
 def _ranges(curve: Curve, found: Fit) -> str:
     low, high = found.latency_bound_to_bytes, found.bandwidth_bound_from_bytes
-    middle = [s for s in curve.median_us if s > (low or 0) and (high is None or s < high)]
-    parts = []
+    middle, parts = _middle(curve, found), []
     if low and found.latency_us:
         parts.append(f"latency ({format_time_us(found.latency_us)}) up to {format_size(low)}")
     if middle:
