@@ -13,6 +13,8 @@ from autotune.importers.network_log import NetworkLog
 
 _PIECE_CHARS = 2**22
 _FIRST_RANK = re.compile(r"Rank +0 +(?:Group +0 +)?Pid +(\d+) +on +(\S+) +device[^\n#]*")
+# The labels of srun -l, mpirun --tag-output and mpiexec -l.
+_LAUNCHER_RANK = re.compile(r" *(?:(\d{1,6}): |\[\d+,(\d{1,6})\]<stdout>: ?|\[(\d{1,6})\] )#")
 _SUMMARY = "Avg bus bandwidth"
 _CCL = re.compile("[nr]ccl")
 _Found = BenchmarkRun | InputError
@@ -24,19 +26,27 @@ def with_log_facts(text: str, found: Sequence[_Found]) -> list[_Found]:
     is_clean = len(runs) == len(found) and all(run.measurements for run in runs)
     if not is_clean and (unjoined := _unjoined(text)):
         return [unjoined]
+    if runs and "Pid" in text:
+        runs[0].unjoined = _labelled_copies(text)
     # The MPI that starts nccl-tests carries none of its data, and may well use TCP.
     of_nccl = sorted((run for run in runs if _CCL.match(run.library)), key=lambda run: run.line)
     if "NCCL INFO" in text or "NCCL WARN" in text:
         for run, part in zip(of_nccl, _parts(text, [run.line for run in of_nccl]), strict=False):
             log = NetworkLog()
             log.take_nccl(part)
-            run.network = log.network(_nodes(run))
+            _add_network(run, log)
     if of_mpi := [run for run in runs if not _CCL.match(run.library)]:
         log = NetworkLog()  # MPI says what it chose before a test's title, and only once.
         log.take_mpi(text)
         for run in of_mpi:
-            run.network = log.network(_nodes(run))
+            _add_network(run, log)
     return list(found)
+
+
+def _add_network(run: BenchmarkRun, log: NetworkLog) -> None:
+    run.network = log.network(nodes := _nodes(run))
+    if not run.network and nodes != 1 and (doubt := log.doubt()):
+        run.notes.append(doubt)
 
 
 def _parts(text: str, first_lines: Sequence[int]) -> Iterator[str]:
@@ -69,6 +79,16 @@ def _unjoined(text: str) -> BenchmarkRun | None:
     )
 
 
+def _labelled_copies(text: str) -> tuple[str, ...]:
+    """The lines of rank 0, if the launcher's labels show that they are of several of its ranks."""
+    by_label = {}
+    for first in _FIRST_RANK.finditer(text):
+        start = text.rfind("\n", 0, first.start()) + 1
+        if label := _LAUNCHER_RANK.match(text, start):
+            by_label[int(label[1] or label[2] or label[3])] = quoted(text[start : first.end()])
+    return tuple(by_label.values()) if len(by_label) > 1 else ()
+
+
 def read_job_log(path: Path, hints: Hints, why: str) -> _Found | None:
     """Stream any job's output for what carried data between nodes. None if no library says."""
     nccl, mpi = NetworkLog(), NetworkLog()
@@ -84,6 +104,8 @@ def read_job_log(path: Path, hints: Hints, why: str) -> _Found | None:
         return None
     log = nccl if nccl.library else mpi
     if not (network := log.network(hints.nodes)):
+        if doubt := nccl.doubt() or mpi.doubt():
+            return InputError(f"{path} has no times, but {doubt}")
         if not log.network(nodes=2):
             return None
         return InputError(

@@ -28,6 +28,7 @@ _PROVIDERS = (
     re.compile(r"mtl:ofi:prov(?:ider)?: (\w+)[^\n\x1b]{0,80}"),
     re.compile(r"<info> Using (?!ofi_|shm|sm2)(\w+) provider \d"),
     re.compile(r"OFI netmod using (\w+)[^\n\x1b]{0,80}"),
+    re.compile(r"MPI startup\(\): (?:shm and )?(?!shm)(\w+) data transfer mode"),
     # libfabric names a fabric of TCP by its subnet.
     re.compile(r"<info> Opened fabric: (?!shm|sm2)(?:[\da-f.:]+/\d+|(\w+))"),
 )
@@ -55,6 +56,9 @@ _NEVER_GDR = re.compile("socket|tcp|fastrak", re.IGNORECASE)
 # NCCL may leave some NICs idle on a healthy node, but not three in four.
 _IDLE_FACTOR = 4
 _MOST_REASONS = 3
+_ALARMING = ("plugin_failed", "plugin_unloadable", "no_verbs", "no_device", "ucx_unavailable")
+# On one node. A log with fewer processes than is usual may have been cut.
+_USUAL_GPUS, _MOST_GPUS = 8, 16
 
 
 @dataclass
@@ -199,9 +203,10 @@ class NetworkLog:
         if nodes:
             return nodes > 1
         hosts = self.hosts().values()
+        on_one = max((len(host.processes) for host in hosts), default=0)
         if len(hosts) < 2:  # One node's part of a job has peers that it never hears from.
-            return bool(self._peers - self._own_ranks)
-        on_one = max(len(host.processes) for host in hosts)
+            has_more_ranks = self.ranks > (on_one if on_one >= _USUAL_GPUS else _MOST_GPUS)
+            return has_more_ranks or bool(self._peers - self._own_ranks)
         return bool(self._peers) or not 0 < self.ranks <= on_one
 
     def network(self, nodes: int | None = None) -> Network | None:
@@ -231,6 +236,17 @@ class NetworkLog:
                 return self._with_fault(healthy, fault, shown, set(named) & set(hosts))
         return healthy
 
+    def doubt(self) -> str:
+        """A warning that may mean TCP, for a log that does not show the transport."""
+        hosts = self._hosts.values()
+        said = (h.reasons[key] for key in _ALARMING for h in hosts if key in h.reasons)
+        if any(host.transports() for host in hosts) or not (line := next(said, "")):
+            return ""
+        return (
+            f'it says "{quoted(line)}", so it may have used TCP between nodes. '
+            "NCCL_DEBUG=INFO or UCX_LOG_LEVEL=info shows the transport."
+        )
+
     def _with_fault(
         self, job: Network, fault: NetworkFault, shown: dict[str, list[str]], working: set[str]
     ) -> Network:
@@ -258,8 +274,8 @@ def _sockets(host: _Host, job: Network) -> list[str]:
     names = host.transports()
     if "tcp_provider" in host.reasons and any(re.search("OFI|Libfabric", n) for n in names):
         return [host.reasons["tcp_provider"]]
-    # libfabric may open its TCP provider only to look at it.
-    if job.library == "libfabric" and not names <= set(_OVER_TCP):
+    # libfabric may open its TCP provider only to look at it, and UCX use TCP in a side context.
+    if job.library in ("libfabric", "UCX") and not names <= set(_OVER_TCP):
         return []
     lines = {name: line for (name, _, _), line in host.channels.items()} | host.chosen
     return [lines[name] for name in _OVER_TCP if name in names][:1]

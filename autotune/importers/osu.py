@@ -19,10 +19,11 @@ from autotune.importers.model import (
     resolve_scale,
 )
 
-_SIGNS = re.compile(r"#\s*(?:OSU\s|Size\s+Avg Latency)", re.IGNORECASE)
-_TITLE = re.compile(r"#\s*OSU\s+(\S+)\s*(.*)", re.IGNORECASE)
+_SIGNS = re.compile(r"#\s*OSU\s|Size\s+Avg Latency", re.IGNORECASE)
+# Pastes often lose the "#", which Markdown takes for a heading.
+_TITLE = re.compile(r"(?:#\s*|(?=.* Test\b))OSU\s+(\S+)\s*(.*)", re.IGNORECASE)
 _NAME = re.compile(r"(\S+)(?: Personalized Exchange)? Latency Test", re.IGNORECASE)
-_HEADER = re.compile(r"#\s*Size\s", re.IGNORECASE)
+_HEADER = re.compile(r"#\s*Size\s|Size\s+Avg", re.IGNORECASE)
 _COLUMN = re.compile(r"\(us\)|Iterations|Validation", re.IGNORECASE)
 _ROW = re.compile(r"(\d{1,19})(?:\s+(\d+\.\d+)(?!\S).*|\s+[\d.]*|)")
 # Their size is one rank's block. That of the reduce_scatter tests is the whole buffer already.

@@ -211,6 +211,7 @@ def test_a_network_that_is_slower_than_the_node_is_healthy_unless_it_is_idle():
     assert run.alarms() == run.alarms(link_gbps=100) == []
     assert "the network is the limit" in run.finding("scaling").evidence
     assert [alarm.kind for alarm in run.alarms(link_gbps=800)] == ["scaling_break"]
+    run.record.system.fingerprint["library"] = "nccl"
     assert [alarm.kind for alarm in run.alarms(link_gbps=1600)] == ["slow_network"]
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.cli import invoke
-from tests.support.logs import TIMES, imb_log, nccl_log
+from tests.support.logs import TIMES, imb_log, nccl_log, osu_log
 
 LOGS = Path(__file__).parent / "logs"
 ADVISES_TUNING = re.compile(r"autotune tune|Tuning usually|autotune verify \S+ --prune|Confirm it")
@@ -93,6 +93,38 @@ def test_a_network_that_did_not_start_is_named_instead_of_the_crash(tmp_path):
     assert alarm["kind"] == "no_network"
     assert "network AWS Libfabric not found" in alarm["evidence"]
     assert "LD_LIBRARY_PATH" in alarm["advice"]
+
+
+@pytest.mark.parametrize("label", ["{}: ", "[1,{}]<stdout>:", "[{}] "])
+@pytest.mark.parametrize(("second", "kinds"), [(1, ["single_rank"]), (0, [])])
+def test_copies_that_print_in_turn_are_told_by_their_labels(tmp_path, label, second, kinds):
+    copies = ((rank, nccl_log(hosts=(host, host))) for rank, host in ((0, "a"), (second, "b")))
+    lines = (label.format(rank) + line for rank, log in copies for line in log.splitlines(True))
+    (tmp_path / "job.out").write_text("".join(lines))
+    imported(tmp_path / "run", tmp_path / "job.out")
+    assert [alarm["kind"] for alarm in alarms(tmp_path / "run")] == kinds
+
+
+@pytest.mark.parametrize(
+    ("log", "ranks", "largest", "gbs", "is_slow"),
+    [
+        (nccl_log, 16, 2**30, 18, True),
+        (nccl_log, 16, 2**25, 18, False),
+        (nccl_log, 16, 2**25, 3, True),
+        (osu_log, 2, 2**25, 3, True),
+        (osu_log, 16, 2**25, 3, False),
+        (osu_log, 16, 2**25, 0.3, True),
+    ],
+)
+def test_the_link_is_not_blamed_for_middle_sizes_or_crowded_nodes(
+    tmp_path, log, ranks, largest, gbs, is_slow
+):
+    times = {size: 30 + size / gbs / 1e3 for size in (largest >> 2 * n for n in range(7, -1, -1))}
+    hosts = {"hosts": 8 * "a" + 8 * "b"} if log is nccl_log else {}
+    (tmp_path / "job.out").write_text(log(times=times, **hosts))
+    imported(tmp_path / "run", f"{tmp_path}/job.out=nodes=2;ranks={ranks}")
+    found = alarms(tmp_path / "run", "--link-gbps", 800)
+    assert [alarm["kind"] for alarm in found] == (["slow_network"] if is_slow else [])
 
 
 def test_a_lone_mpi_rank_is_not_told_to_rebuild_nccl_tests(tmp_path):
@@ -188,5 +220,7 @@ def test_no_healthy_public_sample_raises_an_alarm(tmp_path, public_data):
         nodes = int(found[1]) if (found := re.search(r"-(\d+)nodes", path.name)) else 2
         label = f"=nodes={nodes};ranks={8 * nodes}" if path.parent.name == "osu" else ""
         imported(tmp_path / path.name, f"{path}{label}")
-        kinds = {alarm["kind"] for alarm in alarms(tmp_path / path.name)}
+        # These nodes have four ports of 200 Gb/s.
+        link = ["--link-gbps", 800] if path.name.startswith(("abci", "alps")) else []
+        kinds = {alarm["kind"] for alarm in alarms(tmp_path / path.name, *link)}
         assert kinds == unhealthy.get(path.name, set()), path.name

@@ -164,6 +164,18 @@ def test_sockets_count_only_between_nodes(read):
         assert not verdict(read(text)[0])
     # One node's part of a larger job.
     assert verdict(read(one_node + job(via("Socket/0"), hosts=["a1"]))[0])
+    assert verdict(read(job(SOCKET, size.format(16), hosts=["a1"], gpus=8))[0])
+    assert not verdict(read(job(SOCKET, size.format(8), hosts=["a1"], gpus=2))[0])
+
+
+def test_a_warning_without_the_transport_is_quoted_and_is_no_fault(read):
+    warned = job("NET/OFI aws-ofi-nccl initialization failed").replace("INFO", "WARN")
+    (run,) = read(nccl_log(between=warned))
+    assert run.network is None
+    for text in (*run.notes, str(read(warned)[0])):
+        assert 'initialization failed", so it may have used TCP' in text
+    assert len(run.notes) == 1
+    assert read(nccl_log(between=warned + job(IB)))[0].notes == []
 
 
 @pytest.mark.parametrize(
@@ -223,6 +235,13 @@ def test_one_nodes_lines_ask_for_the_node_count(read):
             ("socket_fallback", "ucx_unavailable"),
         ),
         (ucx("INFO  inter-node cfg#1 tag(rc_mlx5/mlx5_0:1 tcp/eth0)"), None),
+        (
+            ucx(
+                "INFO  inter-node cfg#1 tag(dc_mlx5/mlx5_0:1)", "INFO  inter-node cfg#0 am(tcp/e0)"
+            ),
+            None,
+        ),
+        ("[0] MPI startup(): shm and tcp data transfer modes\n", ("socket_fallback",)),
         (ucx("INFO  ep_cfg[2]: tag(sysv/memory cma/memory tcp/ib1)"), None),
         (ucx("INFO  ucp_context_0 intra-node cfg#1 tag(tcp/lo)"), None),
         (

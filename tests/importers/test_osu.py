@@ -47,3 +47,8 @@ def test_one_jobs_output_may_hold_both_benchmarks(read):
         ("nccl-2.28.7", TIMES),
         ("mpi", TIMES),
     ]
+
+
+def test_a_paste_may_have_lost_its_hashes(read):
+    (run,) = read(osu_log().replace("# ", ""), ranks=4, nodes=2)
+    assert (run.collective, times_of(run)) == ("allreduce", TIMES)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from autotune.core.bandwidth import algorithm_gbs, bus_factor, bus_gbs, format_gbs
-from autotune.core.cell import Cell
+from autotune.core.cell import Cell, Scale
 from autotune.core.units import format_size, format_time_us
 from autotune.health.diagnosis.curves import Curve, Machine, repeated, widest
 from autotune.health.findings import Finding
@@ -20,9 +20,10 @@ _KNEES, _KNEE_MARGIN = 1500, 100
 _POOR_FIT = 0.25
 _LOW_LINK_SHARE = 0.5
 # A ring on two nodes sends twice the least, and so shows half. MPI's defaults may show far less.
-_SLOW_LINK_SHARE, _SLOW_LINK_SHARE_OF_MPI = 0.25, 0.1
+# So may NCCL at middle sizes, where the ceiling of one protocol looks like the link's.
+_SLOW_LINK_SHARE, _VERY_SLOW_LINK_SHARE = 0.25, 0.1
 # Calls are bandwidth-bound from the lesser of the first two, and from the third if a fit says so.
-_PLATEAU_BYTES_PER_RANK, _PLATEAU_BYTES, _LEAST_PLATEAU_BYTES = 2**23, 2**30, 2**22
+_PLATEAU_BYTES_PER_RANK, _PLATEAU_BYTES, _FITTED_BYTES_PER_RANK = 2**23, 2**30, 2**20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,9 +42,13 @@ def link_share(cell: Cell, time_us: float, link_gbps: float | None) -> float | N
     """The least traffic that the call puts on a node's link, as a share of the link's rate."""
     if not link_gbps or cell.nodes == 1:
         return None
-    senders = cell.ranks / cell.nodes if cell.collective == "alltoall" else 1
-    crossing = senders * bus_factor(cell.collective, cell.nodes)
-    return 8 * crossing * algorithm_gbs(cell, time_us) / link_gbps
+    return 8 * _crossing(cell.collective, cell.scale) * algorithm_gbs(cell, time_us) / link_gbps
+
+
+def _crossing(collective: str, scale: Scale) -> float:
+    """The least that must leave a node, in buffers."""
+    senders = scale.ranks / scale.nodes if collective == "alltoall" else 1
+    return senders * bus_factor(collective, scale.nodes)
 
 
 def fit(curve: Curve) -> Fit | None:
@@ -78,10 +83,9 @@ def slow_network(curves: Sequence[Curve], machine: Machine) -> Iterator[Finding]
             size = max(curve.fastest_us, key=lambda size: size / curve.fastest_us[size])
             share = link_share(curve.cell(size), curve.fastest_us[size], link_gbps) or 0.0
             best.append((share, link_gbps, curve, size))
-    limit = _SLOW_LINK_SHARE if machine.uses_gpus else _SLOW_LINK_SHARE_OF_MPI
     if not best or machine.has_only_ethernet:  # TCP's share of a link is a matter for tuning.
         return
-    if any(share >= limit * machine.share_in_reach(c.scale) for share, _, c, _ in best):
+    if any(share >= _least_healthy_share(c, machine) for share, _, c, _ in best):
         return
     share, link_gbps, curve, size = max(best, key=lambda entry: entry[0])
     if machine.best_pair_gbps >= _SLOW_LINK_SHARE * link_gbps:
@@ -98,11 +102,27 @@ def slow_network(curves: Sequence[Curve], machine: Machine) -> Iterator[Finding]
     )
 
 
+def _least_healthy_share(curve: Curve, machine: Machine) -> float:
+    in_reach, scale = machine.share_in_reach(curve.scale), curve.scale
+    if machine.uses_gpus:
+        return in_reach * (_SLOW_LINK_SHARE if _is_large(curve) else _VERY_SLOW_LINK_SHARE)
+    if machine.best_pair_gbps:
+        return in_reach * _VERY_SLOW_LINK_SHARE
+    # Each MPI rank may move the bus bandwidth through its node's memory or link. Without a screen
+    # of pairs, the network is blamed only if all of that together would leave the link idle.
+    moved = scale.ranks / scale.nodes * bus_factor(curve.collective, scale.ranks)
+    return in_reach * _VERY_SLOW_LINK_SHARE * _crossing(curve.collective, scale) / moved
+
+
+def _is_large(curve: Curve) -> bool:
+    return max(curve.median_us) >= min(_PLATEAU_BYTES_PER_RANK * curve.scale.ranks, _PLATEAU_BYTES)
+
+
 def _reaches_plateau(curve: Curve) -> bool:
-    largest = max(curve.median_us)
-    if largest >= min(_PLATEAU_BYTES_PER_RANK * curve.scale.ranks, _PLATEAU_BYTES):
+    if _is_large(curve):
         return True
-    found = fit(curve) if largest >= _LEAST_PLATEAU_BYTES else None
+    least = _FITTED_BYTES_PER_RANK * max(curve.scale.ranks, 4)
+    found = fit(curve) if max(curve.median_us) >= least else None
     return bool(found and found.bandwidth_bound_from_bytes)
 
 
@@ -111,12 +131,13 @@ def rate_findings(curves: Sequence[Curve], machine: Machine, left_out: str) -> I
         yield _bandwidth(curves, machine, left_out)
     fits = {curve.series: found for curve in curves if (found := fit(curve))}
     if fitted := [curve for curve in curves if curve.series in fits]:
+        has_small = any(found.latency_bound_to_bytes for found in fits.values())
         has_middle = any(_middle(curve, fits[curve.series]) for curve in fitted)
         yield Finding(
             kind="regimes",
             message="What limits each size, from a fit of latency and bandwidth:",
             evidence="\n".join(f"{c}: {_ranges(c, fits[c.series])}." for c in widest(fitted)),
-            advice="Merge latency-bound messages into fewer, larger ones.",
+            advice="Merge latency-bound messages into fewer, larger ones." if has_small else "",
             tuning_advice="Tuning usually has most to gain in the middle range."
             if has_middle
             else "",
@@ -149,12 +170,16 @@ def _bandwidth(curves: Sequence[Curve], machine: Machine, left_out: str) -> Find
             line += f"; {share:.0%} of the {machine.link_of(curve):g} Gb/s link"
         lines.append(f"{line}.")
     advice = ""
+    can_fill_link = _is_large if machine.uses_gpus else _reaches_plateau
+    shares_nodes = not machine.uses_gpus and all(c.scale.ranks > c.scale.nodes for c in curves)
     if shares and max(shares) > 1:
         advice = "Over 100% means more ports than were counted, or switches that reduce."
-    elif shares and max(shares) < _LOW_LINK_SHARE and not any(map(_reaches_plateau, curves)):
-        advice = "These sizes are too small to fill the link. Measure up to 1 GiB."
+    elif shares and max(shares) < _LOW_LINK_SHARE and not any(map(can_fill_link, curves)):
+        advice = "These sizes may be too small to fill the link. Measure up to 1 GiB."
+    elif shares and max(shares) < _VERY_SLOW_LINK_SHARE and shares_nodes:
+        advice = "MPI's ranks on a node may slow each other. To test the link, run one on each."
     elif not shares and not machine.is_loopback and any(c.scale.nodes > 1 for c in curves):
-        advice = "To hold this against the hardware, add a node's rate, as in --link-gbps 400."
+        advice = "To hold this against the hardware, give diagnose a node's rate: --link-gbps 400."
     best = max(peaks.values(), key=lambda peak: peak["bus_gbs"])
     return Finding(
         kind="bandwidth",
