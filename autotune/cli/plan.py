@@ -15,6 +15,12 @@ from autotune.tuning.plan import describe, plan_for
 
 
 def plan(**options: Any) -> None:
+    """This takes the options of tune, and refuses an --out that tune would refuse.
+
+    It prints the cost in wall time and node-hours, about how many launch knobs get a turn, and the
+    launch commands. It starts no rank, so its times are guesses. Adjust the scales and the budget
+    until it drops nothing that you need.
+    """
     out = options["out"] or Path("runs", "TIME")
     spec, cluster = spec_from(options), load_cluster(options["cluster"])
     found = plan_for(spec, cluster, out, lists_all=options["as_json"])

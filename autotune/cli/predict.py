@@ -37,6 +37,13 @@ def predict(
         Path | None, typer.Option(metavar="NEW_PROFILE", help="A file that does not exist yet.")
     ] = None,
 ) -> None:
+    """This fits the cost model to a run's measurements, and ranks the configurations that the run
+    timed.
+
+    The intervals are wide, so use it to choose a configuration and not to quote a time. A
+    prediction becomes a rule only with --add-rule, in a new profile. That rule is marked as
+    predicted until verify --prune has confirmed it.
+    """
     if add_rule != (out is not None):
         raise InputError("--add-rule and --out NEW_PROFILE go together. Give both or neither.")
     name, size_bytes = parse_collective(collective), parse_size(size)

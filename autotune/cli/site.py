@@ -20,9 +20,20 @@ from autotune.site.starter.pico import convert
 
 
 def doctor(
-    cluster: Annotated[Path | None, option("FILE", "Use its Python and settings.")] = None,
+    cluster: Annotated[
+        Path | None, option("FILE", "Use its Python, modules and variables.")
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
+    """This checks NCCL, MPI and UCX, the GPUs, the plugin and your site's settings on this
+    machine.
+
+    It also says whether mpiexec belongs to that MPI, and which of Open MPI's components serves
+    each collective. Each problem comes with its remedy. Values that look like secrets are hidden.
+
+    It starts no rank, and loads each library in a process of its own, with a 30 s limit. The exit
+    status is 1 if no backend is usable.
+    """
     found = examine(load_cluster(cluster))
     if as_json:
         print_json({"version": __version__} | found.document())
@@ -55,6 +66,16 @@ def init(
     ] = None,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write.")] = Path(),
 ) -> None:
+    """Both files are written with comments, and neither is ever overwritten.
+
+    With no arguments, this detects Slurm's partitions and their GPUs, your account, the loaded
+    modules and the usable library. It copies no other variable from the environment.
+
+    It can instead convert a PICO test descriptor, an environment's general, Slurm and libraries
+    files, or both. It takes the first library that autotune can tune, with a partition and quality
+    of service that suit it. Anything without a counterpart gets a note, as does a variable that
+    may be a secret.
+    """
     spec, cluster = out / "spec.yaml", out / "cluster.yaml"
     for path in (spec, cluster):  # Write both or neither.
         check_is_new(path, "--out")

@@ -24,6 +24,24 @@ def status(
     as_json: JsonOption = False,
     wait: Annotated[bool, flag("--wait", "Wait until the run has ended.")] = False,
 ) -> None:
+    """This only reads the run folder, and says what to type next. The states are:
+
+    queued: Slurm has not started the job.
+
+    running: a tuner is at work. One that was started by hand on another host counts as running
+    while the file system shows its lock, or for 6 minutes after its last write.
+
+    finished: the run is complete.
+
+    stopped: a signal ended it in good order, and the profile holds what was confirmed.
+
+    failed (exit status 1): it ended with nothing timed, because every call failed or the budget
+    was too small.
+
+    died (exit status 1): it ended in any other way. Finished measurements are kept.
+
+    --json has state, detail, job_id, log, phase, spent_s, budget_s, measurements and next.
+    """
     now = wait_for_end(path, _print_change) if wait else read_status(path)
     if as_json:
         print(json.dumps(asdict(now)))

@@ -97,6 +97,17 @@ def test_a_gain_at_most_sizes_does_not_hide_a_loss_at_one(tmp_path):
     assert "loses [1]" in result.stdout and "at 4 MiB" in result.stdout
 
 
+@pytest.mark.parametrize(("columns", "is_grouped"), [(80, True), (120, False)])
+def test_a_verdict_stays_on_one_line(tmp_path, monkeypatch, columns, is_grouped):
+    monkeypatch.setenv("COLUMNS", str(columns))
+    lines = replayed(tmp_path, [rule("ring", 256, 4095)], {"ring": 0.5}).stdout.splitlines()
+
+    [row] = (line for line in lines if line.endswith("holds"))
+    assert "256 B to <4 KiB" in row and ")" in row and len(row) <= columns
+    assert ("allreduce" in row) != is_grouped
+    assert "allreduce" in lines[lines.index(row) - is_grouped]
+
+
 def test_noise_seldom_fails_a_hundred_rules_but_one_loser_among_them_does(tmp_path):
     """Rules that merely draw level are the hardest good ones to pass."""
     ranks = range(2, 14)
