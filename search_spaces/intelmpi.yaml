@@ -1,6 +1,11 @@
 # Intel MPI's presets, for --backend mpi. `impi_info -v NAME` gives the highest of each.
 # A preset holds for every size: version 2021 ignores the ranges that its manual describes.
-# Those that are missing break a legal call which works without them. See docs/libraries.md.
+# Those that are missing broke a legal call which works without them, in 2021.19 on one AMD node:
+#   allreduce 3, 4, 7, 15, 16   MPI_MAXLOC on MPI_DOUBLE_INT
+#   reduce 8 to 12              the same, and a datatype with gaps
+#   reduce_scatter 4, 5         an empty call hung, and 5 also failed a datatype with gaps
+#   reduce_scatter_block 2      a non-commutative operation
+#   allgather 5, gather 4       send and receive types that differ
 # The keys are described in docs/formats.md. To search another space, copy this and pass --space.
 library: mpi
 

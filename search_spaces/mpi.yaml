@@ -4,4 +4,8 @@
 #   launch:
 #     - {name: MY_MPI_ALLREDUCE_ALGORITHM, collective: allreduce, values: [1, 2, 3]}
 #     - {name: MY_MPI_EAGER_LIMIT, values: [16384, 65536]}
+#
+# Knobs with a `collective` share launches: each launch tries the next value of every collective,
+# and each collective is judged by its own cells. Such a knob is skipped if its collective is not
+# tuned, or is a reduction under --keep-reductions.
 library: mpi

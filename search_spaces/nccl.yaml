@@ -5,7 +5,8 @@ library: nccl
 
 knobs:
   protocol: {type: name, with_algorithm: true}
-  # NCCL spreads a small message over fewer channels than it is allowed.
+  # NCCL spreads a small message over fewer channels than it is allowed. A count is more than a
+  # cap, though: it can also spread a small call over more than NCCL would take. 0 is NCCL's own.
   channels: {type: count, most: 64, bytes_each: 2048, only_where_listed: true}
   # A share of the chunk that NCCL would take. A small message fits into one chunk either way.
   chunk_percent: {type: count, most: 200, bytes_each: 32768, only_where_listed: true}
@@ -62,6 +63,12 @@ per_call:
 
 # NCCL reads plain integers: "4M" would be 4. Each knob may also stay unset.
 # A short budget reaches only the first knobs, so they are in order of promise.
+# These are left out on purpose:
+#   NCCL_CHUNK_SIZE               A large value corrupts data.
+#   NCCL_P2P_PER_CHANNEL_NET_BW   It only derives the count that NCCL_NCHANNELS_PER_NET_PEER sets.
+#   NCCL_IB_ADAPTIVE_ROUTING      It must match how the fabric is set up.
+#   NCCL_CTA_POLICY, and the copy engines' knobs
+#                                 They act only on registered windows, and the worker has none.
 launch:
   - name: NCCL_NVLSTREE_MAX_CHUNKSIZE
     values: [131072, 262144, 524288]

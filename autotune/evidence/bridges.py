@@ -1,4 +1,8 @@
-"""Which proposals for the scales between measured ones the spot checks bear out."""
+"""Decide which proposed rules for unmeasured scales pass their spot checks.
+
+A gap is a set of unmeasured scales with the same measured neighbours, its witnesses. A proposal is
+a configuration that those support for one size. A bridge is a proposal that became a rule.
+"""
 
 import math
 import statistics

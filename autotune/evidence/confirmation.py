@@ -163,7 +163,7 @@ def confirm(
 
 
 def _gains(evidence: Evidence, pair: Pair, margin: float) -> bool:
-    """Whether a size has evidence of its own, and does not only follow its neighbours."""
+    """Whether a size gains half the margin by itself, and is unlikely to lose 5%."""
     return (
         evidence.launches(pair) >= 2
         and evidence.log_gain(pair) >= math.log1p(margin) / 2

@@ -135,7 +135,7 @@ def _empty_profile(record: Record) -> Profile:
 
 
 def _as_it_had_finished(record: Record, measurements: Measurements) -> Profile | None:
-    """A run that is stopped in its extra time keeps its result, less what has since failed."""
+    """Rebuild the profile of a reopened run's earlier finish, less what has since failed."""
     if not (earlier := record.earlier_finish):
         return None
     before = _bridged(
@@ -157,7 +157,7 @@ def _as_it_had_finished(record: Record, measurements: Measurements) -> Profile |
 def uniform_choices(
     measurements: Iterable[Measurement], rules: Sequence[Rule]
 ) -> dict[str, Config]:
-    """A rule's choice qualifies if each measured cell has that rule or runs it by default."""
+    """Find the collectives whose every measured cell runs one choice, by rule or by default."""
     own_choices: dict[str, dict[Cell, Config | None]] = defaultdict(dict)
     for m in measurements:
         if m.time_us and not m.config:

@@ -35,6 +35,9 @@ class Estimate:
         The estimate then follows a truncated t, since a noise level that came out too low helps
         it to pass as well. Its median gives the gain and its quantiles the interval, which the
         selection has shown to start above 1. The gain is at least `least`.
+
+        For the estimate x, its standard error e and the t's distribution function T, the gain g
+        solves T((g - x) / e) / T((g - threshold) / e) = 0.5. The ends take 0.025 and 0.975.
         """
         threshold = min(threshold, self.log_gain)
 

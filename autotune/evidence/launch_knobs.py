@@ -1,4 +1,9 @@
-"""Launch knobs against the untouched default. They cannot share a launch, so launches pair up."""
+"""Launch knobs against the untouched default. They cannot share a launch, so launches pair up.
+
+All cells of a launch share its noise, so these are plain t tests over the pairs. An environment is
+kept if the cells that the survey expected to gain are confirmed to, the weighted mean of all cells
+gains, and none is clearly slower. A workload's total time, or `allow_slower`, lifts the last.
+"""
 
 import math
 import statistics
@@ -74,7 +79,7 @@ class Objection(NamedTuple):
     reason: str
     is_lack_of_time: bool = False
     trade_off: TradeOff | None = None
-    """Where its losses are all that speaks against it."""
+    """Its gains and losses, if those losses are the only objection."""
 
 
 class EnvEvidence:

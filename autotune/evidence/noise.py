@@ -1,6 +1,16 @@
 """How a comparison varies from launch to launch: a Student t, fitted to all of a run's cells.
 
-docs/method.md has the derivation.
+In launch i a choice shows the log gain x_i = g + s * t_i, where g is its true gain and t_i follows
+a t of `tail_dof` degrees of freedom. A few launches cannot show s and the tails, so those are
+fitted to the differences between launches of all choices, in which each g cancels.
+
+To test g = 0, each x_i / s becomes the normal score z_i of the same tail probability. For n
+launches of m adjacent sizes whose noise has the correlation r, the statistic is
+
+    Z = sum(z) / sqrt(n * m * (1 + (m - 1) * r))
+
+Launches are taken to be independent. estimate.py corrects the gain of a choice that passes, and
+confirmation.py shares out the error rate. docs/method.md works through an example.
 """
 
 import math
@@ -184,7 +194,7 @@ def _fit(ratios: Mapping[Pair, Ratios], likelihoods: Array, controls: Sequence[f
 
 
 def _independent_repeats(ratios: Mapping[Pair, Ratios]) -> int:
-    """A launch can favour a configuration in all its cells at once, so those count as one."""
+    """Count repeats by configuration and scale, since a launch can favour all its cells alike."""
     launches: dict[tuple[Scale, Config], set[int]] = defaultdict(set)
     for (cell, config), by_launch in ratios.items():
         launches[cell.scale, config].update(by_launch if len(by_launch) > 1 else ())

@@ -47,7 +47,7 @@ class SizeGrid:
         return runs
 
     def rule(self, run: Sequence[Cell], config: Config, gain: Gain | None = None) -> Rule:
-        """Each edge lies halfway, on a log scale, to the next size."""
+        """Make the rule for some sizes. Each end lies halfway, on a log scale, to the next."""
         first, last = run[0], run[-1]
         cells = self.series[first.series]
         below, above = bisect_left(cells, first) - 1, bisect_left(cells, last) + 1

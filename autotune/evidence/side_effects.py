@@ -1,4 +1,8 @@
-"""What launch knobs cost in the cells that were not asked for. docs/method.md has the test."""
+"""What launch knobs cost in the cells that were not asked for.
+
+Each cell gets a two-sample t test of its log times, with a Bonferroni correction for the grid.
+With five pairs and 50 cells, a loss must be about 3.5 standard deviations of a launch to be found.
+"""
 
 import math
 import statistics
@@ -54,7 +58,7 @@ class _Samples(NamedTuple):
         return Gain(speedup=speedup, low=low, high=high, launches=self.launches)
 
     def is_slower(self, least_variance: float, tail: float) -> bool:
-        """A few wild launches hide a loss from the t test, so a rank test shares its level."""
+        """Test for a loss. Outliers can hide one from the t test, so a rank test helps."""
         if self.launches < _LEAST_RANKED:
             return is_clearly_slower(self.gain(least_variance, tail))
         logs = ([*arm.values()] for arm in self)

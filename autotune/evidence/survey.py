@@ -97,7 +97,7 @@ class Survey:
         return log_ratio - math.log(CLEARLY_SLOWER) - _CLEAR_LOSS * self.spread(cell)
 
     def _mean(self, values: Mapping[Cell, float], weights: Mapping[Cell, float]) -> float:
-        """Noisy cells count for less."""
+        """Take the weighted mean over cells, in which noisy ones count for less."""
         precision = [
             weights.get(c, 1) / (1 + (self.spread(c) / _TOLERABLE_SPREAD) ** 2) for c in values
         ]

@@ -63,7 +63,7 @@ def _sizes(cells: Iterable[Cell]) -> dict[str, list[int]]:
 
 
 class Witnesses:
-    """A bridge must rest on one of the `winners`, and on none of the `refuted` pairs."""
+    """Gains at measured scales. A bridge needs one of the `winners`, and none of the `refuted`."""
 
     def __init__(
         self,

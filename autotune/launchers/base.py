@@ -135,7 +135,7 @@ class Launcher(ABC):
         return {**self.cluster.env, **(rendezvous if job.uses_torch else {}), **job.env}
 
     def _from_modules(self) -> set[str]:
-        """What the cluster file's `modules` and `env` change in this shell's environment."""
+        """Name the variables that the cluster file's `modules` and `env` change."""
         changed = (name for name, value in self.site.items() if os.environ.get(name) != value)
         return {name for name in changed if name.isidentifier() and name not in _SHELLS_OWN}
 

@@ -92,7 +92,8 @@ class Srun(Launcher):
     ) -> Iterator[None]:
         """Unpack the image once on every node, and take its variables for the site's.
 
-        No launch then creates a container, so none that is killed can leave half of one.
+        No launch then creates a container, so none that is killed can leave half of one. A
+        --container-name in `launcher_args` is used instead of ours, and that container is kept.
         """
         with ExitStack() as stack:
             if self.cluster.container:
@@ -109,7 +110,7 @@ class Srun(Launcher):
 
     @contextmanager
     def _named_container(self, nodes: int, env: dict[str, str]) -> Iterator[None]:
-        """pyxis keeps a container that has a name, so each run has its own and removes it."""
+        """Name a container for the run, so that pyxis keeps it, and remove it at the end."""
         job_id = self.site.get("SLURM_JOB_ID", "")
         name = self._container_name = f"{job_id}_autotune_{secrets.token_hex(4)}"
         srun = ["srun", f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1"]
@@ -128,7 +129,7 @@ class Sbatch(Srun):
         return self.cluster.time_limit_s()
 
     def environment(self, job: Job) -> dict[str, str]:
-        """Refuse, since only a real launch asks for this."""
+        """Refuse to launch, since the job has not been submitted."""
         raise InputError(
             "this cluster's jobs are submitted with sbatch, which only the command `autotune "
             'tune` does. Use that, or run this inside salloc or sbatch with "launcher: slurm".'

@@ -29,7 +29,7 @@ class LaunchSampler(BatchSampler):
         why_not: Callable[[Config], str | None] = lambda env: None,
         why_withheld: Callable[[Config], str | None] = lambda env: None,
     ) -> None:
-        """What is withheld is tried alone, to show what it would gain, and never combined."""
+        """`why_withheld` marks settings that are only tried alone, to show their gain."""
         super().__init__(seed)
         self._knobs, self._why_not, self._why_withheld = knobs, why_not, why_withheld
         self.settings = [env_params(env) for env in self._one_at_a_time()]

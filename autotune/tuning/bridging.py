@@ -155,7 +155,10 @@ class Bridging:
         self._session.run_round(Phase.CONFIRM, trials, env=self._env)
 
     def _trials(self, gap: Gap, spot: Scale) -> Iterator[Trial]:
-        """Cheapest first. A size's usual calls come last, so they vouch for its other checks."""
+        """List a spot check's trials, cheapest first.
+
+        A size's usual calls come last, so a result for them means that its variants ran too.
+        """
         runner, costs = self._session.runner, self._budget.costs
         configs: dict[Cell, dict[Config, None]] = defaultdict(dict)
         for p in gap.proposals:

@@ -60,7 +60,7 @@ class _Need(NamedTuple):
 
 
 class Confirmation:
-    """`propose` gives the search's choices, without some pairs."""
+    """Plans and runs the rounds. `propose` gives the search's choices without the given pairs."""
 
     def __init__(
         self,
@@ -169,7 +169,7 @@ class Confirmation:
         return bool(new)
 
     def _deployed(self, needs: list[_Need]) -> Profile:
-        """The rules of the choices that are left. Whole ones, as neighbours share a probe."""
+        """Build the profile to launch with. Rules stay whole, since neighbours share a probe."""
         allowed = (c for c in self._record.tune.search.choices if self._state.allows(*c[:2]))
         config_of, alive = {c.cell: c.config for c in allowed}, {n.choice.cell for n in needs}
         runs = (run for run in self._grid.runs(config_of) if alive.intersection(run))

@@ -77,7 +77,7 @@ def run_tuning(
 
 
 class Stages:
-    """Each stage keeps its decisions in the record, so a resumed run passes through it."""
+    """Runs the stages in order. Each records its decisions, so a resumed run skips it."""
 
     def __init__(self, session: Session, study: RunStudy, scope: Scope) -> None:
         self._session, self._study, self._scope = session, study, scope
@@ -153,7 +153,7 @@ class Stages:
         return state
 
     def _quick_search(self, env: Config, cells: Sequence[Cell]) -> list[Choice]:
-        """The choices of one round, unless these cells have had theirs."""
+        """Search these cells for one round, unless that was done, and give their choices."""
         search, wanted = self._search_of(env, cells), set(cells)
         searched = self._session.measurements.under(env, Phase.SEARCH)
         if not any(m.config and m.cell in wanted for m in searched):
@@ -176,7 +176,7 @@ class Stages:
         self._session.save()
 
     def _measure_untunable(self, state: SearchState) -> None:
-        """With time to spare, a cell that has no candidates still gets its default measured."""
+        """Measure the default in the cells that have no candidates, if there is time."""
         done = {m.cell for m in self._session.measurements} | state.candidates().keys()
         self._session.measure_defaults(
             Phase.SEARCH, [cell for cell in self._record.cells if cell not in done]

@@ -1,4 +1,9 @@
-"""Judge launch knobs together with the rules that they unlock, or that repair their losses."""
+"""Judge launch knobs together with the rules that they unlock, or that repair their losses.
+
+A knob with `unlocks_rules` is screened with one round of search in every cell. One that loses
+cells, in the survey or in its screening, is screened with choices for those cells. It must also
+gain with no rule's help, and what a rule would gain without the knob is no repair.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 

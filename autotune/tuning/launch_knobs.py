@@ -87,7 +87,7 @@ class LaunchKnobs:
             stage.status = StageStatus.OUT_OF_TIME
 
     def _works_elsewhere(self, env: Config, rules: Sequence[Rule]) -> bool:
-        """A cost in cells that were not asked for is only reported. A fault there is fatal."""
+        """Check the knobs in cells that were not asked for. Only a fault there drops them."""
         # The knobs may have been chosen at other scales, or by a release that had no data check.
         if (objection := self._screening.data_check.run(env)) and objection.is_lack_of_time:
             text = "The budget left no time to check the launch knobs' data at the largest scale."

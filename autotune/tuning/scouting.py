@@ -30,7 +30,7 @@ _LEAST_DISAGREEMENT = 0.25
 
 
 class Scouting:
-    """`search_of` gives a search over some cells, which knows all that has been measured."""
+    """Adds scales to a range. `search_of` gives a search over some cells, with all results."""
 
     def __init__(
         self,

@@ -142,7 +142,7 @@ class Search:
         }
 
     def _trials(self, chosen: Round) -> list[Trial]:
-        """Cheapest first, so that a launch which runs out of time loses the least."""
+        """Make the trials, cheapest first, so that a launch which runs out of time loses least."""
         seconds = self._state.costs.seconds
         trials = []
         for cell in sorted(chosen, key=seconds):

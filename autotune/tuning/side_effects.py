@@ -89,12 +89,12 @@ class SideEffectScreen:
             stage.attribution_launches += 1
 
     def _is_too_noisy(self, env: Config, rules: Sequence[Rule]) -> bool:
-        """This goes by the noise and not by the result, so looking again adds no false alarms."""
+        """Whether the interval is too wide. This ignores the result, so it adds no false alarm."""
         found = side_effects(self._stage, self._session.measurements, env, rules)
         return bool(found and found.mean and found.mean.high > _WIDEST_INTERVAL * found.mean.low)
 
     def _grid(self) -> list[Cell]:
-        """One scale must do, since launches are what costs. The largest uses every transport."""
+        """Choose the cells to screen, at the largest scale only, which uses every transport."""
         asked = self._session.cells()
         grid = self._session.runner.coarse_grid(max(cell.scale for cell in asked))
         return [
@@ -107,7 +107,7 @@ class SideEffectScreen:
         ]
 
     def _timed_cells(self, rules: Sequence[Rule]) -> list[Cell]:
-        """Only where the default is known to work can a fault be blamed on the knobs."""
+        """The cells in which the default ran. Only there can a fault be blamed on the knobs."""
         screening = screening_of(self._stage, self._session.measurements)
         timed = {m.cell for m in screening if m.time_us and not m.env}
         return [cell for cell in cells_to_screen(self._stage, screening, rules) if cell in timed]

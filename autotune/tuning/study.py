@@ -34,7 +34,7 @@ _NOT_RUN = TrialResult({}, TrialState.PRUNED, None, {"reason": "not run"})
 
 
 class RunStudy:
-    """One for each start of a run. All its searches ask and tell through it.
+    """The studies of one start of a run. All its searches ask and tell through this.
 
     It never reads the journal. Rebuilding it is quicker, and cannot disagree with the record.
     """

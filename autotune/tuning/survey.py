@@ -19,8 +19,8 @@ _SHARE_PER_KNOB = 0.15
 # The best of many single launches is often the luckiest, so those in the lead get this many.
 _LEADER_ROUNDS = 3
 _KEPT_FOR_LEADERS, _MOST_FOR_LEADERS = 4, 10
-# In standard deviations of a launch.
-_LUCK = 2
+# An environment within this many standard deviations of the leader is launched again.
+_NEAR_LEADER = 2
 
 
 class Ranking:
@@ -57,14 +57,14 @@ class Ranking:
         return self._hopeful([env for env in self._values if self.seen.losses(env)])
 
     def withheld(self) -> list[Config]:
-        """The same for those that may not be kept."""
+        """Those that would add to the winner, but lack their --assume-... option."""
         return self._hopeful(self._withheld)
 
     def to_repeat(self) -> list[Config]:
-        """The leaders, and then those that only bad luck may keep from the lead."""
+        """The environments to launch again: the leaders, then those within noise of them."""
         contenders = self.contenders()
         bar = self._score(contenders[0]) if contenders else 0.0
-        hopes = {env: self._score(env) - _LUCK * self._noise for env in self._values}
+        hopes = {env: self._score(env) - _NEAR_LEADER * self._noise for env in self._values}
         unlucky = sorted((env for env in hopes if hopes[env] < bar), key=hopes.__getitem__)
         return [*reversed(contenders), *self.trade_offs()[:1], *self.withheld()[:1], *unlucky[:2]]
 

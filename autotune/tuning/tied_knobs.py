@@ -120,7 +120,7 @@ class TiedKnobs:
         return env
 
     def _survey_once(self, env: Config) -> None:
-        """The survey says where a gain is expected, so that the paired launches need not."""
+        """Survey an environment if it is new, so that its test cells are chosen without bias."""
         if env and not self._session.measurements.under(env, Phase.SURVEY):
             self._launch(env, math.inf)
 

@@ -1,4 +1,8 @@
-"""The Optuna trials that measurements amount to, and the journal rebuilt from them."""
+"""The Optuna trials that measurements amount to, and the journal rebuilt from them.
+
+A trial's parameters are its knobs and its cell, or its environment's variables. Rebuilt trials are
+dated by the rebuild. `--keep none` deletes the journal with the measurements.
+"""
 
 import logging
 import math
@@ -69,7 +73,7 @@ def write_study(
 
 
 def pair_results(measurements: Iterable[Measurement]) -> Iterator[TrialResult]:
-    """Yield one for each time that the search measured a candidate."""
+    """Yield a trial for each time that the search measured a candidate."""
     searched = (m for m in measurements if m.phase is Phase.SEARCH and not m.variant)
     for together in grouped(searched, lambda m: (m.launch, m.cell)).values():
         log_ratios = {c.config: c.log_ratio for c in Comparisons().add(together).candidates}
@@ -98,7 +102,7 @@ def _pair_result(m: Measurement, log_ratio: float | None, was_dropped: bool) -> 
 
 
 def env_results(record: Record, measurements: Iterable[Measurement]) -> dict[Config, TrialResult]:
-    """Give one for each surveyed environment, the untouched one included."""
+    """Give a trial for each surveyed environment, the untouched one included."""
     surveyed = [m for m in measurements if m.phase is Phase.SURVEY]
     seen, results = Survey(surveyed), {}
     for env, own in grouped(surveyed, lambda m: m.env).items():

@@ -112,7 +112,7 @@ class Judge:
         self._strict = _FALSE_ALARM / max(tests, 1)
 
     def verdicts(self) -> tuple[dict[Rule, Judgement], Judgement | None]:
-        """For each rule, and for the variables. If those are bad, rules stand without them."""
+        """Judge each rule and the variables. If those are dropped, rules are judged alone."""
         within = {rule: self._within_launches(rule, self._env) for rule in self._plan}
         if not self._env:
             return within, None
@@ -320,7 +320,7 @@ def _looks_slower(gain: Gain) -> bool:
 
 
 def _may_lose(gain: Gain) -> bool:
-    """On a noisy machine a large loss can hide in a wide interval, whatever the estimate."""
+    """Whether it looks slower, or its interval is wide enough to hide a large loss."""
     return _looks_slower(gain) or gain.low < 1 / _LARGE_LOSS
 
 

@@ -244,7 +244,7 @@ def _runnable(cells: Iterable[Cell], spec: Spec, launcher: Launcher) -> list[Cel
 
 
 def _most_bytes(ranks: int, measured: Sequence[int], spec: Spec, launcher: Launcher) -> int:
-    """Sizes that were measured once are taken to fit, unless this machine shows otherwise."""
+    """The largest size to try. Measured sizes fit, unless this machine shows otherwise."""
     most = min(max([_UNTRIED_BYTES, *measured]), MAX_LIVE_BYTES)
     if launcher.hosts() or (traits_of(spec.backend or OTHER).on_gpus and spec.device == "gpu"):
         return most
@@ -273,7 +273,7 @@ def live_cells(rule: Rule, element_bytes: int, most_bytes: int) -> list[Cell]:
 
 
 def recorded_cells(rule: Rule, recorded: Sequence[Cell]) -> list[Cell]:
-    """A replay can answer only for the sizes in its landscape."""
+    """Choose a rule's cells among those that a landscape has recorded."""
     covered = [cell for cell in recorded if rule.covers(cell)]
     own = [cell for cell in covered if cell.bytes in rule.measured_bytes]
     return spread(own or covered, MOST_SIZES)

@@ -4,6 +4,9 @@ MPI libraries allocate their temporaries in every call. glibc maps blocks from 1
 frees one, it raises that threshold to the block's size, and from then on returns the top of the
 heap to the kernel whenever twice as much is free (see M_MMAP_THRESHOLD in mallopt(3)). So whether
 a call faults its temporaries in anew depends on the largest block that the process ever freed.
+
+A real process escapes these faults if a small block happens to stay above the temporaries and
+keeps the heap from shrinking. `fresh` shows the case in which none does.
 """
 
 from __future__ import annotations

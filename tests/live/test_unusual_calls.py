@@ -2,6 +2,10 @@
 
 A rule covers exactly the size of its call. A rank that looks up any other size gets the default,
 and then disagrees with the rest.
+
+Calls that fail with no rule at all are left out: one element of an empty type against none of
+another, and in MPICH a strided type in a reduce to a root other than 0 or in a non-commutative
+reduce_scatter.
 """
 
 import os

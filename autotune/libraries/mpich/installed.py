@@ -40,6 +40,7 @@ class BuiltIn:
 
 
 def find_library(command: Sequence[str], site: Environment) -> Path | None:
+    """Find the library that a variable names, or else the first in `_folders`."""
     if named := site.get(LIBRARY_VARIABLE) or site.get("MPI4PY_LIBMPI"):
         listed = [Path(entry) for entry in named.split(os.pathsep) if entry]
         paths = [path for entry in listed for path in (entry, *(entry / n for n in _NAMES))]
@@ -49,6 +50,7 @@ def find_library(command: Sequence[str], site: Environment) -> Path | None:
 
 
 def _folders(command: Sequence[str], site: Environment) -> Iterator[Path]:
+    """LD_LIBRARY_PATH, then beside the command's mpiexec, beside mpichversion, and Python's."""
     yield from (Path(entry) for entry in site.get("LD_LIBRARY_PATH", "").split(":") if entry)
     launch = read_launch(command)
     own = [command[launch.programs[0].start - 1]] if launch.launcher == "mpiexec" else []

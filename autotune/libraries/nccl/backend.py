@@ -193,7 +193,7 @@ class NcclBackend(LiveBackend):
         return super().cost_s(size, call_us, thorough) + effort.rounds * block_us / 1e6
 
     def probe_scale(self) -> Scale:
-        """Of the widest, the fullest: each GPU may have a NIC of its own to be screened."""
+        """Choose the most nodes, then the most ranks, so that every GPU's NIC is screened."""
         return max(self.scales, key=lambda scale: (self.on_hosts(scale).nodes, scale))
 
     def services(self) -> AbstractContextManager[Services]:

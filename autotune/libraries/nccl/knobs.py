@@ -22,7 +22,7 @@ _RAISES_CHANNELS = ("NCCL_MIN_CTAS", "NCCL_MIN_NCHANNELS", "NCCL_MIN_P2P_NCHANNE
 
 
 def planned_features(backend: NcclBackend) -> dict[str, Feature]:
-    """Those that follow from the cells and the options."""
+    """The features that follow from the cells and the options."""
     is_ruled = {plain(cell.collective) in RULED_COLLECTIVES for cell in backend.cells()}
     scales = backend.scales
     return {
@@ -38,7 +38,7 @@ def planned_features(backend: NcclBackend) -> dict[str, Feature]:
 
 
 def features(runner: NcclRunner) -> dict[str, Feature]:
-    """Those that the probe has found."""
+    """The features that the probe has found."""
     own, scales, planned = runner.own, runner.backend.scales, runner.backend.features()
     across = any(scale.nodes > 1 for scale in scales)
     network = f"The network is {own['network']}" if across else "The run is on one node"

@@ -209,7 +209,7 @@ class NcclRunner(LiveRunner):
 
 
 def _layout(scale: Scale) -> tuple[bool, int]:
-    """What NCCL's offer depends on: PAT and NVLS each have limits on the ranks of a node."""
+    """Key the scales that get the same offer. PAT and NVLS each limit the ranks of a node."""
     return scale.nodes > 1, bisect_left(_OFFER_LIMITS, scale.ranks // scale.nodes)
 
 

@@ -49,7 +49,7 @@ class _Daemon(Services):
         return done.returncode == 0
 
     def restart(self) -> None:
-        """A client that ends with work in flight leaves the server in an undefined state."""
+        """Restart MPS, whose state is undefined after a client ended with work in flight."""
         ask(self.quit_command, limit_s=_LIMIT_S, env=self.own_env)
         if not self.start():
             raise AutotuneError(

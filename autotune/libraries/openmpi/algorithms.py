@@ -70,6 +70,8 @@ def needs_matching_counts(use: Use) -> bool:
     Open MPI looks a rule up by those (open-mpi/ompi#7758, in 4.1 and 5.0), although MPI lets a
     scatter's receivers and an in-place gather's root pass anything. Ranks that then choose
     different algorithms hang or get wrong data. Between two ranks all scatters are alike.
+
+    allgather is looked up by the send count too, but from 32 ranks so is Open MPI's own choice.
     """
     if use.collective == "allgather":  # It sends by that count even in place.
         return use.config.get("algorithm") == "sparbit"

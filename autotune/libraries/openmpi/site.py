@@ -49,7 +49,7 @@ class Site:
         return self.uses_rules and self._settings.get(variable, "") not in NOT_FORCED
 
     def why_no_rules(self, cell: Cell, env: Config) -> str:
-        """Why a rule could not act in a cell under some launch knobs, if it could not."""
+        """Why a rule could not act in a cell under some launch knobs. Empty if it could."""
         components = self.components.under(env)
         server = components.server(cell.collective, cell.scale)
         if server == "tuned":

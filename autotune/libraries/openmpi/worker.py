@@ -255,7 +255,7 @@ class OpenMpiWorker(MpiWorker):
         return communicator
 
     def _is_served_by_tuned(self, collective: str) -> bool:
-        """Test with an unknown algorithm, which only `tuned` fails. Open MPI never says."""
+        """Find whether `tuned` serves a call: only it fails on an unknown algorithm."""
         if collective not in self._tuned_serves:
             probe = self.prepare(collective, self.size * ELEMENT_BYTES)
             probe.use(self._forcing(collective, _NO_SUCH_ALGORITHM))

@@ -120,7 +120,7 @@ class UccRunner(MpiRunner):
         return yardstick.in_separate_launches(batch, self._launch_one_arm, overhead_s)
 
     def _launch_one_arm(self, batch: Batch) -> Iterator[list[Measurement]]:
-        """The search forces a candidate as a job gets it: by a rule, here for one size."""
+        """Launch with each candidate deployed as a rule for its one size, as a job gets it."""
         choices = {(t.cell, config) for t in batch.trials for config in t.candidates}
         rules = tuple(_rule(cell, config) for cell, config in sorted(choices, key=str))
         return super().launch(

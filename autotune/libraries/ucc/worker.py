@@ -74,7 +74,7 @@ class _Log:
 
 
 def _without_ucc() -> MPI.Intracomm:
-    """A communicator keeps the components that were on when it was made."""
+    """Make a communicator without UCC. It keeps the components that were on at its creation."""
     index, address = c_int(), c_void_p()
     find = getattr(_OPEN_MPI, "mca_base_var_find_by_name", None)
     if not find or find(b"coll_ucc_enable", byref(index)):

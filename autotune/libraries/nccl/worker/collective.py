@@ -1,4 +1,8 @@
-"""One collective at one size: its buffers, its call and its data check."""
+"""One collective at one size: its buffers, its call and its data check.
+
+allreduce and reduce are timed in place, as torch calls them. allgather and reduce_scatter are
+searched out of place, and confirmed both ways.
+"""
 
 from __future__ import annotations
 

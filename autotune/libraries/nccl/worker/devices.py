@@ -28,11 +28,11 @@ class Block(NamedTuple):
 
 
 class NoGpuError(RuntimeError):
-    """The tuner looks for this name in the output of a launch that failed."""
+    """torch finds no GPU. The tuner looks for this name in a failed launch's output."""
 
 
 class RocmError(RuntimeError):
-    """Likewise."""
+    """torch is built for ROCm. The tuner looks for this name too."""
 
 
 class Gpu:
@@ -51,7 +51,7 @@ class Gpu:
         return torch.cuda.get_device_name(self.device)
 
     def uuid(self) -> str | None:
-        """None if torch is too old to say."""
+        """The GPU's UUID, or None if torch is too old to say."""
         return str(getattr(torch.cuda.get_device_properties(self.device), "uuid", "")) or None
 
     def library(self) -> str:
@@ -95,7 +95,7 @@ class Gpu:
         return max(1, min(_ROTATED_BYTES // max(size, 1), _MOST_SETS))
 
     def make_room(self, size: int) -> None:
-        """NCCL allocates in an algorithm's first call, and cannot take what torch has cached."""
+        """Free torch's cache, and check that NCCL has room for an algorithm's first call."""
         torch.cuda.empty_cache()
         if torch.cuda.mem_get_info()[0] < min(size, _HEADROOM_BYTES):
             raise MemoryError

@@ -27,7 +27,7 @@ _ELEMENTS = 2**23
 
 @cache
 def _operands(device: torch.device) -> torch.Tensor:
-    """Random, since zeros would take a short cut and draw little power."""
+    """Allocate random operands. Zeros would take a short cut and draw little power."""
     return torch.rand((2, _ELEMENTS), dtype=torch.float64, device=device).add_(0.5)
 
 

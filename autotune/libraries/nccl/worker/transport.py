@@ -1,4 +1,7 @@
-"""Arrays, point-to-point calls and timed blocks in one group of ranks."""
+"""Arrays, point-to-point calls and timed blocks in one group of ranks.
+
+Before torch 2.8 each call hops to another stream and back, which adds to every time.
+"""
 
 from __future__ import annotations
 
