@@ -63,7 +63,7 @@ def test_luck_that_a_launch_gives_to_all_sizes_alike_earns_few_rules():
     assert shipped <= 5
 
 
-def test_the_worked_example_of_the_manual():
+def test_a_close_call_with_an_outlier_passes_late_and_is_corrected():
     cell = Cell(collective="reduce", nodes=1, ranks=4, bytes=64)
     speedups = [1.16, 1.12, 0.70, 1.19, 1.14, 1.11, 1.21, 1.15, 1.13, 1.17]
 
