@@ -73,7 +73,7 @@ def load_profile(path: str | os.PathLike[str]) -> Profile:
             profile = replace(_parsed(text), path=file)
     except json.JSONDecodeError as error:
         raise InputError(
-            f"{file}, line {error.lineno}: not valid JSON ({error.msg}). "
+            f"{file}, line {error.lineno}: not valid JSON ({_why_not_json(error)}). "
             "Correct it, or give the profile.json that `autotune tune` wrote."
         ) from None
     except (RecursionError, ValueError):
@@ -82,6 +82,18 @@ def load_profile(path: str | os.PathLike[str]) -> Profile:
     if profile.backend in LIBRARIES and "replayed" not in profile.labels:
         target_of(profile)
     return profile
+
+
+def _why_not_json(error: json.JSONDecodeError) -> str:
+    """Name the usual slips of a hand edit, for which the parser says only what it expected."""
+    before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    if not error.doc.strip():
+        return "the file is empty"
+    if rest.startswith(("//", "/*", "#")):
+        return 'it has no comments, so put a note under the key "comment"'
+    if before.endswith(",") and rest.startswith(("]", "}")):
+        return "a comma before the closing bracket"
+    return error.msg
 
 
 def _parsed(text: str) -> Profile:

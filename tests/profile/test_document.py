@@ -163,6 +163,9 @@ BEYOND_A_SCHEMA = [
     (document(conditions={"concurrent_groups": [RAILS, RAILS]}), "two entries"),
     ('{"format": 1, "format": 1}', "twice"),
     ('{"format": 1,\n"backend"}', "line 2: not valid JSON"),
+    ('{"format": 1,\n}', "comma"),
+    ('{"format": 1,\n// mine\n"backend": "nccl"}', 'the key "comment"'),
+    (" \n", "the file is empty"),
     pytest.param("[" * 100_000, "not a profile", id="deep"),
 ]
 
