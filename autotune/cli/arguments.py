@@ -10,11 +10,18 @@ from autotune.core.errors import InputError
 
 
 class Parser(argparse.ArgumentParser):
-    def __init__(self, usage: str, description: str) -> None:
-        super().__init__(usage=usage, description=description, allow_abbrev=False)
+    def __init__(self, usage: str, description: str, epilog: str | None = None) -> None:
+        """The epilog is printed as it is written, so wrap it at 80 columns."""
+        super().__init__(
+            usage=usage,
+            description=description,
+            epilog=epilog,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
 
     def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message}. Use: {self.usage}")
+        raise InputError(f"{message}. Use: {' '.join(str(self.usage).split())}")
 
 
 def split_command(arguments: list[str]) -> tuple[list[str], list[str]]:

@@ -13,20 +13,39 @@ from autotune.profile.document import load_profile
 from autotune.profile.model import RULE_COLUMNS
 
 _USAGE = "autotune audit DIR [--profile PROFILE] [--require-rules] [--json]"
+_EPILOG = """\
+It lists how often each rule fired, and how often NCCL did not offer its choice,
+summed over the ranks. A call in a CUDA graph counts once, at capture.
+
+A rank writes its record when it creates a communicator, and its counts when it
+destroys that or exits. So a killed job shows which rules it loaded, but not
+what fired. Ranks are numbered by RANK, OMPI_COMM_WORLD_RANK, PMI_RANK or
+SLURM_PROCID. Without those, the records of each communicator are counted.
+
+exit status:
+  0  All ranks loaded the same rules.
+  1  A rank failed to start or left no record, ranks loaded different rules or
+     site tuners, or the check of --profile or --require-rules failed.
+  2  Bad usage or input."""
 
 
 def _parser() -> Parser:
-    parser = Parser(_USAGE, RUNTIME_COMMANDS["audit"])
+    parser = Parser(_USAGE, RUNTIME_COMMANDS["audit"], _EPILOG)
     parser.add_argument(
         "folder", type=Path, metavar="DIR", help="the folder from `autotune run --audit DIR`"
     )
     parser.add_argument(
-        "--profile", default=own_bundle(), help="the profile that the job should have"
+        "--profile",
+        default=own_bundle(),
+        help="fail if the ranks loaded other rules than this profile's, and mark "
+        "its bridged rules. For autotune.pyz, the default is the bundle's",
     )
     parser.add_argument(
-        "--require-rules", action="store_true", help="fail if no rule decided a call"
+        "--require-rules",
+        action="store_true",
+        help="fail if no rule decided a call, on a communicator of any size",
     )
-    parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
+    parser.add_argument("--json", action="store_true", help="print one JSON object, for scripts")
     return parser
 
 

@@ -33,7 +33,12 @@ def export(
     out: Annotated[
         str | None, option("DIR", "Write files here, not to stdout. chakra: DIR/ or a prefix.")
     ] = None,
-    nodes: Annotated[int | None, count_option("MPI, nccl-csv, workloads: node count.")] = None,
+    nodes: Annotated[
+        int | None,
+        count_option(
+            "The job's node count. MPI cannot tell layouts apart, so it chooses among its rules."
+        ),
+    ] = None,
     ranks: Annotated[
         int | None, count_option("Workloads: a group size that the files lack.")
     ] = None,
@@ -41,15 +46,60 @@ def export(
         int | None, count_option("Workloads: a group's ranks on each node.")
     ] = None,
     manifest: Annotated[
-        Path | None, option("FILE", "kubernetes: print this manifest with the profile in it.")
+        Path | None, option("FILE", "kubernetes: the job to change, or - for stdin.")
     ] = None,
     container: Annotated[
-        str | None, option("NAME", "kubernetes: the container that runs the ranks.")
+        str | None,
+        option(
+            "A,B",
+            "kubernetes: the containers that run ranks. A patch takes one, by default trainer.",
+        ),
     ] = None,
     by_launch: Annotated[
         bool, flag("--by-launch", "landscape: keep each launch's times, in a launch column.")
     ] = False,
 ) -> None:
+    """Text goes to standard output, and warnings say what a format left out. --out writes files
+    and prints their folder. It replaces only files that an earlier export wrote and that nobody
+    has edited since.
+
+    bundle: A movable folder with the rules, NCCL's plugin, env.sh and autotune.pyz. By default it
+    is bundle/ beside profile.json, or NAME-bundle/ beside NAME.json. The same profile, release and
+    plugins give the same bytes. Exporting into it again on another architecture adds that plugin.
+    env.sh takes the node count for MPI's rules from AUTOTUNE_NODES or Slurm, and its own folder
+    from AUTOTUNE_BUNDLE if it cannot find that.
+
+    modulefile: A Tcl module for Environment Modules and Lmod, for one profile or a folder of them.
+    It reads a folder at each load, and applies the best profile for NCCL and the best for MPI.
+    Outside a job it takes the rules for --nodes, or else all. Unloading restores the site's tuner.
+    Its files are kept where `run` keeps rules, at a path that must be UTF-8.
+
+    kubernetes (NCCL, Open MPI): With --manifest, that YAML or JSON file with the profile in every
+    pod template. It may hold several documents or a List. Comments are dropped and anchors
+    expanded. Without --container, it takes a pod's only container, the only one with GPUs, or
+    where none has any, the operator's main one. Without --manifest, it gives a ConfigMap and a
+    patch for a Job, Deployment or StatefulSet, whose variables replace the container's own.
+
+    env: A script for source or eval "$(...)". For MPI it also writes the rules files that it
+    names. For NCCL it has only what is safe without the plugin: the launch knobs, and from NCCL
+    2.24 a collective's choice if one is confirmed for every size. That must be ring, or tree for
+    allreduce, never with LL128 and never on EFA.
+
+    nccl-conf: The settings of env, for /etc/nccl.conf or ~/.nccl.conf. A file cannot give way to
+    a job's own algorithm, protocol or limit on channels.
+
+    nccl-csv: Rules for NVIDIA's example tuner, built from NCCL 2.30.3 or later. The file's header
+    lists that tuner's faults. --nodes leaves out the bridged rows above that count.
+
+    ompi-rules: A dynamic rules file for Open MPI 4.1 and 5.0.
+
+    mpich-json: A folder with the installed MPICH's selection trees, and the rules grafted on.
+
+    landscape: A run folder's times, for `tune --replay` or `import`.
+
+    chakra, workload: From traces, one Chakra .et file for each rank, or the calls as a list to
+    edit.
+    """
     name = format_name.lower()
     if name not in _formats():
         raise InputError(not_known("--format", format_name, _formats()))

@@ -56,6 +56,13 @@ def show(
     ranks: Annotated[int | None, count_option("List the rules for this many ranks.")] = None,
     as_json: JsonOption = False,
 ) -> None:
+    """Each rule has its speedup and 95% confidence interval, or is marked as unconfirmed. A
+    profile for a range gets one row for each choice, with the counts at which that is measured
+    and bridged. --nodes or --ranks lists the rules of one scale.
+
+    For a folder of profiles it checks each in full, which `run` does not, and lists its library,
+    hardware, partition, age and coverage. The age is that of the run, or else of the file.
+    """
     if is_catalog(path):
         _show_folder(path, nodes, ranks, as_json)
         return
@@ -216,6 +223,9 @@ def explain(
     nodes: Annotated[int | None, count_option("Default: as tuned for those ranks.")] = None,
     as_json: JsonOption = False,
 ) -> None:
+    """For a bridged rule it names the measured scales on both sides and the spot checks. Where
+    no rule applies it says why, such as that the scale is outside the tuned range.
+    """
     profile, name = load_profile(path), parse_collective(collective)
     if nodes and nodes > ranks:
         raise InputError(f"--nodes {nodes} is more than --ranks {ranks}. Give the ranks in all.")
@@ -329,6 +339,15 @@ def merge(
     ],
     out: Annotated[Path | None, option("FILE", "A new file. Default: standard output.")] = None,
 ) -> None:
+    """Evidence and labels are kept, and costs are added up. It refuses different backends,
+    variables or fingerprints, overlapping rules that choose differently, and a replayed profile
+    with one that is not.
+
+    Where overlapping rules agree, the one with more launches keeps the shared sizes. Where bridges
+    overlap, the one with the narrower gap does. A uniform choice stays only if every profile has
+    it. So do dtype and under_load, with a warning where they differ. Each scale keeps its highest
+    count of concurrent groups.
+    """
     merged = merging.merge([load_profile(path) for path in paths])
     if out is None:
         print(to_json(merged), end="")

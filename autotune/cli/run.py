@@ -22,33 +22,101 @@ from autotune.profile.model import Profile
 from autotune.profile.precedence import is_disabled
 from autotune.profile.target import target_of
 
-_USAGE = (
-    "autotune run PROFILE [--dry-run [--json]] [--strict] [--require-rules] [--nodes N] "
-    "[--audit DIR] -- COMMAND..."
-)
+_USAGE = """\
+autotune run PROFILE|FOLDER [--dry-run [--json]] [--strict]
+                    [--require-rules] [--nodes N] [--audit DIR] -- COMMAND..."""
+_EPILOG = """\
+run sets the profile's variables and becomes COMMAND, so signals, output and
+exit status pass through. Your own settings win, with a warning. Its own exit
+status is 1 for a refusal, 2 for bad input, and 126 or 127 if COMMAND cannot
+be started.
+
+the job's scale:
+  It is read from torchrun, accelerate and its configuration file or DeepSpeed's
+  host file, or else from srun, sbatch, mpiexec and the Slurm allocation. Behind
+  srun, the step's nodes count. The hosts of an NVLink domain are one node.
+
+launchers, which may be nested or stand behind a prefix such as `uv run`:
+  srun, sbatch  The variables join an --export that lacks ALL, whether that is
+                an option, a variable or an #SBATCH line.
+  pyxis         --container-env and --container-mounts are extended.
+  mpiexec       Open MPI gets -x, and MPICH needs nothing. An MPI that cannot
+                be identified gets `env NAME=VALUE` in front of the program.
+  docker run    It gets --env and a read-only --mount. So does podman.
+  apptainer     It gets --bind, and APPTAINERENV_ variables, which get past
+                --cleanenv. Singularity gets SINGULARITYENV_ ones.
+  deepspeed     DS_ENV_FILE names a private copy of your .deepspeed_env with
+                the variables added, also where accelerate starts it.
+  ray job       The variables join env_vars in --runtime-env-json.
+  vllm          They are named in VLLM_RAY_EXTRA_ENV_VARS_TO_COPY.
+  For ssh, kubectl, docker exec, sudo and the like, a warning names what works.
+
+choosing from a FOLDER:
+  It holds JSON files, run folders or bundles, one level deep. Hidden names are
+  skipped, and a damaged profile is passed over with a warning. A profile fits
+  if the job has each of these that its fingerprint names:
+  library       The NCCL or MPI that COMMAND would load, to the last digit of
+                its version. A command with Python in it is matched with NCCL
+                first, and any other with MPI. An unseen library never fits.
+  partition     Slurm's, if it is known. A profile may list several: "a,b".
+  gpu, fabric,  This node's, if it runs ranks and is the only one to choose.
+  cpu
+  A profile that was tuned live wins, then the one with more matches, then one
+  for the job's node count, then the name that sorts last. If equals differ in
+  something that was not compared, none is chosen.
+
+environment:
+  AUTOTUNE_DISABLE      Apply nothing, unless it is empty, 0, false or no.
+  AUTOTUNE_CACHE        The folder for the rules, which every node must be able
+                        to read. Default: .autotune/ beside the profile, then
+                        ~/.cache/autotune, then for this node's own ranks a
+                        private folder in TMPDIR, /tmp or /dev/shm.
+  AUTOTUNE_FINGERPRINT  What run cannot see when it chooses from a FOLDER, as in
+                        "library=nccl-2.28.9,gpu=NVIDIA H100 80GB HBM3".
+  AUTOTUNE_IGNORE       Warnings to silence, with commas between them. Only two
+                        can be: fp8, of rules that choose ring on over 8 ranks,
+                        and knob-scale, of launch knobs at a node count far from
+                        those that the profile's rules or range are for."""
 _RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
 
 
 def _parser() -> Parser:
-    parser = Parser(_USAGE, RUNTIME_COMMANDS["run"])
+    parser = Parser(_USAGE, RUNTIME_COMMANDS["run"], _EPILOG)
     in_bundle: dict[str, Any] = {"nargs": "?", "default": here} if (here := own_bundle()) else {}
     parser.add_argument(
-        "profile", metavar="PROFILE", help="a profile.json, or its run folder", **in_bundle
+        "profile",
+        metavar="PROFILE",
+        help="a profile.json, its run folder or bundle, or a FOLDER of profiles to choose from",
+        **in_bundle,
     )
-    parser.add_argument("--dry-run", action="store_true", help="print every change; run nothing")
-    parser.add_argument("--json", action="store_true", help="with --dry-run: one JSON object")
-    parser.add_argument("--strict", action="store_true", help="refuse a profile not measured here")
     parser.add_argument(
-        "--require-rules", action="store_true", help="refuse a job that would get no rule"
+        "--dry-run", action="store_true", help="print every change and conflict; start nothing"
+    )
+    parser.add_argument("--json", action="store_true", help="with --dry-run: one JSON object")
+    parser.add_argument(
+        "--strict",
+        action="store_true",
+        help="refuse a profile that was tuned on another library version, GPU, fabric or "
+        "partition, was replayed, was imported and never verified, or loads other code; and a "
+        "FOLDER in which none fits",
+    )
+    parser.add_argument(
+        "--require-rules",
+        action="store_true",
+        help="refuse a job if no rule is for a communicator of all its ranks, its scale is "
+        "unknown, or its ranks cannot be reached",
     )
     parser.add_argument(
         "--nodes",
         type=count_of("nodes"),
         metavar="N",
-        help="the job's nodes, if the command hides them",
+        help="the job's node count, in place of what COMMAND and Slurm say",
     )
     parser.add_argument(
-        "--audit", metavar="DIR", help="have each NCCL rank record its rules for `autotune audit`"
+        "--audit",
+        metavar="DIR",
+        help="have each NCCL rank record its rules for `autotune audit`, in a new folder that "
+        "every node can write; it is mounted in a container too",
     )
     return parser
 
@@ -57,9 +125,10 @@ def run(arguments: list[str]) -> int:
     if sys.stderr is sys.__stderr__:
         sys.stderr = lenient_stderr()
     own, command = split_command(arguments)
-    options = _parser().parse_args(own)
+    parser = _parser()
+    options = parser.parse_args(own)
     if not command:
-        raise InputError(f"there is no command to run. Use: {_USAGE}")
+        parser.error("there is no command to run")
     if options.json and not options.dry_run:
         raise InputError("--json is only for --dry-run, since the output is the job's. Add that.")
     if is_disabled(os.environ):
