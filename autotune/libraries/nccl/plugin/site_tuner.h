@@ -1,4 +1,8 @@
-/* The tuner that NCCL would have loaded without us. It gets every call that has no rule. */
+/* The tuner that NCCL would have loaded without us. It gets every call that has no rule.
+ *
+ * NCCL_AUTOTUNE_NEXT names it. Unset, it is libnccl-tuner.so, and then the network plugin's. `none`
+ * means what it does to NCCL: no tuner from 2.28, and before that still the network plugin's. Its
+ * ABI may be any from v2 up to the newest that the running NCCL knows. */
 #ifndef AUTOTUNE_SITE_TUNER_H
 #define AUTOTUNE_SITE_TUNER_H
 
