@@ -28,6 +28,7 @@ Vote = list[dict[str, Any]]
 Decision = dict[str, Any]
 
 _UNEQUAL = "its ranks had made different calls when their steps ended"
+_UNNAMED = "it is mistaken for another of its size, which NCCL 2.28 or later would tell apart"
 _UNSTEADY = (
     "its calls differ from step to step, as they do with skipped steps or a background thread"
 )
@@ -42,7 +43,7 @@ def refusal(why: str, *, is_final: bool = False) -> Decision:
 
 
 def key_of(communicator: Mapping[str, Any]) -> str:
-    """Before NCCL 2.28 the id is 0, so all of one shape stand or fall together."""
+    """Before NCCL 2.28 the id is 0, so all communicators of one shape share a key."""
     return "{id}/{nodes}/{ranks}".format(**communicator)
 
 
@@ -80,12 +81,21 @@ def judge(votes: Sequence[Vote], *, takes_part: bool) -> Decision:
 
 
 def _objection(by_rank: Sequence[Vote]) -> str | None:
-    held = [sorted((c["asked"], c["pattern"]) for c in own if c["held"]) for own in by_rank]
-    if not all(held):
+    """Why the communicators of one key cannot switch.
+
+    Those that share a key are matched by the order of their creation, the unsteady ones too.
+    Otherwise two with the same calls could pass for each other, each on another rank.
+    """
+    states = [
+        [(c["asked"], c["pattern"]) if c["held"] else None for c in own if c["asked"]]
+        for own in by_rank
+    ]
+    if not all(map(any, states)):
         return _UNSTEADY
-    if any(own != held[0] for own in held):
-        return _UNEQUAL
-    if sum(map(len, held)) % by_rank[0][0]["ranks"]:
+    first = by_rank[0][0]
+    if any(own != states[0] for own in states):
+        return _UNEQUAL if first["id"] else f"{_UNEQUAL}, or {_UNNAMED}"
+    if sum(c["held"] for own in by_rank for c in own) % first["ranks"]:
         return "some members are not ranks of this torch job"
     return None
 

@@ -13,6 +13,7 @@ import functools
 import json
 import os
 import sys
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -225,6 +226,7 @@ class _Hook:
         self._cuda: Any = torch.cuda
         self._process, self._is_over = os.getpid(), False
         self._participant: Participant | None = None
+        self._busy = threading.Lock()
         self._watcher = StepWatcher(torch, self._step)
         (folder / STARTED_FILE).touch()
 
@@ -233,6 +235,9 @@ class _Hook:
             return
         if self._cuda.is_initialized() and self._cuda.is_current_stream_capturing():
             return
+        # A second thread or a signal handler must not start a meeting inside a meeting.
+        if not self._busy.acquire(blocking=False):
+            return
         try:
             self._participant = self._participant or self._join()
             self._participant.step(self._watcher.count, self._watcher.replays)
@@ -240,11 +245,15 @@ class _Hook:
         except UndecidedError:
             self._is_over = True
             raise
-        except Exception as error:
+        except BaseException as error:
             self._is_over = True
-            _say(f"warning: rank {self._c10d.get_rank()} stops timing: {error}. The job goes on.")
             if self._participant:
                 self._participant.finish()
+            if not isinstance(error, Exception):  # Ctrl-C, or an exit from a signal handler.
+                raise
+            _say(f"warning: rank {self._c10d.get_rank()} stops timing: {error}. The job goes on.")
+        finally:
+            self._busy.release()
 
     def _join(self) -> Participant:
         rank = self._c10d.get_rank()

@@ -137,6 +137,15 @@ def counts_twice(rank, step):
         rank.step()
 
 
+def steps_between_twins(rank, step):
+    """The two communicators have one shape and the same calls, and each is ahead on one rank."""
+    if step == 0:
+        rank.call(group=1), rank.call(group=2)
+    rank.call(group=1 + rank.number)
+    rank.step()
+    rank.call(group=2 - rank.number)
+
+
 def replays_a_graph(rank, step):
     if step < 3:
         rank.call()
@@ -150,6 +159,7 @@ def replays_a_graph(rank, step):
         (simulates, "had made different calls"),
         (steps_early, "had made different calls"),
         (counts_twice, "had made different calls"),
+        (steps_between_twins, "had made different calls"),
         (skips_often, "skipped steps"),
         (replays_a_graph, "CUDA graph"),
         (lambda rank, step: (rank.call(size=2**30), rank.step()), "no rule applies"),

@@ -165,8 +165,11 @@ EXPORTED const char *autotune_end_step(size_t steady_steps) {
     text = NULL;
     FILE *file = open_memstream(&text, &bytes);
     for (Schedule *each = schedules; file && each; each = each->next) {
-        if (!each->sets) learn_pattern(each);
-        each->is_held = !each->sets && steady_steps && each->steady_steps >= steady_steps;
+        /* The other ranks count on a held one as it was voted, whoever ends a step meanwhile. */
+        if (!each->sets && !each->is_held) {
+            learn_pattern(each);
+            each->is_held = steady_steps && each->steady_steps >= steady_steps;
+        }
         put_step(file, each);
         each->step = (Tally){0};
     }

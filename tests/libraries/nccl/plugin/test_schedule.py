@@ -47,6 +47,13 @@ def test_another_threads_call_waits_for_the_decision(held):
     assert choices[0].channels == 4
 
 
+def test_a_step_that_another_thread_ends_meanwhile_changes_nothing(held):
+    held.library.autotune_end_step(ctypes.c_size_t(0))
+    follow(held, 1, 2)
+
+    assert [held.call("allreduce", size).channels for size in (8, 16, 8)] == [4, 4, 2]
+
+
 @pytest.mark.parametrize(
     "text",
     [
