@@ -117,10 +117,11 @@ def steps(work, out, slowdown):
     job = (sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2")
     job += ("--master-addr", "127.0.0.1", ROOT / "examples/training/train.py", "--share-gpu")
     trace = ("trace", "--out", work / "trace", "--", *job, "--mode", "fsdp", "--steps", "8")
-    yield Step("trace", 30, (*_AUTOTUNE, *trace), needs_mps=True)
+    yield Step("trace", 25, (*_AUTOTUNE, *trace), needs_mps=True)
     yield Step("workload", 5, (*_AUTOTUNE, "workload", work / "trace"), "reduce_scatter")
     compare = ("compare", profile, "--pairs", "2", "--metric", "step time: ([0-9.]+)", "--", *job)
-    yield Step("compare", 45, (*_AUTOTUNE, *compare), needs_mps=True)
+    # Five starts, in each of which torchrun and then its ranks import torch.
+    yield Step("compare", 55, (*_AUTOTUNE, *compare), needs_mps=True)
     # Tuned rules need not cover the example's calls, and these do.
     switched = write_stand_in(work / "switched.json", 2)
     in_job = ("compare", switched, "--in-job", "--steps", "150", "--stop", "--", *job)
@@ -130,7 +131,7 @@ def steps(work, out, slowdown):
     yield Step("compare in job", 25, (*_AUTOTUNE, *in_job), has_arms, (0, 1), needs_mps=True)
 
     phases = ("phases", "allreduce", "--share-gpu", "--ranks", "2", "--sizes", "64KiB,4MiB")
-    yield Step("phases", 30, (*_AUTOTUNE, *phases, "--out", work / "phases"), "Loopback")
+    yield Step("phases", 25, (*_AUTOTUNE, *phases, "--out", work / "phases"), "Loopback")
 
 
 def run(step, limit_s, env, log):
