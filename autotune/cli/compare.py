@@ -34,7 +34,7 @@ def compare(
         int, typer.Option(min=2, max=1000, metavar="N", help="Pairs of runs for each setting.")
     ] = 6,
     metric: Annotated[
-        str | None, option("REGEX", "Average its first group's matches, not wall time.")
+        str | None, option("REGEX", "Compare the number in its first group, not wall time.")
     ] = None,
     higher_is_better: Annotated[
         bool, flag("--higher-is-better", "The metric is a throughput.")
@@ -72,6 +72,36 @@ def compare(
     ] = None,
     stop: Annotated[bool, flag("--stop", "End the job after those steps.", _IN_JOB)] = False,
 ) -> None:
+    """Across starts, a run's figure is its wall time, or the mean of the matches of --metric, such
+    as 'step time: ([0-9.]+)'. Throughputs get the harmonic mean. The speedup is the geometric mean
+    of the pairs' ratios. Whether rules fired is known from the plugin's audit for NCCL. For MPI a
+    trace's calls are looked up in the rules, so the answer is at best "probably".
+
+    If a run fails, prints no metric or passes --timeout, its pair is repeated once. Two more
+    failures with the profile than without make a gain inconclusive. The same command resumes,
+    unless the profile, the job's size, its library variables or a script in the command changed.
+
+    --vary may be repeated, for up to 64 combinations, whose intervals hold together at 95%. A
+    value named batch counts towards throughput. A launcher's count, or a value named like ranks,
+    nodes or gpus, adds a column for scaling. If each rank brings its own work, use samples a
+    second as the metric.
+
+    --bundle writes CCL-Bench's layout and never overwrites: trace/, the card DIR.yaml, run.sh,
+    profile.json and results.json, with a folder setting-N for each setting of --vary. Values that
+    look like secrets are left out, and run.sh takes them from SECRET_1 and so on.
+
+    With --in-job, the job's output goes to standard error. A variant is an arm only if it changes
+    and keeps a tenth of the time of the calls that have a rule. --prune chooses on half of the
+    steps, reports on the other half, and leaves out launch knobs.
+
+    --json has results, one for each setting, with setting, verdict, doubt, default, tuned,
+    speedup, low, high, pairs, failed_runs, throughput, scaling_efficiency, launch_settings and
+    rules (whose fired is true, false or null). With --in-job it has verdict, problem, arms, notes,
+    launch_knobs_left_out, seed and pruned.
+
+    The exit status is 0 for any verdict, even "slower". It is 1 if a pair fails twice, or if with
+    --in-job the job fails, there is no verdict or --prune writes nothing.
+    """
     _check_options(context, in_job)
     if in_job:
         design, loaded = Design(steps=steps), load_profile(profile)

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
 import typer
@@ -17,7 +16,9 @@ from autotune.profile.document import to_json
 from autotune.profile.model import Profile
 from autotune.workloads.tracing.ending import passing_signals_on, stop_job
 
-_say = partial(print, file=sys.stderr, flush=True)
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
 
 
 def compare_in_job(
@@ -39,7 +40,7 @@ def compare_in_job(
         result = job.result()
         is_stopped = stop and job.process.poll() is None
         if is_stopped:
-            _say("The comparison is over, so the job is ended.")
+            _say("The comparison is over, so the job is ended. Its launcher may report an error.")
             if warning := stop_job(job.process, command):
                 _say(f"warning: {warning}")
         unwritten = _write_best(result, profile, prune) if prune else None
@@ -87,6 +88,8 @@ def _print(result: InJobResult, pruned: Path | None, design: Design, as_json: bo
                 f'Wrote the arm "{best.rule_set.name}" to {pruned}{knobs}. It was best in half of '
                 f"the rounds, and in the other half its speedup is {in_words(best.change)}."
             )
+            if best.change.verdict != "faster":
+                print("That confirms no gain. Compare the new profile before you use it.")
         elif best:
             print(f"Wrote {pruned} with no rules: in half of the rounds no arm beat the default.")
     sys.stdout.flush()

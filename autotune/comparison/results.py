@@ -155,4 +155,4 @@ def _effects(result: VariantResult) -> Iterator[str]:
     for rule, calls in firing.hits.items():
         yield f"  {rule}: {rule.label()}, {plural(calls, 'call')}"
     applied = " ".join(f"{name}={value}" for name, value in result.launch_settings.items())
-    yield f"Launch settings applied: {applied or 'none'}."
+    yield f"Launch knobs applied: {applied or 'none'}."

@@ -5,6 +5,7 @@ import os
 import random
 import shutil
 import subprocess
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -26,6 +27,7 @@ from autotune.workloads.tracing.ending import wait_until
 from autotune.workloads.tracing.injection import Injected, Variables, inject, write_tracer
 
 LEAST_STEPS = 150
+_SILENCE_S = 600
 _ACROSS_STARTS = "Compare without --in-job."
 _STANDARD_ERROR = 2
 _HOOK = {"torch.distributed.distributed_c10d": ".switching"}
@@ -51,10 +53,17 @@ class RunningJob:
     design: Design
     sets: Sequence[RuleSet]
     launch_knobs: Mapping[str, str]
+    say: Callable[[str], None]
 
     def result(self) -> InJobResult:
         """Wait for the end of the schedule, or of the job."""
-        wait_until(self.process, lambda: is_finished(self.folder))
+        # A job whose steps are never seen would otherwise use up its allocation without a word.
+        deadline = time.monotonic() + _SILENCE_S
+        wait_until(self.process, lambda: is_finished(self.folder) or time.monotonic() > deadline)
+        if self.process.poll() is None and not is_finished(self.folder):
+            if why := read_records(self.folder, self.design.block_steps).refusal:
+                self.say(f"warning: nothing is switched after {_SILENCE_S // 60} minutes: {why}.")
+            wait_until(self.process, lambda: is_finished(self.folder))
         has_failed = bool(self.process.returncode)
         record = read_records(self.folder, self.design.block_steps, has_failed=has_failed)
         return InJobResult(sets=self.sets, record=record, launch_knobs=self.launch_knobs)
@@ -104,7 +113,12 @@ def started(
         knobs = {name: value for name, value in profile.env.items() if site.get(name) != value}
         try:
             yield RunningJob(
-                process=process, folder=folder, design=design, sets=sets, launch_knobs=knobs
+                process=process,
+                folder=folder,
+                design=design,
+                sets=sets,
+                launch_knobs=knobs,
+                say=say,
             )
         finally:
             process.wait()

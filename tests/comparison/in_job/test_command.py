@@ -57,3 +57,9 @@ def test_a_job_that_fails_is_an_error(profile):
     done = invoke("compare", profile, "--in-job", "--", "sh", "-c", "exit 3")
     assert done.returncode == 1 and "failed with status 3" in done.stderr
     assert done.stdout.startswith("Not switched: the job failed before")
+
+
+def test_a_long_job_is_told_meanwhile_that_its_steps_are_not_seen(profile, monkeypatch):
+    monkeypatch.setattr("autotune.comparison.in_job.job._SILENCE_S", 0)
+    done = invoke("compare", profile, "--in-job", "--", "sleep", "0.5")
+    assert "nothing is switched after 0 minutes: no rank started" in done.stderr
