@@ -39,6 +39,12 @@ def bench(
     out: shared.OutOption = None,
     as_json: shared.JsonOption = False,
 ) -> None:
+    """Prints the default's times, bandwidth and diagnosis, and writes a report but no profile.
+
+    It makes five launches at each scale and aims at 1,000 calls in each cell, the cheapest cells
+    first. It ends when it has those, or at the budget. It is submitted, stopped and continued as
+    tune is, and refuses a folder that another command wrote.
+    """
     options = dict(locals())
 
     def show(summary: Summary) -> None:

@@ -27,10 +27,29 @@ def diagnose(
     path: RunArgument,
     as_json: JsonOption = False,
     link_gbps: Annotated[
-        float | None, option("N", "A node's network rate in Gb/s, all ports together.")
+        float | None,
+        option(
+            "N",
+            "A node's network rate in Gb/s, all ports together. Default: the rate that a log "
+            "shows, or that of a live run's first node (its active RDMA ports, or else its "
+            "fastest interface).",
+        ),
     ] = None,
     check: CheckOption = False,
 ) -> None:
+    """Judges the default's times, or the commonest label's if every imported log has one. Alarms
+    come first, each with its evidence and what to try next. The exit status is 0 whatever is
+    found, unless --check is given.
+
+    Findings that are no alarms describe the run: bandwidth, regimes (which sizes latency and
+    bandwidth limit), scaling, tails, network, launch_variables, cache and failed_candidates. What
+    was timed only once keeps its kind, but is no alarm.
+
+    --json prints "findings" and "labels". Each finding has kind, message, alarm, evidence and
+    advice, and "cases" lists all that the text shortens. slow_nodes adds hosts and slowdown.
+    scaling_break adds collective, nodes, ranks, efficiency and limit (node or network). The labels
+    say whether the times are imported, replayed, loopback or oversubscribed.
+    """
     if link_gbps is not None and not 0.001 <= link_gbps < math.inf:
         raise InputError(f"--link-gbps: {link_gbps:g} is not a link's rate. Write it like 400.")
     folder = RunFolder(path)

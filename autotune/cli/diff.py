@@ -23,6 +23,13 @@ def diff(
     second: Annotated[Path, typer.Argument(metavar="B", help="The later one.")],
     as_json: JsonOption = False,
 ) -> None:
+    """Compares the fingerprint, the default's time in each cell, the launch knobs, and the sizes
+    that gained, lost or changed a rule. Two profiles are compared without times.
+
+    The exit status is 1 if a default only fails in B and worked in A, or is slower by more than
+    both 5% and what the spread between launches explains. That takes two launches of the cell in
+    each run. To ask whether the rules still pay, use verify.
+    """
     found = difference(first, second)
     if as_json:
         print_json(found.document())

@@ -10,7 +10,7 @@ import typer
 from autotune.cli.diagnose import print_each, print_faults
 from autotune.cli.options import flag
 from autotune.cli.output import print_table
-from autotune.core.cell import MAX_RANKS, parse_collective
+from autotune.core.cell import parse_collective
 from autotune.core.errors import plural
 from autotune.core.library import OTHER
 from autotune.core.spec import Spec
@@ -35,11 +35,11 @@ def import_logs(
     ] = None,
     ranks: Annotated[
         int | None,
-        typer.Option(min=1, max=MAX_RANKS, metavar="N", help="In all, for logs that do not say."),
+        typer.Option(min=1, metavar="N", help="In all, for logs that do not say."),
     ] = None,
     nodes: Annotated[
         int | None,
-        typer.Option(min=1, max=MAX_RANKS, metavar="N", help="For logs that do not say."),
+        typer.Option(min=1, metavar="N", help="For logs that do not say."),
     ] = None,
     config: Annotated[
         str | None,
@@ -53,6 +53,26 @@ def import_logs(
     ] = False,
     no_report: Annotated[bool, flag("--no-report", "Skip report.html.")] = False,
 ) -> None:
+    """Tells each file's kind from its content. A benchmark's log may be up to 256 MiB. Of any
+    other job's output only the network is read, at any size.
+
+    --collective, --ranks and --nodes fill in what a file lacks. Where the file says otherwise it
+    wins, with a warning, unless its list of devices was cut. Unknown nodes count as 1. Older
+    nccl-tests print no name, and the columns tell most collectives apart. These need --collective:
+    gather and scatter, and under -c 0 also allgather and alltoall, and allreduce and sendrecv on
+    two ranks.
+
+    A label is a configuration, launch knobs or "default", and may give the scale too:
+    'two.txt=ranks=16;nodes=2'. --config labels every file that has none. The same size, scale and
+    label again is a repeat, and a label's n-th repeat is compared with the default's n-th. Values
+    that may be secrets are not stored.
+
+    Times are kept as printed, and bandwidths are worked out from them. nccl-tests prints calls of
+    10 s or more with two digits, so their bandwidth can be 5% off the log's.
+
+    --out is never overwritten. A file or test that cannot be read is named with its cause, and the
+    others are imported. The exit status is 2 only if nothing was.
+    """
     named = parse_collective(collective) if collective is not None else None
     hints = Hints(collective=named, ranks=ranks, nodes=nodes)
     hints = hints if config is None else with_label(hints, config)

@@ -41,6 +41,18 @@ def phases(
     no_report: shared.NoReportOption = False,
     as_json: shared.JsonOption = False,
 ) -> None:
+    """Runs reference algorithms over point-to-point calls, and checks their data. allreduce has
+    ring, recursive_doubling and rabenseifner. allgather and reduce_scatter have ring and
+    butterfly. broadcast has binomial_doubling and binomial_halving.
+
+    Communication is sending and receiving, with any wait for the other rank. Reduction is adding
+    what arrived. Data movement is copying the input in and the result out. The split is that of
+    the slowest rank, over the middle third of the calls. Its sum falls short at small sizes, where
+    Python's loop is the rest.
+
+    With --backend nccl the calls are torch.distributed's, timed by CUDA events. There is no
+    budget, so it waits at least a minute before it takes silence for a hang.
+    """
     options = {**locals(), "spec": None, "collectives": [collective]}
     folder, names = out or new_run_folder(), algorithm.split(",") if algorithm else []
     spec, site = spec_from(options), load_cluster(cluster)

@@ -32,6 +32,16 @@ def report(
         typer.Option(metavar="PATH", help="A folder for all files, or a file for the main one."),
     ] = None,
 ) -> None:
+    """Prints the paths that it wrote. It also rebuilds a lost profile.json or optuna-journal.log.
+
+    Figures go into DIR/figures: heatmaps (the main one), best-seen, regimes and curves-COLLECTIVE.
+    Each carries the run's caveats.
+
+    Tables go into DIR/tables: cells (the main one), rules, findings and faults, where they have
+    rows. Times are in µs, rates in GB/s, and a speedup is default time over tuned time. The basis
+    columns say whether a figure is measured, replayed, imported, unconfirmed, predicted or
+    bridged. Text that a spreadsheet would run as a formula starts with an apostrophe.
+    """
     folder = RunFolder(path)
     measurements = Measurements(folder.read_journal(whole=True, with_raw=True))
     summary = summarise(folder, measurements)

@@ -40,6 +40,17 @@ def traffic(
     out: Annotated[Path | None, option("DIR", "A run folder whose report should show it.")] = None,
     as_json: JsonOption = False,
 ) -> None:
+    """Counts the bytes of a reference algorithm, for any number of ranks up to 32,768, and names
+    the five busiest links between groups. allreduce has ring, recursive_doubling and rabenseifner.
+    allgather and reduce_scatter have ring and butterfly. broadcast has binomial_doubling and
+    binomial_halving.
+
+    With --topology, ranks fill the listed nodes in order, and a group is a leaf switch or a block.
+    --level 1 takes the switches above the leaves, or the next block size. From topology.yaml the
+    default topology is taken, or else the first that groups all the nodes.
+
+    In --json, "share" has intra_node, intra_group and inter_group, as fractions of all bytes sent.
+    """
     if placement and not (topology or nodelist):
         placed = load_placement(placement)
     elif topology and nodelist and not placement:

@@ -73,7 +73,7 @@ def faults(summary: Summary) -> list[Fault]:
 def _fault(group: list[Measurement], kept: Config) -> Fault:
     first = group[0]
     whose = "the profile's" if first.env == kept else "trial"
-    under = f" under {whose} launch settings {first.env.label()}" if first.env else ""
+    under = f" under {whose} launch knobs {first.env.label()}" if first.env else ""
     sizes = sorted({fault.cell.bytes for fault in group})
     scales = {fault.cell.scale for fault in group}
     span = format_size(sizes[0])

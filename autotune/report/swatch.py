@@ -46,7 +46,7 @@ SYMBOLS = {
 }
 MEANINGS = {
     Outcome.DEFAULT_KEPT: "default kept",
-    Outcome.UNAFFECTED: "unaffected by launch settings",
+    Outcome.UNAFFECTED: "unaffected by launch knobs",
     Outcome.FAILED: "default failed",
     Outcome.NOT_MEASURED: "not measured",
 }

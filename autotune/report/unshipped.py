@@ -22,7 +22,7 @@ REASONS = {
         "it can break a correct program (see the --assume options)",
     ),
     Reason.BANNED: ("banned", "it crashed, hung or gave wrong data elsewhere"),
-    Reason.WHOLE_JOB: ("settings", "it needs other launch settings, which apply to every call"),
+    Reason.WHOLE_JOB: ("settings", "it needs other launch knobs, which apply to every call"),
     Reason.PASSED_OVER: ("unchosen", "judged with its neighbours, the search preferred another"),
     Reason.UNVERIFIED: ("verify", "no fresh launch has timed it"),
 }

@@ -87,7 +87,7 @@ def _verification(summary: Summary) -> Verdict:
             "Where": _where(summary, faster),
             "Loses": " ".join(f"The rule for {loss}." for loss in stored.losses),
         }
-    facts |= {"Cost": _cost(summary), "Launch settings": _launch_settings(summary)}
+    facts |= {"Cost": _cost(summary), "Launch knobs": _launch_settings(summary)}
     return Verdict(
         headline=headline,
         facts=facts,
@@ -188,7 +188,7 @@ def _tuning(summary: Summary) -> Verdict:
         "Not shipped": not_shipped(summary),
         "How sure": _how_sure(summary) if measured else "",
         "Cost": _cost(summary),
-        "Launch settings": _launch_settings(summary),
+        "Launch knobs": _launch_settings(summary),
         "Side effects": _side_effects(summary),
         "Refused": " ".join(summary.refusals),
         "Skipped": skipped_in_brief(summary.skipped_knobs),
@@ -219,7 +219,7 @@ def _headline(summary: Summary, measured: list[CellResult], faster: list[CellRes
         return f"{geometric_mean(speedups):.2f}x faster{average} {share}{overall}"
     if profile.env_gain:
         return (
-            f"{profile.env_gain.speedup:.2f}x faster where launch settings matter, "
+            f"{profile.env_gain.speedup:.2f}x faster where launch knobs matter, "
             f"{overall_speedup(summary):.2f}x {scope}"
         )
     if profile.rules or profile.env:
@@ -250,7 +250,7 @@ def _how_much(summary: Summary, measured: list[CellResult], faster: list[CellRes
         if summary.unavailable and not summary.candidates_tried:
             return "No algorithm was compared with the default, so nothing changes."
         if summary.refusals:
-            return "Only launch settings that were refused showed a gain, so nothing changes."
+            return "Only launch knobs that were refused showed a gain, so nothing changes."
         if not summary.is_conclusive:
             return "The run could neither confirm nor rule out a gain, so nothing changes."
         return "Nothing tried beat the default by a confirmed margin, so nothing changes."
@@ -339,7 +339,7 @@ def _side_effects(summary: Summary) -> str:
     if found.is_costly:
         sentences += [_cost_alone(knob, alone) for knob, alone in summary.knob_costs.items()]
         if len(summary.profile.env) > 1 and not summary.knob_costs:
-            sentences.append("The settings were not timed one by one.")
+            sentences.append("The knobs were not timed one by one.")
     return " ".join(filter(None, sentences))
 
 
@@ -385,14 +385,14 @@ def _how_sure(summary: Summary) -> str:
         )
     if level:
         sentences.append(
-            f"{plural(len(level), 'rule')} beat the library's choice under the launch settings, "
+            f"{plural(len(level), 'rule')} beat the library's choice under the launch knobs, "
             "but not clearly the default."
         )
     heaps = Counter(rule.gains_only_in for rule in rules if rule.gains_only_in)
     sentences += [f"Faster only in {heap}: {plural(n, 'rule')}." for heap, n in heaps.items()]
     if env_gain := summary.profile.env_gain:
         sentences.append(
-            "The launch settings beat the untouched default in "
+            "The launch knobs beat the untouched default in "
             f"{plural(env_gain.launches, 'pair')} of fresh launches."
         )
     if predicted := sum(bool(rule.predicted) for rule in rules):

@@ -212,7 +212,7 @@ def test_what_is_not_confirmed_says_so(open_report):
         "#timeline": ["search: 2.50x, unconfirmed", "confirmed: 2.00x"],
         "#rules": ["predicted 1.40x (0.90 to 2.00), never measured"],
         "#verdict": ["Predicted, never measured: 1 rule"],
-        "#faults": [f"default under trial launch settings RAILS={HOSTILE}"],
+        "#faults": [f"default under trial launch knobs RAILS={HOSTILE}"],
     }
     for selector, texts in expected.items():
         for text in texts:

@@ -59,8 +59,8 @@ def test_the_default_is_not_called_best_without_a_measurement(outcomes):
 def test_launch_settings_alone_are_a_gain():
     run = summary(result(64, Outcome.UNAFFECTED, gain=gain(1.21)), result(256, Outcome.UNAFFECTED))
     found = verdict(with_profile(run, env={"UCX_TLS": "sm"}, env_gain=gain(1.2)))
-    assert found.headline == "1.20x faster where launch settings matter, 1.10x overall"
-    assert "UCX_TLS=sm" in found.facts["Launch settings"]
+    assert found.headline == "1.20x faster where launch knobs matter, 1.10x overall"
+    assert "UCX_TLS=sm" in found.facts["Launch knobs"]
     assert found.command
 
 

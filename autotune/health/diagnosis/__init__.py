@@ -1,4 +1,4 @@
-"""What a run says about the health of the machine. docs/diagnose.md gives the limits."""
+"""What a run says about the health of the machine. The limits are round figures, not fitted."""
 
 from collections.abc import Sequence
 from dataclasses import replace

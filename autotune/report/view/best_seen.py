@@ -157,7 +157,7 @@ class _Sightings:
         if not is_last_env:
             return (
                 Reason.PASSED_OVER,
-                "The search went on under other launch settings.",
+                "The search went on under other launch knobs.",
             )
         choice = self._rules.choices.get(cell)
         if choice and choice.config == config and (cut_short := self._cut_short()):
@@ -217,7 +217,7 @@ class _Sightings:
     def _judge_env(self, env: Config) -> _Why:
         record, knobs = self._record, self._record.tune.launch_knobs
         if not env:
-            return Reason.WHOLE_JOB, "It was seen without the launch settings that were kept."
+            return Reason.WHOLE_JOB, "It was seen without the launch knobs that were kept."
         if fault := self._measurements.fault_under(env):
             return _ban(fault)
         if hazard := self._hazard(None, env):
