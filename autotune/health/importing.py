@@ -79,7 +79,7 @@ def import_files(
         journal.append(folder.journal_path, measurements)
         profile = save_profile(derive_profile(record, kept), folder.profile_path)
     # A whole diagnosis takes time, and is needed only to withhold the advice to verify a profile.
-    findings = diagnose(record, measurements) if rules or env else Causes(record).alarms()
+    findings = diagnose(record, timings) if rules or env else Causes(record).alarms()
     return Imported(
         record=record,
         runs=runs,
