@@ -1,7 +1,7 @@
 """What `tune` finds by itself on 2 ranks of one node. Target: 1.3x in each case, by the C program.
 
 Each case is one tuning of 150 s with no setting of Open MPI's. Its verdict is printed, with what
-the launch settings cost elsewhere. The C program then times the case's calls in pairs of launches.
+the launch knobs cost elsewhere. The C program then times the case's calls in pairs of launches.
 The exit status is 1 if a case misses the target.
 """
 

@@ -1,6 +1,7 @@
 """The `autotune` command's list of subcommands."""
 
 import logging
+import re
 from inspect import Parameter, Signature, getdoc
 from pkgutil import resolve_name
 from typing import Annotated, Any
@@ -88,7 +89,9 @@ class _LazyCommands(TyperGroup):
             return listed
         function = _stand_in(cmd_name) if cmd_name in RUNTIME_COMMANDS else _function(cmd_name)
         single = typer.Typer(add_completion=False)
-        single.command(cmd_name, cls=_Command, help=listed.help, epilog=getdoc(function))(function)
+        # Typer would keep the docstring's line breaks, whatever the terminal's width.
+        details = re.sub(r"(?<=\S)\n(?=\S)", " ", getdoc(function) or "")
+        single.command(cmd_name, cls=_Command, help=listed.help, epilog=details)(function)
         return typer.main.get_command(single)
 
 

@@ -85,7 +85,7 @@ class Relevance:
             )
         for name, collectives in after.served(self._calls).items():
             if name != "tuned" and name not in before.served(self._calls):
-                yield f"With the launch settings, {name} serves {', '.join(collectives)}."
+                yield f"With the launch knobs, {name} serves {', '.join(collectives)}."
 
     def _rivals(self, components: Components) -> set[str]:
         return {name for call in self._calls for name in components.rivals(*call)}

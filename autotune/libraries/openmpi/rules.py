@@ -176,7 +176,7 @@ class OpenMpiTarget(Target):
         return super().safety_warnings(profile, rules) + on_gpus
 
     def knob_warnings(self, profile: Profile, env: Environment) -> list[str]:
-        on_gpus = _gpu_warnings(profile, "launch settings") if env else []
+        on_gpus = _gpu_warnings(profile, "launch knobs") if env else []
         return super().knob_warnings(profile, env) + on_gpus
 
     def job_warnings(

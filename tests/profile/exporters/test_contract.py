@@ -77,14 +77,14 @@ def test_an_empty_replayed_profile_exports_and_says_what_it_is(tmp_path, name, b
 
 @every_format_with_rules
 @pytest.mark.parametrize(
-    ("labels", "said"), [([], "unconfirmed"), (["imported"], "never verified")]
+    ("labels", "said"), [([], "unconfirmed"), (["imported"], "rules .*never verified")]
 )
 def test_rules_without_evidence_are_announced(tmp_path, name, backend, labels, said):
     content = sample(backend, labels=labels)
-    assert not any(said in warning for warning in exported(tmp_path, content, name).warnings)
+    assert not any(re.search(said, w) for w in exported(tmp_path, content, name).warnings)
     del content["rules"][0]["evidence"]
     (warning,) = (w for w in exported(tmp_path, content, name).warnings if "verify" in w)
-    assert said in warning
+    assert re.search(said, warning)
 
 
 @every_format
