@@ -15,13 +15,42 @@ from autotune.core.cell import MAX_RANKS
 from autotune.core.errors import InputError, plural
 from autotune.profile.launch.submission import refuse_submission
 from autotune.workloads.tracing.capture import NO_TRACE, SKIP, Capture
-from autotune.workloads.tracing.ending import passing_signals_on, stop_job, wait_until
+from autotune.workloads.tracing.ending import (
+    is_handed_on,
+    passing_signals_on,
+    stop_job,
+    wait_until,
+)
 
 _USAGE = "autotune trace [OPTIONS] -- COMMAND..."
+_EPILOG = """\
+The job's output and exit status pass through. A job that succeeds and leaves
+no trace gives status 1. The job's Python does not need autotune: the tracer
+arrives on PYTHONPATH and LD_PRELOAD, in front of your own values. sbatch is
+refused without --wait.
+
+A torch job's step ends with the optimizer's update, or with autotune.step().
+A job that ends early keeps its whole steps, and one that makes none gives its
+start, up to 1,000 calls of torch.distributed. Tracing stops if the job starts
+its own profiler. Beside torch or NCCL, MPI's calls are kept in DIR/.mpi.
+
+In any other job, a step is the shortest sequence of calls that repeats. If
+there is none, every call is kept, up to 100,000 a process. With --stop, a
+start-up that repeats as often as the steps should is taken for them.
+
+Under --stop, torch's ranks exit together without the job's own clean-up. Any
+other job gets SIGTERM, and SIGKILL after 40 s. NCCL's log, which stands in
+where our plugin cannot be its profiler, ignores --stop and --only-ranks.
+"""
+_HANDED_ON = (
+    "The trace is complete. torch's ranks exit now. Any other job belongs to its scheduler, so "
+    "end it there, as with scancel. Waiting for it to end."
+)
 
 
 def _parser() -> Parser:
     parser = Parser(_USAGE, RUNTIME_COMMANDS["trace"])
+    parser.epilog, parser.formatter_class = _EPILOG, argparse.RawDescriptionHelpFormatter
     parser.add_argument(
         "command", nargs="*", metavar="-- COMMAND", help="the job, with its launcher"
     )
@@ -83,6 +112,8 @@ def trace(arguments: list[str]) -> int:
     ) as capture:
         for warning in capture.warnings:
             print(f"warning: {warning}", file=sys.stderr, flush=True)
+        if options.stop:
+            print(capture.when_it_stops(), file=sys.stderr, flush=True)
         status = _run_in_foreground(capture, options.stop)
         for line in capture.nccl_warnings():
             print(line, file=sys.stderr)
@@ -115,7 +146,11 @@ def _run_in_foreground(capture: Capture, stops: bool) -> int:
         ) from None
 
     with passing_signals_on(process):
-        if stops and wait_until(process, capture.is_complete):
+        is_complete = stops and wait_until(process, capture.is_complete)
+        if is_complete and is_handed_on(command):
+            capture.release()
+            print(_HANDED_ON, file=sys.stderr, flush=True)
+        elif is_complete:
             print("The trace is complete, so the job is ended.", file=sys.stderr, flush=True)
             if warning := stop_job(process, command, capture.release):
                 print(f"warning: {warning}", file=sys.stderr)

@@ -1,4 +1,10 @@
-"""Model FLOPs utilisation and the roofline, from a workload card and the step time."""
+"""Model FLOPs utilisation and the roofline, from a workload card and the step time.
+
+MFU is FLOP/s over the maker's dense peak. A step is batch_size * seq_len tokens, and a token costs
+6 (N - N_emb) + 12 * layers * heads * head_dim * seq_len FLOPs, or a third of that in inference.
+The roofline's memory traffic is an estimate: a device's weights three times (once in inference),
+and each activation written and read.
+"""
 
 import re
 from dataclasses import dataclass

@@ -53,6 +53,7 @@ def group_volumes(workload: Workload, job: TracedJob | None) -> list[GroupVolume
     usages: dict[_Siblings, list[dict[Call, Usage]]] = defaultdict(list)
     members: dict[_Siblings, tuple[int, ...] | None] = {}
     places: dict[int, _Siblings] = {}
+    callers = _callers(workload)
     for parts in by_rank(workload.traces):
         known = {group: facts for part in parts for group, facts in part.groups.items()}
         calling = (each for part in parts for each in part.operations if each.call)
@@ -65,7 +66,8 @@ def group_volumes(workload: Workload, job: TracedJob | None) -> list[GroupVolume
             siblings = alike._replace(number=seen[alike])
             seen[alike] += 1
             usages[siblings].append(calls)
-            members.setdefault(siblings, facts.members)
+            found = callers.get(group, ())
+            members.setdefault(siblings, facts.members or (found if len(found) == ranks else None))
             places |= dict.fromkeys(map(id, operations), siblings)
     if not any(siblings.is_recorded for siblings in usages):
         return []
@@ -93,6 +95,18 @@ def group_volumes(workload: Workload, job: TracedJob | None) -> list[GroupVolume
             )
         )
     return sorted(volumes, key=lambda each: -each.share)
+
+
+def _callers(workload: Workload) -> dict[str | None, tuple[int, ...]]:
+    """The traced ranks that use each group. NCCL's records and logs list no members."""
+    ranks = [trace.rank for trace in workload.traces if trace.rank is not None]
+    if len(set(ranks)) < len(workload.traces):  # Then they count within groups, not the job.
+        return {}
+    found: dict[str | None, list[int]] = defaultdict(list)
+    for rank, trace in zip(ranks, workload.traces, strict=True):
+        for group in {each.group for each in trace.operations if each.group}:
+            found[group].append(rank)
+    return {group: tuple(sorted(members)) for group, members in found.items()}
 
 
 def role_of(name: str) -> str | None:

@@ -1,4 +1,8 @@
-"""The step time that a job would have with a profile, or on another network."""
+"""The step time that a job would have with a profile, or on another network.
+
+It assumes that the trace was taken without the profile on the system that was tuned, and that a
+call speeds up in the job by the ratio that was measured. Compute keeps its speed.
+"""
 
 import math
 from collections.abc import Iterator
@@ -99,14 +103,14 @@ def project(
     if any(effect.gain for effect in effects.values()):
         best, worst = simulate(job, changed("high")), simulate(job, changed("low"))
     notes = list(_trace_notes(workload, job))
-    if 0 <= simulated - projected < WORTHWHILE_SHARE * simulated:
-        verdict = tuning_potential(workload, job, list(map(rank_timing, job.timelines)))
-        if verdict.can_help is None:
-            notes.append(f"This is inconclusive. {verdict.reason}")
     if speedups:
         notes += [*speedups.notes, *_library_notes(job, speedups.profile.backend)]
     if (bandwidth, latency) != (1, 1):
         notes += _latency_notes(workload, latencies)
+    if 0 <= simulated - projected < WORTHWHILE_SHARE * simulated:
+        verdict = tuning_potential(workload, job, list(map(rank_timing, job.timelines)))
+        if verdict.can_help is None:  # Last, so that it stands next to the conclusion.
+            notes.append(f"This is inconclusive. {verdict.reason}")
     calls = [
         ProjectedCall(
             *call[:4],
@@ -174,8 +178,13 @@ def _trace_notes(workload: Workload, job: TracedJob) -> Iterator[str]:
 
 
 def _library_notes(job: TracedJob, backend: str) -> Iterator[str]:
-    """Warn of a profile for another library than the one that the job's kernels are named for."""
+    """Warn of a profile for another library than the job's."""
     kernels = {item.operation.name for _, item in job.timelines[0].communication()}
+    if job.timelines[0].trace.runs_on_host and backend in LIBRARIES and traits_of(backend).on_gpus:
+        yield (
+            "The job's collectives ran on the host, as those of MPI and gloo do, but the profile "
+            f"is for {traits_of(backend).title}. These gains would not reach it."
+        )
     for library in (name for name in LIBRARIES if traits_of(name).on_gpus):
         if library != backend and any(library in name for name in kernels):
             yield (

@@ -35,7 +35,7 @@ class Speedups:
         self.notes = [CAVEATS[label] for label in profile.labels if label in CAVEATS]
         if profile.env and not cells:
             self.notes.append(
-                f"The profile's launch settings ({', '.join(profile.env)}) are left out: their "
+                f"The profile's launch knobs ({', '.join(profile.env)}) are left out: their "
                 "gain at each size is in the run's measurements. Give a run folder that has them."
             )
         timed = sorted((result for result in cells if result.has_time), key=lambda r: r.cell)
@@ -93,7 +93,7 @@ class Speedups:
             return _uncovered("its rule is unconfirmed")
         if not (below and above):
             return _uncovered("not measured" if results else "no rule")
-        # A neighbour's gain carries over only if launch settings alone gave it.
+        # A neighbour's gain carries over only if launch knobs alone gave it.
         gains = [gain for each in below + above if not each.config and (gain := _confirmed(each))]
         least = min(gains, key=lambda gain: gain.speedup, default=None)
         if least and (len(gains) == 2 or least.speedup < 1):

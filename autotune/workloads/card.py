@@ -87,7 +87,18 @@ class Card:
 
     @property
     def notes(self) -> list[str]:
-        return list(dict.fromkeys(_placeholder_notes(self.document)))
+        notes = list(dict.fromkeys(_placeholder_notes(self.document)))
+        if _is_moe(self.document) and not self.active_parameters:
+            notes.append(
+                "The card says moe but has no num_params_active, so the MFU counts every expert "
+                "for every token and is too high."
+            )
+        if self.phase and self.phase != "inference" and "train" not in self.phase:
+            notes.append(
+                f'The card\'s phase is "{self.phase[:40]}", which counts as training. '
+                'For a forward pass alone, write "inference".'
+            )
+        return notes
 
 
 _SCALARS = {each.name: each.metadata for each in fields(Card) if each.metadata}
@@ -139,6 +150,10 @@ def card_yaml(card: Card) -> str:
     return yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 
+def _is_moe(document: Mapping[str, Any]) -> bool:
+    return str(_get(document, f"{_MODEL}.moe")).lower() in ("true", "yes")
+
+
 def _by_place(card: Card) -> dict[str, object]:
     return {
         **{at["place"]: getattr(card, name) for name, at in _SCALARS.items()},
@@ -154,6 +169,7 @@ def _card(document: Mapping[str, Any]) -> Card:
         return _parse(_get(document, place), place, parse)
 
     values = {name: read(**at) for name, at in _SCALARS.items()}
+    _is_moe(document)  # A key that is given twice is refused here, with the file's name.
     if values["parameters"] and (values["embedding_parameters"] or 0) > values["parameters"]:
         raise ValueError(
             "num_params_embedding is above num_params, which includes it. Check both."

@@ -1,4 +1,7 @@
-"""The JSON of PyTorch's flight recorder: one rank's latest calls, with their shapes."""
+"""The JSON of PyTorch's flight recorder: one rank's latest calls, with their shapes.
+
+It has times only if they were enabled, no nodes or steps, and with gloo few group sizes.
+"""
 
 import math
 import re
@@ -13,7 +16,6 @@ from autotune.workloads.model import (
     BARRIER,
     RECEIVE,
     SEND,
-    UNKNOWN_CALL,
     UNKNOWN_TYPE,
     Call,
     GroupFacts,
@@ -69,25 +71,25 @@ def read(source: WorkloadFile) -> list[RankTrace]:
             f"{source.path} is cut short, or not as the flight recorder writes it: {error}. "
             "Copy it again."
         ) from None
-    sizes, notes, operations = _group_sizes(dump), list[str](), []
+    sizes, notes, operations, others = _group_sizes(dump), list[str](), [], []
     for entry in dump.entries:
-        # An entry without tensors only closes a batch of calls, which have entries of their own.
-        if BARRIER in entry.profiling_name or not (entry.input_sizes or entry.output_sizes):
-            continue
-        if collective := collective_named(entry.profiling_name):
+        if BARRIER in entry.profiling_name:
+            others.append((BARRIER, Usage(1, entry.duration_us)))
+        elif not (entry.input_sizes or entry.output_sizes):
+            continue  # It only closes a batch of calls, which have entries of their own.
+        elif collective := collective_named(entry.profiling_name):
             ranks = sizes.get(entry.process_group[0])
             operations.append(_operation(entry, collective, ranks, source.ranks, notes))
         else:
-            notes.append(UNKNOWN_CALL.format(entry.profiling_name))
-    if not operations:
+            name = entry.profiling_name.rpartition(":")[2][:40]
+            others.append((name, Usage(1, entry.duration_us)))
+    if not (operations or others):
         raise NoWorkloadError(
-            f"{source.path} is a flight-recorder dump with no call that moves data. "
+            f"{source.path} is a flight-recorder dump with no calls. "
             "Run the job with TORCH_FR_BUFFER_SIZE=2000, and dump after some steps."
         )
     trace = RankTrace(source=source.path, format=FORMAT, operations=operations, notes=notes)
-    trace.calls = usage_of(operations)
-    barriers = (entry for entry in dump.entries if BARRIER in entry.profiling_name)
-    trace.other_calls = sum_usage((BARRIER, Usage(1, each.duration_us)) for each in barriers)
+    trace.calls, trace.other_calls = usage_of(operations), sum_usage(others)
     trace.groups = {
         name: GroupFacts.of(description, dump.pg_config.get(name, _Group("")).ranks)
         for name, description in {entry.process_group for entry in dump.entries}

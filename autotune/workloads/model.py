@@ -48,7 +48,6 @@ class Usage(NamedTuple):
 SEND, RECEIVE = "send", "recv"
 """Where a source tells them apart. Each counts as one `sendrecv`."""
 BARRIER = "barrier"
-UNKNOWN_CALL = "Left out the calls of {:.40}, which is no known collective."
 UNKNOWN_TYPE = "The datatype {:.40} is not known, so those calls have no size."
 _MOVING = (
     "all(gather|toall)v?|(all)?reduce|reducescatter(block)?|bcast|broadcast|(gather|scatter)v?"
@@ -148,6 +147,8 @@ class RankTrace:
     host: str | None = None
     device: str | None = None
     """The accelerator's name."""
+    runs_on_host: bool = False
+    """Its collectives are known to be no kernels, as with MPI and gloo."""
     calls: dict[Call, Usage] = field(default_factory=dict)
     other_calls: dict[str, Usage] = field(default_factory=dict)
     """By name, those that cannot be tuned, such as barriers."""

@@ -1,4 +1,8 @@
-"""NCCL's debug log: a COLL line for each call, and INIT lines for each communicator."""
+"""NCCL's debug log: a COLL line for each call, and INIT lines for each communicator.
+
+INIT lines give node counts, and tell apart the GPUs of one process. The job's own output works
+too, with launcher prefixes and interleaved ranks. Replays of a CUDA graph are not logged.
+"""
 
 import contextlib
 import re

@@ -1,4 +1,7 @@
-"""What NCCL's profiler plugins write: our own record, and NCCL Inspector's JSON."""
+"""What NCCL's profiler plugins write: our own record, and NCCL Inspector's JSON.
+
+Our record has no times, steps or reductions. Inspector's has times, but no steps or types.
+"""
 
 import re
 from collections import Counter, defaultdict
@@ -17,13 +20,14 @@ from autotune.workloads.kineto.metadata import collective_named
 from autotune.workloads.model import (
     RECEIVE,
     SEND,
-    UNKNOWN_CALL,
     UNKNOWN_TYPE,
     Call,
     Kind,
     Ran,
     RankTrace,
     TracedOp,
+    Usage,
+    sum_usage,
     usage_of,
 )
 from autotune.workloads.tracing.nccl_records import MARK, NcclCall, ProcessRecord, parse_record
@@ -47,12 +51,11 @@ _Ranks = Annotated[int, msgspec.Meta(ge=1, le=MAX_RANKS)]
 
 
 def _operation(
-    function: str, size: int | None, shape: _Shape, dtype: str | None, notes: list[str]
+    function: str, size: int | None, shape: _Shape, dtype: str | None
 ) -> TracedOp | None:
-    """`size` is NCCL's: one rank's block, where a collective has blocks."""
+    """None for a call that cannot be tuned. `size` is one rank's block, where there are blocks."""
     group, ranks, nodes = shape
     if not (collective := collective_named(function)):
-        notes.append(UNKNOWN_CALL.format(function))
         return None
     if size and collective in BLOCKED:
         size *= ranks
@@ -79,6 +82,7 @@ def read_own(source: WorkloadFile) -> list[RankTrace]:
 
 def _own_traces(source: WorkloadFile, record: ProcessRecord) -> Iterator[RankTrace]:
     msgspec.convert(record.communicators, list[tuple[str, _Size, _Ranks, _Size, int]])
+    msgspec.convert((record.rank, record.world), tuple[int, int])
     notes = [_LAST_LINE.format(source.path)] if record.ends_mid_line else []
     operations: dict[NcclCall, TracedOp | None] = {}
     for each in dict.fromkeys(record.calls):
@@ -92,7 +96,7 @@ def _own_traces(source: WorkloadFile, record: ProcessRecord) -> Iterator[RankTra
         if not dtype:
             notes.append(UNKNOWN_TYPE.format(each.datatype))
         operations[each] = _operation(
-            each.function, size, (group, ranks, nodes), dtype if is_typed else None, notes
+            each.function, size, (group, ranks, nodes), dtype if is_typed else None
         )
     if record.is_cut:
         notes.append("The job made more calls than a process may record, so these are its first.")
@@ -109,13 +113,16 @@ def _own_traces(source: WorkloadFile, record: ProcessRecord) -> Iterator[RankTra
             if each.channels and (operation := operations[each]) and operation.call:
                 names = each.algorithm.lower(), each.protocol.lower()
                 ran[Ran(*operation.call[:4], *names, each.channels)] += count
+        is_launchers = ranks_of[gpu] == (record.rank, record.world)
         yield RankTrace(
             source=source.path,
             format=OWN_FORMAT,
             rank=ranks_of[gpu][0],
             has_group_rank=True,
+            world_size=record.world if is_launchers and record.world <= MAX_RANKS else None,
             host=str(record.host),
             calls=usage_of(in_order),
+            other_calls=sum_usage((c.function[:40], Usage(1)) for c in calls if not operations[c]),
             operations=in_order,
             ran=ran,
             notes=notes,
@@ -185,7 +192,8 @@ def _inspected(
     gpus = max(Counter(header.id for header in headers).values())
     gpu_of = {header: position % gpus for position, header in enumerate(headers)}
     for own in grouped(entries, lambda each: gpu_of[each.header]).values():
-        operations, numbers = [], defaultdict[tuple[_Header, bool | str], set[int]](set)
+        operations, others = [], []
+        numbers = defaultdict[tuple[_Header, bool | str], set[int]](set)
         for header, timed in ((each.header, each.coll_perf or each.p2p_perf) for each in own):
             # Each collective has its own numbers. Sends and receives share theirs.
             seen = numbers[header, type(timed) is _Timed and timed.coll]
@@ -193,11 +201,14 @@ def _inspected(
                 continue
             seen.add(timed.coll_sn)
             shape = header.id, header.n_ranks, header.nnodes
-            if operation := _operation(timed.coll, timed.coll_msg_size_bytes, shape, None, notes):
-                operations.append(replace(operation, duration_us=timed.coll_exec_time_us or None))
+            time_us = timed.coll_exec_time_us or None
+            if operation := _operation(timed.coll, timed.coll_msg_size_bytes, shape, None):
+                operations.append(replace(operation, duration_us=time_us))
+            else:
+                others.append((timed.coll[:40], Usage(1, time_us)))
         # Collectives are numbered from 0, and sends and receives from 1.
         missing = sum(max(n) + bool(key[1]) - len(n) for key, n in numbers.items() if n)
-        if operations:
+        if operations or others:
             yield RankTrace(
                 source=source.path,
                 format=INSPECTOR_FORMAT,
@@ -205,6 +216,7 @@ def _inspected(
                 has_group_rank=True,
                 host=host,
                 calls=usage_of(operations),
+                other_calls=sum_usage(others),
                 operations=operations,
                 is_sampled=missing > 0,
                 notes=[*notes, _GAPS] if missing > 0 else notes,

@@ -1,4 +1,8 @@
-"""The calls that a recorded job would make at another size, if it grows by data parallelism."""
+"""The calls that a recorded job would make at another size, if it grows by data parallelism.
+
+A group of the whole job, or with ranks on every node, grows with the job. Any other stays, and
+rules out the sizes that it does not fit. A call's share moves as its guessed time does.
+"""
 
 from collections import defaultdict
 from collections.abc import Mapping

@@ -50,6 +50,21 @@ STEP = [
     ("barrier", 3, 0, "Byte"),
 ]
 
+LATE_INIT = """
+import mpi4py
+mpi4py.rc.initialize = False
+from mpi4py import MPI
+session, received = MPI.Session.Init(), bytearray(2)
+comm = MPI.Intracomm.Create_from_group(session.Create_group("mpi://WORLD"))
+comm.Allgatherv(b"ok", [received, [2]])
+MPI.Init()
+MPI.COMM_WORLD.Bcast(bytearray(3))
+print(received.decode())
+comm.Free()
+MPI.Finalize()
+session.Finalize()
+"""
+
 
 def on(*quick, longer=()):
     rest = (pytest.param(name, marks=pytest.mark.other_mpis) for name in longer)
@@ -224,6 +239,15 @@ def test_without_the_shim_mpi4py_is_still_traced(tmp_path):
     assert done.returncode == 0 and "Traced 6 steps of 2 ranks" in done.stderr
     assert calls_of(tmp_path)[0] == ("allreduce", 2, 4000, "Float")
     assert list(met(explained(tmp_path)).values()) == [None] * 4
+
+
+@pytest.mark.parametrize("prefix", [(), ("env", "-u", "LD_PRELOAD")])
+def test_a_late_init_of_mpi4py_counts_once_and_a_session_runs_untraced(tmp_path, prefix):
+    mpi = open_mpi("5.0")
+    program = *prefix, sys.executable, "-c", LATE_INIT
+    done = autotune("trace", "--", *launch(mpi, 1, *program), env=mpi.env, cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (0, "ok\n"), done.stderr
+    assert calls_of(tmp_path) == [("broadcast", 1, 3, "Byte")]
 
 
 def test_compare_does_not_credit_rules_that_a_script_turns_off(build, tmp_path):

@@ -79,6 +79,13 @@ def profiler_record(*calls, rank=0, ranks=4, nodes=0):
     return "".join(f"{json.dumps(line)}\n" for line in (header, group, *([0, *c] for c in calls)))
 
 
+def mpi4py_record(calls):
+    """Rank 0's, with so many allreduces of 8 bytes on 2 ranks."""
+    header = {"rank": 0, "world": 2, "host": "a", "clock_offset_ns": 0, "start_ns": 0}
+    timed = [["allreduce", 0, 2, 2, "Int", 2000 * n + 1000, 2000 * n + 2000] for n in range(calls)]
+    return "".join(f"{json.dumps(line)}\n" for line in (header, {"ranks": [0, 1]}, timed))
+
+
 def inspector_line(name, number, size, *, rank=0, ranks=4, nodes=0, group="0x1d", pid=1, us=50):
     """With the keys of NCCL 2.30.7's plugins/profiler/inspector/inspector_json.cc."""
     kind = "p2p" if name in ("Send", "Recv") else "coll"

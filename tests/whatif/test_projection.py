@@ -154,3 +154,10 @@ def test_no_gain_is_inconclusive_where_the_profiled_host_sets_the_pace(tmp_path,
     trace = Trace().collective(0, 0, 500).kernel(start, start, 1000)
     notes = project(read_workload([trace.save(tmp_path)]), bandwidth=2).notes
     assert any("inconclusive" in note for note in notes) == is_host_bound
+
+
+@pytest.mark.parametrize(("backend", "is_doubted"), [("nccl", True), ("openmpi", False)])
+def test_a_gpu_librarys_profile_is_doubted_for_a_job_on_the_host(tmp_path, backend, is_doubted):
+    workload = read_workload([Trace(0, "mpi").step(0, 10).blocking(2, 8).save(tmp_path)])
+    notes = project(workload, Speedups(Profile(backend=backend, rules=()))).notes
+    assert any("would not reach it" in note for note in notes) == is_doubted

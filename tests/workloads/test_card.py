@@ -154,3 +154,16 @@ def test_a_placeholder_may_stand_for_any_value_or_section(tmp_path, word):
     card = load_card(path)
     assert card == Card() and "for seq_len" in card.notes[0]
     assert "num_layers: 2" in card_yaml(replace(card, layers=2))
+
+
+@pytest.mark.parametrize(
+    ("model", "word"),
+    [
+        ("{moe: true}", "num_params_active"),
+        ("{phase: decode}", "counts as training"),
+        ("{moe: true, phase: pre-training, model_arch: {num_params_active: 1e9}}", None),
+    ],
+)
+def test_what_would_overstate_the_mfu_is_noted(tmp_path, model, word):
+    (path := tmp_path / "card.yaml").write_text(f"workload:\n  model: {model}\n")
+    assert [word in note for note in load_card(path).notes] == ([True] if word else [])

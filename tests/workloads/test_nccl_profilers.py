@@ -6,6 +6,7 @@ import pytest
 
 from autotune.core.errors import InputError
 from autotune.profile.document import load_profile
+from autotune.whatif.explanation import explain
 from autotune.workloads.reading import read_workload
 from autotune.workloads.tracing.capture import Capture
 from tests.support.cli import ROOT, invoke
@@ -14,6 +15,7 @@ from tests.support.workload_files import (
     counts,
     inspector_line,
     kineto_trace,
+    mpi4py_record,
     profiler_record,
     saved,
 )
@@ -29,6 +31,17 @@ def test_the_first_format_opens():
         ("allgather", 2, 2**20, 1, None): 2,
     }
     assert {each[4:6] for each in workload.ran} == {("ring", "ll")}
+
+
+def test_its_groups_have_the_ranks_that_call_on_them():
+    groups = explain(read_workload([ROOT / "tests/formats/nccl-trace-1.jsonl"])).groups
+    assert {group.members for group in groups} == {(0, 1), (0, 1, 2, 3)}
+
+
+def test_the_launchers_job_size_is_kept_where_no_group_has_it(tmp_path):
+    record = profiler_record(GATHER).replace('"rank": -1, "world": -1', '"rank": 9, "world": 32')
+    job = explain(read_workload([saved(tmp_path, record)]))
+    assert (job.world_size, job.groups[0].ranks, job.groups[0].members) == (32, 4, None)
 
 
 def test_a_later_format_is_refused(tmp_path):
@@ -73,9 +86,24 @@ def test_a_torch_job_without_steps_is_nccls_to_describe(tmp_path, steps, source,
     assert (tmp_path / ".start" / "rank0.json").exists() == (not steps)
 
 
+@pytest.mark.parametrize("mpi_calls", [3, 300])
+def test_mpi_beside_nccl_is_kept_apart_unless_it_only_finds_the_peers(tmp_path, mpi_calls):
+    with Capture(["true"], {}, tmp_path, steps=1000, skip=0) as capture:
+        saved(tmp_path / ".tracer", profiler_record(GATHER), "nccl.a.1.0.jsonl")
+        saved(tmp_path / ".tracer", mpi4py_record(mpi_calls), "a.1.mpi")
+        notes = capture.collect().notes
+    assert counts(tmp_path) == {("allgather", 4, 4096): 1}
+    assert (tmp_path / ".mpi").exists() == (".mpi" in " ".join(notes)) == (mpi_calls == 300)
+    if mpi_calls == 300:
+        assert counts(tmp_path / ".mpi") == {("allreduce", 2, 8): 300}
+
+
 def test_a_job_is_complete_once_its_calls_have_repeated(tmp_path):
     step = [GATHER, ("AllReduce", 8, "ncclFloat32", "TREE", "LL", 1)]
     with Capture(["true"], {}, tmp_path, steps=8, stops=True) as capture:
+        saved(tmp_path / ".tracer", profiler_record() + "[torn]\n", "nccl.a.2.0.jsonl")
+        assert not capture.is_complete()
+        saved(tmp_path / ".tracer", profiler_record(), "nccl.a.2.0.jsonl")  # It never calls.
         for repeats in (9, 10):
             record = profiler_record(*repeats * step) + '[0,"AllGa\0\0'
             saved(tmp_path / ".tracer", record, "nccl.a.1.0.jsonl")

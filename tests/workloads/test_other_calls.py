@@ -6,6 +6,7 @@ from autotune.core.errors import InputError
 from autotune.workloads.call_list import write_list
 from autotune.workloads.chakra.writer import write_chakra
 from autotune.workloads.reading import read_workload
+from autotune.workloads.registry import READERS
 from tests.support import workload_files as files
 from tests.support.cli import assert_refused, invoke
 from tests.support.kineto import Trace
@@ -28,6 +29,12 @@ def content(reader, folder, reductions):
         return files.execution_trace(*calls)
     if reader == "nccl-log":
         return "".join(files.coll_line(name, 2, 4) for name in names)
+    if reader == "nccl-profiler":
+        return files.profiler_record(*((name, 2, "ncclFloat32", "", "", 0) for name in names))
+    if reader == "inspector":
+        return "".join(files.inspector_line(name, n, 8) for n, name in enumerate(names))
+    if reader == "flight-recorder":
+        return files.flight_dump(*((f"nccl:{name.lower()}", [[2]], [[2]]) for name in names))
     return "collective;count;size\n" + "MPI_Barrier;1;\n" * 2 + "allreduce;1;8\n" * reductions
 
 
@@ -35,7 +42,7 @@ def others(workload):
     return {name.lower(): usage.count for name, usage in workload.other_calls.items()}
 
 
-@pytest.mark.parametrize("reader", ["kineto", "chakra", "execution-trace", "nccl-log", "list"])
+@pytest.mark.parametrize("reader", READERS)
 @pytest.mark.parametrize("reductions", [0, 1])
 def test_they_are_listed_and_survive_an_export(tmp_path, reader, reductions):
     path = saved(tmp_path, content(reader, tmp_path, reductions))

@@ -147,7 +147,8 @@ def test_a_gzip_bomb_is_refused_early(tmp_path, monkeypatch, name):
         ("flight-recorder", b"Float"),
     ],
 )
-def test_a_call_or_type_of_a_later_version_is_noted(tmp_path, name, word):
+def test_a_call_or_type_of_a_later_version_is_named(tmp_path, name, word):
     path = saved(tmp_path, SAMPLES[name].replace(word, b"Novel", 1))
     assert counts(path)["allgather", 4, 4096] == 2
-    assert any("Novel" in note for note in read_workload([path]).notes)
+    workload = read_workload([path])
+    assert any("Novel" in said for said in (*workload.notes, *workload.other_calls))

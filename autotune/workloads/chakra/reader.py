@@ -1,4 +1,8 @@
-"""Read one rank's Chakra trace."""
+"""Read one rank's Chakra trace. The rank is the number in `PREFIX.RANK.et`.
+
+`comm_size` is the size of the input, as Chakra's PyTorch converter writes it. For an allgather or
+a gather that is one rank's block, so the whole buffer needs the group size.
+"""
 
 import re
 from itertools import islice

@@ -1,4 +1,9 @@
-"""Write a workload as one Chakra trace for each rank."""
+"""Write a workload as one Chakra trace for each rank.
+
+Times are whole microseconds. Transfers carry `comm_type`, `comm_size` and `pg_name`, and our own
+`pg_size`, `pg_nodes` and `dtype`, but no members or peers. A log gives a chain of transfers
+without durations, and a list gives the same chain to every rank of its largest group.
+"""
 
 from collections.abc import Sequence
 

@@ -73,6 +73,7 @@ def read_kineto(path: Path, stream: IO[bytes], ranks: int | None = None) -> list
         world_size=whole_number(job.get("world_size"), MAX_RANKS) or None,
         host=host if isinstance(host, str) else None,
         device=device if isinstance(device, str) else None,
+        runs_on_host=runs_on_host,
         calls=_usage(collectives),
         other_calls={call.collective: usage for call, usage in _usage(others).items()},
         groups=_groups(

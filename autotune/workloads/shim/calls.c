@@ -17,18 +17,27 @@ static __thread int depth __attribute__((tls_model("initial-exec")));
 
 static int forward(struct function *function, const word *a);
 
+/* Asks without `mpi`, which is empty under an unknown ABI and in a program that uses sessions. */
+static int ask(struct function *function, word comm) {
+    int answer = 0;
+    forward(function, (word[1 + MOST_ARGUMENTS]){0, comm, (word)&answer});
+    return answer;
+}
+
 /* mpi4py calls MPI_X_c wherever that is defined, as it now is in a library older than MPI 4. */
 static int forward_narrowed(struct function *large, const word *arguments) {
+    static struct function size = {.symbol = "PMPI_Comm_size"},
+                           remote_size = {.symbol = "PMPI_Comm_remote_size"},
+                           test_inter = {.symbol = "PMPI_Comm_test_inter"};
     char symbol[NAME_BYTES] = "";
     struct function plain = {.symbol = memcpy(symbol, large->symbol, strlen(large->symbol) - 2)};
     plain.next = __atomic_load_n(&large->next_plain, __ATOMIC_RELAXED);
     const char *letters = large->arguments;
     word narrowed[1 + MOST_ARGUMENTS], comm = arguments[1 + strcspn(letters, "m")];
-    int ranks = 0, is_inter = 0, fits = 1, *arrays = NULL;
+    int ranks = 0, fits = 1, *arrays = NULL;
     memcpy(narrowed, arguments, sizeof narrowed);
     if (strpbrk(letters, "vV")) {
-        if (!mpi.world || mpi.Comm_test_inter(comm, &is_inter)) return ERR_OTHER;
-        (is_inter && !strchr(letters, 'o') ? mpi.Comm_remote_size : mpi.Comm_size)(comm, &ranks);
+        ranks = ask(ask(&test_inter, comm) && !strchr(letters, 'o') ? &remote_size : &size, comm);
         if (!(arrays = malloc(MOST_ARGUMENTS * ranks * sizeof *arrays))) return ERR_OTHER;
     }
     for (int i = 1; letters[i - 1]; i++) {

@@ -12,6 +12,7 @@ import json
 import os
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -27,7 +28,17 @@ _LONGEST_WAIT_S = 900
 
 
 def warn(problem: object) -> None:
-    print(f"warning: autotune trace: {problem}. The job goes on.", file=sys.stderr, flush=True)
+    with contextlib.suppress(OSError, ValueError):  # The job's log may be on the full disk too.
+        print(f"warning: autotune trace: {problem}. The job goes on.", file=sys.stderr, flush=True)
+
+
+@contextlib.contextmanager
+def never_failing(problem: str) -> Iterator[None]:
+    """Turn an error of the tracer into a warning, so that it does not end the job."""
+    try:
+        yield
+    except Exception as error:
+        warn(f"{problem}: {error}")
 
 
 def is_recorded(folder: Path, rank: int) -> bool:
@@ -74,14 +85,12 @@ class _AfterImport:
             execute(module)
             if module.__name__ != name:
                 return
-            try:
+            with never_failing(f"cannot trace {name}"):
                 settings = json.loads((self._folder / "settings.json").read_text())
                 if tracer := settings.get("tracers", _TRACERS).get(name):
                     importlib.import_module(tracer, __name__).attach(
                         module, self._folder, settings
                     )
-            except Exception as error:
-                warn(f"cannot trace {name}: {error}")
 
         spec.loader.exec_module = execute_and_attach
         return spec

@@ -17,7 +17,7 @@ from collections import deque
 from pathlib import Path
 from typing import Any
 
-from . import is_recorded, warn
+from . import is_recorded, never_failing, warn
 
 _WRITE_EVERY_S = 0.2
 _COLLECTIVES = (
@@ -200,6 +200,25 @@ def _timed(mpi: Any, record: _Recorder, method: Any) -> Any:
 
 
 def attach(mpi: Any, folder: Path, settings: dict[str, Any]) -> None:
+    """Trace COMM_WORLD once MPI is initialized. To touch it any sooner would abort the job."""
+
+    def attaching(initialize: Any) -> Any:
+        @functools.wraps(initialize)
+        def initialize_and_attach(*args: Any, **named: Any) -> Any:
+            result = initialize(*args, **named)
+            with never_failing("cannot trace mpi4py"):
+                _trace_world(mpi, folder, settings)
+            return result
+
+        return initialize_and_attach
+
+    if not mpi.Is_initialized():
+        mpi.Init, mpi.Init_thread = attaching(mpi.Init), attaching(mpi.Init_thread)
+    elif not mpi.Is_finalized():
+        _trace_world(mpi, folder, settings)
+
+
+def _trace_world(mpi: Any, folder: Path, settings: dict[str, Any]) -> None:
     if os.path.exists(maps := "/proc/self/maps") and b".calls\n" in Path(maps).read_bytes():
         return  # The shim is recording this process.
     record = _Recorder(mpi, folder, settings["most_mpi_calls"])

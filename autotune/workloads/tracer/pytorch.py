@@ -14,7 +14,7 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from . import STOP, USES_TORCH, exit_with_the_others, is_recorded, warn
+from . import STOP, USES_TORCH, exit_with_the_others, is_recorded, never_failing, warn
 from .steps import StepWatcher
 
 _COLLECTIVES = (
@@ -62,7 +62,7 @@ class _Tracer:
         self._profiler: Any = None
         self._annotation: Any = None
         self._is_recording = self._is_preparing = False
-        self._originals: dict[str, Any] = {}
+        self._wrappers: dict[str, Any] = {}
         self._reductions: dict[str, str | None] = {}
 
     @_guarded
@@ -71,8 +71,8 @@ class _Tracer:
         for name in filter(
             functools.partial(hasattr, self._torch.distributed), _COLLECTIVES.split()
         ):
-            self._originals[name] = getattr(self._torch.distributed, name)
-            setattr(self._torch.distributed, name, self._counted(name, self._originals[name]))
+            self._wrappers[name] = self._counted(name, getattr(self._torch.distributed, name))
+            setattr(self._torch.distributed, name, self._wrappers[name])
         self._yield_to_other_profilers()
         self._prepare()
         self._record()
@@ -131,8 +131,10 @@ class _Tracer:
         self._steps += 1
         self._close_step()
         if self._steps == 1:
-            for name, collective in self._originals.items():
-                setattr(self._torch.distributed, name, collective)
+            for name, wrapper in self._wrappers.items():
+                # The job may have put a wrapper of its own on top since.
+                if getattr(self._torch.distributed, name) is wrapper:
+                    setattr(self._torch.distributed, name, wrapper.__wrapped__)
             if self._skip:
                 self._save()
         # Preparing takes a different time on each rank, so it happens a step ahead.
@@ -192,12 +194,26 @@ class _Tracer:
         if not steps and path.exists():
             return
         draft = path.with_suffix(".part")
-        profiler.export_chrome_trace(str(draft))
-        if is_mid_step:
-            _drop_unfinished_step(draft, f"{_STEP}{self._steps}", keep_its_events=not steps)
-        draft.replace(path)
+        try:
+            profiler.export_chrome_trace(str(draft))
+            if not _is_whole(draft):
+                raise OSError(f"{self._folder.parent} is full, or cannot be written")
+            if is_mid_step:
+                _drop_unfinished_step(draft, f"{_STEP}{self._steps}", keep_its_events=not steps)
+            draft.replace(path)
+        finally:  # The job may need the space. The profiler writes to a .tmp file first.
+            for leftover in self._folder.glob(f"{draft.name}*"):
+                leftover.unlink()
         summary = {"steps": steps, "world": self._world}
         path.with_suffix(".summary").write_text(json.dumps(summary))
+
+
+def _is_whole(path: Path) -> bool:
+    """Whether a trace was written to its end. The profiler raises no error if it was not."""
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        file.seek(-8, os.SEEK_END)
+        return file.read().rstrip().endswith(b"}")
+    return False
 
 
 def _drop_unfinished_step(path: Path, name: str, keep_its_events: bool) -> None:
@@ -283,10 +299,10 @@ def attach(c10d: Any, folder: Path, settings: dict[str, Any]) -> None:
             importlib.import_module("torch.distributed.nn")
         result = join(*args, **named)
         if not tracers:
-            tracers.append(_Tracer(torch, folder, settings))
-            tracers[0].is_over = not is_recorded(folder, torch.distributed.get_rank())
-            tracers[0].start()
-            with contextlib.suppress(OSError):
+            with never_failing("cannot trace this rank"):
+                tracers.append(_Tracer(torch, folder, settings))
+                tracers[0].is_over = not is_recorded(folder, torch.distributed.get_rank())
+                tracers[0].start()
                 if (folder / STOP).exists():
                     (folder / USES_TORCH).touch()
                     _exit_after(settings["skip"] + settings["torch_steps"], torch, folder)

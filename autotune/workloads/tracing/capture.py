@@ -8,6 +8,7 @@ import re
 import shutil
 import time
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import field
 from pathlib import Path
 
@@ -34,11 +35,13 @@ _MOST_STEPLESS_CALLS = 1000
 _PATIENCE_S = 120
 # How long a job has to follow its ranks' exit, and ranks to write what they have recorded.
 _EXIT_S, _FLUSH_S = 30, 1
+# A job on GPUs makes about this many MPI calls at most, if it uses MPI only to find its peers.
+_BOOTSTRAP_CALLS = 100
 NO_TRACE = (
     "the job left no trace. It must use torch.distributed, NCCL, or the collectives of a "
-    "dynamically linked MPI. Every node and container must see the trace's folder, and the ranks "
-    "must get LD_PRELOAD and PYTHONPATH (no python -E, -I or -S). If the job loads an NCCL "
-    "older than 2.27, set NCCL_PROFILER_PLUGIN=none to get its log."
+    "dynamically linked MPI. Every node and container must be able to write to the trace's "
+    "folder, and the ranks must get LD_PRELOAD and PYTHONPATH (no python -E, -I or -S). If the "
+    "job loads an NCCL older than 2.27, set NCCL_PROFILER_PLUGIN=none to get its log."
 ) + ("" if mpi_shim.built_shim() else f" {mpi_shim.NOT_BUILT}")
 
 
@@ -133,8 +136,24 @@ class Capture:
         if self._is_new and self._folder.is_dir() and not any(self._folder.iterdir()):
             self._folder.rmdir()
 
+    def when_it_stops(self) -> str:
+        """Say what --stop waits for, since some jobs never get there."""
+        steps, repeats = (self._skip + (self._steps or n) for n in (TORCH_STEPS, MPI_STEPS))
+        others = "any other job" if self._profiling.plugin else "an MPI job"
+        return (
+            f"--stop ends a torch job after {plural(steps, 'optimizer step')}, and {others} once "
+            f"its calls have repeated {plural(repeats, 'time')}. If yours does neither, as a "
+            "server such as vLLM does not, end it with Ctrl-C. The trace is kept."
+        )
+
     def is_complete(self) -> bool:
         """Whether the running job has recorded all that is wanted."""
+        try:
+            return self._has_recorded_enough()
+        except (OSError, ValueError, LookupError, ArithmeticError):
+            return False  # Over NFS, a record that is being written can show any mix of pages.
+
+    def _has_recorded_enough(self) -> bool:
         if (self._scratch / tracer.USES_TORCH).exists():
             return self._all_ranks_wait()
         wanted = self._steps or MPI_STEPS
@@ -144,9 +163,10 @@ class Capture:
             has_steps = steps is not None and steps[0].numbers.stop > self._skip + wanted
             return has_steps or record.is_cut
 
-        if paths := list(self._scratch.glob(nccl_records.FILES)):
-            found = map(nccl_records.read_process, paths)
-            return all(each and each.has_repeated(self._skip + wanted) for each in found)
+        # A process may hold a communicator that it never uses.
+        found = map(nccl_records.read_process, self._scratch.glob(nccl_records.FILES))
+        if calling := list(filter(None, found)):
+            return all(each.has_repeated(self._skip + wanted) for each in calling)
         records = self.mpi_records()
         return bool(records) and all(map(has_enough, records))
 
@@ -170,7 +190,10 @@ class Capture:
         of_torch, of_nccl = self._from_torch(), self._from_nccl_profiler()
         both = self._joined(of_torch, of_nccl) if of_torch and of_nccl else None
         # A job on GPUs may use MPI just to find its peers, so that comes last.
-        captured = both or of_torch or of_nccl or self._from_nccl_logs() or self._from_mpi()
+        if captured := both or of_torch or of_nccl or self._from_nccl_logs():
+            captured.notes.extend(self._set_mpi_aside())
+        else:
+            captured = self._from_mpi(self.mpi_records(), self._folder)
         if not captured or not (world := captured.world_size):
             return captured
         if captured.ranks < (wanted := sum(map(self._wants, range(world)))):
@@ -199,6 +222,14 @@ class Capture:
             f"trace is NCCL's, without times. PyTorch's trace of its start is in {start}."
         )
         return of_nccl
+
+    def _set_mpi_aside(self) -> list[str]:
+        """Keep MPI's calls apart: they need another profile, or are torch's calls seen again."""
+        records, folder = self.mpi_records(), self._folder / ".mpi"
+        if all(len(record.calls) <= _BOOTSTRAP_CALLS for record in records):
+            return []
+        self._from_mpi(records, folder)
+        return [f"the job calls MPI's collectives too. Their trace is kept apart, in {folder}."]
 
     def nccl_warnings(self) -> list[str]:
         """The warnings that NCCL would have printed if its log were not redirected."""
@@ -233,8 +264,7 @@ class Capture:
             notes=notes,
         )
 
-    def _from_mpi(self) -> Captured | None:
-        found = self.mpi_records()
+    def _from_mpi(self, found: list[RankCalls], folder: Path) -> Captured | None:
         found = [record for record in found if self._wants(record.rank)]
         by_rank = {record.rank: record for record in sorted(found, key=lambda r: r.start_ns)}
         if not by_rank:
@@ -242,11 +272,11 @@ class Capture:
         world = max(found, key=lambda record: record.start_ns).world
         records = [by_rank[rank] for rank in sorted(by_rank) if by_rank[rank].world == world]
         steps = find_steps(records, self._skip, self._steps or MPI_STEPS)
-        files = [self._folder / f"rank{record.rank}.json" for record in records]
+        files = [folder / f"rank{record.rank}.json" for record in records]
         judged = assumptions_of(records, is_only_job=len(records) == len(found))
         for index, (record, path) in enumerate(zip(records, files)):
             trace = kineto_trace(record, steps[index] if steps else None)
-            path.write_text(json.dumps(trace | {"autotune_assumptions": judged}))
+            _write_whole(path, json.dumps(trace | {"autotune_assumptions": judged}))
         notes = []
         if len(records) < len(found):
             notes.append("the command started several MPI jobs, and the trace is of the last.")
@@ -299,6 +329,19 @@ class Capture:
             f"no times. The algorithms were not recorded: {self._profiling.obstacle}."
         )
         return Captured(source="nccl-log", files=self._keep(paths), notes=[note])
+
+
+def _write_whole(path: Path, text: str) -> None:
+    try:
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(text)
+    except OSError as error:
+        with suppress(OSError):
+            path.unlink()
+        raise InputError(
+            f"cannot write {path}: {error.strerror}. Any ranks before it were kept.",
+            "Give --out a folder with more room, or record less with --steps or --only-ranks.",
+        ) from None
 
 
 def _has_calls(path: Path) -> bool:

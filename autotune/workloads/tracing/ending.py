@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from autotune.profile.launch.command_line import read_launch
+from autotune.profile.launch.reach import script_of
 
 _PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 _POLL_S = 0.25
@@ -61,14 +62,19 @@ def stop_job(
 ) -> str | None:
     """End a job as `end_job` does. Gives a warning if some of it may still run."""
     had_to_kill = end_job(job, release)
-    # A signal ends only these commands themselves, and not the job that they handed on.
-    is_handed_on = read_launch(command).layer("sbatch", "ray job")
-    if had_to_kill or (is_handed_on and job.returncode):
+    if had_to_kill or (is_handed_on(command) and job.returncode):
         return (
             "the job did not end when asked. Check that none of it still runs on other nodes or "
             "in a container."
         )
     return None
+
+
+def is_handed_on(command: Sequence[str]) -> bool:
+    """Whether a scheduler runs the job, so that a signal to the command would not end it."""
+    launch = read_launch(command)
+    launches = [launch, *map(read_launch, script_of(command, launch).launches)]
+    return any(each.layer("sbatch", "ray job") for each in launches)
 
 
 def end_job(job: subprocess.Popen[bytes], release: Callable[[], float]) -> bool:

@@ -127,7 +127,10 @@ def count_calls(records: Sequence[RankCalls]) -> Counter[tuple[str, int, int, bo
 
 
 def find_steps(records: Sequence[RankCalls], skip: int, most: int) -> list[Steps] | None:
-    """Each rank's steps, if its calls clearly repeat and all ranks agree on where."""
+    """Each rank's steps, if its calls clearly repeat and all ranks agree on where.
+
+    A step that only repeats one call is seen as several steps.
+    """
     found = [repetition for record in records if (repetition := _repetition(record))]
     if len(found) < len(records):
         return None

@@ -1,4 +1,9 @@
-"""Make our plugin a job's NCCL profiler, and read what it records (plugin/call_log.c)."""
+"""Make our plugin a job's NCCL profiler, and read what it records (plugin/call_log.c).
+
+Each process writes JSON lines: a header with `"autotune_nccl_trace": 1`, an object for each
+communicator, and `[communicator, function, count, type, algorithm, protocol, channels]` for each
+call. NCCL 2.27.0 to 2.27.4 give only their log, and 2.29 to 2.31 do not say how a broadcast ran.
+"""
 
 from __future__ import annotations
 

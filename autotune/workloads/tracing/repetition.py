@@ -17,7 +17,7 @@ class Repetition(NamedTuple):
 def find_repetition(calls: Sequence[Hashable], start_up: int = 0) -> Repetition | None:
     """The shortest sequence whose unbroken repeats are over two thirds of the calls.
 
-    The first `start_up` calls do not count against it.
+    It must repeat three times or more. The first `start_up` calls do not count against it.
     """
     letters: dict[Hashable, str] = {}
     text = "".join(letters.setdefault(call, chr(len(letters))) for call in calls)

@@ -1,5 +1,5 @@
 /* What `autotune trace` gets from the profiler: a file of JSON lines for each process.
- * workloads/tracing/nccl_records.py reads it, and docs/traces.md describes it. */
+ * workloads/tracing/nccl_records.py reads it and describes it. */
 #ifndef AUTOTUNE_CALL_LOG_H
 #define AUTOTUNE_CALL_LOG_H
 
