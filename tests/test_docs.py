@@ -1,4 +1,4 @@
-"""The manual's links lead somewhere, and its commands and options exist."""
+"""The manual's links lead somewhere, its commands and options exist, and its pages show output."""
 
 import re
 
@@ -7,9 +7,13 @@ import typer
 
 from autotune.cli.app import app
 from tests.support.cli import ROOT
+from tests.test_manual import BLOCK, GAP, STEP
 
 FOLDERS = ("docs", "examples", "models", "profiles")
 PAGES = [ROOT / "README.md", *(page for name in FOLDERS for page in (ROOT / name).rglob("*.md"))]
+# Their commands need a GPU, take minutes, or print nothing that teaches.
+NO_OUTPUT = ("architecture.md", "figures.md", "gpu-check.md")
+GUIDE = [ROOT / "README.md", *sorted(p for p in ROOT.glob("docs/*.md") if p.name not in NO_OUTPUT)]
 GROUP = typer.main.get_command(app)
 COMMANDS = {name: GROUP.get_command(GROUP.context_class(GROUP), name) for name in GROUP.commands}
 
@@ -35,6 +39,35 @@ def test_a_page_names_only_what_exists(page):
             assert set(re.findall(r"--[\w-]+", f" {rest}".split(" -- ")[0])) <= options_of(name), (
                 rest
             )
+
+
+def output_before_second_heading(text):
+    """The lines of tested output with which a page opens."""
+    fence_or_heading = re.finditer(r"(?ms)^```.*?^```$|^(#+) ", text)
+    _, second, *_ = *(found.start() for found in fence_or_heading if found[1]), len(text)
+    return [
+        line
+        for _, language, body in BLOCK.findall(text[:second])
+        for line in STEP[language].sub("", body).splitlines()
+        if line not in ("", GAP)
+    ]
+
+
+@pytest.mark.parametrize("page", GUIDE, ids=lambda page: page.name)
+def test_a_guide_page_opens_with_tested_output(page):
+    assert output_before_second_heading(page.read_text())
+
+
+@pytest.mark.parametrize(
+    ("text", "output"),
+    [
+        ("# A\n```sh\n# no heading\n```\n```console\n$ a \\\n  b\nc\n```\n## B\n", ["c"]),
+        ("# A\n## B\n```console\n$ a\nc\n```\n", []),
+        ("# A\n```console\n$ a\n...\n```\n```sh\nc\n```\n", []),
+    ],
+)
+def test_only_early_and_tested_output_counts(text, output):
+    assert output_before_second_heading(text) == output
 
 
 def test_the_readme_links_every_page():

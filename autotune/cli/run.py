@@ -73,10 +73,11 @@ environment:
                         private folder in TMPDIR, /tmp or /dev/shm.
   AUTOTUNE_FINGERPRINT  What run cannot see when it chooses from a FOLDER, as in
                         "library=nccl-2.28.9,gpu=NVIDIA H100 80GB HBM3".
-  AUTOTUNE_IGNORE       Warnings to silence, with commas between them. Only two
-                        can be: fp8, of rules that choose ring on over 8 ranks,
-                        and knob-scale, of launch knobs at a node count far from
-                        those that the profile's rules or range are for."""
+  AUTOTUNE_IGNORE       Warnings to silence, with commas between them. Only
+                        these can be: fp8, of rules that choose ring on over 8
+                        ranks; knob-scale, of launch knobs at a node count far
+                        from those that the profile's rules or range are for;
+                        and mpiexec, of a launcher that is no known MPI's."""
 _RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
 
 
