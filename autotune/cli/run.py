@@ -61,8 +61,8 @@ choosing from a FOLDER:
   partition     Slurm's, if it is known. A profile may list several: "a,b".
   gpu, fabric,  This node's, if it runs ranks and is the only one to choose.
   cpu
-  A profile that was tuned live wins, then the one with more matches, then one
-  for the job's node count, then the name that sorts last. If equals differ in
+  One that was tuned live wins, then the one with more matches, then one for
+  the job's node count, then the name that sorts last. If equals differ in
   something that was not compared, none is chosen.
 
 environment:

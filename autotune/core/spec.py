@@ -88,7 +88,8 @@ class Spec(UserModel):
     """What to tune. Whatever is left out is chosen to suit the machine."""
 
     backend: Annotated[str, BeforeValidator(one_of("backend", LIBRARIES))] | None = None
-    """The library. Default: `nccl` with two or more GPUs, and otherwise the MPI that is found."""
+    """The library. Default: `nccl` with torch and two GPUs, or where the cluster file implies
+    GPUs, and otherwise the MPI that is found."""
     collectives: Annotated[list[Collective], _LIST] = []
     """Default: all. The names that end in `_avg` are NCCL's averages."""
     sizes: Annotated[str, BeforeValidator(checked_by(_sizes))] | None = None

@@ -131,8 +131,8 @@ class Sbatch(Srun):
     def environment(self, job: Job) -> dict[str, str]:
         """Refuse to launch, since the job has not been submitted."""
         raise InputError(
-            "this cluster's jobs are submitted with sbatch, which only the command `autotune "
-            'tune` does. Use that, or run this inside salloc or sbatch with "launcher: slurm".'
+            "this cluster's jobs are submitted with sbatch, which only `autotune tune` and "
+            '`bench` do. Run this inside salloc or sbatch with "launcher: slurm".'
         )
 
     @cached_property
