@@ -1,6 +1,6 @@
 # Cray MPICH 8, for --backend mpi. NOT RUN: no Cray was at hand. The names and defaults are those
 # that MPICH_ENV_DISPLAY=1 printed in public logs, and the values lie on both sides of a default.
-# The keys are described in docs/formats.md. To search another space, copy this and pass --space.
+# schemas/search-space.schema.json has the keys. To search another space, copy this for --space.
 library: mpi
 
 launch:

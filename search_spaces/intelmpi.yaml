@@ -6,7 +6,7 @@
 #   reduce_scatter 4, 5         an empty call hung, and 5 also failed a datatype with gaps
 #   reduce_scatter_block 2      a non-commutative operation
 #   allgather 5, gather 4       send and receive types that differ
-# The keys are described in docs/formats.md. To search another space, copy this and pass --space.
+# schemas/search-space.schema.json has the keys. To search another space, copy this for --space.
 library: mpi
 
 launch:

@@ -1,5 +1,5 @@
 # For an MPI that has no search space of its own. intelmpi.yaml and craympich.yaml are examples.
-# The keys are described in docs/formats.md. Copy this, list your MPI's variables and pass --space:
+# schemas/search-space.schema.json has the keys. Copy this, list your variables and pass --space:
 #
 #   launch:
 #     - {name: MY_MPI_ALLREDUCE_ALGORITHM, collective: allreduce, values: [1, 2, 3]}

@@ -1,6 +1,6 @@
 # MPICH's algorithms, under the names that MPIR_CVAR_<COLLECTIVE>_INTRA_ALGORITHM takes.
 # A fanout is the algorithm's radix k, and 0 is MPICH's default of 2.
-# The keys are described in docs/formats.md. To search another space, copy this and pass --space.
+# schemas/search-space.schema.json has the keys. To search another space, copy this for --space.
 # Some of these get rules only with an --assume-... option: see docs/method.md.
 library: mpich
 

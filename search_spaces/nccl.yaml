@@ -1,4 +1,4 @@
-# NCCL's knobs. The keys are described in docs/formats.md.
+# NCCL's knobs. schemas/search-space.schema.json has the keys.
 # Only the choices that NCCL itself offers for a communicator are ever tried, so listing LL128 or
 # NVLS here cannot switch them on where NCCL has them off.
 library: nccl

@@ -1,5 +1,5 @@
 # Open MPI's coll/tuned algorithms, under the names that ompi_info gives.
-# The keys are described in docs/formats.md. To search another space, copy this and pass --space.
+# schemas/search-space.schema.json has the keys. To search another space, copy this for --space.
 # Some of these get rules only with an --assume-... option: see docs/method.md.
 library: openmpi
 

@@ -1,5 +1,5 @@
 # The algorithms of UCC's ucp layer, under the names that `ucc_info -A` lists.
-# The keys are described in docs/formats.md. To search another space, copy this and pass --space.
+# schemas/search-space.schema.json has the keys. To search another space, copy this for --space.
 library: ucc
 
 per_call:

@@ -59,6 +59,7 @@ class Measurement:
     variant: CallVariant = CallVariant.USUAL
     status: Status = Status.OK
     time_us: float | None = None
+    """The median of `n_samples` samples, whose quartiles follow."""
     p25_us: float | None = None
     p75_us: float | None = None
     in_place_us: float | None = None

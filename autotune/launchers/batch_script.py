@@ -13,6 +13,7 @@ from autotune.launchers.srun import OWN_JOB_VARIABLE
 
 JOB_NAME = "autotune"
 LOG_NAME = "slurm-%j.out"
+# So long before the time limit, the job gets SIGUSR1 and stops with what is confirmed.
 _WARNING_S = 90
 # Slurm may send the warning a minute early, and the tuner has to start and write its report.
 _MARGIN_S = 300

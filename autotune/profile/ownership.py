@@ -13,7 +13,11 @@ from autotune.profile.precedence import read_head
 
 
 def why_replaceable(path: Path) -> str | None:
-    """How someone else could change what an absolute path leads to. Missing parts are skipped."""
+    """How someone else could change what an absolute path leads to. Missing parts are skipped.
+
+    The file, every link and every folder above must belong to the user, to root or to whoever
+    installed autotune. Only a sticky folder may be writable by others, or by a shared group.
+    """
     owners = _trusted_owners()
     for part in (*reversed(path.parents), path):
         try:

@@ -7,6 +7,10 @@ a call faults its temporaries in anew depends on the largest block that the proc
 
 A real process escapes these faults if a small block happens to stay above the temporaries and
 keeps the heap from shrinking. `fresh` shows the case in which none does.
+
+It gives about the page faults of a new C process. With Open MPI 5.0.11, glibc 2.36 and 2 ranks, a
+butterfly reduce_scatter_block has 66 a call in both at 256 KiB, and 1,530 against C's 1,506 at
+4 MiB. In a warm heap it has none.
 """
 
 from __future__ import annotations

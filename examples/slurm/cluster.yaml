@@ -1,4 +1,4 @@
-# The emulated nodes of local_cluster.sh. docs/cluster.md shows a real site's file.
+# The emulated nodes of local_cluster.sh. ../clusters/ has files for real sites.
 launcher: slurm   # srun inside an allocation, sbatch outside one
 name: local-slurm
 partition: lab

@@ -48,6 +48,7 @@ _UCX = (
     ParameterFile("", "../etc/ucx/ucx.conf", program="ucx_info"),
     ParameterFile("", "/etc/ucx/ucx.conf"),
 )
+# All that an exported script reads. Only `in_files` follows --tune and mca_base_param_files.
 FILES = (*_OVERRIDES, *_USUAL, *_UCX)
 
 
