@@ -15,11 +15,12 @@ PYTEST := $(BIN)/pytest $(NCCL_FOLDERS:%=--nccl=%)
 # Tests that start no ranks may run two at once. Live ones get the machine to themselves.
 # Two processes fill two cores, so BLAS threads would only spin.
 TWO_AT_ONCE := OPENBLAS_NUM_THREADS=1 $(PYTEST) --numprocesses=2 --dist=worksteal
+CLUSTERS := tests/gpu/test_mocked_clusters.py tests/gpu/test_in_job.py
 
 OUT ?= runs/gpu-check
 SLOWDOWN := 1
 
-.PHONY: quickstart check quick-tests test-needs test test-clusters test-nccl gpu-check mpis test-mpis test-lmod test-launchers oldest-python lint clean
+.PHONY: quickstart check quick-tests test-needs test test-clusters test-long test-nccl gpu-check mpis test-mpis test-lmod test-launchers oldest-python lint clean
 
 quickstart: $(VENV)/.installed
 	@$(COMPILE)
@@ -40,15 +41,18 @@ ifdef ARGS
 	$(PYTEST) $(ARGS)
 else
 	$(TWO_AT_ONCE) -m "not live"
-	$(PYTEST) -m "live and not rehearsal and not other_mpis and not other_launchers"
+	$(PYTEST) -m "live and not (long or rehearsal or other_mpis or other_launchers)"
 endif
 
 test-clusters:
-	$(MAKE) test ARGS="tests/gpu/test_mocked_clusters.py tests/gpu/test_in_job.py -m rehearsal"
+	$(MAKE) test ARGS="$(CLUSTERS) -m 'rehearsal and not long'"
+
+test-long: mpis
+	$(MAKE) test ARGS="-m long"
 
 test-nccl:
 	$(MAKE) test ARGS=tests/libraries/nccl/plugin/in_nccl NCCL="$(EVERY_NCCL)"
-	$(MAKE) test-clusters NCCL="$(EVERY_NCCL)"
+	$(MAKE) test ARGS="$(CLUSTERS) -m rehearsal" NCCL="$(EVERY_NCCL)"
 	$(MAKE) test ARGS="tests/gpu/test_two_domains.py tests/gpu/test_check.py -m rehearsal"
 
 # It uses the Python that has the machine's own torch, and installs nothing.
@@ -58,7 +62,7 @@ gpu-check:
 mpis: $(addprefix $(VENV)/mpis/,ucc mvapich mpich-4.1 intelmpi)
 
 test-mpis: mpis
-	$(MAKE) test ARGS="-m other_mpis"
+	$(MAKE) test ARGS="-m 'other_mpis and not long'"
 
 test-lmod: $(VENV)/lmod
 	LMOD_CMD=$(abspath $<)/usr/share/lmod/lmod/libexec/lmod $(MAKE) test ARGS="-m lmod tests/profile"

@@ -49,7 +49,7 @@ def env(mocked_torch, tmp_path):
 def switches(nccl_wheel, tmp_path):
     """For each communicator, how often a call's choice changed. Its two ranks must agree."""
 
-    def count():
+    def count(is_stopped=False):
         if version_tuple(nccl_wheel.name) < (2, 31):
             pytest.skip("all else held, but before 2.31 only rank 0 logs its choices")
         members = defaultdict(list)
@@ -59,6 +59,8 @@ def switches(nccl_wheel, tmp_path):
                 members[shared_id].append([call[1:] for call in calls if call[0] == pointer])
         counts = []
         for first, second in members.values():
+            if is_stopped:  # The signal may come when only one rank has entered a call.
+                first, second = first[: len(second)], second[: len(first)]
             assert first and first == second
             by_call = defaultdict(list)
             for collective, size, *choice in first:
@@ -80,7 +82,7 @@ def test_ddp_with_accumulation_zero_steps_and_skipped_steps(profile, env, switch
     assert (result["verdict"], result["launch_knobs_left_out"]) == ("faster", ["NCCL_NTHREADS"])
     assert result["pruned"]["held_out"]["speedup"] == pytest.approx(10 / 9)
     assert load_profile(tmp_path / "new.json").rules == profile.rules
-    late, switched = switches()
+    late, switched = switches(is_stopped=True)
     assert late == 0 and switched >= 200
 
 

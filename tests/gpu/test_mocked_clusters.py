@@ -73,6 +73,7 @@ def in_one_domain(domain):
     return Tuned(domain, "allreduce,reduce_scatter")
 
 
+@pytest.mark.long
 def test_nvls_tree_between_two_nvswitch_nodes(cluster_of, has_nvls_on_two_gpus, tmp_path):
     if not has_nvls_on_two_gpus:
         pytest.skip("before 2.28 NVLSTree needs 3 GPUs a node, and is then the default")

@@ -91,11 +91,12 @@ def test_the_batch_goes_on_after_a_rank_is_lost(shim, tmp_path, fault):
     assert list((tuner.out / "work").glob("*.log")), "the failed launch's output is kept"
 
 
-def test_the_tuner_is_killed_at_twenty_random_moments(shim, tmp_path):
+@pytest.mark.parametrize("kills", [6, pytest.param(20, marks=pytest.mark.long)])
+def test_the_tuner_is_killed_at_random_moments(shim, tmp_path, kills):
     slow_default = {"LD_PRELOAD": shim, "SHIM_CHARGE_US": "450"}  # So there are rules to confirm.
     tuner = Tuner(tmp_path, "--budget", "10m", "--sizes", "64:4MiB", **slow_default)
     rng = random.Random(0)
-    for _ in range(20):
+    for _ in range(kills):
         process = tuner.start()
         if rng.random() < 0.7:
             tuner.wait_until_measuring()

@@ -85,6 +85,7 @@ def intel(tmp_path_factory):
     return Intel("mpi", "intelmpi", [mpi.mpiexec], mpi.env, program)
 
 
+@pytest.mark.long
 def test_no_preset_of_the_search_space_breaks_a_call(intel):
     knobs = load_space("mpi", space_for("intelmpi")).launch
     for values in zip_longest(*(knob.values for knob in knobs)):

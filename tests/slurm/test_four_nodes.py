@@ -40,6 +40,7 @@ exec env "$name=$copy" "$@"
 """
 
 
+@pytest.mark.long
 def test_a_range_is_tuned_side_by_side_and_serves_a_count_between(slurm, tmp_path):
     """On emulated nodes MPI_Init hangs now and then, under plain srun too. The tuner retries."""
     (tmp_path / "spoil.sh").write_text(SPOIL)
