@@ -4,7 +4,8 @@ Targets: under 100 ms with 1,000 rules, and under 150 ms to choose among 50 prof
 The range is 2 to 512 nodes, with six rules for each of three collectives at every count.
 A command is timed bare and wrapped, in shuffled turns. For Open MPI it is `mpiexec --version`,
 so that the wrapper pays for its check of the library. "No cache" is a start of autotune.pyz with
-nowhere to keep bytecode, as in a fresh container. The exit status is 1 if a target is missed.
+nowhere to keep bytecode, as in a fresh container. "Python" is a start of Python that does nothing,
+in the same turns, and shows how fast the machine was. The exit status is 1 if a target is missed.
 """
 
 import argparse
@@ -108,7 +109,7 @@ def time_ms(command: Sequence[object], env: dict[str, str]) -> float:
 def added_ms(
     profile: Path, nodes: int, bare: list[str], bundle: Path, options: argparse.Namespace
 ) -> list[float]:
-    """The median time that each way of starting `run` adds."""
+    """The median time that each way of starting `run` adds, and then Python's own."""
     words = ["run", profile, "--nodes", nodes, "--", *bare]
     bundled = [options.python, bundle / "autotune.pyz", *words]
     cache = {"XDG_CACHE_HOME": str(bundle.with_name("cache"))}
@@ -117,6 +118,7 @@ def added_ms(
         ([BIN / "autotune", *words], cache),
         (bundled, cache),
         (bundled, {"XDG_CACHE_HOME": os.devnull}),
+        ([options.python, "-c", ""], {}),
     ]
     for way in ways:
         time_ms(*way)  # This writes the rules and the bytecode.
@@ -124,8 +126,8 @@ def added_ms(
     turns = list(range(len(ways))) * options.repeats
     for turn in random.Random(0).sample(turns, len(turns)):
         times[turn].append(time_ms(*ways[turn]))
-    alone, *wrapped = map(statistics.median, times)
-    return [each - alone for each in wrapped]
+    alone, *wrapped, python = map(statistics.median, times)
+    return [*(each - alone for each in wrapped), python]
 
 
 def main() -> int:
@@ -140,7 +142,8 @@ def main() -> int:
         "openmpi": [mpiexec, "--version"] if mpiexec else ["true"],
         "nccl": [sys.executable, "-S", "-c", ""],
     }
-    print(f"{'added by run':<24}{'installed':>12}{'pyz':>12}{'no cache':>12}{'target':>12}")
+    heads = ("installed", "pyz", "no cache", "Python", "target")
+    print(f"{'added by run':<24}" + "".join(f"{head:>12}" for head in heads))
     is_missed = False
     for backend, bare in commands.items():
         with tempfile.TemporaryDirectory() as scratch:

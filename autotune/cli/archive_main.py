@@ -106,20 +106,29 @@ def _save(data: bytes, path: str) -> None:
         return
 
 
+def _speed_up_dataclasses() -> None:
+    """Spare every start the import of `inspect`, and the compiling of some hundred methods."""
+    from autotune.core.startup_cache import remembered
+
+    def exec_cached(source: str, *scopes: Any) -> None:
+        exec(remembered("method", source, lambda: compile(source, "", "exec")), *scopes)
+
+    # Before Python 3.12 they need it only for a missing docstring.
+    if sys.version_info < (3, 12) and "inspect" not in sys.modules:
+        stand_in = sys.modules["inspect"] = ModuleType("inspect")
+        vars(stand_in)["signature"] = lambda _: ""
+        importlib.import_module("dataclasses")
+        del sys.modules["inspect"]
+    vars(importlib.import_module("dataclasses"))["exec"] = exec_cached
+
+
 if __name__ == "__main__":
     own = os.path.realpath(sys.path[0])
     cache = Cache(own)
     sys.meta_path.insert(0, CachingImporter(own, cache))
-    import dataclasses
-
     from autotune.cli import main
     from autotune.core import startup_cache
 
-    def exec_cached(source: str, *scopes: Any) -> None:
-        code = startup_cache.remembered("method", source, lambda: compile(source, "", "exec"))
-        exec(code, *scopes)
-
     startup_cache.cache = cache
-    # It would compile some hundred methods at every start, which is a tenth of the time.
-    vars(dataclasses)["exec"] = exec_cached
+    _speed_up_dataclasses()
     main()
