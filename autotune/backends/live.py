@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -21,7 +22,7 @@ from autotune.core.errors import AutotuneError, InputError
 from autotune.core.ladder import first_cells
 from autotune.core.measurement import Status
 from autotune.core.screen import with_domains
-from autotune.core.space import load_space
+from autotune.core.space import LaunchKnob, load_space
 from autotune.core.spec import Spec
 from autotune.launchers.base import Job, Launcher, local_cores
 from autotune.worker.protocol import effort_for
@@ -210,12 +211,17 @@ class LiveBackend(Backend):
             for config in self.space.configs(entry, cell, self.element_bytes)
         )
 
+    @cached_property
+    def _planned_knobs(self) -> list[LaunchKnob]:
+        """Kept, since it takes a pass over all cells and a plan asks at every scale."""
+        absent = {name for name, feature in self.features().items() if not feature}
+        knobs = self.searchable.launch_knobs()
+        return [k for k in knobs if self.is_tuned(k.collective) and absent.isdisjoint(k.when)]
+
     def forecast(self, scale: Scale) -> LaunchForecast:
         job = self.job(scale, {}).with_argument(self.work / "plan.json")
         across = _ONLY_BETWEEN_NODES if scale.nodes == 1 else frozenset()
-        absent = across | {name for name, feature in self.features().items() if not feature}
-        open_knobs = (k for k in self.searchable.launch_knobs() if self.is_tuned(k.collective))
-        knobs = [k.name for k in open_knobs if absent.isdisjoint(k.when)]
+        knobs = [k.name for k in self._planned_knobs if across.isdisjoint(k.when)]
         # A few seconds on one machine, growing to half a minute on a thousand ranks.
         launch_s = 6.0 if job.uses_torch else 2.0
         if job.scale.nodes > 1:

@@ -1,5 +1,7 @@
 import shlex
+from unittest import mock
 
+from autotune.backends.live import LiveBackend
 from tests.support.cli import ROOT, invoke
 
 
@@ -41,3 +43,18 @@ def test_a_plan_for_512_nodes_fits_a_screen_and_two_hours(tmp_path):
     assert "Launch knobs, where" in spanned and "Nothing is dropped" in spanned
     assert "Dropped: " in listed
     assert all(len(text.splitlines()) < 30 and len(text) < 3000 for text in (spanned, listed))
+
+
+def test_a_plan_does_not_go_through_all_cells_for_each_scale(tmp_path):
+    cluster = tmp_path / "cluster.yaml"
+    cluster.write_text("launcher: slurm\nranks_per_node: 8")
+    options = ("plan", "--cluster", cluster, "--backend", "nccl", "--budget", "2h", "--nodes")
+
+    def passes(nodes):
+        with mock.patch.object(
+            LiveBackend, "cells", autospec=True, side_effect=LiveBackend.cells
+        ) as cells:
+            assert invoke(*options, nodes).returncode == 0
+        return cells.call_count
+
+    assert passes("1,2,3,4,5,6") == passes("1,2") > 0
