@@ -25,7 +25,7 @@ RULES = (
     rule(collective="allgather", algorithm="ring", channels=2, **PAIR),
     rule(collective="reduce_scatter", algorithm="ring", channels=2, **PAIR),
 )
-# From 2.31 every rank logs its choice. A question with no pipelined operation is about no call.
+# As NCCL 2.31 logs a choice. A question with no pipelined operation is about no call.
 _CHOICE = re.compile(
     r"Input: . \.comm = (\w+),.*\.func = (\w+),.*\.nBytes = (\d+), \.numPipesOps = [1-9].*\n"
     r"(?:.*\n)??.*Best tuning . .*\.algo = (\w+), \.proto = (\w+),.* maxChannels = (\d+)"
@@ -50,8 +50,8 @@ def switches(nccl_wheel, tmp_path):
     """For each communicator, how often a call's choice changed. Its two ranks must agree."""
 
     def count(is_stopped=False):
-        if version_tuple(nccl_wheel.name) < (2, 31):
-            pytest.skip("all else held, but before 2.31 only rank 0 logs its choices")
+        if version_tuple(nccl_wheel.name)[:2] != (2, 31):
+            pytest.skip("all else held, but only 2.31 logs each rank's choices by communicator")
         members = defaultdict(list)
         for text in map(Path.read_text, tmp_path.glob("log.*")):
             calls = _CHOICE.findall(text)
