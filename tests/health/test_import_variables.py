@@ -22,8 +22,9 @@ from autotune.verification.job import verify
 from autotune.verification.plan import plan_live
 from tests.support.cli import invoke
 from tests.support.formula import Formula
-from tests.support.logs import SAMPLES, imb_log, nccl_log
+from tests.support.logs import imb_log, nccl_log
 
+LOGS = Path(__file__).parent / "logs"
 SIZES = [4**power for power in range(4, 12)]
 FAST = [0.5] * 8
 
@@ -50,7 +51,7 @@ def timed(ratios):
 
 
 def test_import_show_and_diagnose_give_the_figure_and_run_announces_the_variable():
-    logs = (SAMPLES / "slow-network.log", f"{SAMPLES / 'same-hosts-fast.log'}=NCCL_NET=ofi")
+    logs = (LOGS / "slow-network.log", f"{LOGS / 'same-hosts-fast.log'}=NCCL_NET=ofi")
     for command in (("import", *logs, "--no-report", "--out"), ("show",), ("diagnose",)):
         said = " ".join(invoke(*command, "run").stdout.split())
         assert "NCCL_NET=ofi was up to 11.3x faster for allreduce of 1 GiB" in said
