@@ -49,8 +49,7 @@ _HANDED_ON = (
 
 
 def _parser() -> Parser:
-    parser = Parser(_USAGE, RUNTIME_COMMANDS["trace"])
-    parser.epilog, parser.formatter_class = _EPILOG, argparse.RawDescriptionHelpFormatter
+    parser = Parser(_USAGE, RUNTIME_COMMANDS["trace"], _EPILOG)
     parser.add_argument(
         "command", nargs="*", metavar="-- COMMAND", help="the job, with its launcher"
     )

@@ -7,7 +7,6 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 
 from autotune.core.network import Network, NetworkFault
 from autotune.importers.lines import quoted
@@ -133,7 +132,7 @@ class NetworkLog:
                 self._take_setup(host, line, message)
 
     def _take_setup(self, host: _Host, line: str, message: str) -> None:
-        if reason := _cached_reason(message):
+        if reason := reason_in(message):
             host.reasons.setdefault(reason, line)
         if using := _USING.match(message):
             host.chosen.setdefault(using[1], line)
@@ -154,7 +153,7 @@ class NetworkLog:
 
     def take_mpi(self, text: str) -> None:
         for host, line, message in self._messages(_UCX, _UCX_SENDER, text):
-            if reason := _cached_reason(message):
+            if reason := reason_in(message):
                 host.reasons.setdefault(reason, line)
             elif (lanes := _LANES.search(message)) and not _WITHIN_NODE.search(lanes[2]):
                 # TCP beside an RDMA lane only sets connections up.
@@ -265,9 +264,6 @@ class NetworkLog:
             only_on=tuple(filter(None, shown)) if working - set(shown) else (),
             nics=job.nics or host.nics(),
         )
-
-
-_cached_reason = lru_cache(maxsize=1024)(reason_in)
 
 
 def _sockets(host: _Host, job: Network) -> list[str]:

@@ -5,6 +5,7 @@ The wording is that of NCCL 2.3 to 2.30, aws-ofi-nccl and UCX.
 """
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from autotune.core.network import NetworkFault
@@ -119,6 +120,7 @@ REASONS = {
 _ANY = re.compile("|".join(f"(?P<{name}>{reason.pattern})" for name, reason in REASONS.items()))
 
 
+@lru_cache(maxsize=1024)
 def reason_in(message: str) -> str | None:
     found = _ANY.search(message)
     return found.lastgroup if found else None
